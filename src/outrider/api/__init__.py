@@ -1,0 +1,1 @@
+"""The functions behind `outrider.__all__` and the commands."""

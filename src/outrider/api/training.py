@@ -1,0 +1,183 @@
+"""Starting and resuming runs."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from outrider.api.plan import Plan, plan_new, plan_resumed
+from outrider.api.request import PathLike, Request, as_path
+from outrider.build.evaluator import evaluate_network
+from outrider.build.resources import torch_fitted_to
+from outrider.build.training import build_trainer, start_from, warm_up
+from outrider.config.layers import Layer
+from outrider.config.settings import Config
+from outrider.config.values import resolved
+from outrider.core.errors import UsageError
+from outrider.core.seeds import Seeds, Use
+from outrider.core.types import State
+from outrider.envs.opening import choose_processes, open_envs
+from outrider.runner import Callback, Runner
+from outrider.runs.atomic import write_atomically
+from outrider.runs.directory import RunDirectory
+from outrider.runs.view import View
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run on disk. It can be passed wherever a run's path can."""
+
+    dir: Path
+    summary: dict[str, Any]
+    """summary.json, as it was when training ended."""
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+
+def train(
+    env: str | Callable[..., Any] | None = None,
+    *,
+    config: Config | PathLike | None = None,
+    run_dir: PathLike | None = None,
+    resume: str | None = None,
+    callback: Callback | None = None,
+    trust_code: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train an agent on `env`: an id, a reference such as `file.py:make`, or a callable.
+
+    Args:
+        config: A `Config` or a TOML file, laid over the preset.
+        run_dir: Where the run goes. The default is `runs/ENV-ALGO-TIME-seedN`.
+        resume: "auto" continues `run_dir` if it has a checkpoint, and starts it otherwise.
+        callback: Gets each update's metrics. Returning False saves and stops.
+        trust_code: Import code that a config file names, even if you have never named it.
+        quiet: Print only warnings.
+        settings: Short options (`total_steps=1e6`, `bonus="rnd"`, `preset="vpg"`) and sections
+            (`ppo={"clip": 0.1}`). `encoder`, `bonus` and `extra_loss` also take a class.
+    """
+    request = Request.of(settings if env is None else {"env": env, **settings}, config, trust_code)
+    return start(request, run_dir, resume, callback, View(quiet))
+
+
+def resume(
+    run: PathLike,
+    *,
+    callback: Callback | None = None,
+    trust_code: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Go on from the latest checkpoint; with a larger `total_steps`, extend a finished run.
+
+    `settings` may change when to stop, the device, evaluation, checkpoints and speed. A run that
+    was given a lambda or a local class needs it again, as in `env=lambda: MyEnv()`.
+    """
+    return carry_on(Request.of(settings, None, trust_code), run, callback, View(quiet))
+
+
+def start(
+    request: Request,
+    run_dir: PathLike | None,
+    resume: str | None,
+    callback: Callback | None,
+    view: View,
+) -> Run:
+    directory = None if run_dir is None else RunDirectory(as_path(run_dir))
+    if resume not in (None, "auto"):
+        raise UsageError(f"--resume takes only auto. To continue a run: outrider resume {resume}")
+    if resume and directory is None:
+        raise UsageError("--resume auto needs --run-dir, so that it finds the same run again.")
+    if resume and directory and directory.has_trained():
+        return carry_on(request, directory.path, callback, view)
+    if directory and not resume:
+        _refuse_occupied(directory)
+    plan = plan_new(request, view)
+    directory = directory or RunDirectory.named_after(plan.config)
+    return _execute(plan, request, directory, None, callback, view)
+
+
+def carry_on(request: Request, run: PathLike, callback: Callback | None, view: View) -> Run:
+    directory = RunDirectory(as_path(run))
+    request.recall_callables(directory.path)
+    if directory.config.is_file() and not directory.has_trained():
+        view.warn(f"{directory.path} was stopped before its first update. Starting it again.")
+        request.layers.insert(0, Layer.from_file(directory.config))
+        return _execute(plan_new(request, view), request, directory, None, callback, view)
+    state = directory.read_checkpoint("latest", view.warn)
+    return _execute(
+        plan_resumed(request, directory, state), request, directory, state, callback, view
+    )
+
+
+def _refuse_occupied(directory: RunDirectory) -> None:
+    if directory.holds_run():
+        raise UsageError(
+            f"{directory.path} already holds a run. Continue it with --resume auto, or choose"
+            " another --run-dir."
+        )
+
+
+def _execute(
+    plan: Plan,
+    request: Request,
+    directory: RunDirectory,
+    state: State | None,
+    callback: Callback | None,
+    view: View,
+) -> Run:
+    config, task = plan.config, plan.task
+    threads, count = resolved(config.run.threads), config.rollout.num_envs
+    processes = choose_processes(task, count, threads)
+    seeds = Seeds(config.run.seed, Use.TRAINING)
+    with (
+        torch_fitted_to(config),
+        closing(open_envs(task, count, seeds, threads, processes)) as envs,
+    ):
+        trainer = build_trainer(config, envs, request.code)
+        if plan.source:
+            start_from(trainer, plan.source["trainer"])
+        validation = Seeds(config.run.seed, Use.VALIDATION)
+        evaluate = partial(evaluate_network, trainer.network, task, config, validation, processes)
+        runner = Runner(config, trainer, evaluate, directory, view)
+        # Only now that the settings are known to work is anything written.
+        with directory.locked():
+            if state is None and directory.has_trained():
+                _refuse_occupied(directory)  # another process was quicker
+            request.keep_callables(directory.path)
+            write_atomically(directory.config, plan.to_toml().encode())
+            view.log_to(directory.console)
+            _announce(plan, processes, directory, state, view)
+            with runner.recording_failure():
+                if state:
+                    runner.restore(state)
+                else:
+                    warm_up(trainer, config, processes, view, network_too=plan.source is None)
+                    trainer.collector.reset()
+            runner.run(callback)
+    return Run(directory.path, directory.read_summary())
+
+
+def _announce(
+    plan: Plan, processes: int, directory: RunDirectory, state: State | None, view: View
+) -> None:
+    config, task = plan.config, plan.task
+    bonus = "" if config.bonus.name == "none" else f" with the bonus {config.bonus.name}"
+    where = f"{task.backend}, in {processes} subprocesses" if processes else task.backend
+    view.say(f"{config.algo.upper()}{bonus} on {config.env.id}, from the preset {config.preset}.")
+    view.say(
+        f"{config.rollout.num_envs} environments ({where}), {config.network.encoder} encoder on"
+        f" {config.run.device}, {config.run.total_steps:,} steps."
+    )
+    spaces = task.spaces()
+    for field in spaces.fields:
+        if field.kind == "image" and spaces.layout in ("auto", "grid"):
+            view.say(
+                f"Guessing that {field.name} is an image with its channels"
+                f" {'last' if field.channels_last else 'first'}; --env.image-layout overrides this."
+            )
+    view.say(f"{'Resuming' if state else 'Writing to'} {directory.path}")

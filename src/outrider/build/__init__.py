@@ -1,0 +1,1 @@
+"""The only place where a setting becomes an object."""

@@ -1,0 +1,68 @@
+"""Fitting a run to the machine: threads, floating-point mode and memory."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import torch
+
+from outrider.config.settings import Config
+from outrider.config.values import resolved
+from outrider.core.errors import UsageError
+from outrider.core.machine import usable_memory
+from outrider.core.seeds import Seeds, Use
+from outrider.envs.task import Task
+
+BASE_BYTES = 400_000_000  # Python, torch and the simulators' libraries
+
+
+@contextmanager
+def torch_fitted_to(config: Config) -> Iterator[None]:
+    """Set torch's process-wide state for a run, and put the caller's back afterwards."""
+    threads_before = torch.get_num_threads()
+    is_tiny = (
+        config.network.encoder == "mlp" and max(resolved(config.network.hidden), default=0) < 256
+    )
+    torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower
+    torch.set_num_threads(1 if is_tiny else resolved(config.run.threads))
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(Seeds(config.run.seed, Use.WEIGHTS).integer())
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads_before)
+
+
+def refuse_too_large(config: Config, task: Task) -> None:
+    spaces, network, rollout = task.spaces(), config.network, config.rollout
+    on_cpu = config.run.device == "cpu"
+    frame = (
+        sum(math.prod(f.shape) * f.dtype.itemsize for f in spaces.stored_fields)
+        // spaces.frame_stack
+    )
+    inputs = sum(
+        sum(f.sizes) if f.kind == "category" else math.prod(f.shape) for f in spaces.fields
+    )
+    memory = 0 if network.memory == "none" else network.memory_size
+    widths = [
+        inputs if network.encoder == "mlp" else min(inputs, 4096),
+        *resolved(network.hidden),
+        memory,
+    ]
+    weights = sum(a * b for a, b in pairwise(widths)) + 4 * memory**2
+    step = 250 + 8 * spaces.actions.width + 32 * memory + (frame if on_cpu else 0)
+    rows = min(resolved(config.speed.slice_size), config.rollout_size)
+    needs = {
+        "--num-envs or --num-steps": config.rollout_size * step + rollout.num_steps * 5000,
+        "--num-envs": rollout.num_envs * (task.family.bytes_per_env + 4 * frame),
+        "--network.hidden or --network.memory-size": weights * 32 * on_cpu,
+        "--speed.slice-size": rows * (inputs + sum(widths)) * 16 * on_cpu,
+    }
+    total, limit = BASE_BYTES + sum(needs.values()), usable_memory()
+    if total > limit:
+        raise UsageError(
+            f"these settings need about {total / 1e9:,.1f} GB of memory, and this machine allows"
+            f" {limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
+        )

@@ -1,0 +1,43 @@
+"""The bonus and the reward streams that a resolved config describes."""
+
+from functools import partial
+
+from outrider.build.network import build_users_class, deploy
+from outrider.config.code import Code
+from outrider.config.settings import Config
+from outrider.config.values import resolved
+from outrider.core.errors import UsageError
+from outrider.core.spaces import Spaces, select
+from outrider.rewards.bonus import Bonus, bonus_reward
+from outrider.rewards.count import Count
+from outrider.rewards.noveld import NovelD
+from outrider.rewards.rnd import RND
+from outrider.rewards.stream import Stream, task_reward
+
+BONUSES = {"rnd": RND, "noveld": NovelD, "count": Count}
+
+
+def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
+    name, keys = config.bonus.name, config.bonus.observation_keys
+    if name == "none":
+        return None
+    if name not in BONUSES:
+        bonus = build_users_class(
+            code, "bonus.name", name, Bonus, spaces.observation, spaces.action
+        )
+        return deploy(bonus, config)
+    fields = [f for f in select(spaces.fields, keys, "bonus.observation_keys") if f.kind != "text"]
+    if not keys:
+        fields = [field for field in fields if field.is_spatial] or fields
+    if not fields:
+        raise UsageError(f"the bonus {name} cannot read text alone. Use --bonus none.")
+    return deploy(BONUSES[name](spaces, fields, resolved(config.speed.slice_size)), config)
+
+
+def build_streams(config: Config, bonus: Bonus | None) -> dict[str, Stream]:
+    """The task's stream comes first."""
+    streams = [Stream("reward", task_reward, config.reward)]
+    if bonus is not None:
+        settings, source = config.bonus, partial(bonus_reward, bonus)
+        streams.append(Stream("bonus", source, settings, settings.episodic, settings.centered))
+    return {stream.name: stream for stream in streams}

@@ -1,0 +1,26 @@
+"""The `outrider` command: parse, call the API, print."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from outrider.cli.parser import parse
+from outrider.core.errors import RunError, UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Gives the exit status: 0 done, 1 failed, 2 the user's mistake, 130 or 143 a signal."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        arguments, settings = parse(sys.argv[1:] if argv is None else argv)
+        from outrider.cli import commands
+
+        status: int = getattr(commands, arguments.command)(arguments, settings)
+    except (UsageError, RunError) as error:
+        print(f"outrider: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status

@@ -1,0 +1,1 @@
+"""Typed settings, and how presets, files and flags combine into them."""

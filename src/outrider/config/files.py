@@ -1,0 +1,66 @@
+"""Reading TOML as people save it, and the presets that ship with the package."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from outrider.config.settings import FORMAT
+from outrider.core.errors import UsageError, suggest
+
+MAX_BYTES = 256 * 1024
+PRESETS = Path(__file__).parent / "presets"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The settings in a config file, without its format version."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over the {MAX_BYTES // 1024} KiB limit for a config file.")
+    try:
+        settings = tomllib.loads(_decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Text and numbers such as "500k" need quotes.'
+        ) from None
+    check_format(settings.pop("format", FORMAT), FORMAT, path)
+    return settings
+
+
+def check_format(found: Any, supported: int, path: Path) -> None:
+    """Refuse a stored file whose format version this release cannot read."""
+    if type(found) is not int or found < 1:
+        raise UsageError(f"{path} has format {found!r}, which is no version. It should be 1.")
+    if found > supported:
+        raise UsageError(
+            f"{path} has format {found}, from a newer Outrider; this one reads up to format"
+            f" {supported}. Upgrade Outrider."
+        )
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    if b"\0" in data[:2]:  # UTF-16 without its mark
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    return data.decode("utf-8-sig")
+
+
+def preset_summaries() -> dict[str, str]:
+    """Each preset's name and the comment on its first line."""
+    files = sorted(PRESETS.glob("*.toml"), key=lambda file: file.stem)
+    return {file.stem: file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in files}
+
+
+def read_preset(name: str) -> dict[str, Any]:
+    names = preset_summaries()
+    if name not in names:
+        hint = suggest(name, names) or " `outrider presets` lists them."
+        raise UsageError(f"unknown preset {name!r}.{hint}")
+    return read_toml(PRESETS / f"{name}.toml")

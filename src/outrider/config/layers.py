@@ -1,0 +1,67 @@
+"""Later wins: built-in defaults, preset, config file, flags."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from outrider.config.files import read_preset, read_toml
+from outrider.config.keys import flatten, for_algorithm, nest
+from outrider.config.settings import Config
+from outrider.core.errors import UsageError, suggest
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings from one source, each already checked on its own."""
+
+    source: str
+    values: dict[str, Any]
+    typed: bool = False  # by this user, just now: flags or Python, rather than a file
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], source: str, typed: bool = False) -> Self:
+        layer = cls(source, flatten(settings, source), typed)
+        _validate(layer.for_algorithm(_algorithm([layer])), source)
+        return layer
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        return cls.of(read_toml(path), str(path))
+
+    @classmethod
+    def from_preset(cls, name: str) -> Self:
+        return cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
+
+    def for_algorithm(self, algo: str) -> dict[str, Any]:
+        return {for_algorithm(key, algo): value for key, value in self.values.items()}
+
+
+def merge(layers: Sequence[Layer]) -> Config:
+    algo = _algorithm(layers)
+    values = {key: value for layer in layers for key, value in layer.for_algorithm(algo).items()}
+    return _validate(values, "the settings")
+
+
+def _algorithm(layers: Sequence[Layer]) -> str:
+    for layer in reversed(layers):
+        if "algo" in layer.values:
+            return _validate({"algo": layer.values["algo"]}, layer.source).algo
+    return Config().algo
+
+
+def _validate(values: Mapping[str, Any], source: str) -> Config:
+    try:
+        return Config.model_validate(nest(values))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    key = ".".join(map(str, error["loc"][:2]))
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    if not reason.endswith((".", "?")):
+        reason += "."
+    if error["type"] == "literal_error":
+        reason += suggest(str(error["input"]), re.findall(r"'(.+?)'", error["msg"]))
+    raise UsageError(f"{key} cannot be {values.get(key)!r:.80} in {source}: {reason}")

@@ -1,0 +1,1 @@
+"""Records, spaces and pure maths that every other package builds on."""

@@ -1,0 +1,108 @@
+"""Actions of any space as one flat row: the choices first, then the continuous numbers."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.errors import UsageError
+from outrider.core.trees import Path, Space, assemble, leaves, name_of
+from outrider.core.types import Array
+
+HUGE = 1e9  # a bound this large stands for "no bound", and is no scale for actions
+
+
+class Actions:
+    """Turns flat rows into actions inside `space`.
+
+    A choice counts from 0. A continuous number from -1 to 1 spans its bounds, where it has both.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.sizes: list[int] = []  # how many options each choice has
+        self._choices: dict[Path, _Choices] = {}
+        self._numbers: dict[Path, _Numbers] = {}
+        self.num_continuous = 0
+        for path, leaf in leaves(space):
+            if not isinstance(leaf, spaces.Box):
+                self._choices[path] = choices = _Choices(leaf, path, len(self.sizes))
+                self.sizes += choices.sizes
+        for path, leaf in leaves(space):
+            if isinstance(leaf, spaces.Box):
+                self._numbers[path] = _Numbers(leaf, self.width)
+                self.num_continuous += leaf.low.size
+        if not self.width:
+            raise UsageError(f"the action space {space} is empty. Give the agent something to do.")
+        self.offsets = np.cumsum([0, *self.sizes])[:-1]  # of each choice within a mask
+        self._parts: dict[Path, _Choices | _Numbers] = {**self._choices, **self._numbers}
+
+    @property
+    def width(self) -> int:
+        return len(self.sizes) + self.num_continuous
+
+    def decode(self, rows: Array) -> Any:
+        """A batch of actions, nested like the space with the batch axis first in each leaf."""
+        return assemble(self.space, lambda path: self._parts[path].decode(rows))
+
+    def decode_each(self, rows: Array) -> list[Any]:
+        """One action a row, each as `env.step` takes it."""
+        batches = {path: part.decode(rows) for path, part in self._parts.items()}
+        if () in batches:
+            return list(batches[()])
+        singles = (
+            dict(zip(batches, row, strict=True)) for row in zip(*batches.values(), strict=True)
+        )
+        return [assemble(self.space, single.__getitem__) for single in singles]
+
+    def sample(self, rng: np.random.Generator, count: int, masks: Array | None = None) -> Array:
+        """Uniformly random rows, legal under `masks`."""
+        scores = rng.uniform(1, 2, (count, sum(self.sizes))) * (1 if masks is None else masks)
+        options = np.split(scores, np.cumsum(self.sizes), axis=1)[:-1]
+        numbers = rng.uniform(-1, 1, (count, self.num_continuous))
+        return np.column_stack([*(each.argmax(1) for each in options), numbers]).astype(np.float32)
+
+    def stuck(self, masks: Array) -> Array:
+        """The rows of `masks` that leave some choice without a legal option."""
+        return np.flatnonzero(~np.logical_or.reduceat(masks, self.offsets, axis=1).all(axis=1))
+
+
+class _Choices:
+    def __init__(self, space: Space, path: Path, offset: int) -> None:
+        if isinstance(space, spaces.Discrete):
+            sizes, start = np.ravel(space.n), np.ravel(space.start)
+        elif isinstance(space, spaces.MultiDiscrete):
+            sizes, start = space.nvec.ravel(), space.start.ravel()
+        elif isinstance(space, spaces.MultiBinary):
+            sizes, start = np.full(space.shape, 2).ravel(), np.zeros(1)
+        else:
+            raise UsageError(
+                f"{name_of(path, 'the action')} is a {type(space).__name__} space, which is not"
+                " supported. Use Discrete, MultiDiscrete, MultiBinary or Box actions."
+            )
+        self.sizes: list[int] = sizes.tolist()
+        self.start = start.astype(space.dtype)
+        self.shape = (-1, *space.shape)
+        self.columns = slice(offset, offset + len(sizes))
+
+    def decode(self, rows: Array) -> Array:
+        chosen: Array = rows[:, self.columns].astype(self.start.dtype) + self.start
+        return chosen.reshape(self.shape)
+
+
+class _Numbers:
+    def __init__(self, space: spaces.Box, offset: int) -> None:
+        self.space = space
+        self.low, self.high = (bound.ravel().astype(float) for bound in (space.low, space.high))
+        bounded = (self.low > -HUGE) & (self.high < HUGE)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre = np.clip((low + high) / 2, self.low, self.high)
+        self.scale = (high - low) / 2
+        self.columns = slice(offset, offset + self.low.size)
+
+    def decode(self, rows: Array) -> Array:
+        numbers: Array = self.centre + self.scale * rows[:, self.columns]
+        numbers = np.minimum(np.maximum(numbers, self.low), self.high)
+        if self.space.low.dtype.kind != "f":
+            numbers = np.rint(numbers)
+        return numbers.astype(self.space.dtype).reshape(-1, *self.space.shape)

@@ -1,0 +1,46 @@
+"""The CPUs and memory that this process may really use, inside a container too."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cpus() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [allowed or 1]
+    old_style = _numbers(CGROUPS / "cpu/cpu.cfs_quota_us") + _numbers(
+        CGROUPS / "cpu/cpu.cfs_period_us"
+    )
+    for quota in [old_style, *(_numbers(group / "cpu.max") for group in _own_groups())]:
+        if len(quota) == 2:
+            limits.append(math.ceil(quota[0] / quota[1]))
+    return min(limits)
+
+
+def usable_memory() -> int:
+    """In bytes."""
+    files = [group / "memory.max" for group in _own_groups()]
+    files.append(CGROUPS / "memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *(n for file in files for n in _numbers(file))])
+
+
+def _own_groups() -> list[Path]:
+    """This process's control group and those above it: a limit may sit on any of them."""
+    lines = _read(Path("/proc/self/cgroup")).splitlines()
+    own = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
+    return [CGROUPS / group for group in (own, *own.parents)]
+
+
+def _numbers(file: Path) -> list[int]:
+    return [int(word) for word in _read(file).split() if word.isdigit()]
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""Environments behind one contract. Nothing here imports torch, so subprocesses start quickly."""

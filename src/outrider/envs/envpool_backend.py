@@ -1,0 +1,159 @@
+"""EnvPool, made to reset in the same step and to replay in bounded time.
+
+EnvPool's simulators can be neither saved nor reseeded, so the only way back to a state is to
+repeat every action since the pool was made. To keep that short, a fresh pool (a generation) is
+made every `env.reseed_every` steps, and each environment moves to it when its episode ends.
+"""
+
+import warnings
+from typing import Any
+
+import envpool
+import numpy as np
+
+from outrider.core.seeds import Seeds
+from outrider.core.types import Array, Arrays, State
+from outrider.envs.contract import Report, Step, concatenate, put, take
+from outrider.envs.task import Task
+
+
+class EnvPoolBackend:
+    def __init__(self, task: Task, num_envs: int, seeds: Seeds, threads: int) -> None:
+        self.task, self.num_envs, self.seeds, self.threads = task, num_envs, seeds, threads
+        self.everyone = np.arange(num_envs, dtype=np.int32)
+        self.generations: list[_Generation] = []  # the newest, after the one that is emptying
+        self.behind = np.zeros(num_envs, bool)  # which environments are still in the older one
+        self.number = 0  # of the newest
+
+    def reset(self) -> Arrays:
+        self.behind[:] = False
+        self.generations.clear()
+        return take(self._begin_generation().first, self.everyone)
+
+    def step(self, actions: Array) -> Step:
+        newest = self.generations[-1]
+        if len(self.generations) == 1:
+            if len(newest.log) // newest.entry.itemsize < self.task.settings.reseed_every:
+                return newest.step(self.everyone, actions)
+            self.behind[:] = True
+            newest = self._begin_generation()
+        behind, moved = self.everyone[self.behind], self.everyone[~self.behind]
+        step = self.generations[0].step(behind, actions[behind])
+        moving = behind[step.ended]
+        put(step.observations, step.ended, take(newest.first, moving))
+        self.behind[moving] = False
+        if not self.behind.any():
+            del self.generations[0]
+        if len(moved):
+            step = _interleave(behind, step, moved, newest.step(moved, actions[moved]))
+        return step
+
+    def state_dict(self) -> State:
+        logs = [generation.state_dict() for generation in self.generations]
+        return {"number": self.number, "behind": self.behind.copy(), "generations": logs}
+
+    def replay(self, state: State, report: Report) -> Arrays:
+        logs = state["generations"]
+        self.generations.clear()
+        self.number, self.behind = state["number"] - len(logs), state["behind"]
+        done, total, reached = 0, sum(len(log["envs"]) for log in logs), []
+        for log in logs:
+            generation = self._begin_generation()
+            reached.append(take(generation.first, self.everyone))
+            # Each call named its environments in rising order, and environments are independent.
+            calls = np.flatnonzero(np.diff(log["envs"]) <= 0) + 1
+            for rows in np.split(np.arange(len(log["envs"])), calls):
+                if len(rows):
+                    ids = log["envs"][rows]
+                    put(reached[-1], ids, generation.step(ids, log["actions"][rows]).observations)
+                    report(done := done + len(rows), total)
+        put(reached[-1], self.behind, take(reached[0], self.behind))
+        return reached[-1]
+
+    def close(self) -> None:
+        self.generations.clear()
+
+    def _begin_generation(self) -> "_Generation":
+        self.number += 1
+        seeds = [self.seeds.integer(i, self.number) for i in range(self.num_envs)]
+        self.generations.append(_Generation(self.task, seeds, self.threads))
+        return self.generations[-1]
+
+
+class _Generation:
+    """One pool, with a log of every action that it was sent."""
+
+    def __init__(self, task: Task, seeds: list[int], threads: int) -> None:
+        self.family, self.spaces = task.family, task.spaces()
+        self.limit = task.limit or np.inf
+        pool_id, options = self.family.pool_task()
+        adjustable = task.settings.max_episode_steps or self.family.same_on_envpool
+        if task.limit and adjustable and not self.family.ends_itself:
+            # EnvPool hides a termination on its last step, so the cut is made here, one earlier.
+            options["max_episode_steps"] = min(
+                task.limit * self.family.action_repeat + 1, 2**31 - 1
+            )
+        options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
+        with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
+            self.pool = envpool.make_gymnasium(pool_id, **options)
+        self.first = self._read(self.pool.reset()[0])
+        self.lengths = np.zeros(len(seeds), int)
+        self.entry = np.dtype(
+            [("env", np.int32), ("action", np.float32, (self.spaces.actions.width,))]
+        )
+        self.log = bytearray()
+
+    def step(self, ids: Array, actions: Array) -> Step:
+        entries = np.empty(len(ids), self.entry)
+        entries["env"], entries["action"] = ids, actions
+        self.log += entries.tobytes()
+
+        sent = self.family.pool_actions(self.spaces.actions.decode(actions))
+        raw, rewards, terminated, truncated, info = self._repeat(sent, ids)
+        self.lengths[ids] += 1
+        terminated = self.family.pool_terminated(terminated, truncated, rewards)
+        ended = terminated | truncated | (self.lengths[ids] >= self.limit)
+        readings = self.family.pool_info(info) if self.family.signals or ended.any() else {}
+        signals = {name: readings[name] for name in self.family.signals}
+        step = Step(self._read(raw), rewards.astype(float), terminated, ended, {}, [], signals)
+        if ended.any():
+            rows = np.flatnonzero(ended)
+            step.finals = take(step.observations, rows)
+            step.infos = [{key: each[row].item() for key, each in readings.items()} for row in rows]
+            put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
+            self.lengths[ids[rows]] = 0
+        return step
+
+    def state_dict(self) -> State:
+        entries = np.frombuffer(bytes(self.log), self.entry)
+        return {"envs": entries["env"], "actions": entries["action"]}
+
+    def _repeat(self, actions: Any, ids: Array) -> Any:
+        outcome = self.pool.step(actions, ids)
+        for _ in range(self.family.action_repeat - 1):
+            frames, rewards, terminated, truncated, _ = outcome
+            going = ~(terminated | truncated)
+            if going.any():
+                more = self.pool.step(actions[going], ids[going])
+                rewards[going] += more[1]
+                frames[going], terminated[going], truncated[going] = more[0], more[2], more[3]
+        return outcome
+
+    def _read(self, observations: Any) -> Arrays:
+        return self.spaces.read_batch(self.family.pool_observations(observations))
+
+
+def _interleave(ids: Array, step: Step, other_ids: Array, other: Step) -> Step:
+    """Two steps of disjoint environments as one, in the environments' order."""
+    order = np.argsort(np.concatenate([ids, other_ids]))
+    ends = np.argsort(np.concatenate([ids[step.ended], other_ids[other.ended]]))
+    infos = step.infos + other.infos
+    return Step(
+        take(concatenate([step.observations, other.observations]), order),
+        np.concatenate([step.rewards, other.rewards])[order],
+        np.concatenate([step.terminated, other.terminated])[order],
+        np.concatenate([step.ended, other.ended])[order],
+        take(concatenate([step.finals, other.finals]), ends),
+        [infos[i] for i in ends],
+        take(concatenate([step.signals, other.signals]), order),
+    )

@@ -1,0 +1,106 @@
+"""The family of an environment that nothing more is known about."""
+
+import importlib
+import importlib.util
+import re
+from types import ModuleType
+from typing import Any, ClassVar
+
+import gymnasium as gym
+
+from outrider.config.settings import EnvSettings
+from outrider.core.errors import require
+from outrider.core.fields import Layout
+from outrider.core.trees import Space
+from outrider.core.types import Array, Arrays
+
+Env = gym.Env[Any, Any]
+
+
+def envpool() -> ModuleType | None:
+    """EnvPool, on the platforms that have it."""
+    return importlib.import_module("envpool") if importlib.util.find_spec("envpool") else None
+
+
+def envpool_ids() -> list[str]:
+    pool = envpool()
+    return list(pool.list_all_envs()) if pool else []
+
+
+class Family:
+    """How one task is made and read on each back end."""
+
+    ids: ClassVar[str] = "(?!)"  # a regular expression
+    needs: ClassVar[dict[str, str]] = {}  # Gymnasium's version imports these modules' packages
+    default_preset: ClassVar[str] = "default"
+    layout: ClassVar[Layout] = "auto"
+    frame_stack: ClassVar[int] = 1
+    action_repeat: ClassVar[int] = 1
+    same_on_envpool: ClassVar[bool] = False  # known to be the task that Gymnasium has
+    portable_kwargs: ClassVar[tuple[str, ...]] = ()  # those that both back ends understand
+    worth_threads: ClassVar[bool] = True  # a step costs more than waking a thread
+    bytes_per_env: ClassVar[int] = 50_000
+    ends_itself: ClassVar[bool] = False  # the simulator has a step limit of its own
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings = settings
+        self.id = settings.id or ""
+
+    @classmethod
+    def has(cls, env_id: str) -> bool:
+        return bool(re.fullmatch(cls.ids, env_id))
+
+    @property
+    def preset(self) -> str:
+        return self.default_preset
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The keys of `info` that are read at every step."""
+        return ()
+
+    def success(self, score: float, info: dict[str, Any]) -> bool | None:
+        flag = info.get("is_success", info.get("success"))
+        return None if flag is None else bool(flag)
+
+    # Gymnasium
+
+    def import_simulator(self) -> None:
+        for module, package in self.needs.items():
+            require(module, package, f"{self.id} on Gymnasium")
+
+    def make(self) -> Env:
+        """One environment. If frames are stacked, it gives the newest alone."""
+        return self._make(self.id, self.settings.kwargs)
+
+    def _make(self, env_id: str, kwargs: dict[str, Any]) -> Env:
+        self.import_simulator()
+        replaced = {"max_episode_steps": -1} if self.settings.max_episode_steps else {}
+        return gym.make(env_id, **{"disable_env_checker": True, **kwargs, **replaced})
+
+    # EnvPool
+
+    def pool_task(self) -> tuple[str, dict[str, Any]]:
+        """EnvPool's id and options for this task."""
+        return self.id, dict(self.settings.kwargs)
+
+    def pool_spaces(self, observation: Space, action: Space) -> tuple[Space, Space]:
+        """EnvPool's spaces as Gymnasium's version has them."""
+        return observation, action
+
+    def pool_observations(self, observations: Any) -> Any:
+        return observations
+
+    def pool_actions(self, actions: Any) -> Any:
+        return actions
+
+    def pool_terminated(self, terminated: Array, truncated: Array, rewards: Array) -> Array:
+        return terminated
+
+    def pool_info(self, info: dict[str, Any]) -> Arrays:
+        """The signals, and the scalars that are worth logging at an episode's end."""
+        return {
+            key: value
+            for key, value in info.items()
+            if key not in ("env_id", "elapsed_step") and getattr(value, "ndim", 0) == 1
+        }

@@ -1,0 +1,29 @@
+"""Control tasks with vector observations, which both back ends run alike."""
+
+from typing import ClassVar
+
+from outrider.envs.families.base import Family
+
+
+class ClassicControl(Family):
+    ids = r"CartPole-v[01]|Pendulum-v1|MountainCar(Continuous)?-v0|Acrobot-v1"
+    default_preset = "classic"
+    worth_threads = False
+    same_on_envpool = True
+
+
+class Box2D(Family):
+    ids = r"(LunarLander(Continuous)?|BipedalWalker(Hardcore)?)-v3"
+    needs: ClassVar = {"Box2D": "gymnasium[box2d]"}
+    default_preset = "box2d"
+    same_on_envpool = True
+
+
+class MuJoCo(Family):
+    ids = (
+        r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Pusher|Reacher"
+        r"|Swimmer|Walker2d)-v[45]"
+    )
+    needs: ClassVar = {"mujoco": "gymnasium[mujoco]"}
+    default_preset = "mujoco"
+    same_on_envpool = True

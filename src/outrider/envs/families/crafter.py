@@ -1,0 +1,50 @@
+"""Crafter, brought to Gymnasium's API and made deterministic."""
+
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.types import Array
+from outrider.envs.families.base import Env, Family
+
+
+class Crafter(Family):
+    ids = r"Crafter(No)?Reward-v1"
+    needs: ClassVar = {"crafter": "crafter"}
+    default_preset = "crafter"
+    layout = "hwc"
+    ends_itself = True
+
+    def make(self) -> Env:
+        self.import_simulator()
+        return CrafterEnv(**{"reward": self.id == "CrafterReward-v1", **self.settings.kwargs})
+
+
+class CrafterEnv(gym.Env[Array, int]):
+    def __init__(self, **kwargs: Any) -> None:
+        import crafter
+
+        self.game = crafter.Env(**{"seed": 0, **kwargs})
+        self.observation_space = spaces.Box(0, 255, self.game.observation_space.shape, np.uint8)
+        self.action_space = spaces.Discrete(self.game.action_space.n)
+        # Despawning picks from a set, whose order depends on memory addresses.
+        balance = self.game._balance_chunk
+        self.game._balance_chunk = lambda chunk, things: balance(
+            chunk, sorted(things, key=lambda thing: tuple(thing.pos))
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        # A world comes from these two numbers alone.
+        self.game._seed, self.game._episode = int(self.np_random.integers(2**31)), 0
+        return np.ascontiguousarray(self.game.reset()), {}
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        frame, reward, done, info = self.game.step(action)
+        died = info["discount"] == 0
+        achievements = {"achievements": info["achievements"]}
+        return np.ascontiguousarray(frame), reward, died, bool(done) and not died, achievements

@@ -1,0 +1,68 @@
+"""MiniGrid and BabyAI: a view of cells, a direction and a mission."""
+
+import io
+import string
+from contextlib import redirect_stdout
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.trees import Space
+from outrider.core.types import Array, Arrays
+from outrider.envs.families.base import Env, Family
+
+MISSION = spaces.Text(512, min_length=0, charset=string.printable)
+
+
+def is_minigrid(env: Env) -> bool:
+    return _descends_from(env.unwrapped, "MiniGridEnv")
+
+
+def is_mission(space: Space) -> bool:
+    return _descends_from(space, "MissionSpace")
+
+
+def _descends_from(value: object, name: str) -> bool:
+    """`isinstance`, without importing MiniGrid to ask."""
+    return any(base.__name__ == name for base in type(value).__mro__)
+
+
+class MiniGrid(Family):
+    ids = r"(MiniGrid|BabyAI)-.+"
+    needs: ClassVar = {"minigrid": "minigrid"}
+    default_preset = "minigrid"
+    layout = "grid"
+    same_on_envpool = True
+    ends_itself = True
+
+    def success(self, score: float, info: dict[str, Any]) -> bool:
+        return score > 0
+
+    def make(self) -> Env:
+        return _QuietReset(super().make())
+
+    def pool_spaces(self, observation: Space, action: Space) -> tuple[Space, Space]:
+        assert isinstance(observation, spaces.Dict)
+        return spaces.Dict({**observation.spaces, "mission": MISSION}), action
+
+    def pool_observations(self, observations: Any) -> Any:
+        padded = np.ascontiguousarray(observations["mission"])
+        return {**observations, "mission": padded.view(f"S{padded.shape[1]}").ravel().tolist()}
+
+    def pool_terminated(self, terminated: Array, truncated: Array, rewards: Array) -> Array:
+        # EnvPool calls an end on the last allowed step a truncation. Only an end pays.
+        ended_by_task: Array = terminated | (truncated & (rewards != 0))
+        return ended_by_task
+
+    def pool_info(self, info: dict[str, Any]) -> Arrays:
+        return {}
+
+
+class _QuietReset(gym.Wrapper[Any, Any, Any, Any]):
+    """BabyAI prints every layout that it rejects."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        with redirect_stdout(io.StringIO()):
+            return self.env.reset(**kwargs)

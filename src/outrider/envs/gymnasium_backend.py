@@ -1,0 +1,127 @@
+"""Gymnasium environments in this process. Each episode has its own seed, so it replays alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from outrider.core.errors import UsageError
+from outrider.core.fields import MASK
+from outrider.core.seeds import Seeds
+from outrider.core.types import Array, Arrays, State
+from outrider.envs.contract import Report, Step, concatenate
+from outrider.envs.task import OLD_API, Task, mask_of
+
+
+class GymnasiumBackend:
+    """The environments numbered `indices`, stepped one after another."""
+
+    def __init__(self, task: Task, indices: Sequence[int], seeds: Seeds) -> None:
+        self.task, self.indices, self.seeds = task, indices, seeds
+        self.spaces = task.spaces()
+        self.envs = [task.make() for _ in indices]
+        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+            raise UsageError("the factory returns the same environment each time. Make a new one.")
+        self.episodes = [0] * len(indices)
+        self.scores = [0.0] * len(indices)
+        self.actions = [bytearray() for _ in indices]  # the flat rows of each current episode
+
+    def reset(self) -> Arrays:
+        return concatenate([self._begin(i, episode + 1) for i, episode in enumerate(self.episodes)])
+
+    def step(self, actions: Array) -> Step:
+        observations, outcomes, finals, infos, readings = [], [], [], [], []
+        signals = self.task.family.signals
+        for i, action in enumerate(self.spaces.actions.decode_each(actions)):
+            observation, reward, terminated, ended, info = self._step(i, actions[i], action)
+            outcomes.append((reward, terminated, ended))
+            readings.append([info[name] for name in signals])
+            if ended:
+                finals.append(observation)
+                infos.append(_plain(info))
+                observation = self._begin(i, self.episodes[i] + 1)
+            observations.append(observation)
+        rewards, terminations, ends = map(np.array, zip(*outcomes, strict=True))
+        by_name = dict(zip(signals, np.array(readings).T, strict=True))
+        return Step(
+            concatenate(observations),
+            rewards,
+            terminations,
+            ends,
+            concatenate(finals),
+            infos,
+            by_name,
+        )
+
+    def state_dict(self) -> State:
+        width = self.spaces.actions.width
+        logs = [np.frombuffer(bytes(log), np.float32).reshape(-1, width) for log in self.actions]
+        return {"episodes": list(self.episodes), "scores": list(self.scores), "actions": logs}
+
+    def replay(self, state: State, report: Report) -> Arrays | None:
+        observations, faithful = [], True
+        for i, rows in enumerate(state["actions"]):
+            observation = self._begin(i, state["episodes"][i])
+            for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
+                # A game that has gone another way may end, or forbid the logged action.
+                faithful = faithful and self._is_legal(row, observation)
+                if faithful:
+                    observation, _, _, ended, _ = self._step(i, row, action)
+                    faithful = not ended
+            observations.append(observation)
+            report(i + 1, len(self.envs))
+        return concatenate(observations) if faithful and self.scores == state["scores"] else None
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _begin(self, i: int, episode: int) -> Arrays:
+        self.episodes[i], self.scores[i] = episode, 0.0
+        self.actions[i].clear()
+        return self._read(i, *self.envs[i].reset(seed=self.seeds.integer(self.indices[i], episode)))
+
+    def _step(self, i: int, row: Array, action: Any) -> tuple[Arrays, float, bool, bool, State]:
+        outcome = self.envs[i].step(action)
+        if len(outcome) != 5:
+            raise UsageError(OLD_API)
+        observation, given, terminated, truncated, info = outcome
+        reward = float(given.item() if isinstance(given, np.ndarray) else given)
+        self.scores[i] += reward
+        self.actions[i] += row.tobytes()
+        ended = bool(terminated or truncated)
+        return self._read(i, observation, info), reward, bool(terminated), ended, info
+
+    def _read(self, i: int, observation: Any, info: State) -> Arrays:
+        """A copy, made at once: an environment may reuse its buffer."""
+        arrays = self.spaces.read_one(observation)
+        if self.spaces.masked:
+            mask = mask_of(self.envs[i], observation, info)
+            everything = np.ones(self.spaces.mask.shape)
+            arrays[MASK] = self.spaces.read_masks(everything if mask is None else mask, 1)
+        return arrays
+
+    def _is_legal(self, row: Array, observation: Arrays) -> bool:
+        if not self.spaces.masked:
+            return True
+        actions = self.spaces.actions
+        return bool(
+            observation[MASK][0, actions.offsets + row[: len(actions.sizes)].astype(int)].all()
+        )
+
+
+def _plain(info: State) -> State:
+    """The scalars of an `info`, and a table of achievements, as JSON values."""
+    plain = {
+        str(key): np.asarray(value).item()
+        for key, value in info.items()
+        if isinstance(value, int | float)
+        or (
+            isinstance(value, np.ndarray | np.generic)
+            and value.size == 1
+            and value.dtype.kind in "biuf"
+        )
+    }
+    if isinstance(info.get("achievements"), dict):
+        plain["achievements"] = _plain(info["achievements"])
+    return plain

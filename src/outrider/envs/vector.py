@@ -1,0 +1,129 @@
+"""A back end with its inputs and outputs checked, and its games scored."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from outrider.core.episodes import Episode
+from outrider.core.errors import RunError, UsageError
+from outrider.core.fields import MASK
+from outrider.core.state import Stateful
+from outrider.core.types import Array, Arrays, State
+from outrider.envs.contract import Backend, Report, Step
+from outrider.envs.task import Task
+
+
+class VectorEnv(Stateful):
+    saved = ("steps", "observations", "scores", "lengths", "lives", "rooms")
+
+    def __init__(self, task: Task, backend: Backend, num_envs: int) -> None:
+        self.task, self.backend, self.num_envs = task, backend, num_envs
+        self.spaces = task.spaces()
+        self.steps = 0  # of all environments together
+        self.observations: Arrays = {}
+        self.scores = np.zeros(num_envs)
+        self.lengths = np.zeros(num_envs, int)
+        self.lives = np.zeros(num_envs, int)
+        self.rooms = np.zeros((num_envs, 256 if "room" in task.family.signals else 0), bool)
+        self._everyone = np.arange(num_envs)
+        sizes, numbers = self.spaces.actions.sizes, self.spaces.actions.num_continuous
+        self._above = np.array([-1] * len(sizes) + [-np.inf] * numbers, np.float32)
+        self._below = np.array(sizes + [np.inf] * numbers, np.float32)
+
+    def reset(self) -> Arrays:
+        self.observations = self.backend.reset()
+        self._check_observations(self.observations, self._everyone)
+        self._clear(self._everyone)
+        return self.observations
+
+    def step(self, actions: Array) -> tuple[Step, list[Episode]]:
+        """Step every environment. Gives the transitions, and the games that they finished."""
+        self._check_actions(actions)
+        step = self.backend.step(actions)
+        self.steps += self.num_envs
+        self.observations = step.observations
+        self._check_finite("reward", step.rewards, self._everyone)
+        self._check_observations(step.observations, self._everyone)
+        self.scores += step.rewards
+        self.lengths += 1
+        if "room" in step.signals:
+            self.rooms[self._everyone, step.signals["room"]] = True
+        if "lives" in step.signals and self.task.settings.life_loss_ends_episode:
+            step.terminated = step.terminated | (step.signals["lives"] < self.lives)
+            self.lives = step.signals["lives"].astype(int)
+        if not step.infos:
+            return step, []
+        ended = np.flatnonzero(step.ended)
+        self._check_observations(step.finals, ended)
+        episodes = [self._finish(i, info) for i, info in zip(ended, step.infos, strict=True)]
+        self._clear(ended)
+        return step, episodes
+
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "backend": self.backend.state_dict()}
+
+    def replay(self, state: State, report: Report) -> bool:
+        """Bring the simulators back to a loaded state, and tell whether they arrived."""
+        reached = self.backend.replay(state["backend"], report)
+        return reached is not None and all(
+            np.array_equal(reached[name], saved) for name, saved in self.observations.items()
+        )
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def _finish(self, env: int, info: dict[str, Any]) -> Episode:
+        family, score = self.task.family, float(self.scores[env])
+        extras = {
+            key: value
+            for key, value in info.items()
+            if key not in ("success", "is_success", *family.signals)
+            and (not isinstance(value, float) or math.isfinite(value))
+        }
+        if self.rooms.size:
+            visited = np.flatnonzero(self.rooms[env]).tolist()
+            extras |= {"rooms": len(visited), "room_ids": visited}
+        success = family.success(score, info)
+        return Episode(int(env), self.steps, score, int(self.lengths[env]), success, extras)
+
+    def _clear(self, envs: Array) -> None:
+        self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.rooms[envs] = 0
+
+    def _check_actions(self, actions: Array) -> None:
+        """EnvPool checks nothing: a bad action aborts the process, or is played."""
+        if actions.shape != (self.num_envs, len(self._above)):
+            raise RunError(f"actions have shape {actions.shape} for {self.num_envs} environments.")
+        valid = (self._above < actions) & (actions < self._below)
+        if not valid.all():
+            env = int(np.argmin(valid.all(axis=1)))
+            raise RunError(f"non-finite or out-of-range action {actions[env]} {self._where(env)}.")
+
+    def _check_observations(self, observations: Arrays, envs: Array) -> None:
+        for field in self.spaces.fields:
+            values = observations[field.name]
+            name = field.name if not field.path else f"observation {field.name!r}"
+            if field.dtype == np.float32:
+                self._check_finite(name, values, envs)
+            elif field.kind == "category":
+                outside = (values < 0) | (values >= field.sizes)
+                if outside.any():
+                    where = self._where(envs[np.argmax(outside.any(axis=1))])
+                    raise UsageError(f"{name} is outside its space {where}. Correct the space.")
+        if self.spaces.masked and observations is self.observations:  # no one acts on a final one
+            for env in self.spaces.actions.stuck(observations[MASK]):
+                raise UsageError(
+                    f"the action mask has no legal action {self._where(env)}. Always allow one,"
+                    " or end the episode."
+                )
+
+    def _check_finite(self, name: str, values: Array, envs: Array) -> None:
+        finite = np.isfinite(values)
+        if not finite.all():
+            env = envs[np.argmin(finite.reshape(len(values), -1).all(axis=1))]
+            raise RunError(
+                f"non-finite {name} {self._where(env)}. `outrider check` can help to find why."
+            )
+
+    def _where(self, env: int) -> str:
+        return f"in environment {env} of {self.task.settings.id} at step {self.steps}"

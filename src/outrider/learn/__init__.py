@@ -1,0 +1,1 @@
+"""Turning a rollout into gradient steps: advantages, minibatches, losses and phases."""

@@ -1,0 +1,92 @@
+"""A phase of an update: a loss, its optimisers, and epochs of minibatches."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic
+
+import torch
+from torch import Tensor
+
+from outrider.core.errors import NonFiniteError
+from outrider.core.types import Metrics
+from outrider.learn.adam import Adam
+from outrider.learn.advantages import Experience
+from outrider.learn.minibatches import B, Slices
+
+
+class Phase(Generic[B]):
+    """`loss` gives named terms, of which the one called "loss" is minimised and all are logged."""
+
+    def __init__(
+        self,
+        prefix: str,
+        loss: Callable[[B], dict[str, Tensor]],
+        optimizers: Sequence[Adam],
+        minibatches: Callable[[Experience], Iterator[Slices[B]]],
+        epochs: int,
+        reestimate: Callable[[Experience], Experience] | None = None,
+        target_kl: float | None = None,
+    ) -> None:
+        self.prefix, self.loss, self.optimizers = prefix, loss, optimizers
+        self.minibatches, self.epochs = minibatches, epochs
+        self.reestimate, self.target_kl = reestimate, target_kl
+        self.parameters = [each for optimizer in optimizers for each in optimizer.parameters]
+        self.term_names: list[str] = []
+        # The build may put compiled versions in their place.
+        self.gradient: Callable[[B], tuple[Tensor, Tensor]] = self._gradient
+        self.descend: Callable[[Tensor], Tensor] = self._descend
+
+    def run(self, experience: Experience) -> Metrics:
+        """Train, and give the mean of each term over all gradient steps."""
+        history: list[Metrics] = []
+        for epoch in range(self.epochs):
+            if epoch and self.reestimate:
+                experience = self.reestimate(experience)
+            history.append(self._run_epoch(experience))
+            if self.target_kl and history[-1]["kl"] > 1.5 * self.target_kl:
+                break
+        means = {name: sum(each[name] for each in history) / len(history) for name in history[0]}
+        return {
+            self.prefix + name: mean for name, mean in {**means, "epochs": len(history)}.items()
+        }
+
+    def _run_epoch(self, experience: Experience) -> Metrics:
+        terms, norms = [], []
+        for slices in self.minibatches(experience):
+            gradient, values = self._accumulate(slices)
+            norms.append(self.descend(gradient))
+            terms.append(values)
+        table = torch.column_stack([torch.stack(terms), torch.stack(norms)])
+        # The only place where an update waits for the device.
+        means = dict(zip([*self.term_names, "grad_norm"], table.mean(0).tolist(), strict=True))
+        if not all(map(math.isfinite, means.values())):
+            first = table[~table.isfinite().all(1)][:1].flatten().tolist() or means.values()
+            names = [name for name, x in zip(means, first, strict=True) if not math.isfinite(x)]
+            quantity = "gradient" if names == ["grad_norm"] else "loss"
+            raise NonFiniteError(
+                f"non-finite {quantity} ({', '.join(self.prefix + n for n in names)})"
+            )
+        return means
+
+    def _accumulate(self, slices: Slices[B]) -> tuple[Tensor, Tensor]:
+        batch, share = next(slices)
+        gradient, terms = self.gradient(batch)
+        if share < 1:
+            gradient, terms = gradient.mul_(share), terms * share
+            for batch, share in slices:
+                more_gradient, more_terms = self.gradient(batch)
+                gradient.add_(more_gradient, alpha=share)
+                terms.add_(more_terms, alpha=share)
+        return gradient, terms
+
+    def _gradient(self, batch: B) -> tuple[Tensor, Tensor]:
+        terms = self.loss(batch)
+        self.term_names = list(terms)
+        parts = torch.autograd.grad(terms["loss"], self.parameters, materialize_grads=True)
+        flat = torch.cat([part.reshape(-1) for part in parts])
+        return flat, torch.stack([term.detach() for term in terms.values()])
+
+    def _descend(self, gradient: Tensor) -> Tensor:
+        parts = gradient.split_with_sizes([len(each.weights) for each in self.optimizers])
+        norms = [each.step(part) for each, part in zip(self.optimizers, parts, strict=True)]
+        return torch.stack(norms).square().sum().sqrt()

@@ -1,0 +1,21 @@
+"""Values that change over a run."""
+
+import torch
+
+
+class Schedule:
+    """Holds its value in a tensor, so that compiled code follows it without compiling again."""
+
+    def __init__(self, start: float, shape: str, end: float, device: torch.device) -> None:
+        self.start, self.shape, self.end = start, shape, end
+        self.value = torch.tensor(start, dtype=torch.float32, device=device)
+
+    def advance(self, progress: float) -> float:
+        """Move to `progress`, from 0 to 1, and give the new value."""
+        value = self.start
+        if self.shape == "linear":
+            value = self.start + (self.end - self.start) * progress
+        elif self.shape == "floor":
+            value = max(self.start * (1 - progress), self.end)
+        self.value.fill_(value)
+        return value

@@ -1,0 +1,1 @@
+"""Encoders, memory, action distributions and the actor-critic that joins them."""

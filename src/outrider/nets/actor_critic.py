@@ -1,0 +1,166 @@
+"""The network: observations in, a policy and a value for each reward stream out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.config.settings import NetworkSettings
+from outrider.core.fields import MASK, Field
+from outrider.nets.distributions import Policy
+from outrider.nets.heads import PolicyHead, ValueHead
+from outrider.nets.layers import Tensors, join
+from outrider.nets.memory import Memory
+from outrider.nets.normalizer import Normalizer
+from outrider.nets.words import Vocabulary
+
+
+class Inputs(NamedTuple):
+    """A batch of sequences. Acting, and a network without memory, use sequences of one step.
+
+    Everything that has one row a step is flat, with time as the slower axis.
+    """
+
+    observations: Tensors
+    starts: Tensor  # [time, batch]: where an episode begins
+    carry: Tensor  # [batch, carry size]: the memory before the first step
+    rows: Tensor | None = None  # each step's row of `observations`, if these are the distinct ones
+
+
+class Outputs(NamedTuple):
+    policy: Policy
+    values: Tensor  # [steps, streams]
+    features: Tensor  # what the policy's head saw
+    carries: Tensor  # the memory after each step
+
+
+class Decision(NamedTuple):
+    sample: Tensor
+    command: Tensor  # the sample as it goes to the simulator
+    log_prob: Tensor
+    values: Tensor
+    carry: Tensor
+
+
+class Statistics(nn.Module):
+    """The first layer: whatever is fitted to past observations rather than learned by gradient."""
+
+    def __init__(self, fields: Sequence[Field], settings: NetworkSettings) -> None:
+        super().__init__()
+        layers: dict[str, nn.Module] = {}
+        for field in fields:
+            if field.kind == "text":
+                layers[field.name] = Vocabulary(settings.vocabulary_size)
+            elif settings.normalize_observations and is_normalizable(field):
+                shape = (field.shape[0], 1, 1) if field.is_spatial else field.shape
+                layers[field.name] = Normalizer(shape, clip=10)
+        self.names, self.layers = list(layers), nn.ModuleList(layers.values())
+
+    def forward(self, observations: Tensors) -> Tensors:
+        pairs = zip(self.names, self.layers, strict=True)
+        return observations | {name: layer(observations[name]) for name, layer in pairs}
+
+    def update(self, observations: Tensors, counts: Tensor) -> None:
+        for name, layer in zip(self.names, self.layers, strict=True):
+            assert isinstance(layer, Vocabulary | Normalizer)
+            layer.update(observations[name], counts)
+
+
+def is_normalizable(field: Field) -> bool:
+    return field.kind == "vector" or (field.kind == "image" and field.dtype == np.float32)
+
+
+class Trunk(nn.Module):
+    """An encoder, which sees all steps at once, and a memory, which is scanned through them."""
+
+    def __init__(self, encoder: nn.Module, width: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.bfloat16 = False
+        kind, size = settings.memory, settings.memory_size
+        self.memory = None if kind == "none" else Memory(kind, width, size)
+        self.width = width + (size if self.memory else 0)
+        self.carry_size = self.memory.carry_size if self.memory else 0
+
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        if self.bfloat16:
+            with torch.autocast(inputs.carry.device.type, torch.bfloat16):
+                features = self.encoder(inputs.observations).float()
+        else:
+            features = self.encoder(inputs.observations)
+        if inputs.rows is not None:
+            features = features.index_select(0, inputs.rows)
+        if self.memory is None:
+            return features, features.new_empty(len(features), 0)
+        return self.memory.forward(features, inputs.starts, inputs.carry)
+
+
+class ActorCritic(nn.Module):
+    """The critic shares the actor's trunk unless it is given its own."""
+
+    def __init__(
+        self,
+        statistics: Statistics,
+        trunk: Trunk,
+        critic_trunk: Trunk | None,
+        policy_head: PolicyHead,
+        value_head: ValueHead,
+    ) -> None:
+        super().__init__()
+        self.statistics, self.trunk, self.critic_trunk = statistics, trunk, critic_trunk
+        self.policy_head, self.value_head = policy_head, value_head
+        self.carry_size = trunk.carry_size * (2 if critic_trunk else 1)
+
+    @property
+    def device(self) -> torch.device:
+        return self.value_head.mean.device
+
+    def actor_parameters(self) -> list[nn.Parameter]:
+        return [*self.trunk.parameters(), *self.policy_head.parameters()]
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        own_trunk = self.critic_trunk.parameters() if self.critic_trunk else ()
+        return [*own_trunk, *self.value_head.parameters()]
+
+    def forward(self, inputs: Inputs) -> Outputs:
+        inputs = self._prepare(inputs)
+        policy, features, carries = self._actor(inputs)
+        if self.critic_trunk is None:
+            return Outputs(policy, self.value_head(features), features, carries)
+        critic_features, critic_carries = self._critic_features(inputs)
+        carries = join([carries, critic_carries]) if self.carry_size else carries
+        return Outputs(policy, self.value_head(critic_features), features, carries)
+
+    def policy(self, inputs: Inputs) -> Policy:
+        """The actor alone."""
+        return self._actor(self._prepare(inputs))[0]
+
+    def values(self, inputs: Inputs) -> Tensor:
+        """The critic alone."""
+        return self.value_head.forward(self._critic_features(self._prepare(inputs))[0])
+
+    def decide(
+        self, observations: Tensors, starts: Tensor, carry: Tensor, noise: list[Tensor]
+    ) -> Decision:
+        """One step of acting."""
+        policy, values, _, carry = self.forward(Inputs(observations, starts[None], carry))
+        sample = policy.sample(noise)
+        command = self.policy_head.command(sample)
+        return Decision(sample, command, policy.log_prob(sample), values, carry)
+
+    def _prepare(self, inputs: Inputs) -> Inputs:
+        return inputs._replace(observations=self.statistics(inputs.observations))
+
+    def _actor(self, inputs: Inputs) -> tuple[Policy, Tensor, Tensor]:
+        own_carry = inputs.carry[:, : self.trunk.carry_size]
+        features, carries = self.trunk(inputs._replace(carry=own_carry))
+        mask = inputs.observations.get(MASK)
+        if mask is not None and inputs.rows is not None:
+            mask = mask.index_select(0, inputs.rows)
+        return self.policy_head(features, mask), features, carries
+
+    def _critic_features(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        own_carry = inputs.carry[:, self.carry_size - self.trunk.carry_size :]
+        return (self.critic_trunk or self.trunk).forward(inputs._replace(carry=own_carry))

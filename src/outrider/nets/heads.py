@@ -1,0 +1,132 @@
+"""From features to a policy, and to a value for each reward stream."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.config.settings import PolicySettings
+from outrider.core.actions import Actions
+from outrider.core.moments import RunningMoments
+from outrider.core.types import Array, State
+from outrider.nets.distributions import Categoricals, Gaussian, Policy, StateDependentNoise
+from outrider.nets.layers import orthogonal
+
+ILLEGAL = -1e9  # a logit with probability 0 whose products with that 0 stay finite
+LOG_STD_RANGE = (-7.0, 4.0)
+
+
+class PolicyHead(nn.Module):
+    def __init__(self, features: int, actions: Actions, settings: PolicySettings) -> None:
+        super().__init__()
+        self.choices = _ChoiceHead(features, actions.sizes) if actions.sizes else None
+        numbers = actions.num_continuous
+        self.numbers = _NumberHead(features, numbers, settings) if numbers else None
+        self.squash_from = len(actions.sizes) if numbers and settings.squash else None
+        # gSDE is for numbers alone, so holding its noise never holds a choice's.
+        self.resample_every = settings.resample_every if settings.deviation == "gsde" else 1
+
+    def forward(self, features: Tensor, mask: Tensor | None) -> Policy:
+        parts: list[Categoricals | Gaussian] = []
+        if self.choices is not None:
+            parts.append(self.choices(features, mask))
+        if self.numbers is not None:
+            parts.append(self.numbers(features))
+        return Policy(parts)
+
+    def draw_noise(self, rng: np.random.Generator, count: int) -> list[Array]:
+        """What `Policy.sample` takes. It is drawn on the host, alike for every device."""
+        noise = []
+        if self.choices is not None:
+            noise.append(rng.gumbel(size=(count, self.choices.columns.numel())).astype(np.float32))
+        if self.numbers is not None:
+            noise.append(rng.standard_normal((count, self.numbers.noise_size), np.float32))
+        return noise
+
+    def command(self, sample: Tensor) -> Tensor:
+        """The copy of a sample that goes to the simulator. The sample itself is what is scored."""
+        if self.squash_from is None:
+            return sample
+        return torch.cat([sample[:, : self.squash_from], sample[:, self.squash_from :].tanh()], 1)
+
+
+class _ChoiceHead(nn.Module):
+    columns: Tensor  # [choices, options]: where each option's logit is
+    padding: Tensor
+
+    def __init__(self, features: int, sizes: list[int]) -> None:
+        super().__init__()
+        self.logits = orthogonal(nn.Linear(features, sum(sizes)), 0.01)
+        self.is_ragged = len(set(sizes)) > 1
+        counts, options = torch.tensor(sizes)[:, None], torch.arange(max(sizes))
+        columns = counts.cumsum(0) - counts + torch.minimum(options, counts - 1)
+        self.register_buffer("columns", columns, persistent=False)
+        self.register_buffer("padding", options >= counts, persistent=False)
+
+    def forward(self, features: Tensor, mask: Tensor | None) -> Categoricals:
+        logits = self.logits(features)
+        if mask is not None:
+            logits = torch.where(mask, logits, ILLEGAL)
+        if self.is_ragged:
+            logits = logits[:, self.columns].masked_fill(self.padding, 2 * ILLEGAL)
+        return Categoricals(logits.view(-1, *self.columns.shape).log_softmax(-1))
+
+
+class _NumberHead(nn.Module):
+    def __init__(self, features: int, numbers: int, settings: PolicySettings) -> None:
+        super().__init__()
+        self.mean = orthogonal(nn.Linear(features, numbers), 0.01)
+        self.is_gsde = settings.deviation == "gsde"
+        shape = (features, numbers) if self.is_gsde else (numbers,)
+        self.noise_size = math.prod(shape)
+        self.log_std = nn.Parameter(torch.full(shape, math.log(settings.initial_std)))
+        by_state = settings.deviation == "state"
+        self.shift = orthogonal(nn.Linear(features, numbers), 0.01) if by_state else None
+
+    def forward(self, features: Tensor) -> Gaussian:
+        mean = self.mean(features)
+        log_std = self.log_std if self.shift is None else self.log_std + self.shift(features)
+        log_std = log_std.clamp(*LOG_STD_RANGE)
+        if not self.is_gsde:
+            return Gaussian(mean, log_std)
+        features, weight_std = features.detach(), log_std.exp() / math.sqrt(features.shape[1])
+        variance = features.square() @ weight_std.square() + math.exp(2 * LOG_STD_RANGE[0])
+        return StateDependentNoise(mean, 0.5 * variance.log(), features, weight_std)
+
+
+class ValueHead(nn.Module):
+    """Values in each stream's own units, from a layer that may work in standardised ones."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, features: int, streams: int) -> None:
+        super().__init__()
+        self.linear = orthogonal(nn.Linear(features, streams), 1.0)
+        self.moments = RunningMoments((streams,), decay=0.95)
+        self.register_buffer("mean", torch.zeros(streams))
+        self.register_buffer("std", torch.ones(streams))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, self.linear(features), self.std)
+
+    @torch.no_grad()
+    def standardize_to(self, returns: Array) -> None:
+        """Follow the scale of `returns`, leaving every value as it is (van Hasselt et al. 2016)."""
+        self.moments.update(returns)
+        floor = 1e-4 + 1e-2 * np.abs(self.moments.mean)
+        mean, std = (
+            torch.from_numpy(each).float().to(self.mean.device)
+            for each in (self.moments.mean, np.maximum(self.moments.std, floor))
+        )
+        self.linear.weight.mul_((self.std / std)[:, None])
+        self.linear.bias.mul_(self.std).add_(self.mean - mean).div_(std)
+        self.mean.copy_(mean)
+        self.std.copy_(std)
+
+    def get_extra_state(self) -> State:
+        return self.moments.state_dict()
+
+    def set_extra_state(self, state: State) -> None:
+        self.moments.load_state_dict(state)

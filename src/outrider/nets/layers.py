@@ -1,0 +1,80 @@
+"""Small pieces that every network is made of."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeAlias, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from outrider.core.fields import Field
+
+Tensors: TypeAlias = dict[str, Tensor]
+"""A batch of observations on the device: one tensor a field, batch axis first."""
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+RELU_GAIN = math.sqrt(2)
+
+
+def orthogonal(layer: Layer, gain: float = RELU_GAIN) -> Layer:
+    nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def dense(
+    widths: Sequence[int], activation: type[nn.Module], layer_norm: bool = False
+) -> nn.Sequential:
+    """Fully connected layers from `widths[0]` inputs, with the activation after each."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers.append(orthogonal(nn.Linear(inputs, outputs)))
+        layers += [nn.LayerNorm(outputs), activation()] if layer_norm else [activation()]
+    return nn.Sequential(*layers)
+
+
+def join(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate features, without copying a lone part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=-1)
+
+
+class Floats(nn.Module):
+    """A field's stored values as network inputs, along the last axis.
+
+    Categories and grid cells become one-hot, and byte images run from 0 to 1.
+    """
+
+    offsets: Tensor
+    highest: Tensor
+
+    def __init__(self, field: Field) -> None:
+        super().__init__()
+        self.one_hot_width, self.peak = sum(field.sizes), field.peak
+        sizes = torch.tensor(field.sizes, dtype=torch.long)
+        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
+        self.register_buffer("highest", sizes - 1, persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.one_hot_width:
+            hot = torch.minimum(values.long(), self.highest) + self.offsets
+            zeros = torch.zeros(*values.shape[:-1], self.one_hot_width, device=values.device)
+            return zeros.scatter_(-1, hot, 1.0)
+        if self.peak == 1:
+            return values.float()
+        return values.to(torch.float32, memory_format=torch.contiguous_format).div_(self.peak)
+
+
+class Flat(nn.Module):
+    """Any numeric field as one vector a sample."""
+
+    def __init__(self, field: Field) -> None:
+        super().__init__()
+        self.floats, self.is_spatial = Floats(field), field.is_spatial
+        channels = field.shape[0]
+        self.width = math.prod(field.shape) // channels * (sum(field.sizes) or channels)
+
+    def forward(self, values: Tensor) -> Tensor:
+        channels_last = values.permute(0, 2, 3, 1) if self.is_spatial else values
+        return self.floats.forward(channels_last).flatten(1)

@@ -1,0 +1,85 @@
+"""Convolving each distinct patch of a batch once.
+
+Games draw the same few tiles and sprites again and again. So number the distinct blocks of
+pixels, then the distinct windows of those numbers, layer by layer. A convolution becomes a
+gather and one matrix product over the distinct windows, with the same result and gradients.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from outrider.core.types import Array
+from outrider.nets.windows import number_windows, sum_rows
+
+MAX_DISTINCT_BLOCKS = 0.25
+MAX_DISTINCT_WINDOWS = 0.6  # above this share, a dense convolution is quicker
+
+
+def convolve_distinct(
+    images: Tensor,
+    floats: nn.Module,
+    convs: Sequence[nn.Module],
+    activate: Callable[[Tensor], Tensor],
+) -> tuple[Tensor, int]:
+    """Apply the leading convolutions for which sharing pays.
+
+    Gives channels-last features, and how many convolutions they have been through.
+    """
+    done = 0
+    for conv in convs:
+        assert isinstance(conv, nn.Conv2d)
+        kernel, stride, weight = conv.kernel_size[0], conv.stride[0], conv.weight
+        if done:
+            weight = weight.permute(0, 2, 3, 1)
+        else:
+            # The first layer's patches are windows of stride × stride blocks.
+            numbers, blocks = _number_blocks(images, stride)
+            if not len(blocks):
+                break
+            table = floats(blocks.permute(0, 2, 3, 1)).flatten(1)
+            weight = weight.unflatten(3, (-1, stride)).unflatten(2, (-1, stride))
+            weight, kernel, stride = weight.permute(0, 2, 4, 3, 5, 1), kernel // stride, 1
+        outputs, windows = number_windows(
+            numbers[:, None], kernel, kernel, stride, stride, MAX_DISTINCT_WINDOWS
+        )
+        if not len(windows):
+            break
+        patches = _gather(table, windows).flatten(1)
+        table = activate(functional.linear(patches, weight.flatten(1), conv.bias))
+        numbers, done = outputs, done + 1
+    return (_gather(table, numbers) if done else floats(images.permute(0, 2, 3, 1))), done
+
+
+def _number_blocks(images: Tensor, side: int) -> tuple[Array, Tensor]:
+    """Blocks are compared by their bits, in words as wide as a block's rows allow."""
+    pixels = np.ascontiguousarray(images.numpy()[..., : images.shape[3] // side * side])
+    row_bytes = side * pixels.itemsize
+    words = pixels.view(np.int32 if row_bytes % 4 == 0 else np.uint8)
+    width = row_bytes // words.itemsize
+    numbers, blocks = number_windows(words, side, width, side, width, MAX_DISTINCT_BLOCKS)
+    shape = (len(blocks), images.shape[1], side, side)
+    return numbers, torch.from_numpy(blocks.view(pixels.dtype).reshape(shape))
+
+
+def _gather(table: Tensor, numbers: Array) -> Tensor:
+    rows: Tensor = _Gather.apply(table, numbers.ravel())  # type: ignore[no-untyped-call]
+    return rows.view(*numbers.shape, -1)
+
+
+class _Gather(torch.autograd.Function):
+    """`table[numbers]`, with a backward pass several times quicker than torch's."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, numbers: Array) -> Tensor:
+        context.numbers, context.count = numbers, len(table)
+        return table.index_select(0, torch.from_numpy(numbers))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        rows = gradients[0].contiguous().numpy()
+        return torch.from_numpy(sum_rows(rows, context.numbers, context.count)), None

@@ -1,0 +1,52 @@
+"""Reading short texts, such as missions."""
+
+import torch
+from torch import Tensor, nn
+
+UNUSED = torch.iinfo(torch.int32).max
+
+
+class Vocabulary(nn.Module):
+    """Numbers word hashes from 1 in the order learned. Padding and unknown words give 0.
+
+    Like a normaliser it changes only between rollouts, and it is saved with the weights.
+    """
+
+    hashes: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("hashes", torch.full((size,), UNUSED, dtype=torch.int32))
+
+    def forward(self, words: Tensor) -> Tensor:
+        if words.is_cpu:  # texts are far shorter than their padding; elsewhere shapes stay fixed
+            words = words[:, : max(1, int(words.amax(0).count_nonzero()))].contiguous()
+        ordered, numbers = self.hashes.sort()
+        places = torch.searchsorted(ordered, words).clamp_(max=len(ordered) - 1)
+        return torch.where(ordered[places] == words, numbers[places] + 1, 0)
+
+    def update(self, words: Tensor, counts: Tensor) -> None:
+        """Learn new words while there is room."""
+        new = words[(words > 0) & ~torch.isin(words, self.hashes)].unique()
+        free = (self.hashes == UNUSED).nonzero().flatten()[: len(new)]
+        self.hashes[free] = new[: len(free)]
+
+
+class WordEncoder(nn.Module):
+    """The sum of a text's word vectors, each multiplied by a learned vector for its position.
+
+    Positions count known words only, so an unknown word changes nothing at all.
+    """
+
+    width = 32
+
+    def __init__(self, vocabulary_size: int, max_words: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(vocabulary_size + 1, self.width, padding_idx=0)
+        self.positions = nn.Embedding(max_words + 1, self.width)
+        nn.init.normal_(self.positions.weight, mean=1, std=0.3)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        positions = (numbers > 0).cumsum(1)
+        total: Tensor = (self.words(numbers) * self.positions(positions)).sum(1)
+        return total * positions[:, -1:].clamp(min=1).rsqrt()

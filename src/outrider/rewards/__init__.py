@@ -1,0 +1,1 @@
+"""Reward streams, and one file for each exploration bonus."""

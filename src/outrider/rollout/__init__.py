@@ -1,0 +1,1 @@
+"""Collecting experience: the observation pool, the rollout that indexes it, the collector."""

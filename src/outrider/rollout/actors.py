@@ -1,0 +1,61 @@
+"""Who acts during a rollout: the network, or chance."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.core.actions import Actions
+from outrider.core.fields import MASK
+from outrider.core.state import Stateful
+from outrider.core.types import Array, State
+from outrider.nets.actor_critic import ActorCritic, Decision
+from outrider.nets.layers import Tensors
+
+
+class Actor(Protocol):
+    carry_size: int
+
+    def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision: ...
+    def state_dict(self) -> State: ...
+    def load_state_dict(self, state: State) -> None: ...
+
+
+class NetworkActor(Stateful):
+    """Samples from the network's policy, with noise from its own generator."""
+
+    saved = ("rng", "noise", "age")
+
+    def __init__(
+        self, network: ActorCritic, rng: np.random.Generator, greedy: bool = False
+    ) -> None:
+        self.head, self.carry_size = network.policy_head, network.carry_size
+        self.decide: Callable[[Tensors, Tensor, Tensor, list[Tensor]], Decision] = network.decide
+        self.rng, self.greedy = rng, greedy
+        self.noise: list[Array] = []
+        self.age = 0  # of the noise, in steps
+
+    def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
+        if self.age % self.head.resample_every == 0:
+            self.noise, self.age = self.head.draw_noise(self.rng, len(starts)), 0
+        self.age += 1
+        noise = [np.zeros_like(each) for each in self.noise] if self.greedy else self.noise
+        on_device = [torch.from_numpy(each).to(carry.device) for each in noise]
+        return self.decide(observations, starts, carry, on_device)
+
+
+class RandomActor(Stateful):
+    """Acts uniformly at random, within any mask."""
+
+    saved = ("rng",)
+    carry_size = 0
+
+    def __init__(self, actions: Actions, rng: np.random.Generator) -> None:
+        self.actions, self.rng = actions, rng
+
+    def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
+        mask = observations[MASK].cpu().numpy() if MASK in observations else None
+        sample = torch.from_numpy(self.actions.sample(self.rng, len(starts), mask)).to(carry.device)
+        return Decision(sample, sample, carry.new_zeros(len(starts)), carry, carry)

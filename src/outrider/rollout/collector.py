@@ -1,0 +1,90 @@
+"""Steps the environments with an actor, and keeps what happened."""
+
+import numpy as np
+import torch
+
+from outrider.core.clock import Clock
+from outrider.core.state import Stateful
+from outrider.core.types import State
+from outrider.envs.contract import Report
+from outrider.envs.vector import VectorEnv
+from outrider.rollout.actors import Actor
+from outrider.rollout.pool import Pool
+from outrider.rollout.record import Rollout
+
+
+class Collector(Stateful):
+    """Episodes, frame stacks and memory run on from one rollout into the next."""
+
+    saved = ("envs", "actor", "current", "starts", "carry")
+
+    def __init__(self, envs: VectorEnv, actor: Actor, num_steps: int, device: torch.device) -> None:
+        self.envs, self.actor, self.num_steps, self.device = envs, actor, num_steps, device
+        spaces, count = envs.spaces, envs.num_envs
+        capacity = (num_steps + spaces.frame_stack + 1) * count
+        self.pool = Pool(spaces.stored_fields, spaces.frame_stack, capacity, device)
+        self.clock = Clock()
+        self.current: State = {}  # the observations to act on next, packed by the pool
+        self.starts = np.ones(count, bool)
+        self.carry = torch.zeros(count, actor.carry_size, device=device)
+
+    def reset(self) -> None:
+        """Begin a new episode in every environment."""
+        stacks = np.arange(self.envs.num_envs)[:, None].repeat(self.pool.frame_stack, axis=1)
+        self.current = {"frames": self.envs.reset(), "stacks": stacks}
+        self.starts[:] = True
+
+    def replay(self, state: State, report: Report) -> bool:
+        """Bring the simulators to a loaded state. If they do not get there, start new episodes."""
+        if not (arrived := self.envs.replay(state["envs"], report)):
+            self.reset()
+        return arrived
+
+    @torch.no_grad()
+    def collect(self) -> Rollout:
+        pool, shape = self.pool, (self.num_steps, self.envs.num_envs)
+        stacks = np.empty((shape[0] + 1, shape[1], pool.frame_stack), np.int64)
+        next_stacks, starts = np.empty_like(stacks[1:]), np.empty(stacks.shape[:2], bool)
+        rewards, terminated = np.empty(shape), np.empty(shape, bool)
+        stacks[0], starts[0] = pool.restart(self.current), self.starts
+        decisions, carries, episodes = [], [self.carry], []
+
+        for t in range(self.num_steps):
+            starting = torch.from_numpy(starts[t]).to(self.device)
+            decision = self.actor.act(pool.observations(stacks[t]), starting, carries[t])
+            commands = decision.command.cpu().numpy()
+            self.clock.lap("acting")
+            step, finished = self.envs.step(commands)
+            self.clock.lap("simulator")
+
+            newest = pool.add(step.observations)
+            next_stacks[t, :, :-1], next_stacks[t, :, -1] = stacks[t, :, 1:], newest
+            stacks[t + 1] = next_stacks[t]
+            if finished:
+                next_stacks[t, step.ended, -1] = pool.add(step.finals)
+                stacks[t + 1, step.ended] = newest[step.ended, None]
+            rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.ended
+            decisions.append(decision)
+            carries.append(decision.carry)
+            episodes += finished
+
+        self.current, self.starts, self.carry = (
+            pool.pack(stacks[-1]),
+            starts[-1].copy(),
+            carries[-1],
+        )
+        rollout = Rollout(
+            pool=pool,
+            stacks=stacks,
+            next_stacks=next_stacks,
+            starts=starts,
+            carries=torch.stack(carries),
+            actions=torch.stack([each.sample for each in decisions]),
+            log_probs=torch.stack([each.log_prob for each in decisions]),
+            values=torch.stack([each.values for each in decisions]),
+            rewards=rewards,
+            terminated=terminated,
+            episodes=episodes,
+        )
+        self.clock.lap("acting")
+        return rollout

@@ -1,0 +1,74 @@
+"""Observations live once, in the simulator's dtype, on the training device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from outrider.core.fields import Field
+from outrider.core.fingerprints import fingerprints
+from outrider.core.types import Array, Arrays, State
+from outrider.nets.layers import Tensors
+
+
+class Pool:
+    """Distinct frames by number. An observation is a stack of `frame_stack` such numbers."""
+
+    def __init__(
+        self, fields: Sequence[Field], frame_stack: int, capacity: int, device: torch.device
+    ) -> None:
+        self.frame_stack, self.device = frame_stack, device
+        self._numbers: dict[int, int] = {}  # by fingerprint
+        self._frames = {
+            field.name: torch.empty(
+                (capacity, field.shape[0] // frame_stack, *field.shape[1:]),
+                dtype=getattr(torch, field.dtype.name),
+                device=device,
+            )
+            for field in fields
+        }
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @property
+    def capacity(self) -> int:
+        return len(next(iter(self._frames.values())))
+
+    def add(self, frames: Arrays) -> Array:
+        """The number of each frame; those not yet in the pool are stored."""
+        known, start = self._numbers, len(self)
+        numbers = np.array([known.setdefault(key, len(known)) for key in fingerprints(frames)])
+        if len(self) - start < len(numbers):
+            distinct, first = np.unique(numbers, return_index=True)
+            frames = {name: array[first[distinct >= start]] for name, array in frames.items()}
+        for name, array in frames.items():
+            if len(self) > len(stored := self._frames[name]):
+                self._frames[name] = stored.new_empty(len(self) * 5 // 4, *stored.shape[1:])
+                self._frames[name][:start] = stored[:start]
+            self._frames[name][start : len(self)] = torch.from_numpy(array)
+        return numbers
+
+    def frames(self, numbers: Array) -> Tensors:
+        """Single frames, one for each number."""
+        index = torch.from_numpy(numbers).to(self.device)
+        return {name: stored.index_select(0, index) for name, stored in self._frames.items()}
+
+    def observations(self, stacks: Array) -> Tensors:
+        """Whole observations, one for each row of [n, frame_stack] numbers."""
+        frames = self.frames(stacks.ravel())
+        if self.frame_stack == 1:
+            return frames
+        return {name: each.view(len(stacks), -1, *each.shape[2:]) for name, each in frames.items()}
+
+    def pack(self, stacks: Array) -> State:
+        """Some observations, on the host and free of this pool's numbering."""
+        distinct, places = np.unique(stacks, return_inverse=True)
+        frames = {name: each.cpu().numpy() for name, each in self.frames(distinct).items()}
+        return {"frames": frames, "stacks": places}
+
+    def restart(self, packed: State) -> Array:
+        """Empty the pool of all but the packed observations, and give their new stacks."""
+        self._numbers.clear()
+        stacks: Array = self.add({name: packed["frames"][name] for name in self._frames})
+        return np.asarray(stacks[packed["stacks"]])

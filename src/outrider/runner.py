@@ -1,0 +1,239 @@
+"""Runs a trainer to the end: evaluates, records, saves and decides when to stop."""
+
+import errno
+import shlex
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from signal import Signals
+from typing import Any
+
+import torch
+
+from outrider.config.keys import values_of
+from outrider.config.settings import Config
+from outrider.core.errors import NonFiniteError, RunError, UsageError
+from outrider.core.state import Stateful
+from outrider.core.types import Metrics, State
+from outrider.runs.checkpoint import fitting_checkpoint
+from outrider.runs.directory import RunDirectory
+from outrider.runs.logs import Logs
+from outrider.runs.provenance import provenance
+from outrider.runs.scoreboard import Scoreboard
+from outrider.runs.signals import deferred_signals
+from outrider.runs.view import View, describe_progress, describe_scores, duration
+from outrider.trainer import Trainer
+
+Callback = Callable[[Metrics], Any]
+WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Runner(Stateful):
+    saved = ("trainer", "scoreboard", "best", "seconds", "restarts")
+
+    def __init__(
+        self,
+        config: Config,
+        trainer: Trainer,
+        evaluate: Callable[[], Metrics],
+        directory: RunDirectory,
+        view: View,
+    ) -> None:
+        self.config, self.trainer, self.evaluate = config, trainer, evaluate
+        self.directory, self.view = directory, view
+        self.scoreboard = Scoreboard(config.rollout.num_envs)
+        self.best: Metrics = {}  # the evaluation with the highest mean, and its step
+        self.seconds = 0.0
+        self.restarts: list[int] = []  # steps at which a resume had to begin new episodes
+        self._provenance = provenance()
+        self._saved_at = time.monotonic()
+
+    def state_dict(self) -> State:
+        return {
+            "config": values_of(self.config),
+            "spaces": self.trainer.collector.envs.spaces.to_state(),
+            "torch_rng": torch.get_rng_state(),  # only a user's own classes draw from it
+            **super().state_dict(),
+        }
+
+    def restore(self, state: State) -> None:
+        with fitting_checkpoint():
+            self.load_state_dict(state)
+        with self.view.bar("Replaying") as advance:
+            arrived = self.trainer.collector.replay(state["trainer"]["collector"], advance)
+        torch.set_rng_state(state["torch_rng"])
+        if not arrived:
+            self.restarts.append(self.trainer.steps)
+            self.view.warn(
+                "the environment does not replay: the same seeds and actions led elsewhere. Its"
+                " episodes restart and all else is kept, so this run will differ from an unbroken one."
+            )
+
+    def run(self, callback: Callback | None) -> None:
+        with (
+            deferred_signals() as signals,
+            self.recording_failure(),
+            closing(Logs(self.directory, self.trainer.steps)) as logs,
+        ):
+            reason = self._train(logs, callback, signals)
+            self._write_summary("finished" if self._goal_reached() else "stopped", reason)
+            self._say_goodbye(reason)
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        """Keep the summary true: running inside, and failed or stopped if something is raised."""
+        try:
+            self._write_summary("running")
+            yield
+        except BaseException as error:
+            known = isinstance(error, RunError | UsageError)
+            reason = str(error) if known else repr(error)
+            self.view.note(f"error: {reason}" if known else traceback.format_exc())
+            with suppress(OSError):
+                self._write_summary("failed" if isinstance(error, Exception) else "stopped", reason)
+            if isinstance(error, OSError) and error.errno in WRITE_ERRORS:
+                raise RunError(
+                    f"cannot write to {self.directory.path}: {error.strerror}. The last checkpoint"
+                    " is whole. Make room, then resume."
+                ) from None
+            raise
+
+    def _train(self, logs: Logs, callback: Callback | None, signals: list[Signals]) -> str:
+        """Gives the reason for stopping."""
+        settings, started = self.config.run, time.monotonic()
+        if not self.directory.latest.exists():
+            self._save(logs)
+        reason = self._goal_reached()
+        with self.view.bar("Training") as advance:
+            while not reason:
+                before = self.trainer.steps
+                metrics = self._update(logs)
+                advance(
+                    metrics["step"],
+                    settings.total_steps,
+                    describe_progress(metrics, settings.total_steps),
+                )
+                try:
+                    answer = callback(dict(metrics)) if callback else None
+                    reason = self._goal_reached() or _interruption(
+                        signals, answer, time.monotonic() - started, settings.time_limit
+                    )
+                except Exception:
+                    reason = "the callback failed"  # the update is sound, so it is saved
+                    raise
+                finally:
+                    is_best = self.best.get("step") == self.trainer.steps
+                    is_milestone = self._crossed(before, self.config.checkpoint.every)
+                    is_due = time.monotonic() - self._saved_at >= self.config.checkpoint.seconds
+                    if reason or is_best or is_milestone or is_due:
+                        self._save(logs, is_best, is_milestone)
+        return reason
+
+    def _update(self, logs: Logs) -> Metrics:
+        """One update, any evaluation that is due, and their row in the logs."""
+        trainer, before = self.trainer, self.trainer.steps
+        clock = trainer.collector.clock
+        clock.lap("recording")
+        try:
+            learned, episodes = trainer.update(before / self.config.run.total_steps)
+        except NonFiniteError as error:
+            raise RunError(
+                f"{error} while training on {self.config.env.id} at step {trainer.steps}. Look for"
+                " extreme observations or rewards with `outrider check`, or lower --learning-rate."
+            ) from None
+        self.scoreboard.add(episodes)
+        scores = {"finished": len(episodes), **self.scoreboard.metrics()}
+        metrics = {"step": trainer.steps, **_under("episode", scores), **learned}
+
+        every = self.config.eval.every
+        if self._crossed(before, every) or (every and self._goal_reached()):
+            evaluation = self.evaluate()
+            if not self.best or evaluation["return_mean"] > self.best["return_mean"]:
+                self.best = {"step": trainer.steps, **evaluation}
+            metrics |= _under("eval", evaluation)
+            clock.lap("evaluation")
+
+        laps = clock.take()
+        self.seconds += sum(laps.values())
+        speed = (trainer.steps - before) / (sum(laps.values()) - laps.get("evaluation", 0))
+        metrics |= _under("time", {"elapsed": self.seconds, "sps": speed, **laps})
+        logs.write(metrics, episodes)
+        return metrics
+
+    def _crossed(self, before: int, every: int) -> bool:
+        return every > 0 and self.trainer.steps // every > before // every
+
+    def _goal_reached(self) -> str:
+        settings = self.config.run
+        goals = {"return_mean": settings.stop_at_return, "success_rate": settings.stop_at_success}
+        for name, goal in goals.items():
+            if goal is not None and self.scoreboard.is_representative:
+                reached = self.scoreboard.metrics().get(name)
+                if reached is not None and reached >= goal:
+                    return f"{name.partition('_')[0]} reached {goal:g}"
+        return "all steps done" if self.trainer.steps >= settings.total_steps else ""
+
+    def _save(self, logs: Logs, is_best: bool = False, is_milestone: bool = False) -> None:
+        logs.sync()
+        milestone = self.trainer.steps if is_milestone else None
+        self.directory.save(self.state_dict(), is_best, milestone, self.config.checkpoint.keep)
+        self._write_summary("running")
+        self._saved_at = time.monotonic()
+
+    def _write_summary(self, status: str, reason: str | None = None) -> None:
+        scores = self.scoreboard.metrics()
+        self.directory.write_summary(
+            {
+                "status": status,
+                "reason": reason,
+                "env": self.config.env.id,
+                "steps": self.trainer.steps,
+                "seconds": self.seconds,
+                "episodes": scores.pop("total"),
+                **dict.fromkeys(("return_mean", "return_std", "success_rate")),
+                **scores,
+                "best_evaluation": self.best or None,
+                "episodes_restarted_at": self.restarts,
+                "device": self.config.run.device,
+                **self._provenance,
+            }
+        )
+
+    def _say_goodbye(self, reason: str) -> None:
+        say, steps = self.view.say, self.trainer.steps
+        done = self._goal_reached()
+        say(
+            f"{'Finished' if done else 'Stopped'} at step {steps:,} after {duration(self.seconds)}: {reason}."
+        )
+        if recent := self.scoreboard.recent:
+            say(f"Last {len(recent)} episodes: {describe_scores(self.scoreboard.metrics())}.")
+        if self.best:
+            say(f"Best evaluation, at step {self.best['step']:,}: {describe_scores(self.best)}.")
+        scores = self.scoreboard.metrics()
+        if self.config.run.stop_at_success is not None and recent and "success_rate" not in scores:
+            self.view.warn("--stop-at-success had no effect: no episode reported is_success.")
+        run = shlex.quote(str(self.directory.path))
+        say(f"The run is in {self.directory.path}. Next:")
+        say(f"  outrider eval {run}")
+        say(f"  outrider resume {run}{self._options_to_go_on()}")
+
+    def _options_to_go_on(self) -> str:
+        settings, steps, options = self.config.run, self.trainer.steps, ""
+        if steps >= settings.total_steps:
+            options += f" --total-steps {2 * steps}"
+        if " reached " in (reason := self._goal_reached()):
+            options += f" --stop-at-{reason.split()[0]} none"
+        return options
+
+
+def _interruption(signals: list[Signals], answer: Any, seconds: float, limit: float | None) -> str:
+    if signals:
+        return f"received {signals[0].name}"
+    if answer is not None and not answer:
+        return "the callback returned False"
+    return "the time limit passed" if limit and seconds >= limit else ""
+
+
+def _under(section: str, metrics: Metrics) -> Metrics:
+    return {f"{section}/{key}": value for key, value in metrics.items()}

@@ -1,0 +1,29 @@
+"""What a run was made with."""
+
+import platform
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+
+from outrider.core.types import State
+
+PACKAGES = "outrider torch numpy gymnasium envpool minigrid ale-py crafter mujoco box2d"
+
+
+def provenance() -> State:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES.split():
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {"versions": versions, "git_commit": _git_commit()}
+
+
+def _git_commit() -> str | None:
+    """Of the repository that the user is working in."""
+    try:
+        command = ["git", "rev-parse", "--verify", "HEAD"]
+        return subprocess.check_output(
+            command, stderr=subprocess.DEVNULL, text=True, timeout=5
+        ).strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

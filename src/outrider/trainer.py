@@ -1,0 +1,83 @@
+"""The one loop. Every algorithm, bonus and network goes through `Trainer.update`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from outrider.core.episodes import Episode
+from outrider.core.returns import explained_variance
+from outrider.core.state import Stateful
+from outrider.core.types import Metrics
+from outrider.learn.adam import Adam
+from outrider.learn.advantages import Estimator, Experience
+from outrider.learn.phase import Phase
+from outrider.learn.schedules import Schedule
+from outrider.nets.actor_critic import ActorCritic
+from outrider.rewards.bonus import Bonus
+from outrider.rewards.stream import Stream
+from outrider.rollout.collector import Collector
+from outrider.rollout.record import Rollout
+
+
+@dataclass
+class Trainer(Stateful):
+    saved = ("network", "add_ons", "optimizers", "streams", "estimator", "collector", "rng")
+
+    network: ActorCritic
+    add_ons: nn.ModuleDict  # any bonus and extra loss
+    collector: Collector
+    streams: dict[str, Stream]
+    estimator: Estimator
+    schedules: dict[str, Schedule]
+    optimizers: dict[str, Adam]
+    phases: Sequence[Phase[Any]]
+    rng: np.random.Generator  # of the phases' minibatches
+
+    @property
+    def steps(self) -> int:
+        return self.collector.envs.steps
+
+    @property
+    def bonuses(self) -> list[Bonus]:
+        return [each for each in self.add_ons.values() if isinstance(each, Bonus)]
+
+    def update(self, progress: float) -> tuple[Metrics, list[Episode]]:
+        """Collect, score, estimate, learn. `progress` runs from 0 to 1 over the run."""
+        clock = self.collector.clock
+        metrics = {f"train/{name}": each.advance(progress) for name, each in self.schedules.items()}
+
+        rollout = self.collector.collect()
+
+        rewards = []
+        for stream in self.streams.values():
+            scaled, statistics = stream.score(rollout)
+            rewards.append(scaled)
+            metrics |= statistics
+        clock.lap("bonus")
+
+        experience = self.estimator.estimate(rollout, np.stack(rewards, axis=-1))
+
+        for phase in self.phases:
+            metrics |= phase.run(experience)
+        self.observe(rollout)  # only now, so that acting and learning saw the same statistics
+        clock.lap("update")
+
+        return metrics | self._diagnostics(experience), rollout.episodes
+
+    def observe(self, rollout: Rollout) -> None:
+        """Let the network's normalisers and vocabulary take a rollout in."""
+        if self.network.statistics.names:
+            for observations, counts in rollout.seen(self.estimator.chunk):
+                self.network.statistics.update(observations, counts)
+
+    def _diagnostics(self, experience: Experience) -> Metrics:
+        metrics = {f"bonus/{k}": v for bonus in self.bonuses for k, v in bonus.metrics().items()}
+        for i, name in enumerate(self.streams):
+            section = name if i else "train"
+            values, returns = experience.values[..., i], experience.returns[..., i]
+            metrics[f"{section}/explained_variance"] = explained_variance(values, returns)
+            metrics[f"{section}/value_mean"] = float(values.mean())
+        return metrics
