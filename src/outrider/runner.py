@@ -67,7 +67,7 @@ class Runner(Stateful):
             self.restarts.append(self.trainer.steps)
             self.view.warn(
                 "the environment does not replay: the same seeds and actions led elsewhere. Its"
-                " episodes restart and all else is kept, so this run will differ from an unbroken one."
+                " episodes restart and all else is kept, so the run differs from an unbroken one."
             )
 
     def run(self, callback: Callback | None) -> None:
@@ -165,14 +165,9 @@ class Runner(Stateful):
         return every > 0 and self.trainer.steps // every > before // every
 
     def _goal_reached(self) -> str:
-        settings = self.config.run
-        goals = {"return_mean": settings.stop_at_return, "success_rate": settings.stop_at_success}
-        for name, goal in goals.items():
-            if goal is not None and self.scoreboard.is_representative:
-                reached = self.scoreboard.metrics().get(name)
-                if reached is not None and reached >= goal:
-                    return f"{name.partition('_')[0]} reached {goal:g}"
-        return "all steps done" if self.trainer.steps >= settings.total_steps else ""
+        for name, goal in self.scoreboard.goals_met(self.config.run).items():
+            return f"{name} reached {goal:g}"
+        return "all steps done" if self.trainer.steps >= self.config.run.total_steps else ""
 
     def _save(self, logs: Logs, is_best: bool = False, is_milestone: bool = False) -> None:
         logs.sync()
@@ -202,10 +197,8 @@ class Runner(Stateful):
 
     def _say_goodbye(self, reason: str) -> None:
         say, steps = self.view.say, self.trainer.steps
-        done = self._goal_reached()
-        say(
-            f"{'Finished' if done else 'Stopped'} at step {steps:,} after {duration(self.seconds)}: {reason}."
-        )
+        outcome = "Finished" if self._goal_reached() else "Stopped"
+        say(f"{outcome} at step {steps:,} after {duration(self.seconds)}: {reason}.")
         if recent := self.scoreboard.recent:
             say(f"Last {len(recent)} episodes: {describe_scores(self.scoreboard.metrics())}.")
         if self.best:
@@ -222,8 +215,8 @@ class Runner(Stateful):
         settings, steps, options = self.config.run, self.trainer.steps, ""
         if steps >= settings.total_steps:
             options += f" --total-steps {2 * steps}"
-        if " reached " in (reason := self._goal_reached()):
-            options += f" --stop-at-{reason.split()[0]} none"
+        for name in self.scoreboard.goals_met(settings):
+            options += f" --stop-at-{name} none"
         return options
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from outrider.api.plan import Plan, plan_new, plan_resumed
 from outrider.api.request import PathLike, Request, as_path
+from outrider.build.compilation import compile_trainer
 from outrider.build.evaluator import evaluate_network
 from outrider.build.resources import torch_fitted_to
 from outrider.build.training import build_trainer, start_from, warm_up
@@ -141,6 +142,7 @@ def _execute(
         trainer = build_trainer(config, envs, request.code)
         if plan.source:
             start_from(trainer, plan.source["trainer"])
+        compile_trainer(trainer, config, view.say)
         validation = Seeds(config.run.seed, Use.VALIDATION)
         evaluate = partial(evaluate_network, trainer.network, task, config, validation, processes)
         runner = Runner(config, trainer, evaluate, directory, view)

@@ -37,7 +37,7 @@ def deploy(module: M, config: Config) -> M:
         if isinstance(part, ConvStack):
             part.share_patches = bool(config.speed.shared_patches)
         elif isinstance(part, Trunk):
-            part.bfloat16 = config.speed.bfloat16
+            part.use_bfloat16 = config.speed.bfloat16
     # Always evaluation mode: dropout or batch statistics would make acting and learning disagree.
     return module.to(config.run.device).eval()
 

@@ -16,7 +16,7 @@ from outrider.core.errors import UsageError
 from outrider.core.machine import usable_cpus
 from outrider.core.spaces import Spaces
 from outrider.core.trees import leaves
-from outrider.envs.families import Atari
+from outrider.envs.families.atari import Atari
 from outrider.envs.task import Task
 from outrider.nets.actor_critic import is_normalizable
 from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
@@ -137,7 +137,7 @@ def _impossibilities(config: Config, spaces: Spaces) -> Iterator[str]:
     if config.policy.deviation == "gsde" and spaces.actions.sizes:
         yield "gSDE cannot have discrete actions. Use --policy.deviation learned."
     if network.encoder == "nature" and not any(map(is_picture, fields)):
-        yield f"the nature encoder needs an image {NATURE_MIN_SIDE} pixels wide. Use --encoder auto."
+        yield f"the nature encoder needs images {NATURE_MIN_SIDE} pixels wide. Use --encoder auto."
     if network.encoder in ("impala", "grid") and not any(field.is_spatial for field in fields):
         yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
     if config.algo == "ppo":

@@ -10,7 +10,7 @@ import torch
 from outrider.config.settings import Config
 from outrider.config.values import resolved
 from outrider.core.errors import UsageError
-from outrider.core.machine import usable_memory
+from outrider.core.machine import keep_freed_memory, usable_memory
 from outrider.core.seeds import Seeds, Use
 from outrider.envs.task import Task
 
@@ -24,6 +24,7 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
     is_tiny = (
         config.network.encoder == "mlp" and max(resolved(config.network.hidden), default=0) < 256
     )
+    keep_freed_memory()
     torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower
     torch.set_num_threads(1 if is_tiny else resolved(config.run.threads))
     try:

@@ -1,4 +1,4 @@
-"""A trainer, put together from a resolved config, and its start: warm-up or another run's weights."""
+"""The trainer that a resolved config describes, and its start: warm-up or saved weights."""
 
 import math
 from contextlib import closing

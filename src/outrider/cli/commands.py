@@ -56,7 +56,8 @@ def check(arguments: Namespace, settings: dict[str, Any]) -> int:
     request = Request.of({"env": arguments.env, **settings}, source=FLAGS)
     from outrider.api.checking import check_env
 
-    findings = check_env(request)
+    with redirect_stdout(sys.stderr):
+        findings = check_env(request)
     for finding in findings:
         print(f"{finding.level:8} {finding.text}")
     if problems := [finding for finding in findings if finding.level == "problem"]:

@@ -72,7 +72,7 @@ class Code:
             keyword = {"env.id": "env", "bonus.name": "bonus"}.get(key, key.rpartition(".")[2])
             raise UsageError(
                 f"this run's {key} was the Python object {reference.removeprefix(UNNAMED)}, which"
-                f" cannot be imported. Give it again, as {keyword}=... in Python or as file.py:name."
+                f" cannot be imported. Give it again: {keyword}=... in Python, or file.py:name."
             )
         if not (self.trust_all or absolute(reference) in self.typed or _is_remembered(reference)):
             raise UsageError(

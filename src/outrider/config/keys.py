@@ -41,7 +41,7 @@ SHORT_NAMES = {
 
 
 def _all_fields() -> dict[str, FieldInfo]:
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, info in Config.model_fields.items():
         if isinstance(info.default, Section):
             inner = type(info.default).model_fields
@@ -98,7 +98,7 @@ def replace(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def _full_key(name: str, source: str) -> str:
-    key = SHORT_NAMES.get(spell(name), spell(name))
+    key = name if name.startswith(ALGORITHM) else SHORT_NAMES.get(spell(name), spell(name))
     if key in FIELDS or key in SHORT_NAMES.values():
         return key
     # A right name in the wrong section is nearer than any similar spelling.

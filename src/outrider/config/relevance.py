@@ -6,7 +6,7 @@ import tomli_w
 
 from outrider.config.keys import for_algorithm, nest, values_of
 from outrider.config.layers import Layer, merge
-from outrider.config.settings import ENCODERS, FORMAT, BONUSES, Config
+from outrider.config.settings import BONUSES, ENCODERS, FORMAT, Config
 from outrider.core.errors import UsageError
 
 
@@ -102,7 +102,7 @@ def refuse_ignored(config: Config, layers: Sequence[Layer], lacking: Collection[
                 ):
                     raise UsageError(
                         f"{key} is {wanted} in {layer.source}, but a rollout has only"
-                        f" {config.rollout_size} steps. Lower it, or raise --num-envs or --num-steps."
+                        f" {config.rollout_size} steps. Lower it, or raise --num-steps."
                     )
 
 

@@ -64,7 +64,7 @@ class RunSettings(Section):
 class EnvSettings(Section):
     id: OrNone[Text] = None
     """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
-    kwargs: Keywords = {}  # noqa: RUF012 (pydantic copies defaults)
+    kwargs: Keywords = {}
     """Keyword arguments for the environment, as a JSON object."""
     backend: Choice[Literal["auto", "envpool", "gymnasium"]] = "auto"
     """auto picks EnvPool where it has the same task."""
@@ -266,7 +266,7 @@ class CheckpointSettings(Section):
     keep: OrNone[Count] = 10
     """How many of the newest milestones to keep. none keeps all."""
     seconds: Positive = 60.0
-    """Also write the latest checkpoint after the first update that ends this long after the last."""
+    """Seconds after which the latest checkpoint is written again, when the update ends."""
 
 
 class SpeedSettings(Section):

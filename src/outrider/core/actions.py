@@ -82,7 +82,7 @@ class _Choices:
             )
         self.sizes: list[int] = sizes.tolist()
         self.start = start.astype(space.dtype)
-        self.shape = (-1, *space.shape)
+        self.shape = (-1, *(space.shape or ()))
         self.columns = slice(offset, offset + len(sizes))
 
     def decode(self, rows: Array) -> Array:
@@ -105,4 +105,5 @@ class _Numbers:
         numbers = np.minimum(np.maximum(numbers, self.low), self.high)
         if self.space.low.dtype.kind != "f":
             numbers = np.rint(numbers)
-        return numbers.astype(self.space.dtype).reshape(-1, *self.space.shape)
+        numbers = numbers.astype(self.space.dtype)
+        return numbers.reshape(-1, *self.space.shape)

@@ -1,12 +1,15 @@
 """The CPUs and memory that this process may really use, inside a container too."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def usable_cpus() -> int:
@@ -26,6 +29,14 @@ def usable_memory() -> int:
     files = [group / "memory.max" for group in _own_groups()]
     files.append(CGROUPS / "memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *(n for file in files for n in _numbers(file))])
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large buffers. By default it hands them back and faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def _own_groups() -> list[Path]:

@@ -96,7 +96,7 @@ class _Generation:
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
             self.pool = envpool.make_gymnasium(pool_id, **options)
-        self.first = self._read(self.pool.reset()[0])
+            self.first = self._read(self.pool.reset()[0])
         self.lengths = np.zeros(len(seeds), int)
         self.entry = np.dtype(
             [("env", np.int32), ("action", np.float32, (self.spaces.actions.width,))]

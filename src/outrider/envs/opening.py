@@ -63,7 +63,8 @@ def _obstacle_to_subprocesses(task: Task) -> str | None:
 
 
 def _step_seconds(task: Task) -> float:
-    seeds, times = Seeds(0, Use.PROBE), []
+    seeds = Seeds(0, Use.PROBE)
+    times: list[float] = []
     rng = seeds.generator()
     with closing(open_envs(task, 1, seeds)) as envs:
         envs.reset()

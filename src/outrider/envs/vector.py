@@ -56,7 +56,7 @@ class VectorEnv(Stateful):
             return step, []
         ended = np.flatnonzero(step.ended)
         self._check_observations(step.finals, ended)
-        episodes = [self._finish(i, info) for i, info in zip(ended, step.infos, strict=True)]
+        episodes = [self._finish(int(i), info) for i, info in zip(ended, step.infos, strict=True)]
         self._clear(ended)
         return step, episodes
 
@@ -85,7 +85,7 @@ class VectorEnv(Stateful):
             visited = np.flatnonzero(self.rooms[env]).tolist()
             extras |= {"rooms": len(visited), "room_ids": visited}
         success = family.success(score, info)
-        return Episode(int(env), self.steps, score, int(self.lengths[env]), success, extras)
+        return Episode(env, self.steps, score, int(self.lengths[env]), success, extras)
 
     def _clear(self, envs: Array) -> None:
         self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.rooms[envs] = 0

@@ -45,8 +45,8 @@ class Minibatches:
     def __call__(self, experience: Experience) -> Iterator[Slices[Batch]]:
         rollout = experience.rollout
         num_steps, num_envs = rollout.shape
-        sequences = np.arange(rollout.size).reshape(num_steps // self.length, self.length, num_envs)
-        sequences = sequences.transpose(1, 0, 2).reshape(self.length, -1)
+        numbers = np.arange(rollout.size).reshape(num_steps // self.length, self.length, num_envs)
+        sequences = numbers.transpose(1, 0, 2).reshape(self.length, -1)
         sequences = sequences[:, self.rng.permutation(sequences.shape[1])]
         minibatches = _split(sequences, self.size // self.length)
         advantages = experience.advantages.flatten()

@@ -78,14 +78,14 @@ class Trunk(nn.Module):
     def __init__(self, encoder: nn.Module, width: int, settings: NetworkSettings) -> None:
         super().__init__()
         self.encoder = encoder
-        self.bfloat16 = False
+        self.use_bfloat16 = False
         kind, size = settings.memory, settings.memory_size
         self.memory = None if kind == "none" else Memory(kind, width, size)
         self.width = width + (size if self.memory else 0)
         self.carry_size = self.memory.carry_size if self.memory else 0
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        if self.bfloat16:
+        if self.use_bfloat16:
             with torch.autocast(inputs.carry.device.type, torch.bfloat16):
                 features = self.encoder(inputs.observations).float()
         else:

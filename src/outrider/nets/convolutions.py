@@ -1,4 +1,4 @@
-"""Convolutional stages. Each maps stored [batch, C, H, W] values to [batch, H', W', C'] features."""
+"""Convolutional stages, from stored [batch, C, H, W] values to [batch, H', W', C'] features."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

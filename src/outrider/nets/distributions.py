@@ -65,7 +65,7 @@ class Gaussian:
 
 @dataclass
 class StateDependentNoise(Gaussian):
-    """gSDE (Raffin et al. 2021): mean + features · W, for a random matrix W that is held a while."""
+    """gSDE (Raffin et al. 2021): mean + features · W, for a random W that is held a while."""
 
     features: Tensor  # [batch, F]
     weight_std: Tensor  # [F, numbers]

@@ -18,7 +18,7 @@ RELU_GAIN = math.sqrt(2)
 
 
 def orthogonal(layer: Layer, gain: float = RELU_GAIN) -> Layer:
-    nn.init.orthogonal_(layer.weight, gain)  # type: ignore[arg-type]
+    nn.init.orthogonal_(layer.weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
     return layer

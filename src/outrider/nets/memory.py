@@ -20,7 +20,7 @@ class Memory(nn.Module):
     def forward(self, features: Tensor, starts: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         """Features [time·batch, F] and starts [time, batch] give outputs and each step's carry."""
         carries = []
-        for inputs, start in zip(features.unflatten(0, starts.shape), starts, strict=True):
+        for inputs, start in zip(features.reshape(*starts.shape, -1), starts, strict=True):
             carry = carry.masked_fill(start[:, None], 0)
             if isinstance(self.cell, nn.GRUCell):
                 carry = self.cell(inputs, carry)

@@ -41,7 +41,7 @@ class Normalizer(nn.Module):
 
     def _average(self, values: Tensor, shares: Tensor) -> Tensor:
         each = torch.tensordot(shares, values, dims=1)
-        return each.sum_to_size(self.mean.shape) * (self.mean.numel() / each.numel())
+        return torch.mul(each.sum_to_size(self.mean.shape), self.mean.numel() / each.numel())
 
     def get_extra_state(self) -> State:
         return self.moments.state_dict()

@@ -42,7 +42,7 @@ def convolve_distinct(
             if not len(blocks):
                 break
             table = floats(blocks.permute(0, 2, 3, 1)).flatten(1)
-            weight = weight.unflatten(3, (-1, stride)).unflatten(2, (-1, stride))
+            weight = weight.view(*weight.shape[:2], -1, stride, kernel // stride, stride)
             weight, kernel, stride = weight.permute(0, 2, 4, 3, 5, 1), kernel // stride, 1
         outputs, windows = number_windows(
             numbers[:, None], kernel, kernel, stride, stride, MAX_DISTINCT_WINDOWS

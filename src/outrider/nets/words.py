@@ -27,7 +27,7 @@ class Vocabulary(nn.Module):
 
     def update(self, words: Tensor, counts: Tensor) -> None:
         """Learn new words while there is room."""
-        new = words[(words > 0) & ~torch.isin(words, self.hashes)].unique()
+        new = torch.unique(words[(words > 0) & ~torch.isin(words, self.hashes)])
         free = (self.hashes == UNUSED).nonzero().flatten()[: len(new)]
         self.hashes[free] = new[: len(free)]
 

@@ -58,7 +58,8 @@ class RND(Bonus):
 
     def error_norms(self, rollout: Rollout) -> Array:
         """The length of the error vector on each frame of the pool."""
-        return np.sqrt(self.errors(rollout) * self.target.width)
+        norms: Array = np.sqrt(self.errors(rollout) * self.target.width)
+        return norms
 
     def loss(self, rollout: Rollout, steps: Array) -> Tensor:
         frames, counts = np.unique(rollout.next_stacks[..., -1].ravel()[steps], return_counts=True)

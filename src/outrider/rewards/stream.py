@@ -54,7 +54,7 @@ class Stream(Stateful):
         self.sums = sums[-1]
         self.moments.update(sums.ravel())
         # A reward that never varies is scaled by its size instead.
-        return float(max(self.moments.std, 0.01 * abs(self.moments.mean), 1e-12))
+        return max(float(self.moments.std), 0.01 * abs(float(self.moments.mean)), 1e-12)
 
 
 def task_reward(rollout: Rollout) -> Array:

@@ -20,7 +20,7 @@ class EpisodicVisits(nn.Module):
         self.tables: list[dict[int, int]] = []
 
     def count(self, rollout: Rollout) -> Array:
-        """N(s') for each step as [T, N], this visit and the episode's first observation included."""
+        """N(s') of each step as [T, N], with this visit and the episode's first observation."""
         keys = self._keys(rollout)
         before, after = keys[rollout.stacks[:-1, :, -1]], keys[rollout.next_stacks[..., -1]]
         if len(self.tables) != rollout.shape[1]:

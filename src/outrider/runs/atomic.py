@@ -12,7 +12,7 @@ def write_atomically(path: Path, data: bytes, keep_old_as: Path | None = None) -
             file.flush()
             os.fsync(file.fileno())
         if keep_old_as and path.exists():
-            path.replace(keep_old_as)
+            _keep(path, keep_old_as)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -22,3 +22,12 @@ def write_atomically(path: Path, data: bytes, keep_old_as: Path | None = None) -
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _keep(path: Path, name: Path) -> None:
+    """By a second link where there are links, so that `path` is never missing."""
+    name.unlink(missing_ok=True)
+    try:
+        name.hardlink_to(path)
+    except OSError:
+        path.replace(name)

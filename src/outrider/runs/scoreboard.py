@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from outrider.config.settings import RunSettings
 from outrider.core.episodes import Episode, achievement_scores, summarize, unlocked
 from outrider.core.types import Metrics, State
 
@@ -15,6 +16,7 @@ SCORED_STEPS = 1_000_000  # Crafter's official score is over the episodes of the
 class Scoreboard:
     def __init__(self, num_envs: int) -> None:
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
+        self._window: Metrics = {}  # the summary of those
         self.total = 0
         self.has_finished = np.zeros(num_envs, bool)
         self.rooms: set[int] = set()
@@ -23,6 +25,7 @@ class Scoreboard:
 
     def add(self, episodes: Sequence[Episode]) -> None:
         self.recent.extend(episodes)
+        self._window = summarize(self.recent) if episodes else self._window
         self.total += len(episodes)
         for episode in episodes:
             self.has_finished[episode.env] = True
@@ -32,15 +35,25 @@ class Scoreboard:
         self.achievements.update(unlocked(scored))
         self.scored_episodes += len(scored)
 
-    @property
-    def is_representative(self) -> bool:
-        """Successes tend to end first, so an early window flatters even random play."""
-        return len(self.recent) == WINDOW and bool(self.has_finished.all())
+    def goals_met(self, settings: RunSettings) -> Metrics:
+        """The stop conditions that hold, as "return" or "success" with its goal."""
+        # Successes tend to end first, so an early window flatters even random play.
+        if len(self.recent) < WINDOW or not self.has_finished.all():
+            return {}
+        goals = [
+            ("return", "return_mean", settings.stop_at_return),
+            ("success", "success_rate", settings.stop_at_success),
+        ]
+        return {
+            name: goal
+            for name, key, goal in goals
+            if goal is not None and self._window.get(key, -np.inf) >= goal
+        }
 
     def metrics(self) -> Metrics:
         rooms = {"rooms_total": len(self.rooms)} if self.rooms else {}
         achievements = achievement_scores(self.achievements, self.scored_episodes)
-        return {"total": self.total, **summarize(self.recent), **rooms, **achievements}
+        return {"total": self.total, **self._window, **rooms, **achievements}
 
     def state_dict(self) -> State:
         return {
@@ -54,6 +67,7 @@ class Scoreboard:
 
     def load_state_dict(self, state: State) -> None:
         self.recent = deque((Episode(**episode) for episode in state["recent"]), WINDOW)
+        self._window = summarize(self.recent)
         self.total, self.has_finished = state["total"], state["has_finished"]
         self.rooms, self.achievements = set(state["rooms"]), Counter(state["achievements"])
         self.scored_episodes = state["scored_episodes"]

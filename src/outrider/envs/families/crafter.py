@@ -22,7 +22,7 @@ class Crafter(Family):
         return CrafterEnv(**{"reward": self.id == "CrafterReward-v1", **self.settings.kwargs})
 
 
-class CrafterEnv(gym.Env[Array, int]):
+class CrafterEnv(gym.Env[Array, Any]):
     def __init__(self, **kwargs: Any) -> None:
         import crafter
 
