@@ -21,6 +21,8 @@ from outrider.rewards.stream import Stream
 from outrider.rollout.collector import Collector
 from outrider.rollout.record import Rollout
 
+OBSERVED_AT_ONCE = 1024
+
 
 @dataclass
 class Trainer(Stateful):
@@ -70,7 +72,7 @@ class Trainer(Stateful):
     def observe(self, rollout: Rollout) -> None:
         """Let the network's normalisers and vocabulary take a rollout in."""
         if self.network.statistics.names:
-            for observations, counts in rollout.seen(self.estimator.chunk):
+            for observations, counts in rollout.seen(OBSERVED_AT_ONCE):
                 self.network.statistics.update(observations, counts)
 
     def _diagnostics(self, experience: Experience) -> Metrics:

@@ -110,6 +110,8 @@ def start_from(trainer: Trainer, source: State) -> None:
     trainer.network.load_state_dict({name: saved[name] for name in own})
     stream = trainer.streams["reward"]
     stream.moments.load_state_dict(source["streams"]["reward"]["moments"])
+    if stream.settings.scaling == "running":
+        stream.unit = source["streams"]["reward"]["unit"]
 
 
 def _first_stream(saved: State | torch.Tensor, own: State | torch.Tensor) -> State | torch.Tensor:

@@ -47,9 +47,9 @@ class Actions:
 
     def decode_each(self, rows: Array) -> list[Any]:
         """One action a row, each as `env.step` takes it."""
-        batches = {path: part.decode(rows) for path, part in self._parts.items()}
+        batches = {path: part.decode_each(rows) for path, part in self._parts.items()}
         if () in batches:
-            return list(batches[()])
+            return batches[()]
         singles = (
             dict(zip(batches, row, strict=True)) for row in zip(*batches.values(), strict=True)
         )
@@ -89,6 +89,9 @@ class _Choices:
         chosen: Array = rows[:, self.columns].astype(self.start.dtype) + self.start
         return chosen.reshape(self.shape)
 
+    def decode_each(self, rows: Array) -> list[Any]:
+        return list(self.decode(rows))
+
 
 class _Numbers:
     def __init__(self, space: spaces.Box, offset: int) -> None:
@@ -105,5 +108,7 @@ class _Numbers:
         numbers = np.minimum(np.maximum(numbers, self.low), self.high)
         if self.space.low.dtype.kind != "f":
             numbers = np.rint(numbers)
-        numbers = numbers.astype(self.space.dtype)
-        return numbers.reshape(-1, *self.space.shape)
+        return np.reshape(numbers, (-1, *self.space.shape)).astype(self.space.low.dtype)
+
+    def decode_each(self, rows: Array) -> list[Any]:
+        return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes

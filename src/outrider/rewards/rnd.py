@@ -114,6 +114,9 @@ class _Network(nn.Module):
         else:
             widths, self.width = [inputs, 64], 32
         self.head = dense(widths, nn.ReLU).append(orthogonal(nn.Linear(widths[-1], self.width)))
+        if not any(map(is_picture, frames)):
+            # Without biases the output is linear along each ray, so a far state would be no news.
+            nn.init.normal_(self.head.get_parameter("0.bias"))
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         parts = [part(each) for part, each in zip(self.parts, inputs, strict=True)]

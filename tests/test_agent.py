@@ -1,0 +1,132 @@
+"""The Python API: saved agents, stop conditions, fine-tuning and transfer."""
+
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import TOYS, assert_identical, rows, saved, train
+from toys import Aim, Counting, Masked, Match, Toy
+
+import outrider
+
+
+def test_predict_takes_one_observation_or_a_batch():
+    agent, seen = outrider.load(train(Aim)), np.float32([[0.1], [-0.7]])
+    actions, state = agent.predict(seen, deterministic=True)
+    assert (actions.shape, state) == ((2, 1), None)
+    np.testing.assert_allclose(agent.predict(seen[1], deterministic=True)[0], actions[1], 1e-6)
+    assert agent.value(seen)[1] == pytest.approx(agent.value(seen[1]), 1e-5)
+    assert agent.predict(seen[1])[0] != agent.predict(seen[1])[0]
+    with pytest.raises(outrider.UsageError, match=r"has shape \(2, 2\)"):
+        agent.predict(np.zeros((2, 2)))
+
+
+def test_predict_obeys_a_mask():
+    agent = outrider.load(train(Masked))
+    masks = np.eye(3, dtype=bool)[[2, 0] * 20]
+    assert agent.predict(np.zeros((40, 3)), action_masks=masks)[0].tolist() == [2, 0] * 20
+    with pytest.raises(outrider.UsageError, match="no legal action"):
+        agent.predict(np.zeros(3), action_masks=[0, 0, 0])
+
+
+def test_episode_start_clears_the_memory():
+    agent, seen = outrider.load(train(Match, memory="lstm")), np.ones((2, 3))
+    _, fresh = agent.predict(seen)
+    _, (carry,) = agent.predict(seen, fresh, episode_start=np.array([True, False]))
+    assert (carry == fresh[0]).all(axis=1).tolist() == [True, False]
+
+
+def test_a_fresh_process_acts_alike_and_imports_no_environment():
+    agent = outrider.load(train(f"{TOYS}:Aim"))
+    script = """import outrider, sys
+print(outrider.load("run").predict([0.3], deterministic=True)[0].item())
+assert not [name for name in sys.modules if name.startswith(("toys", "envpool", "minigrid"))]"""
+    printed = subprocess.check_output([sys.executable, "-c", script])
+    assert float(printed) == agent.predict([0.3], deterministic=True)[0].item()
+
+
+def test_the_mission_is_read_and_an_unseen_word_is_harmless():
+    agent = outrider.load(train("MiniGrid-Fetch-5x5-N2-v0"))
+    seen, _ = gym.make("minigrid:MiniGrid-Fetch-5x5-N2-v0").reset(seed=0)
+    missions = ["get a red key", "Kindly get a shiny RED key!", "get a red ball", "", "zzz"]
+    values = [agent.value({**seen, "mission": mission}) for mission in missions]
+    assert values[0] == pytest.approx(values[1]) != values[2]
+    assert values[3] == values[4]
+
+
+@pytest.mark.parametrize("env", ["ALE/Pong-v5", "CarRacing-v3"])
+def test_make_env_gives_what_a_pixel_agent_takes(env):
+    run = train(env, num_envs=1, total_steps=16)
+    with outrider.make_env(run) as made:
+        seen, _ = made.reset(seed=0)
+        assert (seen.shape, seen.dtype) == ((4, 84, 84), np.uint8)
+        assert made.action_space.contains(outrider.load(run).predict(seen)[0])
+
+
+def test_a_stop_condition_waits_for_100_episodes_and_for_every_environment():
+    class Uneven(Toy):
+        made = 0
+
+        def __init__(self):
+            Uneven.made += 1
+            self.length = 100 if Uneven.made % 4 == 0 else 1
+
+        def outcome(self, action):
+            return 1.0, self.t == self.length, False
+
+    assert train(Counting, "even", total_steps="1M", stop_at_return=5).summary["steps"] == 512
+    run = train(Uneven, "uneven", total_steps="1M", stop_at_return=1)
+    assert (run.summary["steps"], run.summary["status"]) == (448, "finished")
+
+
+def test_the_callback_and_the_time_limit_save_and_stop():
+    run = train(Match, "asked", callback=lambda metrics: metrics["step"] < 128)
+    assert (run.summary["status"], run.summary["steps"]) == ("stopped", 128)
+    assert train(Match, "timed", time_limit=1e-9).summary["steps"] == 64
+    assert saved("timed")["trainer"]["collector"]["envs"]["steps"] == 64
+
+
+def test_best_is_the_checkpoint_with_the_highest_evaluation():
+    run = train(Aim, total_steps=640, eval_every=64, learning_rate=0.5)
+    best = max(rows(run), key=lambda row: row["eval/return_mean"])
+    assert saved(run, "best")["trainer"]["collector"]["envs"]["steps"] == best["step"] < 640
+
+
+def test_evaluation_ends_in_an_endless_environment():
+    run = train(lambda: Counting(truncated=False), **{"eval.max_episode_steps": 50})
+    assert outrider.evaluate(run, 3)["length_mean"] == 50
+
+
+def test_evaluation_is_seeded_and_transfers_to_the_same_spaces():
+    run = train("MiniGrid-Empty-5x5-v0")
+    assert outrider.evaluate(run, 8, seed=1) == outrider.evaluate(run, 8, seed=1)
+    assert outrider.evaluate(run, 8, seed=1) != outrider.evaluate(run, 8, seed=2)
+    assert outrider.evaluate(run, 8, env="MiniGrid-DoorKey-5x5-v0")["length_mean"] > 100
+    with pytest.raises(outrider.UsageError, match="other spaces"):
+        outrider.evaluate(run, env="CartPole-v1")
+
+
+@pytest.mark.parametrize("change", [{}, {"bonus": "rnd"}, {"algo": "vpg"}])
+def test_init_from_takes_weights_and_normalisers(change):
+    def far():
+        return Match(offset=100)
+
+    source = train(far, "source", total_steps=2000, **{"network.hidden": 24})
+    train(far, "tuned", init_from=source, total_steps=64, **change)
+    start, learned = saved("tuned", "previous")["trainer"], saved(source)["trainer"]
+    for name, value in learned["network"].items():
+        if not name.startswith("value_head"):
+            assert_identical(start["network"][name], value)
+    seen = np.eye(3) + 100
+    values = outrider.load("tuned", "previous").value(seen)
+    np.testing.assert_allclose(values, outrider.load(source).value(seen), 1e-5)
+
+
+def test_init_from_refuses_what_does_not_fit():
+    source = train(Match, "source")
+    with pytest.raises(outrider.UsageError, match="other spaces"):
+        train(Aim, init_from=source)
+    with pytest.raises(outrider.UsageError, match="does not fit"):
+        train(Match, init_from=source, memory="gru")

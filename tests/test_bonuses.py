@@ -1,0 +1,99 @@
+"""Each bonus against its formula."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import batches_of, experience_of, rows, train, trainer_for
+from toys import Counting, Match, Sprite
+
+
+def rnd_errors(bonus, frames):
+    """The plain way: whiten and clip each frame, and compare the two networks."""
+    moments = bonus.whiteners[0].normalizer.moments
+    std = np.maximum(moments.std, 1e-8 + 1e-6 * np.abs(moments.mean))
+    inputs = torch.tensor(((frames.numpy() - moments.mean) / std).clip(-5, 5)).float()
+    with torch.no_grad():
+        return (bonus.predictor([inputs]) - bonus.target([inputs])).numpy()
+
+
+def scored(trainer):
+    rollout = trainer.collector.collect()
+    return rollout, trainer.streams["bonus"].source(rollout)
+
+
+def test_rnd_scores_the_newest_frame_of_the_next_observation():
+    settings = {"num_envs": 2, "rollout": {"warmup_steps": 8}, "max_episode_steps": 7}
+    with trainer_for("ALE/Pong-v5", bonus="rnd", **settings) as trainer:
+        rollout, scores = scored(trainer)
+        errors = rnd_errors(trainer.bonuses[0], rollout.next_observations()["observation"][:, -1:])
+    assert rollout.ended.any()
+    assert errors.shape == (32, 512)
+    np.testing.assert_allclose(scores.ravel(), np.square(errors).mean(1), rtol=1e-3)
+
+
+def test_rnd_scores_the_true_final_observation():
+    with trainer_for(lambda: Counting(3), bonus="rnd", num_envs=1, num_steps=5) as trainer:
+        _, scores = scored(trainer)
+        errors = rnd_errors(trainer.bonuses[0], torch.tensor([[1.0], [2], [3], [1], [2]]))
+    np.testing.assert_allclose(scores.ravel(), np.square(errors).mean(1), rtol=1e-4)
+
+
+class Pacing(Counting):
+    """Shows 0, 1, 0, 1, 2, 1 in each episode."""
+
+    def observe(self):
+        return np.array([[0, 1, 0, 1, 2, 1][self.t]], np.float32)
+
+
+@pytest.mark.parametrize("name", ["count", "noveld"])
+def test_episodic_bonuses_by_hand_across_rollouts_and_episodes(name):
+    with trainer_for(Pacing, bonus=name, num_envs=2, num_steps=3) as trainer:
+        before, after = [0, 1, 0, 1, 2, 0, 1, 0, 1], [1, 0, 1, 2, 1, 1, 0, 1, 2]
+        visits = np.array([1, 2, 2, 1, 3, 1, 2, 2, 1])
+        for part in (slice(0, 3), slice(3, 6), slice(6, 9)):
+            _, scores = scored(trainer)
+            errors = rnd_errors(trainer.bonuses[0], torch.tensor([[0.0], [1], [2]]))
+            n = np.linalg.norm(errors, axis=1)
+            if name == "count":
+                expected = n[after] / np.sqrt(visits)
+            else:
+                expected = np.maximum(n[after] - 0.5 * n[before], 0) * (visits == 1)
+            np.testing.assert_allclose(scores.T, [expected[part]] * 2, rtol=1e-4)
+
+
+def test_warm_up_seeds_the_statistics_and_counts_in_nothing():
+    with trainer_for(Counting, bonus="rnd", rollout={"warmup_steps": 10}) as trainer:
+        moments = trainer.bonuses[0].whiteners[0].normalizer.moments
+        assert (moments.count, moments.mean, trainer.steps) == (40, 3, 0)
+    run = train(Counting, bonus="rnd", total_steps=64)
+    assert [row["step"] for row in rows(run, "episodes")] == [20] * 4 + [40] * 4 + [60] * 4
+    assert "Warm-up" in (run.dir / "console.log").read_text()
+
+
+def test_the_predictor_trains_on_its_share_and_the_target_never():
+    with trainer_for(Sprite, bonus={"name": "rnd", "share": 0.25}, minibatch_size=16) as trainer:
+        (bonus,) = trainer.bonuses
+        shares = batches_of(trainer, experience_of(trainer), phase=1)
+        assert [len(each.numbers) for each in shares] == [4] * 4
+        target = [each.clone() for each in bonus.target.parameters()]
+        losses = [trainer.update(0)[0]["bonus/loss"] for _ in range(3)]
+    assert losses[-1] < 0.8 * losses[0]
+    assert all(map(torch.equal, target, bonus.target.parameters()))
+
+
+def test_the_advantage_is_the_weighted_sum_of_the_streams():
+    settings = {"reward": {"weight": 2}, "bonus": {"name": "rnd", "weight": 1}}
+    with trainer_for(Match, **settings) as trainer:
+        experience = experience_of(trainer)
+    task, bonus = np.moveaxis(experience.returns - experience.values, -1, 0)
+    np.testing.assert_allclose(experience.advantages, 2 * task + bonus, atol=1e-6)
+
+
+def test_a_bonus_is_logged_and_stays_out_of_the_score():
+    run = train(Counting, bonus={"name": "count", "centered": True})
+    row = rows(run)[-1]
+    assert row["episode/return_mean"] == 5
+    assert row["bonus/raw_mean"] > 0
+    assert row["bonus/scaled_mean"] == pytest.approx(0, abs=1e-9)
+    assert row["bonus/scaled_std"] == pytest.approx(row["bonus/raw_std"] / row["bonus/unit"])
+    assert {"bonus/loss", "bonus/observation_std", "bonus/explained_variance"} <= row.keys()

@@ -1,0 +1,70 @@
+"""The examples run, and a user's own classes plug in."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TESTS, assert_same_run, rows, saved, summary, train
+from toys import Match
+
+import outrider
+
+EXAMPLES = TESTS.parent / "examples"
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("custom_env", lambda log: log[-1]["episode/success_rate"] >= 0.95),
+        ("custom_encoder", lambda log: log[-1]["episode/return_mean"] > 50),
+        ("custom_bonus", lambda log: log[-1]["bonus/bins_visited"] > 5),
+        ("custom_loss", lambda log: log[-1]["train/extra_loss"] > 0),
+    ],
+)
+def test_example(name, holds):
+    file = EXAMPLES / f"{name}.py"
+    assert len(file.read_text().splitlines()) < 60
+    runpy.run_path(str(file), run_name="__main__")
+    (run,) = Path("runs").iterdir()
+    assert summary(run)["status"] == "finished"
+    assert holds(rows(run))
+
+
+def test_classes_by_reference_are_trained_saved_and_resumed():
+    classes = {
+        "encoder": f"{EXAMPLES}/custom_encoder.py:Residual",
+        "bonus": f"{EXAMPLES}/custom_bonus.py:BinCounts",
+        "extra_loss": f"{EXAMPLES}/custom_loss.py:PredictReturn",
+    }
+    train("MountainCar-v0", "whole", **classes)
+    train("MountainCar-v0", "parts", callback=lambda _: False, **classes)
+    before = saved("parts")["trainer"]["add_ons"]["extra_loss.head.weight"]
+    outrider.resume("parts", quiet=True)
+    assert_same_run("whole", "parts")
+    assert not before.equal(saved("parts")["trainer"]["add_ons"]["extra_loss.head.weight"])
+    assert outrider.load("parts").predict(np.zeros(2))[0] in range(3)
+
+
+class Unbatched(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+
+    def forward(self, observations):
+        return observations.flatten()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"encoder": Unbatched}, r"must return a \[batch, features\]"),
+        ({"bonus": lambda *_: 3}, "subclass of outrider.Bonus"),
+        ({"extra_loss": "l2"}, "module:Class"),
+        ({"encoder": "toys:Encoder"}, "has no 'Encoder'"),
+    ],
+)
+def test_a_class_that_does_not_fit_is_named(settings, message):
+    with pytest.raises(outrider.UsageError, match=message):
+        train(Match, **settings)
+    assert not Path("run").exists()

@@ -1,0 +1,159 @@
+"""Each fast path gives the outputs and gradients of the plain one."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import assert_same_run, experience_of, plan, rows, saved, train, trainer_for, untimed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from toys import Aim, Masked, Match, Noise, Sprite
+
+import outrider
+from outrider.learn.compiled import has_compiler
+from outrider.nets.convolutions import NATURE, ConvStack, small_convs
+from outrider.nets.patches import convolve_distinct
+from outrider.nets.windows import number_windows
+from outrider.rollout.pool import Pool
+
+PLAIN = {"distinct_observations": False, "shared_patches": False, "slice_size": 4096}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def gradients(env, speed, **settings):
+    """The rollout, and each phase's first gradient and loss terms."""
+    with trainer_for(env, speed=speed, **settings) as trainer:
+        experience = experience_of(trainer)
+        rollout = experience.rollout
+        results = [rollout.actions, rollout.values, torch.from_numpy(experience.rewards)]
+        for phase in trainer.phases:
+            results += phase._accumulate(next(phase.minibatches(experience)))
+    return [each.cpu() for each in results]
+
+
+def assert_near(fast, plain):
+    for one, other in zip(fast, plain, strict=True):
+        assert (one - other).norm() <= 1e-3 * other.norm()
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("ALE/MontezumaRevenge-v5", {"num_envs": 2, "rollout.warmup_steps": 8}),
+        ("MiniGrid-Fetch-5x5-N2-v0", {"memory": "gru", "network.sequence_length": 4}),
+        (lambda: Masked("observation"), {"algo": "vpg"}),
+        (Sprite, {"encoder": "impala"}),
+    ],
+)
+def test_sharing_and_slicing_change_no_gradient(env, settings):
+    fast = {"distinct_observations": True, "shared_patches": True, "slice_size": 12}
+    assert_near(gradients(env, fast, **settings), gradients(env, PLAIN, **settings))
+
+
+def tiled(batch, shape, tile, dtype):
+    rng = np.random.default_rng(0)
+    tiles = rng.integers(0, 2, (batch, 1, -(-shape[1] // tile), -(-shape[2] // tile)))
+    tiles = tiles * (rng.random(tiles.shape) < 0.05)
+    pixels = tiles.repeat(tile, 2).repeat(tile, 3)[..., : shape[1], : shape[2]]
+    return torch.from_numpy((pixels * np.arange(1, shape[0] + 1)[:, None, None]).astype(dtype))
+
+
+class AsFloats(nn.Module):
+    def forward(self, values):
+        return values.double()
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile", "dtype", "convs"),
+    [
+        ((4, 84, 84), 12, np.uint8, NATURE),
+        ((3, 63, 50), 9, np.uint8, NATURE),
+        ((1, 84, 84), 12, np.float32, NATURE),
+        ((3, 7, 7), 1, np.uint8, small_convs(7)),
+        ((2, 37, 41), 6, np.uint8, small_convs(37)),
+    ],
+)
+def test_shared_patches_equal_dense_convolutions(shape, tile, dtype, convs):
+    images, stack = tiled(64, shape, tile, dtype), ConvStack(AsFloats(), shape[0], convs).double()
+    assert convolve_distinct(images, stack.floats, [*stack.convs], stack.activate)[1] >= 2
+    results = []
+    for stack.share_patches in (True, False):
+        features = stack(images)
+        weights = torch.linspace(-1, 1, features.numel()).view(features.shape)
+        results.append([features, *torch.autograd.grad(features, stack.parameters(), weights)])
+    torch.testing.assert_close(*results)
+
+
+def test_noise_takes_the_dense_path():
+    stack, noise = ConvStack(AsFloats(), 4, NATURE), torch.randint(256, (8, 4, 84, 84)).byte()
+    assert convolve_distinct(noise, stack.floats, [*stack.convs], stack.activate)[1] == 0
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 999), st.integers(1, 3), st.integers(1, 3))
+def test_windows_are_numbered_alike_exactly_when_equal(seed, side, stride):
+    words = np.random.default_rng(seed).integers(-1, 1, (3, 2, 7, 6)).astype(np.int32)
+    numbers, windows = number_windows(words, side, side, stride, stride, 1.0)
+    every = np.lib.stride_tricks.sliding_window_view(words, (side, side), (2, 3))
+    every = every[:, :, ::stride, ::stride].transpose(0, 2, 3, 1, 4, 5)
+    np.testing.assert_array_equal(windows[numbers], every.reshape(*numbers.shape, -1))
+    assert len(np.unique(windows, axis=0)) == len(windows)
+
+
+def test_the_pool_keeps_each_frame_once_and_grows():
+    pool = Pool(plan(Match).task.spaces().fields, 1, 2, torch.device("cpu"))
+    frames = np.eye(3, dtype=np.float32)
+    assert pool.add({"observation": frames[[1, 1, 0]]}).tolist() == [0, 0, 1]
+    assert pool.add({"observation": frames[[2, 1, 2]]}).tolist() == [2, 0, 2]
+    assert pool.frames(np.arange(len(pool)))["observation"].argmax(1).tolist() == [1, 0, 2]
+
+
+@pytest.mark.skipif(not has_compiler(), reason="no C++ compiler")
+def test_compiled_training_equals_eager_is_cached_and_resumes_exactly():
+    def make():
+        return Noise(None, spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))]))
+
+    settings = {"minibatch_size": 32, "epochs": 2, "ppo.clip_schedule": "linear"}
+    eager = train(make, "eager", **settings)
+    compiled = train(make, "compiled", speed={"compile": True}, **settings)
+    assert "without compilation" not in (compiled.dir / "console.log").read_text()
+    for ours, theirs in zip(untimed(compiled), untimed(eager), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+    weights = [saved(run)["trainer"]["network"] for run in (compiled, eager)]
+    for name in filter(lambda name: "extra_state" not in name, weights[0]):
+        torch.testing.assert_close(weights[0][name], weights[1][name], atol=1e-5, rtol=1e-4)
+
+    train(make, "parts", speed={"compile": True}, callback=lambda _: False, **settings)
+    outrider.resume("parts", quiet=True)
+    assert "Compiling" not in Path("parts/console.log").read_text()
+    assert_same_run("compiled", "parts")
+
+
+def test_without_a_compiler_there_is_one_line_of_notice(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    run = train(Aim, speed={"compile": True}, **{"network.hidden": 7})
+    assert (run.dir / "console.log").read_text().count("no C++ compiler") == 1
+    assert len(rows(run)) == 3
+
+
+def test_only_a_long_run_is_compiled():
+    assert plan("CartPole-v1", total_steps="5M", device="cpu").config.speed.compile
+    assert not plan("CartPole-v1", total_steps="10k", device="cpu").config.speed.compile
+
+
+@needs_cuda
+@pytest.mark.parametrize("settings", [{"bonus": "count"}, {"memory": "lstm"}])
+def test_cuda_gives_the_cpus_gradients(settings, monkeypatch):
+    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
+    assert_near(*(gradients(Sprite, {}, device=each, **settings) for each in ("cuda", "cpu")))
+
+
+@needs_cuda
+@pytest.mark.parametrize("speed", [{}, {"cuda_graphs": True}, {"bfloat16": True}])
+def test_a_cuda_run_resumes_on_the_cpu(speed):
+    run = train(Sprite, device="cuda", speed=speed, callback=lambda _: False)
+    assert "without compilation" not in (run.dir / "console.log").read_text()
+    assert outrider.resume(run, device="cpu", quiet=True).summary["steps"] == 192
