@@ -83,4 +83,4 @@ model = PPO(
 )
 marks = Marks()
 model.learn((workload.untimed + workload.timed) * workload.rollout, callback=marks)
-report(workload, marks.times)
+report(workload, marks.times, workload.rollout)

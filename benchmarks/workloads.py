@@ -7,6 +7,8 @@ import sys
 import time
 from dataclasses import dataclass
 
+PARTS = ("simulator", "acting", "bonus", "update", "recording")
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -38,14 +40,14 @@ WORKLOADS = {
 }
 
 
-def report(workload, marks, **more):
+def report(workload, marks, rollout, **more):
     """`marks` holds the time at which training began, and then that at which each update ended."""
     timed = marks[workload.untimed :]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
     launched = float(os.environ.get("BENCHMARK_LAUNCHED", time.time()))
-    sps = workload.rollout * (len(timed) - 1) / (timed[-1] - timed[0])
+    sps = rollout * (len(timed) - 1) / (timed[-1] - timed[0])
     # All that comes before the steady state, less what those steps would take in it.
-    startup = timed[0] - launched - workload.untimed * workload.rollout / sps
+    startup = timed[0] - launched - workload.untimed * rollout / sps
     print(json.dumps({"sps": sps, "startup": startup, "peak_gb": peak / 1e9, **more}))

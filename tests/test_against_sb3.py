@@ -51,7 +51,7 @@ def paired_parameters(network, policy):
     theirs = [hidden.policy_net, hidden.value_net, policy.value_net, policy.action_net]
     flat = [[each for module in side for each in module.parameters()] for side in (ours, theirs)]
     deviations = [(head.numbers.log_std, policy.log_std)] if head.numbers else []
-    return [*zip(*flat, strict=True), *deviations]
+    return [(one.data.t(), other) for one, other in [*zip(*flat, strict=True), *deviations]]
 
 
 @torch.no_grad()

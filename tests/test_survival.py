@@ -121,7 +121,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(start):
     [
         ("observation", 0, "non-finite observation in environment 0 of .* at step 164"),
         ("reward", 2, "non-finite reward in environment 0 of .* at step 164"),
-        ("huge", 0, r"non-finite loss \(.*train/value_loss.*\) while training on .* at step 192"),
+        ("huge", 0, r"non-finite loss \(.*value_loss.*\) while training on .* at step 192"),
         ("raise", 2, r'(?s)toys.py", line.*my own bug'),
         ("die", 2, "environments 0 to 1 died with status 3"),
         ("hang", 2, "environments 0 to 1 hung: no answer in 2 s"),

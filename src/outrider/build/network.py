@@ -14,6 +14,7 @@ from outrider.nets.convolutions import ConvStack
 from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
+from outrider.nets.words import WordEncoder
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -36,6 +37,8 @@ def deploy(module: M, config: Config) -> M:
     for part in module.modules():
         if isinstance(part, ConvStack):
             part.share_patches = bool(config.speed.shared_patches)
+        elif isinstance(part, WordEncoder):
+            part.share_texts = bool(config.speed.distinct_observations)
         elif isinstance(part, Trunk):
             part.use_bfloat16 = config.speed.bfloat16
     # Always evaluation mode: dropout or batch statistics would make acting and learning disagree.

@@ -24,7 +24,8 @@ from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
 HIDDEN = {"mlp": (64, 64), "nature": (512,), "impala": (256,), "grid": (128,)}
 MAX_THREADS = 16  # more rarely help networks of this size
 MAX_SEQUENCE = 32
-STEPS_THAT_REPAY_COMPILING = 30_000  # gradient steps: each saves about 1 ms of a 25 s compile
+# In gradient steps. A trace takes 2 s and saves 0.8 ms on each; compiling 35 s and 0.3 ms more.
+REPAY_TRACING, REPAY_COMPILING, BEFORE_COMPILING = 2_500, 100_000, 20_000
 
 
 def resolve(config: Config, task: Task) -> Config:
@@ -110,20 +111,25 @@ def _speed(config: Config, spaces: Spaces) -> dict[str, Any]:
     has_pictures = any(map(is_picture, spaces.fields))
     is_convolved = encoder in ("nature", "impala", "grid")
     is_augmented = config.algo == "ppo" and config.ppo.augmentation != "none"
-    gradient_steps = (
-        config.run.total_steps * config.update.epochs / (config.update.minibatch_size or 1)
-    )
-    is_small = encoder == "mlp" and config.network.memory == "none" and not has_text
-    repays = (
-        is_small and gradient_steps >= STEPS_THAT_REPAY_COMPILING and not config.update.extra_loss
-    )
-    compiled = config.speed.compile
+    steps_a_gradient = resolved(config.update.minibatch_size) / config.update.epochs
+    gradients = config.run.total_steps / steps_a_gradient
+    # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
+    is_small = on_cpu and encoder == "mlp" and not (has_text or config.update.extra_loss)
+    is_small &= not (config.speed.shared_patches or config.speed.distinct_observations)
+    calls = gradients + config.run.total_steps / config.rollout.num_envs / 4
+    traced, compiled = config.speed.trace, config.speed.compile
+    if traced is None:
+        traced = is_small and calls * resolved(config.network.sequence_length) >= REPAY_TRACING
+    waits = compiled is None and not config.speed.cuda_graphs
     if compiled is None:
-        compiled = config.speed.cuda_graphs or (on_cpu and repays)
-    changing_shapes = on_cpu and not compiled
+        repays = is_small and config.network.memory == "none" and gradients >= REPAY_COMPILING
+        compiled = repays or config.speed.cuda_graphs
+    changing_shapes = on_cpu and not (traced or compiled)
     slice_size = 128 if encoder == "impala" else 256 if has_pictures else 4096
     chosen = {
+        "trace": traced,
         "compile": compiled,
+        "compile_after": round(BEFORE_COMPILING * steps_a_gradient) if waits else 0,
         "distinct_observations": changing_shapes and is_convolved and not is_augmented,
         "shared_patches": changing_shapes and is_convolved and not config.speed.bfloat16,
         "slice_size": slice_size if on_cpu else 8192,
@@ -147,8 +153,8 @@ def _impossibilities(config: Config, spaces: Spaces) -> Iterator[str]:
             yield "ppo.separate_optimizers needs separate networks. Use --ppo.shared-network false."
     if num_steps % length or length > resolved(config.update.minibatch_size):
         yield f"network.sequence_length must divide num_steps ({num_steps}) and fit in a minibatch."
-    if speed.compile and (speed.shared_patches or speed.distinct_observations):
-        yield "speed.compile needs fixed shapes. Turn off shared_patches and distinct_observations."
+    if (speed.trace or speed.compile) and (speed.shared_patches or speed.distinct_observations):
+        yield "a trace needs fixed shapes. Turn off speed.shared_patches and distinct_observations."
     if speed.cuda_graphs and not (config.run.device == "cuda" and speed.compile):
         yield "speed.cuda_graphs needs --device cuda and --speed.compile true."
     if speed.bfloat16 and speed.shared_patches:

@@ -115,8 +115,9 @@ def start_from(trainer: Trainer, source: State) -> None:
 
 
 def _first_stream(saved: State | torch.Tensor, own: State | torch.Tensor) -> State | torch.Tensor:
-    """The value head with the task's row from `saved`. A bonus's row stays fresh."""
+    """The value head with the task's column from `saved`. A bonus's column stays fresh."""
     if isinstance(own, dict):
         return own
     assert isinstance(saved, torch.Tensor)
-    return torch.cat([saved[:1], own[1:].cpu()]) if saved.shape[1:] == own.shape[1:] else saved
+    fits = saved.shape[:-1] == own.shape[:-1]
+    return torch.cat([saved[..., :1], own[..., 1:].cpu()], -1) if fits else saved

@@ -50,6 +50,7 @@ NEEDS_SETTING: list[tuple[str, str, Callable[[Config], bool]]] = [
     ("ppo.drac_coef", "--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac"),
     ("env.processes env.timeout", "--backend gymnasium", lambda c: c.env.backend != "envpool"),
     ("env.reseed_every", "--backend envpool", lambda c: c.env.backend != "gymnasium"),
+    ("speed.compile_after", "--speed.compile true", lambda c: c.speed.compile is not False),
     ("checkpoint.keep", "--checkpoint-every above 0", lambda c: c.checkpoint.every > 0),
 ]
 

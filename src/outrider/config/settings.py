@@ -272,8 +272,12 @@ class CheckpointSettings(Section):
 class SpeedSettings(Section):
     """Fast paths. Each computes the same thing as the plain one, up to float rounding."""
 
+    trace: OrAuto[bool] = None
+    """Replay traces of the acting step and the gradient. auto does for mlp on a CPU."""
     compile: OrAuto[bool] = None
-    """Compile the gradient and the optimiser step. auto does when the run repays it."""
+    """Compile those traces. auto does when the run is long enough to repay it."""
+    compile_after: OrAuto[Whole] = None
+    """Steps before compiling. With an auto compile it waits, in case the run stops early."""
     distinct_observations: OrAuto[bool] = None
     """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
     shared_patches: OrAuto[bool] = None

@@ -7,14 +7,11 @@ from torch import Tensor, nn
 
 from outrider.core.state import Stateful
 
-BETA1, BETA2 = 0.9, 0.999
-
 
 class Adam(Stateful):
-    """Equals `clip_grad_norm_` and `torch.optim.Adam`, in a few whole-vector operations.
+    """`clip_grad_norm_` and `torch.optim.Adam`, as one call of the latter's fused kernel.
 
-    The parameters become views of `weights`. Every quantity is a tensor, so a step never waits for
-    the device, and it can be compiled.
+    The parameters become views of `weights`. A step never waits for the device.
     """
 
     saved = ("steps", "mean", "square")
@@ -29,22 +26,23 @@ class Adam(Stateful):
         self.steps = self.weights.new_zeros(())
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
 
-    @property
-    def tensors(self) -> list[Tensor]:
-        """All that `step` reads or writes."""
-        return [self.weights, self.mean, self.square, self.steps, self.rate]
-
     def step(self, gradient: Tensor) -> Tensor:
-        """Descend a flat gradient, and give its norm before clipping."""
-        norm: Tensor = torch.linalg.vector_norm(gradient)
-        gradient = gradient * (self.max_norm / (norm + 1e-6)).clamp(max=1)
-        self.steps.add_(1)
-        self.mean.lerp_(gradient, 1 - BETA1)
-        self.square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
-        # Both bias corrections are folded into scalars.
-        root = (1 - BETA2**self.steps).sqrt()
-        step_size = self.rate * root / (1 - BETA1**self.steps)
-        self.weights.addcdiv_(
-            self.mean, self.square.sqrt().add_(self.epsilon * root).div_(step_size), value=-1
+        """Descend a flat gradient, which is used up, and give its norm before clipping."""
+        norm = gradient.dot(gradient).sqrt_()
+        torch._fused_adam_(
+            [self.weights],
+            [gradient],
+            [self.mean],
+            [self.square],
+            [],
+            [self.steps.add_(1)],
+            lr=self.rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self.epsilon,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=norm.div(self.max_norm).clamp_(min=1),
         )
         return norm

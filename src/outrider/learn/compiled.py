@@ -1,7 +1,8 @@
-"""Running a function of tensors as native code.
+"""Running a function of tensors without Python.
 
 The eager function is traced as it runs, backward pass included, so the two cannot drift apart.
-On the CPU the trace is built ahead of time into a library that later runs load in milliseconds.
+torch's interpreter replays a trace at once. A compiler makes it quicker still, but takes half a
+minute; on the CPU it builds a library that later runs load in milliseconds.
 """
 
 import hashlib
@@ -11,17 +12,116 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Native = Callable[[list[Tensor]], list[Tensor]]
+Program: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
+Builder: TypeAlias = Callable[[GraphModule, list[Tensor]], Program]
+
+
+@dataclass
+class Traced(Generic[P, R]):
+    """`function`, which returns a tensor or a tuple of them, built for each shape of arguments.
+
+    `state` holds every other tensor that it reads or writes. If a build fails, `notify` is told
+    and `fallback` runs instead, as it does until `is_due`.
+    """
+
+    function: Callable[P, R]
+    state: list[Tensor]
+    build: Builder
+    notify: Callable[[str], None]
+    fallback: Callable[P, R]
+    is_due: Callable[[], bool] = lambda: True
+    _programs: dict[tuple[torch.Size, ...], Program | None] = field(default_factory=dict)
+    _pack: Callable[[Sequence[Tensor]], Any] = lambda outputs: outputs[0]
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        if not self.is_due():
+            return self.fallback(*arguments, **keywords)
+        tensors = _tensors_in(arguments, [])
+        shapes = tuple([each.shape for each in tensors])
+        if shapes not in self._programs:
+            call = lambda: self.function(*arguments, **keywords)  # noqa: E731
+            self._programs[shapes] = self._trace(call, tensors + self.state)
+        if (program := self._programs[shapes]) is None:
+            return self.fallback(*arguments, **keywords)
+        with torch.no_grad():
+            result: R = self._pack(program(tensors + self.state))
+        return result
+
+    def _trace(self, call: Callable[[], Any], inputs: list[Tensor]) -> Program | None:
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        def traced(*_: Tensor) -> list[Tensor]:  # the tracer knows its inputs by identity
+            if isinstance(result := call(), tuple):
+                self._pack = getattr(type(result), "_make", tuple)
+            return _tensors_in([result], [])
+
+        before = [each.detach().clone() for each in self.state]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                graph = _tidy(make_fx(traced)(*inputs))
+                with torch.no_grad():
+                    return self.build(graph, [each.detach().clone() for each in inputs])
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:200]
+            self.notify(f"Running without compilation: {reason}.")
+            return None
+        finally:
+            for tensor, old in zip(self.state, before, strict=True):  # tracing ran the function
+                tensor.data.copy_(old)
+
+
+def interpret(graph: GraphModule, inputs: list[Tensor]) -> Program:
+    """The same kernels as the eager function, called one after another from C++."""
+    script = torch.jit.trace(graph, tuple(inputs), check_trace=False).forward  # type: ignore[no-untyped-call]
+
+    def run(tensors: list[Tensor]) -> Any:
+        with torch.jit.optimized_execution(False):  # its optimiser would change kernels mid-run
+            return script(*tensors)
+
+    return run
+
+
+def compile_for_cpu(
+    notify: Callable[[str], None], graph: GraphModule, inputs: list[Tensor]
+) -> Program:
+    layout = [(each.shape, each.stride(), each.dtype) for each in inputs]
+    machine = torch.__version__, torch.cpu.get_capabilities(), platform.platform()
+    key = hashlib.sha256(repr((graph.code, layout, machine, torch.get_num_threads())).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider"
+    package = folder / f"{key.hexdigest()[:32]}.pt2"
+    if not package.exists():
+        if not has_compiler():
+            raise FileNotFoundError("there is no C++ compiler")
+        from torch._inductor import aoti_compile_and_package
+
+        notify("Compiling, which takes about half a minute. Later runs of this network skip it.")
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.random.fork_rng([]):
+            built = Path(scratch) / package.name
+            aoti_compile_and_package(
+                torch.export.export(graph, tuple(inputs)), package_path=str(built)
+            )
+            built.replace(package)
+    library = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
+    return lambda tensors: library.run([each.contiguous() for each in tensors])
+
+
+def compile_for_gpu(cuda_graphs: bool, graph: GraphModule, inputs: list[Tensor]) -> Program:
+    mode = "reduce-overhead" if cuda_graphs else None
+    compiled = torch.compile(graph, mode=mode, dynamic=False, fullgraph=True)
+    compiled(*inputs)  # so that any failure comes now
+    # A CUDA graph writes each result to the same memory.
+    return lambda tensors: [each.clone() if cuda_graphs else each for each in compiled(*tensors)]
 
 
 def has_compiler() -> bool:
@@ -29,112 +129,21 @@ def has_compiler() -> bool:
     return shutil.which(os.environ.get("CXX", default)) is not None
 
 
-class Compiled(Generic[P, R]):
-    """`function`, which returns a tensor or a tuple of them, compiled for each shape of arguments.
-
-    `state` holds every other tensor that it reads or writes. If a build fails, `notify` is told
-    and the function runs eagerly.
-    """
-
-    def __init__(
-        self,
-        function: Callable[P, R],
-        state: Sequence[Tensor],
-        notify: Callable[[str], None],
-        cuda_graphs: bool = False,
-    ) -> None:
-        self.function, self.state = function, list(state)
-        self.notify, self.cuda_graphs = notify, cuda_graphs
-        self._natives: dict[tuple[torch.Size, ...], Native | None] = {}
-        self._pack: Callable[[list[Tensor]], Any]
-
-    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
-        tensors = _tensors_in((arguments, keywords))
-        shapes = tuple([each.shape for each in tensors])
-        if shapes not in self._natives:
-            self._natives[shapes] = self._build(
-                lambda: self.function(*arguments, **keywords), tensors
-            )
-        if (native := self._natives[shapes]) is None:
-            return self.function(*arguments, **keywords)
-        result: R = self._pack(native(tensors + self.state))
-        return result
-
-    def _build(self, call: Callable[[], Any], tensors: list[Tensor]) -> Native | None:
-        def traced(*_: Tensor) -> list[Tensor]:  # the tracer knows its inputs by identity
-            result = call()
-            kind = type(result)
-            self._pack = (
-                (lambda out: out[0]) if isinstance(result, Tensor) else getattr(kind, "_make", kind)
-            )
-            return _tensors_in(result)
-
-        inputs, before = tensors + self.state, [each.detach().clone() for each in self.state]
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                graph = make_fx(traced)(*inputs)
-                if any(node.op == "get_attr" for node in graph.graph.nodes):
-                    raise ValueError("it uses a tensor that is neither a parameter nor a buffer")
-                if inputs[0].is_cpu:
-                    return _ahead_of_time(graph, inputs, self.notify)
-                return _just_in_time(graph, self.cuda_graphs)
-        except Exception as error:
-            reason = str(error).strip().partition("\n")[0][:200]
-            self.notify(f"Running without compilation: {reason}.")
-            return None
-        finally:
-            with torch.no_grad():  # tracing ran the function once
-                for tensor, old in zip(self.state, before, strict=True):
-                    tensor.data.copy_(old)
+def _tidy(graph: GraphModule) -> GraphModule:
+    for node in graph.graph.nodes:
+        if node.op == "get_attr":
+            raise ValueError("it uses a tensor that is neither a parameter nor a buffer")
+        if node.target is torch.ops.aten.detach.default:  # the trace needs no autograd
+            node.replace_all_uses_with(node.args[0])
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
 
 
-def _ahead_of_time(
-    graph: GraphModule, inputs: list[Tensor], notify: Callable[[str], None]
-) -> Native:
-    layout = [(each.shape, each.stride(), each.dtype) for each in inputs]
-    machine = (
-        torch.__version__,
-        torch.cpu.get_capabilities(),
-        platform.platform(),
-        torch.get_num_threads(),
-    )
-    key = hashlib.sha256(repr((graph.code, layout, machine)).encode()).hexdigest()[:32]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider"
-    package = folder / f"{key}.pt2"
-    if not package.exists():
-        if not has_compiler():
-            raise FileNotFoundError("there is no C++ compiler")
-        notify("Compiling. Later runs of the same network skip this.")
-        folder.mkdir(parents=True, exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as scratch,
-            torch.no_grad(),
-            torch.random.fork_rng([]),
-        ):
-            program = torch.export.export(graph, tuple(each.detach().clone() for each in inputs))
-            built = str(Path(scratch) / package.name)
-            from torch._inductor import aoti_compile_and_package
-
-            aoti_compile_and_package(program, package_path=built)
-            Path(built).replace(package)
-    loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
-    return loader.run
-
-
-def _just_in_time(graph: GraphModule, cuda_graphs: bool) -> Native:
-    mode = "reduce-overhead" if cuda_graphs else None
-    compiled = torch.compile(graph, mode=mode, dynamic=False, fullgraph=True)
-
-    @torch.no_grad()
-    def run(inputs: list[Tensor]) -> list[Tensor]:
-        # A CUDA graph writes each result to the same memory.
-        return [each.clone() if cuda_graphs else each for each in compiled(*inputs)]
-
-    return run
-
-
-def _tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value.contiguous()]
-    parts = value.values() if isinstance(value, dict) else value or ()
-    return [tensor for part in parts for tensor in _tensors_in(part)]
+def _tensors_in(values: Any, found: list[Tensor]) -> list[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif value is not None:
+            _tensors_in(value.values() if isinstance(value, dict) else value, found)
+    return found

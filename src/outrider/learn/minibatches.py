@@ -41,8 +41,17 @@ class Minibatches:
     standardize_advantages: bool = False
     distinct: bool = False  # give each distinct observation of a slice once
     augment: bool = False
+    _whole: tuple[Experience, list[tuple[Batch, float]]] | None = None
 
     def __call__(self, experience: Experience) -> Iterator[Slices[Batch]]:
+        if experience.rollout.size > min(self.size, self.slice_size) or self.augment:
+            return self._shuffled(experience)
+        # A batch that holds every step is the same in each epoch.
+        if self._whole is None or self._whole[0] is not experience:
+            self._whole = experience, list(next(self._shuffled(experience)))
+        return iter([iter(self._whole[1])])
+
+    def _shuffled(self, experience: Experience) -> Iterator[Slices[Batch]]:
         rollout = experience.rollout
         num_steps, num_envs = rollout.shape
         numbers = np.arange(rollout.size).reshape(num_steps // self.length, self.length, num_envs)

@@ -32,9 +32,8 @@ class Phase(Generic[B]):
         self.reestimate, self.target_kl = reestimate, target_kl
         self.parameters = [each for optimizer in optimizers for each in optimizer.parameters]
         self.term_names: list[str] = []
-        # The build may put compiled versions in their place.
+        # The build may put a compiled version in its place.
         self.gradient: Callable[[B], tuple[Tensor, Tensor]] = self._gradient
-        self.descend: Callable[[Tensor], Tensor] = self._descend
 
     def run(self, experience: Experience) -> Metrics:
         """Train, and give the mean of each term over all gradient steps."""
@@ -51,22 +50,20 @@ class Phase(Generic[B]):
         }
 
     def _run_epoch(self, experience: Experience) -> Metrics:
-        terms, norms = [], []
+        logged = []
         for slices in self.minibatches(experience):
-            gradient, values = self._accumulate(slices)
-            norms.append(self.descend(gradient))
-            terms.append(values)
-        table = torch.column_stack([torch.stack(terms), torch.stack(norms)])
+            gradient, terms = self._accumulate(slices)
+            logged += [terms, self._descend(gradient)[None]]
+        names = [*self.term_names, "grad_norm"]
         # The only place where an update waits for the device.
-        means = dict(zip([*self.term_names, "grad_norm"], table.mean(0).tolist(), strict=True))
-        if not all(map(math.isfinite, means.values())):
-            first = table[~table.isfinite().all(1)][:1].flatten().tolist() or means.values()
-            names = [name for name, x in zip(means, first, strict=True) if not math.isfinite(x)]
-            quantity = "gradient" if names == ["grad_norm"] else "loss"
-            raise NonFiniteError(
-                f"non-finite {quantity} ({', '.join(self.prefix + n for n in names)})"
-            )
-        return means
+        table = torch.cat(logged).view(-1, len(names)).tolist()
+        for row in table:
+            if not math.isfinite(sum(row)):
+                bad = [name for name, x in zip(names, row, strict=True) if not math.isfinite(x)]
+                quantity = "gradient" if bad == ["grad_norm"] else "loss"
+                raise NonFiniteError(f"non-finite {quantity} ({self.prefix}{', '.join(bad)})")
+        columns = zip(*table, strict=True)
+        return {name: sum(each) / len(table) for name, each in zip(names, columns, strict=True)}
 
     def _accumulate(self, slices: Slices[B]) -> tuple[Tensor, Tensor]:
         batch, share = next(slices)
@@ -87,6 +84,8 @@ class Phase(Generic[B]):
         return flat, torch.stack([term.detach() for term in terms.values()])
 
     def _descend(self, gradient: Tensor) -> Tensor:
+        if len(self.optimizers) == 1:
+            return self.optimizers[0].step(gradient)
         parts = gradient.split_with_sizes([len(each.weights) for each in self.optimizers])
         norms = [each.step(part) for each, part in zip(self.optimizers, parts, strict=True)]
         return torch.stack(norms).square().sum().sqrt()

@@ -9,7 +9,7 @@ from outrider.config.settings import NetworkSettings
 from outrider.config.values import resolved
 from outrider.core.fields import Field
 from outrider.nets.convolutions import NATURE, ConvStack, Impala, is_picture, small_convs
-from outrider.nets.layers import Flat, Floats, Tensors, dense, join, orthogonal
+from outrider.nets.layers import Flat, Floats, Linear, Tensors, dense, join
 from outrider.nets.words import WordEncoder
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
@@ -69,9 +69,7 @@ class _Spatial(nn.Module):
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))
         self.width = features.numel()
-        self.gate = (
-            orthogonal(nn.Linear(text_width, features.shape[-1]), 0.5) if text_width else None
-        )
+        self.gate = Linear(text_width, features.shape[-1], 0.5) if text_width else None
 
     def forward(self, images: Tensor, texts: list[Tensor]) -> Tensor:
         features: Tensor = self.stack(images)

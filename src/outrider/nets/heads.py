@@ -11,7 +11,7 @@ from outrider.core.actions import Actions
 from outrider.core.moments import RunningMoments
 from outrider.core.types import Array, State
 from outrider.nets.distributions import Categoricals, Gaussian, Policy, StateDependentNoise
-from outrider.nets.layers import orthogonal
+from outrider.nets.layers import Linear
 
 ILLEGAL = -1e9  # a logit with probability 0 whose products with that 0 stay finite
 LOG_STD_RANGE = (-7.0, 4.0)
@@ -57,7 +57,7 @@ class _ChoiceHead(nn.Module):
 
     def __init__(self, features: int, sizes: list[int]) -> None:
         super().__init__()
-        self.logits = orthogonal(nn.Linear(features, sum(sizes)), 0.01)
+        self.logits = Linear(features, sum(sizes), 0.01)
         self.is_ragged = len(set(sizes)) > 1
         counts, options = torch.tensor(sizes)[:, None], torch.arange(max(sizes))
         columns = counts.cumsum(0) - counts + torch.minimum(options, counts - 1)
@@ -76,13 +76,13 @@ class _ChoiceHead(nn.Module):
 class _NumberHead(nn.Module):
     def __init__(self, features: int, numbers: int, settings: PolicySettings) -> None:
         super().__init__()
-        self.mean = orthogonal(nn.Linear(features, numbers), 0.01)
+        self.mean = Linear(features, numbers, 0.01)
         self.is_gsde = settings.deviation == "gsde"
         shape = (features, numbers) if self.is_gsde else (numbers,)
         self.noise_size = math.prod(shape)
         self.log_std = nn.Parameter(torch.full(shape, math.log(settings.initial_std)))
         by_state = settings.deviation == "state"
-        self.shift = orthogonal(nn.Linear(features, numbers), 0.01) if by_state else None
+        self.shift = Linear(features, numbers, 0.01) if by_state else None
 
     def forward(self, features: Tensor) -> Gaussian:
         mean = self.mean(features)
@@ -103,7 +103,7 @@ class ValueHead(nn.Module):
 
     def __init__(self, features: int, streams: int) -> None:
         super().__init__()
-        self.linear = orthogonal(nn.Linear(features, streams), 1.0)
+        self.linear = Linear(features, streams, 1.0)
         self.moments = RunningMoments((streams,), decay=0.95)
         self.register_buffer("mean", torch.zeros(streams))
         self.register_buffer("std", torch.ones(streams))
@@ -120,7 +120,7 @@ class ValueHead(nn.Module):
             torch.from_numpy(each).float().to(self.mean.device)
             for each in (self.moments.mean, np.maximum(self.moments.std, floor))
         )
-        self.linear.weight.mul_((self.std / std)[:, None])
+        self.linear.weight.mul_(self.std / std)
         self.linear.bias.mul_(self.std).add_(self.mean - mean).div_(std)
         self.mean.copy_(mean)
         self.std.copy_(std)

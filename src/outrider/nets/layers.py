@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +13,26 @@ from outrider.core.fields import Field
 Tensors: TypeAlias = dict[str, Tensor]
 """A batch of observations on the device: one tensor a field, batch axis first."""
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 RELU_GAIN = math.sqrt(2)
 
 
-def orthogonal(layer: Layer, gain: float = RELU_GAIN) -> Layer:
-    nn.init.orthogonal_(layer.weight, gain)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.bias)
-    return layer
+class Linear(nn.Module):
+    """Orthogonal at the start. Weights are [inputs, outputs], which is quicker in small batches."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float = RELU_GAIN) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(inputs, outputs), gain))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.bias, features, self.weight)
+
+
+def orthogonal(conv: nn.Conv2d, gain: float = RELU_GAIN) -> nn.Conv2d:
+    nn.init.orthogonal_(conv.weight, gain)
+    assert conv.bias is not None
+    nn.init.zeros_(conv.bias)
+    return conv
 
 
 def dense(
@@ -30,7 +41,7 @@ def dense(
     """Fully connected layers from `widths[0]` inputs, with the activation after each."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers.append(orthogonal(nn.Linear(inputs, outputs)))
+        layers.append(Linear(inputs, outputs))
         layers += [nn.LayerNorm(outputs), activation()] if layer_norm else [activation()]
     return nn.Sequential(*layers)
 

@@ -37,31 +37,32 @@ def convolve_distinct(
         if done:
             weight = weight.permute(0, 2, 3, 1)
         else:
-            # The first layer's patches are windows of stride × stride blocks.
-            numbers, blocks = _number_blocks(images, stride)
+            # A large first patch is a window of stride × stride blocks; a small one is a block.
+            side = stride if stride > 1 else kernel
+            numbers, blocks = _number_blocks(images, side, stride)
             if not len(blocks):
                 break
             table = floats(blocks.permute(0, 2, 3, 1)).flatten(1)
-            weight = weight.view(*weight.shape[:2], -1, stride, kernel // stride, stride)
-            weight, kernel, stride = weight.permute(0, 2, 4, 3, 5, 1), kernel // stride, 1
-        outputs, windows = number_windows(
-            numbers[:, None], kernel, kernel, stride, stride, MAX_DISTINCT_WINDOWS
-        )
-        if not len(windows):
-            break
-        patches = _gather(table, windows).flatten(1)
-        table = activate(functional.linear(patches, weight.flatten(1), conv.bias))
-        numbers, done = outputs, done + 1
+            weight = weight.view(*weight.shape[:2], -1, side, kernel // side, side)
+            weight, kernel, stride = weight.permute(0, 2, 4, 3, 5, 1), kernel // side, 1
+        if kernel > 1:
+            outputs, windows = number_windows(
+                numbers[:, None], kernel, kernel, stride, stride, MAX_DISTINCT_WINDOWS
+            )
+            if not len(windows):
+                break
+            numbers, table = outputs, _gather(table, windows).flatten(1)
+        table = activate(functional.linear(table, weight.flatten(1), conv.bias))
+        done += 1
     return (_gather(table, numbers) if done else floats(images.permute(0, 2, 3, 1))), done
 
 
-def _number_blocks(images: Tensor, side: int) -> tuple[Array, Tensor]:
+def _number_blocks(images: Tensor, side: int, stride: int) -> tuple[Array, Tensor]:
     """Blocks are compared by their bits, in words as wide as a block's rows allow."""
-    pixels = np.ascontiguousarray(images.numpy()[..., : images.shape[3] // side * side])
-    row_bytes = side * pixels.itemsize
-    words = pixels.view(np.int32 if row_bytes % 4 == 0 else np.uint8)
-    width = row_bytes // words.itemsize
-    numbers, blocks = number_windows(words, side, width, side, width, MAX_DISTINCT_BLOCKS)
+    pixels = np.ascontiguousarray(images.numpy()[..., : images.shape[3] // stride * stride])
+    words = pixels.view(np.int32 if stride * pixels.itemsize % 4 == 0 else np.uint8)
+    width, across = (each * pixels.itemsize // words.itemsize for each in (side, stride))
+    numbers, blocks = number_windows(words, side, width, stride, across, MAX_DISTINCT_BLOCKS)
     shape = (len(blocks), images.shape[1], side, side)
     return numbers, torch.from_numpy(blocks.view(pixels.dtype).reshape(shape))
 

@@ -1,5 +1,6 @@
 """Reading short texts, such as missions."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,11 +43,20 @@ class WordEncoder(nn.Module):
 
     def __init__(self, vocabulary_size: int, max_words: int) -> None:
         super().__init__()
+        self.share_texts = False  # read each distinct text of a batch once
         self.words = nn.Embedding(vocabulary_size + 1, self.width, padding_idx=0)
         self.positions = nn.Embedding(max_words + 1, self.width)
         nn.init.normal_(self.positions.weight, mean=1, std=0.3)
 
     def forward(self, numbers: Tensor) -> Tensor:
+        if not (self.share_texts and numbers.is_cpu):
+            return self._read(numbers)
+        rows = numbers.numpy()
+        texts = rows.view(f"V{rows[0].nbytes}").ravel()
+        _, first, places = np.unique(texts, return_index=True, return_inverse=True)
+        return self._read(torch.from_numpy(rows[first])).index_select(0, torch.from_numpy(places))
+
+    def _read(self, numbers: Tensor) -> Tensor:
         positions = (numbers > 0).cumsum(1)
         total: Tensor = (self.words(numbers) * self.positions(positions)).sum(1)
         return total * positions[:, -1:].clamp(min=1).rsqrt()

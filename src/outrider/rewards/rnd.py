@@ -11,7 +11,7 @@ from outrider.core.fields import Field
 from outrider.core.spaces import Spaces
 from outrider.core.types import Array, Metrics
 from outrider.nets.convolutions import NATURE, ConvStack, is_picture
-from outrider.nets.layers import Flat, Tensors, dense, join, orthogonal
+from outrider.nets.layers import Flat, Linear, Tensors, dense, join
 from outrider.nets.normalizer import Normalizer
 from outrider.rewards.bonus import Bonus
 from outrider.rollout.record import Rollout
@@ -113,7 +113,7 @@ class _Network(nn.Module):
             widths, self.width = [inputs, 512, 512] if is_predictor else [inputs], 512
         else:
             widths, self.width = [inputs, 64], 32
-        self.head = dense(widths, nn.ReLU).append(orthogonal(nn.Linear(widths[-1], self.width)))
+        self.head = dense(widths, nn.ReLU).append(Linear(widths[-1], self.width))
         if not any(map(is_picture, frames)):
             # Without biases the output is linear along each ray, so a far state would be no news.
             nn.init.normal_(self.head.get_parameter("0.bias"))
