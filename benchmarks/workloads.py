@@ -40,6 +40,13 @@ WORKLOADS = {
 }
 
 
+def processor():
+    import torch
+
+    name = torch.cpu.get_capabilities().get("cpu_name", "unknown")
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}"
+
+
 def report(workload, marks, rollout, **more):
     """`marks` holds the time at which training began, and then that at which each update ended."""
     timed = marks[workload.untimed :]

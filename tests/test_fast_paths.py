@@ -19,7 +19,8 @@ from outrider.nets.patches import convolve_distinct
 from outrider.nets.windows import number_windows
 from outrider.rollout.pool import Pool
 
-PLAIN = {"distinct_observations": False, "shared_patches": False, "slice_size": 4096}
+PLAIN = {"distinct_observations": False, "shared_patches": False, "onednn": False}
+PLAIN |= {"slice_size": 4096}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -53,6 +54,15 @@ def test_sharing_and_slicing_change_no_gradient(env, settings):
     assert_near(gradients(env, fast, **settings), gradients(env, PLAIN, **settings))
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+def test_onednn_changes_no_gradient(monkeypatch):
+    monkeypatch.setattr("outrider.nets.products.MIN_MULTIPLICATIONS", 0)
+    with torch.profiler.profile() as profile:
+        fast = gradients(Sprite, {"onednn": True}, bonus="rnd")
+    assert any("mkldnn::_linear_pointwise" in event.key for event in profile.key_averages())
+    assert_near(fast, gradients(Sprite, PLAIN, bonus="rnd"))
+
+
 def tiled(batch, shape, tile, dtype):
     rng = np.random.default_rng(0)
     tiles = rng.integers(0, 2, (batch, 1, -(-shape[1] // tile), -(-shape[2] // tile)))
@@ -78,7 +88,7 @@ class AsFloats(nn.Module):
 )
 def test_shared_patches_equal_dense_convolutions(shape, tile, dtype, convs):
     images, stack = tiled(64, shape, tile, dtype), ConvStack(AsFloats(), shape[0], convs).double()
-    assert convolve_distinct(images, stack.floats, [*stack.convs], stack.activate)[1] >= 2
+    assert convolve_distinct(images, stack)[1] >= 2
     results = []
     for stack.share_patches in (True, False):
         features = stack(images)
@@ -89,7 +99,7 @@ def test_shared_patches_equal_dense_convolutions(shape, tile, dtype, convs):
 
 def test_noise_takes_the_dense_path():
     stack, noise = ConvStack(AsFloats(), 4, NATURE), torch.randint(256, (8, 4, 84, 84)).byte()
-    assert convolve_distinct(noise, stack.floats, [*stack.convs], stack.activate)[1] == 0
+    assert convolve_distinct(noise, stack)[1] == 0
 
 
 @settings(max_examples=40)
@@ -109,6 +119,21 @@ def test_the_pool_keeps_each_frame_once_and_grows():
     assert pool.add({"observation": frames[[1, 1, 0]]}).tolist() == [0, 0, 1]
     assert pool.add({"observation": frames[[2, 1, 2]]}).tolist() == [2, 0, 2]
     assert pool.frames(np.arange(len(pool)))["observation"].argmax(1).tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (Masked, {"memory": "lstm", "bonus": "rnd"}),
+        (Aim, {"algo": "vpg", "policy.deviation": "gsde"}),
+    ],
+)
+def test_a_trace_gives_the_eager_run_bit_for_bit(env, settings):
+    traced = train(env, "traced", speed={"trace": True}, **settings)
+    assert "without compilation" not in (traced.dir / "console.log").read_text()
+    assert_same_run(
+        traced, train(env, "eager", speed={"trace": False, "onednn": False}, **settings)
+    )
 
 
 @pytest.mark.skipif(not has_compiler(), reason="no C++ compiler")

@@ -1,5 +1,6 @@
 """Outrider trains on-policy agents: PPO and VPG, with exploration bonuses."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,10 @@ __all__ = [
     "resume",
     "train",
 ]
+
+# By default torch's idle threads spin for milliseconds, on the cores that the simulators need.
+# OpenMP reads this when torch is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 # Imported on first use: `outrider --help` and environment subprocesses need no torch.
 _HOMES = {

@@ -14,6 +14,7 @@ from outrider.nets.convolutions import ConvStack
 from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
+from outrider.nets.layers import Linear
 from outrider.nets.words import WordEncoder
 
 M = TypeVar("M", bound=nn.Module)
@@ -35,6 +36,8 @@ def build_network(config: Config, spaces: Spaces, code: Code) -> ActorCritic:
 def deploy(module: M, config: Config) -> M:
     """Move a module to the device, and switch on the fast paths that the config allows."""
     for part in module.modules():
+        if isinstance(part, ConvStack | Linear):
+            part.onednn = bool(config.speed.onednn)
         if isinstance(part, ConvStack):
             part.share_patches = bool(config.speed.shared_patches)
         elif isinstance(part, WordEncoder):

@@ -20,6 +20,7 @@ from outrider.envs.families.atari import Atari
 from outrider.envs.task import Task
 from outrider.nets.actor_critic import is_normalizable
 from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
+from outrider.nets.products import is_onednn_quicker
 
 HIDDEN = {"mlp": (64, 64), "nature": (512,), "impala": (256,), "grid": (128,)}
 MAX_THREADS = 16  # more rarely help networks of this size
@@ -132,6 +133,7 @@ def _speed(config: Config, spaces: Spaces) -> dict[str, Any]:
         "compile_after": round(BEFORE_COMPILING * steps_a_gradient) if waits else 0,
         "distinct_observations": changing_shapes and is_convolved and not is_augmented,
         "shared_patches": changing_shapes and is_convolved and not config.speed.bfloat16,
+        "onednn": changing_shapes and is_onednn_quicker() and not config.speed.bfloat16,
         "slice_size": slice_size if on_cpu else 8192,
     }
     return {f"speed.{k}": v for k, v in chosen.items() if getattr(config.speed, k) is None}

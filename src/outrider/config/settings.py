@@ -282,6 +282,8 @@ class SpeedSettings(Section):
     """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
     shared_patches: OrAuto[bool] = None
     """Convolve each distinct patch once, when few enough are distinct. auto does on a CPU."""
+    onednn: OrAuto[bool] = None
+    """Multiply large matrices with oneDNN. auto does on AMD processors with AVX-512."""
     slice_size: OrAuto[Count] = None
     """A larger minibatch runs as slices of this many steps, with accumulated gradients."""
     cuda_graphs: bool = False

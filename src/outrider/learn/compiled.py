@@ -24,6 +24,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Program: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 Builder: TypeAlias = Callable[[GraphModule, list[Tensor]], Program]
+INDUCTOR = {"cpp.use_decompose_tanh": True}  # through exp, which is several times quicker
 
 
 @dataclass
@@ -95,8 +96,13 @@ def compile_for_cpu(
     notify: Callable[[str], None], graph: GraphModule, inputs: list[Tensor]
 ) -> Program:
     layout = [(each.shape, each.stride(), each.dtype) for each in inputs]
-    machine = torch.__version__, torch.cpu.get_capabilities(), platform.platform()
-    key = hashlib.sha256(repr((graph.code, layout, machine, torch.get_num_threads())).encode())
+    machine = (
+        torch.__version__,
+        torch.cpu.get_capabilities(),
+        platform.platform(),
+        torch.get_num_threads(),
+    )
+    key = hashlib.sha256(repr((graph.code, layout, machine, INDUCTOR)).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider"
     package = folder / f"{key.hexdigest()[:32]}.pt2"
     if not package.exists():
@@ -108,8 +114,9 @@ def compile_for_cpu(
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.random.fork_rng([]):
             built = Path(scratch) / package.name
+            program = torch.export.export(graph, tuple(inputs))
             aoti_compile_and_package(
-                torch.export.export(graph, tuple(inputs)), package_path=str(built)
+                program, package_path=str(built), inductor_configs={**INDUCTOR}
             )
             built.replace(package)
     library = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)

@@ -41,7 +41,7 @@ class ConvStack(nn.Module):
     ) -> None:
         super().__init__()
         self.floats, self.leak = floats, leak
-        self.share_patches = False
+        self.share_patches = self.onednn = False
         inputs = [channels, *(conv.channels for conv in convs[:-1])]
         self.convs = nn.ModuleList(
             orthogonal(nn.Conv2d(width, *conv)) for width, conv in zip(inputs, convs, strict=True)
@@ -51,7 +51,7 @@ class ConvStack(nn.Module):
         if self.share_patches and images.is_cpu:
             from outrider.nets.patches import convolve_distinct
 
-            features, done = convolve_distinct(images, self.floats, [*self.convs], self.activate)
+            features, done = convolve_distinct(images, self)
         else:
             features, done = self.floats(images.permute(0, 2, 3, 1)), 0
         features = features.permute(0, 3, 1, 2)  # still channels-last in memory, which is faster

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.core.fields import Field
+from outrider.nets.products import affine
 
 Tensors: TypeAlias = dict[str, Tensor]
 """A batch of observations on the device: one tensor a field, batch axis first."""
@@ -23,9 +24,10 @@ class Linear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(inputs, outputs), gain))
         self.bias = nn.Parameter(torch.zeros(outputs))
+        self.onednn = False
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.bias, features, self.weight)
+        return affine(features, self.weight, self.bias, self.onednn)
 
 
 def orthogonal(conv: nn.Conv2d, gain: float = RELU_GAIN) -> nn.Conv2d:

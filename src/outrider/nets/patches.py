@@ -5,34 +5,29 @@ pixels, then the distinct windows of those numbers, layer by layer. A convolutio
 gather and one matrix product over the distinct windows, with the same result and gradients.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from outrider.core.types import Array
+from outrider.nets.convolutions import ConvStack
+from outrider.nets.products import affine, round_up
 from outrider.nets.windows import number_windows, sum_rows
 
 MAX_DISTINCT_BLOCKS = 0.25
 MAX_DISTINCT_WINDOWS = 0.6  # above this share, a dense convolution is quicker
 
 
-def convolve_distinct(
-    images: Tensor,
-    floats: nn.Module,
-    convs: Sequence[nn.Module],
-    activate: Callable[[Tensor], Tensor],
-) -> tuple[Tensor, int]:
+def convolve_distinct(images: Tensor, stack: ConvStack) -> tuple[Tensor, int]:
     """Apply the leading convolutions for which sharing pays.
 
     Gives channels-last features, and how many convolutions they have been through.
     """
-    done = 0
-    for conv in convs:
-        assert isinstance(conv, nn.Conv2d)
+    done, floats = 0, stack.floats
+    for conv in stack.convs:
+        assert isinstance(conv, nn.Conv2d) and conv.bias is not None
         kernel, stride, weight = conv.kernel_size[0], conv.stride[0], conv.weight
         if done:
             weight = weight.permute(0, 2, 3, 1)
@@ -51,8 +46,10 @@ def convolve_distinct(
             )
             if not len(windows):
                 break
+            if stack.onednn:
+                windows = np.resize(windows, (round_up(len(windows)), windows.shape[1]))
             numbers, table = outputs, _gather(table, windows).flatten(1)
-        table = activate(functional.linear(table, weight.flatten(1), conv.bias))
+        table = stack.activate(affine(table, weight.flatten(1).T, conv.bias, stack.onednn))
         done += 1
     return (_gather(table, numbers) if done else floats(images.permute(0, 2, 3, 1))), done
 

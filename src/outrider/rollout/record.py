@@ -12,6 +12,7 @@ from outrider.core.episodes import Episode
 from outrider.core.types import Array
 from outrider.nets.actor_critic import Inputs
 from outrider.nets.layers import Tensors
+from outrider.nets.products import round_up
 from outrider.rollout.pool import Pool
 
 
@@ -73,7 +74,8 @@ class Rollout:
         if distinct:
             ids = self.observation_ids[chosen]
             _, first, places = np.unique(ids, return_index=True, return_inverse=True)
-            chosen, rows = chosen[first], self.to_device(places)
+            # A few are repeated, since kernels are built and kept for each size of batch.
+            chosen, rows = np.resize(chosen[first], round_up(len(first))), self.to_device(places)
         starts = self.to_device(self.starts.ravel()[steps])
         carry = self.carries.flatten(0, 1).index_select(0, self.to_device(steps[0]))
         return Inputs(self.observations(chosen), starts, carry, rows)
