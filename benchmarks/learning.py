@@ -19,21 +19,22 @@ CURVE_POINTS = 30
 
 
 def measure(row, seed, run_dir):
-    evaluation = {"every": 0}
-    if row.success:
-        evaluation = {"every": max(20_000, row.steps // 50), "episodes": 200}
-
     def go_on(metrics):
         return not row.success or metrics.get("eval/success_rate", 0) < row.success
 
-    settings = {"total_steps": row.steps, "seed": seed, "threads": 1, **row.settings}
-    if not (run_dir / "metrics.jsonl").exists() or go_on(rows_of(run_dir)[-1]):
-        options = {"run_dir": run_dir, "resume": "auto", "callback": go_on, "quiet": True}
-        outrider.train(row.env, eval=evaluation, **options, **settings)
+    settings = {"total_steps": row.steps, "seed": seed, "threads": 1, "eval_every": 0}
+    settings |= {"run_dir": run_dir, "resume": "auto", "quiet": True, **row.settings}
+    if not row.success:
+        outrider.train(row.env, **settings)
+    elif not (run_dir / "metrics.jsonl").exists() or go_on(rows_of(run_dir)[-1]):
+        # Failing episodes are long, so evaluation begins only when most training episodes succeed.
+        outrider.train(row.env, stop_at_success=0.7, **settings)
+        settings |= {"eval_every": max(10_000, row.steps // 60), "eval.episodes": 200}
+        outrider.train(row.env, stop_at_success=None, callback=go_on, **settings)
     rows, summary = rows_of(run_dir), json.loads((run_dir / "summary.json").read_text())
     if row.success:
         result = {"figure": None if go_on(rows[-1]) else rows[-1]["step"]}
-        result["success"] = rows[-1]["eval/success_rate"]
+        result["success"] = rows[-1].get("eval/success_rate", summary["success_rate"])
         if row.group == "minigrid" and result["figure"]:
             on_python = outrider.evaluate(run_dir, 100, backend="gymnasium")
             result["success_on_gymnasium"] = on_python["success_rate"]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from outrider.core import losses, returns
-from outrider.core.moments import RunningMoments
+from outrider.core.moments import Moments, RunningMoments
 from outrider.core.seeds import Seeds, Use
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import standardize
@@ -53,14 +53,15 @@ def test_running_moments_equal_those_of_all_samples(sizes, seed):
     rng, moments = np.random.default_rng(seed), RunningMoments((2,))
     parts = [rng.normal(1e4, 3, (size, 2)) for size in sizes]
     for part in parts:
-        moments.update(part)
+        moments.update(Moments.of(part))
     np.testing.assert_allclose(moments.mean, np.concatenate(parts).mean(0))
     np.testing.assert_allclose(moments.variance, np.concatenate(parts).var(0), atol=1e-9)
 
 
 def test_normalizer_weighs_samples_by_their_counts_and_is_exact_far_from_zero():
     normalizer = Normalizer((2,), clip=5)
-    normalizer.update(torch.tensor([[1e6, 7], [1e6 + 8, 7]]), torch.tensor([3.0, 1]))
+    samples, counts = torch.tensor([[1e6, 7], [1e6 + 8, 7]]), torch.tensor([3.0, 1])
+    normalizer.update([normalizer.measure(samples, counts)])
     assert normalizer.moments.mean.tolist() == [1e6 + 2, 7]
     assert normalizer.moments.variance.tolist() == [12, 0]
     whitened = normalizer(torch.tensor([[1e6 + 8, 7], [0, 8]]))
@@ -68,9 +69,9 @@ def test_normalizer_weighs_samples_by_their_counts_and_is_exact_far_from_zero():
 
 
 def test_standardize_keeps_a_lone_or_constant_sample_finite():
-    assert standardize(np.array([3.0])).tolist() == [3]
-    assert standardize(np.array([3.0, 3])).tolist() == [0, 0]
-    np.testing.assert_allclose(standardize(np.array([1.0, 2, 3])), [-1, 0, 1], atol=1e-7)
+    lone, constant, usual = standardize([np.array(each) for each in ([3.0], [3.0, 3], [1.0, 2, 3])])
+    assert (lone.tolist(), constant.tolist()) == ([3], [0, 0])
+    np.testing.assert_allclose(usual, [-1, 0, 1], atol=1e-7)
 
 
 def test_value_normalisation_leaves_values_as_they_are():

@@ -44,7 +44,7 @@ def start():
 
 
 def steps_saved(run="run"):
-    return saved(run)["trainer"]["collector"]["envs"]["steps"]
+    return saved(run)["step"]
 
 
 @pytest.mark.parametrize("case", ["minigrid", "vpg"])

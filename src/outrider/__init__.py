@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from outrider.api.training import Run, resume, train
     from outrider.config.settings import Config
     from outrider.core.errors import RunError, UsageError
+    from outrider.evaluation.captions import Captions
     from outrider.learn.extra_losses import Loss
     from outrider.rewards.bonus import Bonus
 
 __all__ = [
     "Agent",
     "Bonus",
+    "Captions",
     "Config",
     "Loss",
     "Run",
@@ -39,6 +41,7 @@ _HOMES = {
     "api.training": ("Run", "resume", "train"),
     "config.settings": ("Config",),
     "core.errors": ("RunError", "UsageError"),
+    "evaluation.captions": ("Captions",),
     "learn.extra_losses": ("Loss",),
     "rewards.bonus": ("Bonus",),
 }

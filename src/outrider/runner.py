@@ -9,40 +9,40 @@ from contextlib import closing, contextmanager, suppress
 from signal import Signals
 from typing import Any
 
-import torch
-
 from outrider.config.keys import values_of
 from outrider.config.settings import Config
+from outrider.config.values import resolved
 from outrider.core.errors import NonFiniteError, RunError, UsageError
 from outrider.core.state import Stateful
 from outrider.core.types import Metrics, State
-from outrider.runs.checkpoint import fitting_checkpoint
 from outrider.runs.directory import RunDirectory
 from outrider.runs.logs import Logs
 from outrider.runs.provenance import provenance
 from outrider.runs.scoreboard import Scoreboard
 from outrider.runs.signals import deferred_signals
+from outrider.runs.tracker import Tracker
 from outrider.runs.view import View, describe_progress, describe_scores, duration
-from outrider.trainer import Trainer
+from outrider.trainer import Learner, Trainer
 
 Callback = Callable[[Metrics], Any]
 WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Runner(Stateful):
-    saved = ("trainer", "scoreboard", "best", "seconds", "restarts")
+    saved = ("scoreboard", "best", "seconds", "restarts")
 
     def __init__(
         self,
         config: Config,
         trainer: Trainer,
+        learner: Learner,
         evaluate: Callable[[], Metrics],
         directory: RunDirectory,
         view: View,
     ) -> None:
         self.config, self.trainer, self.evaluate = config, trainer, evaluate
-        self.directory, self.view = directory, view
-        self.scoreboard = Scoreboard(config.rollout.num_envs)
+        self.learner, self.directory, self.view = learner, directory, view
+        self.scoreboard = Scoreboard(config.rollout.num_envs * resolved(config.parallel.workers))
         self.best: Metrics = {}  # the evaluation with the highest mean, and its step
         self.seconds = 0.0
         self.restarts: list[int] = []  # steps at which a resume had to begin new episodes
@@ -51,23 +51,24 @@ class Runner(Stateful):
 
     def state_dict(self) -> State:
         return {
+            "step": self.trainer.steps,
             "config": values_of(self.config),
             "spaces": self.trainer.collector.envs.spaces.to_state(),
-            "torch_rng": torch.get_rng_state(),  # only a user's own classes draw from it
+            "trainer": self.learner.state_dict(),
             **super().state_dict(),
         }
 
     def restore(self, state: State) -> None:
-        with fitting_checkpoint():
-            self.load_state_dict(state)
+        self.load_state_dict(state)
         with self.view.bar("Replaying") as advance:
-            arrived = self.trainer.collector.replay(state["trainer"]["collector"], advance)
-        torch.set_rng_state(state["torch_rng"])
-        if not arrived:
+            trouble = self.learner.restore(state["trainer"], advance)
+        if state["config"].get("parallel.workers") != self.config.parallel.workers:
+            trouble = trouble or "the number of workers has changed"
+        if trouble:
             self.restarts.append(self.trainer.steps)
             self.view.warn(
-                "the environment does not replay: the same seeds and actions led elsewhere. Its"
-                " episodes restart and all else is kept, so the run differs from an unbroken one."
+                f"{trouble}. Episodes restart where they must and all else is kept, so the run"
+                " differs from an unbroken one."
             )
 
     def run(self, callback: Callback | None) -> None:
@@ -75,8 +76,9 @@ class Runner(Stateful):
             deferred_signals() as signals,
             self.recording_failure(),
             closing(Logs(self.directory, self.trainer.steps)) as logs,
+            Tracker(self.config, self.directory, self.view) as tracker,
         ):
-            reason = self._train(logs, callback, signals)
+            reason = self._train(logs, tracker, callback, signals)
             self._write_summary("finished" if self._goal_reached() else "stopped", reason)
             self._say_goodbye(reason)
 
@@ -99,7 +101,9 @@ class Runner(Stateful):
                 ) from None
             raise
 
-    def _train(self, logs: Logs, callback: Callback | None, signals: list[Signals]) -> str:
+    def _train(
+        self, logs: Logs, tracker: Tracker, callback: Callback | None, signals: list[Signals]
+    ) -> str:
         """Gives the reason for stopping."""
         settings, started = self.config.run, time.monotonic()
         if not self.directory.latest.exists():
@@ -109,6 +113,7 @@ class Runner(Stateful):
             while not reason:
                 before = self.trainer.steps
                 metrics = self._update(logs)
+                tracker.log(metrics)
                 advance(
                     metrics["step"],
                     settings.total_steps,
@@ -136,7 +141,7 @@ class Runner(Stateful):
         clock = trainer.collector.clock
         clock.lap("recording")
         try:
-            learned, episodes = trainer.update(before / self.config.run.total_steps)
+            learned, episodes = self.learner.update(before / self.config.run.total_steps)
         except NonFiniteError as error:
             raise RunError(
                 f"{error} while training on {self.config.env.id} at step {trainer.steps}. Look for"
@@ -157,7 +162,8 @@ class Runner(Stateful):
         laps = clock.take()
         self.seconds += sum(laps.values())
         speed = (trainer.steps - before) / (sum(laps.values()) - laps.get("evaluation", 0))
-        metrics |= _under("time", {"elapsed": self.seconds, "sps": speed, **laps})
+        # Asynchronous workers bring their own times.
+        metrics |= _under("time", {"elapsed": self.seconds, "sps": speed, **laps}) | learned
         logs.write(metrics, episodes)
         return metrics
 
@@ -167,7 +173,13 @@ class Runner(Stateful):
     def _goal_reached(self) -> str:
         for name, goal in self.scoreboard.goals_met(self.config.run).items():
             return f"{name} reached {goal:g}"
+        if self._evaluation_suffices():
+            return f"an evaluation reached {self.config.eval.stop_at_return:g}"
         return "all steps done" if self.trainer.steps >= self.config.run.total_steps else ""
+
+    def _evaluation_suffices(self) -> bool:
+        goal = self.config.eval.stop_at_return
+        return goal is not None and bool(self.best) and self.best["return_mean"] >= goal
 
     def _save(self, logs: Logs, is_best: bool = False, is_milestone: bool = False) -> None:
         logs.sync()
@@ -177,7 +189,7 @@ class Runner(Stateful):
         self._saved_at = time.monotonic()
 
     def _write_summary(self, status: str, reason: str | None = None) -> None:
-        scores = self.scoreboard.metrics()
+        scores, actions = self.scoreboard.metrics(), self.trainer.collector.envs.spaces.actions
         self.directory.write_summary(
             {
                 "status": status,
@@ -190,6 +202,7 @@ class Runner(Stateful):
                 **scores,
                 "best_evaluation": self.best or None,
                 "episodes_restarted_at": self.restarts,
+                "actions": {"choices": actions.sizes, "numbers": actions.num_continuous},
                 "device": self.config.run.device,
                 **self._provenance,
             }
@@ -208,6 +221,7 @@ class Runner(Stateful):
             self.view.warn("--stop-at-success had no effect: no episode reported is_success.")
         run = shlex.quote(str(self.directory.path))
         say(f"The run is in {self.directory.path}. Next:")
+        say(f"  outrider report {run}")
         say(f"  outrider eval {run}")
         say(f"  outrider resume {run}{self._options_to_go_on()}")
 
@@ -217,7 +231,7 @@ class Runner(Stateful):
             options += f" --total-steps {2 * steps}"
         for name in self.scoreboard.goals_met(settings):
             options += f" --stop-at-{name} none"
-        return options
+        return options + " --eval.stop-at-return none" * self._evaluation_suffices()
 
 
 def _interruption(signals: list[Signals], answer: Any, seconds: float, limit: float | None) -> str:

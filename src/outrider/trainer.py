@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import torch
 from torch import nn
 
 from outrider.core.episodes import Episode
 from outrider.core.returns import explained_variance
 from outrider.core.state import Stateful
-from outrider.core.types import Metrics
+from outrider.core.team import Member, Team
+from outrider.core.types import Metrics, State
+from outrider.envs.contract import Report
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import Estimator, Experience
 from outrider.learn.phase import Phase
@@ -20,8 +23,20 @@ from outrider.rewards.bonus import Bonus
 from outrider.rewards.stream import Stream
 from outrider.rollout.collector import Collector
 from outrider.rollout.record import Rollout
+from outrider.runs.checkpoint import fitting_checkpoint
 
 OBSERVED_AT_ONCE = 1024
+
+Outcome: TypeAlias = tuple[Metrics, list[Episode]]
+
+
+class Learner(Protocol):
+    """What a run drives: a trainer, or one with other workers behind it."""
+
+    def begin(self) -> None: ...
+    def restore(self, state: State, report: Report) -> str | None: ...
+    def update(self, progress: float) -> Outcome: ...
+    def state_dict(self) -> State: ...
 
 
 @dataclass
@@ -46,7 +61,7 @@ class Trainer(Stateful):
     def bonuses(self) -> list[Bonus]:
         return [each for each in self.add_ons.values() if isinstance(each, Bonus)]
 
-    def update(self, progress: float) -> tuple[Metrics, list[Episode]]:
+    def update(self, progress: float) -> Outcome:
         """Collect, score, estimate, learn. `progress` runs from 0 to 1 over the run."""
         clock = self.collector.clock
         metrics = {f"train/{name}": each.advance(progress) for name, each in self.schedules.items()}
@@ -71,9 +86,40 @@ class Trainer(Stateful):
 
     def observe(self, rollout: Rollout) -> None:
         """Let the network's normalisers and vocabulary take a rollout in."""
-        if self.network.statistics.names:
-            for observations, counts in rollout.seen(OBSERVED_AT_ONCE):
-                self.network.statistics.update(observations, counts)
+        self.network.statistics.update(rollout.seen(OBSERVED_AT_ONCE))
+
+    def join(self, team: Team) -> None:
+        """From now on, gradients and statistics are those of the whole team."""
+        parts = [*self.network.modules(), *self.add_ons.modules(), *self.streams.values()]
+        parts += [self.estimator, *self.phases, *(phase.minibatches for phase in self.phases)]
+        for part in parts:
+            if isinstance(part, Member):
+                part.team = team
+
+    def begin(self) -> None:
+        self.collector.reset()
+
+    def restore(self, state: State, report: Report) -> str | None:
+        """Go back to a saved moment. If episodes had to restart, gives the reason."""
+        with fitting_checkpoint():
+            self.load_state_dict(state)
+        arrived = self.collector.replay(state["collector"], report)
+        torch.set_rng_state(state["torch_rng"])
+        if arrived:
+            return None
+        return "the environment does not replay: the same seeds and actions led elsewhere"
+
+    def adopt(self, state: State) -> None:
+        """Take what another trainer has learned, and begin episodes of this one's own."""
+        self.begin()
+        own = self.state_dict()
+        with fitting_checkpoint():
+            self.load_state_dict({**state, "collector": own["collector"], "rng": own["rng"]})
+        self.collector.envs.steps = state["collector"]["envs"]["steps"]
+
+    def state_dict(self) -> State:
+        # Only a user's own classes draw from torch's generator.
+        return {**super().state_dict(), "torch_rng": torch.get_rng_state()}
 
     def _diagnostics(self, experience: Experience) -> Metrics:
         metrics = {f"bonus/{k}": v for bonus in self.bonuses for k, v in bonus.metrics().items()}

@@ -12,6 +12,7 @@ from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, to_toml, unmet_needs
 from outrider.config.settings import Config
 from outrider.core.errors import UsageError
+from outrider.core.launcher import launched_place
 from outrider.core.spaces import Spaces
 from outrider.core.types import State
 from outrider.envs.task import Task, find_task
@@ -31,6 +32,8 @@ CHANGEABLE = (
     "eval.",
     "checkpoint.",
     "speed.",
+    "parallel.",
+    "wandb.",
 )
 # What `--init-from` takes from its source, so that the weights fit.
 INHERITED = (
@@ -74,6 +77,8 @@ def plan_new(request: Request, view: View) -> Plan:
 
 
 def plan_resumed(request: Request, directory: RunDirectory, state: State) -> Plan:
+    if "collector" not in state["trainer"]:
+        raise UsageError(f"{directory.path} is a published agent. Train on with --init-from.")
     saved = Layer.of(state["config"], "the checkpoint")
     on_disk = [Layer.from_file(directory.config)] if directory.config.exists() else []
     layers = [saved, *on_disk, *request.layers]
@@ -90,10 +95,15 @@ def plan_resumed(request: Request, directory: RunDirectory, state: State) -> Pla
                 f"{key} is {value!r} in {source}, but the run in {directory.path} has"
                 f" {before[key]!r}. Leave it as it was, or start a new run with --init-from."
             )
-    if choose_device(asked.run.device) != before["run.device"]:  # choose its fast paths anew
-        own = {key for layer in request.layers for key in layer.values}
+    anew: State = {}  # what was chosen for other hardware
+    if choose_device(asked.run.device) != before["run.device"]:
         anew = {f"speed.{k}": v for k, v in Config().speed.model_dump().items() if k != "bfloat16"}
-        asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
+    if place := launched_place():
+        anew["parallel.workers"] = place.size
+    if (place.size if place else asked.parallel.workers) != before["parallel.workers"]:
+        anew["run.threads"] = "auto"
+    own = {key for layer in request.layers for key in layer.values}
+    asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
     plan = _finish(asked, open_task(asked, request.code), layers)
     refuse_other_spaces(Spaces.from_state(state["spaces"]), plan.task)
     return plan

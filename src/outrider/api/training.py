@@ -1,28 +1,28 @@
 """Starting and resuming runs."""
 
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from outrider.api.plan import Plan, plan_new, plan_resumed
+from outrider.api.plan import Plan, open_task, plan_new, plan_resumed
 from outrider.api.request import PathLike, Request, as_path
-from outrider.build.compilation import compile_trainer
-from outrider.build.evaluator import evaluate_network
-from outrider.build.resources import torch_fitted_to
-from outrider.build.training import build_trainer, start_from, warm_up
+from outrider.build.evaluator import periodic_evaluation
+from outrider.build.training import start_from, warm_up
+from outrider.build.workers import Job, follow_rank_zero, open_workers
 from outrider.config.layers import Layer
 from outrider.config.settings import Config
 from outrider.config.values import resolved
 from outrider.core.errors import UsageError
-from outrider.core.seeds import Seeds, Use
+from outrider.core.launcher import Place, launched_place
 from outrider.core.types import State
-from outrider.envs.opening import choose_processes, open_envs
+from outrider.envs.opening import choose_processes
+from outrider.parallel.synchronous import Leader
 from outrider.runner import Callback, Runner
 from outrider.runs.atomic import write_atomically
-from outrider.runs.directory import RunDirectory
+from outrider.runs.directory import RunDirectory, locked
+from outrider.runs.signals import deferred_signals
+from outrider.runs.tracker import import_wandb
 from outrider.runs.view import View
 
 
@@ -75,8 +75,9 @@ def resume(
 ) -> Run:
     """Go on from the latest checkpoint; with a larger `total_steps`, extend a finished run.
 
-    `settings` may change when to stop, the device, evaluation, checkpoints and speed. A run that
-    was given a lambda or a local class needs it again, as in `env=lambda: MyEnv()`.
+    `settings` may change when to stop, the device, evaluation, checkpoints, speed, workers and
+    tracking. A run that was given a lambda or a local class needs it again, as in
+    `env=lambda: MyEnv()`.
     """
     return carry_on(Request.of(settings, None, trust_code), run, callback, View(quiet))
 
@@ -88,6 +89,8 @@ def start(
     callback: Callback | None,
     view: View,
 ) -> Run:
+    if (place := launched_place()) and place.rank:
+        return _follow(place, request)
     directory = None if run_dir is None else RunDirectory(as_path(run_dir))
     if resume not in (None, "auto"):
         raise UsageError(f"--resume takes only auto. To continue a run: outrider resume {resume}")
@@ -103,6 +106,8 @@ def start(
 
 
 def carry_on(request: Request, run: PathLike, callback: Callback | None, view: View) -> Run:
+    if (place := launched_place()) and place.rank:
+        return _follow(place, request)
     directory = RunDirectory(as_path(run))
     request.recall_callables(directory.path)
     if directory.config.is_file() and not directory.has_trained():
@@ -132,22 +137,16 @@ def _execute(
     view: View,
 ) -> Run:
     config, task = plan.config, plan.task
-    threads, count = resolved(config.run.threads), config.rollout.num_envs
-    processes = choose_processes(task, count, threads)
-    seeds = Seeds(config.run.seed, Use.TRAINING)
-    with (
-        torch_fitted_to(config),
-        closing(open_envs(task, count, seeds, threads, processes)) as envs,
-    ):
-        trainer = build_trainer(config, envs, request.code)
+    processes = choose_processes(task, config.rollout.num_envs, resolved(config.run.threads))
+    if config.wandb.enabled:
+        import_wandb()
+    with open_workers(Job(config, task, request.code, processes), view) as (trainer, learner):
         if plan.source:
             start_from(trainer, plan.source["trainer"])
-        compile_trainer(trainer, config, view.say)
-        validation = Seeds(config.run.seed, Use.VALIDATION)
-        evaluate = partial(evaluate_network, trainer.network, task, config, validation, processes)
-        runner = Runner(config, trainer, evaluate, directory, view)
+        evaluate = periodic_evaluation(trainer, config, processes, directory, view)
+        runner = Runner(config, trainer, learner, evaluate, directory, view)
         # Only now that the settings are known to work is anything written.
-        with directory.locked():
+        with locked(directory.path, "--run-dir"):
             if state is None and directory.has_trained():
                 _refuse_occupied(directory)  # another process was quicker
             request.keep_callables(directory.path)
@@ -159,9 +158,24 @@ def _execute(
                     runner.restore(state)
                 else:
                     warm_up(trainer, config, processes, view, network_too=plan.source is None)
-                    trainer.collector.reset()
+                    learner.begin()
             runner.run(callback)
-    return Run(directory.path, directory.read_summary())
+        run = Run(directory.path, directory.read_summary())
+        if isinstance(learner, Leader):
+            learner.dismiss(run)
+    return run
+
+
+def _follow(place: Place, request: Request) -> Run:
+    """Under torchrun, every rank but 0. It reads no run directory and writes none."""
+    code = replace(request.code, trust_all=True)  # rank 0 has vetted the code that it names
+
+    def job_for(config: Config, processes: int) -> Job:
+        return Job(config, open_task(config, code), code, processes)
+
+    with deferred_signals() as signals:
+        run: Run = follow_rank_zero(place, job_for, signals)
+    return run
 
 
 def _announce(
@@ -171,9 +185,11 @@ def _announce(
     bonus = "" if config.bonus.name == "none" else f" with the bonus {config.bonus.name}"
     where = f"{task.backend}, in {processes} subprocesses" if processes else task.backend
     view.say(f"{config.algo.upper()}{bonus} on {config.env.id}, from the preset {config.preset}.")
+    workers = f"{config.parallel.workers} {config.parallel.mode} workers, each with "
+    is_alone = (config.parallel.workers, config.parallel.mode) == (1, "sync")
     view.say(
-        f"{config.rollout.num_envs} environments ({where}), {config.network.encoder} encoder on"
-        f" {config.run.device}, {config.run.total_steps:,} steps."
+        f"{'' if is_alone else workers}{config.rollout.num_envs} environments ({where}),"
+        f" {config.network.encoder} encoder on {config.run.device}, {config.run.total_steps:,} steps."
     )
     spaces = task.spaces()
     for field in spaces.fields:

@@ -13,6 +13,7 @@ from outrider.config.keys import replace
 from outrider.config.settings import Config
 from outrider.config.values import resolved
 from outrider.core.errors import UsageError
+from outrider.core.launcher import launched_place, local_workers
 from outrider.core.machine import usable_cpus
 from outrider.core.spaces import Spaces
 from outrider.core.trees import leaves
@@ -20,6 +21,7 @@ from outrider.envs.families.atari import Atari
 from outrider.envs.task import Task
 from outrider.nets.actor_critic import is_normalizable
 from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
+from outrider.nets.encoder import encoder_for
 from outrider.nets.products import is_onednn_quicker
 
 HIDDEN = {"mlp": (64, 64), "nature": (512,), "impala": (256,), "grid": (128,)}
@@ -30,12 +32,14 @@ REPAY_TRACING, REPAY_COMPILING, BEFORE_COMPILING = 2_500, 100_000, 20_000
 
 
 def resolve(config: Config, task: Task) -> Config:
-    spaces = task.spaces()
+    spaces, workers = task.spaces(), _workers(config)
+    cpus = usable_cpus() // local_workers(workers)
     config = replace(
         config,
         {
             "run.device": choose_device(config.run.device),
-            "run.threads": config.run.threads or min(usable_cpus(), MAX_THREADS),
+            "run.threads": config.run.threads or min(max(cpus, 1), MAX_THREADS),
+            "parallel.workers": workers,
             "env.backend": task.backend,
             **_network(config, spaces),
         },
@@ -75,11 +79,21 @@ def lacking(config: Config, task: Task) -> list[str]:
     return [need for need, is_there in has.items() if not is_there]
 
 
+def _workers(config: Config) -> int:
+    workers = config.parallel.workers
+    if (place := launched_place()) is None:
+        return workers or 1
+    if config.parallel.mode == "async":
+        raise UsageError("asynchronous workers share one machine. Start them without torchrun.")
+    if workers not in (None, place.size):
+        raise UsageError(f"--workers is {workers}, but torchrun started {place.size}. Use auto.")
+    return place.size
+
+
 def _network(config: Config, spaces: Spaces) -> dict[str, Any]:
     network, encoder = config.network, config.network.encoder
     if encoder == "auto":
-        spatial = any(field.is_spatial for field in spaces.fields)
-        encoder = "nature" if any(map(is_picture, spaces.fields)) else "grid" if spatial else "mlp"
+        encoder = encoder_for(spaces.fields)
     activation = network.activation
     if activation == "auto":
         activation = "tanh" if encoder == "mlp" else "relu"
@@ -113,11 +127,12 @@ def _speed(config: Config, spaces: Spaces) -> dict[str, Any]:
     is_convolved = encoder in ("nature", "impala", "grid")
     is_augmented = config.algo == "ppo" and config.ppo.augmentation != "none"
     steps_a_gradient = resolved(config.update.minibatch_size) / config.update.epochs
-    gradients = config.run.total_steps / steps_a_gradient
+    own_steps = config.run.total_steps / resolved(config.parallel.workers)
+    gradients = own_steps / steps_a_gradient
     # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
     is_small = on_cpu and encoder == "mlp" and not (has_text or config.update.extra_loss)
     is_small &= not (config.speed.shared_patches or config.speed.distinct_observations)
-    calls = gradients + config.run.total_steps / config.rollout.num_envs / 4
+    calls = gradients + own_steps / config.rollout.num_envs / 4
     traced, compiled = config.speed.trace, config.speed.compile
     if traced is None:
         traced = is_small and calls * resolved(config.network.sequence_length) >= REPAY_TRACING

@@ -10,6 +10,7 @@ import torch
 from outrider.config.settings import Config
 from outrider.config.values import resolved
 from outrider.core.errors import UsageError
+from outrider.core.launcher import local_workers
 from outrider.core.machine import keep_freed_memory, usable_memory
 from outrider.core.seeds import Seeds, Use
 from outrider.envs.task import Task
@@ -61,7 +62,9 @@ def refuse_too_large(config: Config, task: Task) -> None:
         "--network.hidden or --network.memory-size": weights * 32 * on_cpu,
         "--speed.slice-size": rows * (inputs + sum(widths)) * 16 * on_cpu,
     }
-    total, limit = BASE_BYTES + sum(needs.values()), usable_memory()
+    each = BASE_BYTES + sum(needs.values())
+    needs["--workers"] = each * (local_workers(resolved(config.parallel.workers)) - 1)
+    total, limit = each + needs["--workers"], usable_memory()
     if total > limit:
         raise UsageError(
             f"these settings need about {total / 1e9:,.1f} GB of memory, and this machine allows"

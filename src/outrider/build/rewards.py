@@ -1,5 +1,6 @@
 """The bonus and the reward streams that a resolved config describes."""
 
+from collections.abc import Callable
 from functools import partial
 
 from outrider.build.network import build_users_class, deploy
@@ -10,11 +11,19 @@ from outrider.core.errors import UsageError
 from outrider.core.spaces import Spaces, select
 from outrider.rewards.bonus import Bonus, bonus_reward
 from outrider.rewards.count import Count
+from outrider.rewards.e3b import E3B
+from outrider.rewards.icm import ICM
 from outrider.rewards.noveld import NovelD
 from outrider.rewards.rnd import RND
 from outrider.rewards.stream import Stream, task_reward
 
-BONUSES = {"rnd": RND, "noveld": NovelD, "count": Count}
+BONUSES: dict[str, Callable[..., Bonus]] = {
+    "rnd": RND,
+    "noveld": NovelD,
+    "count": Count,
+    "e3b": E3B,
+    "icm": ICM,
+}
 
 
 def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:

@@ -27,7 +27,7 @@ from outrider.trainer import Trainer
 WARM_UP_ENVS, WARM_UP_STEPS = 32, 64  # at most this many environments, in rollouts of this length
 
 
-def build_trainer(config: Config, envs: VectorEnv, code: Code) -> Trainer:
+def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) -> Trainer:
     spaces, seed = envs.spaces, config.run.seed
     network = build_network(config, spaces, code)
     bonus, extra_loss = build_bonus(config, spaces, code), None
@@ -45,10 +45,10 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code) -> Trainer:
         config.reward.normalize_values,
         resolved(config.speed.slice_size),
     )
-    rng = Seeds(seed, Use.MINIBATCHES).generator()
+    rng = Seeds(seed, Use.MINIBATCHES, worker).generator()
     builder = PhaseBuilder(config, spaces, estimator, extra_loss, rng)
     phases = builder.algorithm() + builder.for_bonus(bonus)
-    actor = NetworkActor(network, Seeds(seed, Use.TRAINING).generator())
+    actor = NetworkActor(network, Seeds(seed, Use.TRAINING, worker).generator())
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
     return Trainer(
         network=network,
@@ -108,10 +108,7 @@ def start_from(trainer: Trainer, source: State) -> None:
                 " settings out, and they are taken from that run."
             )
     trainer.network.load_state_dict({name: saved[name] for name in own})
-    stream = trainer.streams["reward"]
-    stream.moments.load_state_dict(source["streams"]["reward"]["moments"])
-    if stream.settings.scaling == "running":
-        stream.unit = source["streams"]["reward"]["unit"]
+    trainer.streams["reward"].moments.load_state_dict(source["streams"]["reward"]["moments"])
 
 
 def _first_stream(saved: State | torch.Tensor, own: State | torch.Tensor) -> State | torch.Tensor:

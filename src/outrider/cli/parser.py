@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import outrider
-from outrider.config.keys import FIELDS, SHORT_NAMES, for_algorithm, spell, values_of
+from outrider.config.keys import FIELDS, SHORT_NAMES, for_algorithm, short_name, spell, values_of
 from outrider.config.settings import Config
 from outrider.core.errors import UsageError, suggest
 
@@ -38,25 +38,41 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     train.add_argument("--resume", metavar="auto", help="continue DIR if it has a checkpoint")
 
     changeable = "--total-steps N extends the run. Also allowed: --device, --threads, stop\n"
-    changeable += "conditions, and the settings under eval, checkpoint and speed."
+    changeable += "conditions, --workers, and the settings under eval, checkpoint, speed and wandb."
     resume = add(
         "resume", "Go on from the latest checkpoint, or extend a finished run.", changeable
     )
 
     evaluate = add("eval", "Score a saved agent on unseen seeds.")
     evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
-    evaluate.add_argument("--seed", metavar="N")
-    evaluate.add_argument("--env", help="another task with the same spaces")
-    evaluate.add_argument("--env-kwargs", metavar="JSON")
     evaluate.add_argument("--backend", metavar="auto|envpool|gymnasium")
-    evaluate.add_argument("--max-episode-steps", metavar="N")
-    evaluate.add_argument("--greedy", action="store_true", help="take the most likely action")
-    evaluate.add_argument("--checkpoint", default="latest", metavar="latest|best|FILE")
     evaluate.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps")
-    evaluate.add_argument(
-        "--encoder", metavar="module:Class", help="if the run cannot name its own"
-    )
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+
+    evaluate.add_argument("--video", metavar="FILE", help="also film an episode, as .mp4 or .gif")
+    evaluate.add_argument("--render", action="store_true", help="also show one in a window")
+    evaluate.add_argument("--overlay", action="store_true", help="draw value and bonus beside it")
+
+    collect = add("collect", "Record episodes as a Minari dataset.")
+    collect.add_argument("--episodes", metavar="N", required=True)
+    collect.add_argument("--out", metavar="DIR", required=True)
+
+    export = add("export", "Write an agent as ONNX: raw observation in, ready action out.")
+    export.add_argument("--out", metavar="FILE.onnx", required=True)
+
+    report = add("report", "Write one self-contained page for a run, or comparing runs.")
+    report.add_argument("--out", metavar="FILE.html", help="default: report.html in the first RUN")
+
+    sweep = add("sweep", "Run seeds, grids and searches. Run it again to go on.")
+    sweep.add_argument("file", metavar="FILE.toml")
+    sweep.add_argument("--out", metavar="DIR", help="default: runs/FILE")
+    sweep.add_argument("--jobs", metavar="N", help="runs at a time; default: one a CPU")
+    sweep.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+
+    publish = add("publish", "Write a model card, weights, settings and a video.")
+    publish.add_argument("--to", metavar="DIR|hf://OWNER/NAME", required=True)
+    publish.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
+    publish.add_argument("--private", action="store_true", help="make a new Hub repository private")
 
     check_options = "Takes --env-kwargs, --max-episode-steps, --backend and --seed."
     check = add(
@@ -67,11 +83,25 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     presets = add("presets", "List the presets, or print one as TOML to edit.")
     presets.add_argument("name", nargs="?", metavar="NAME")
 
-    for parser in (resume, evaluate):
+    for parser in (resume, evaluate, collect, export):
         parser.add_argument("run", metavar="RUN", help="a run directory")
+    for parser in (report, publish):
+        parser.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of runs")
+    for parser in (evaluate, collect):
+        parser.add_argument("--seed", metavar="N")
+        parser.add_argument("--env-kwargs", metavar="JSON")
+        parser.add_argument("--max-episode-steps", metavar="N")
+    for parser in (evaluate, collect, publish):
+        parser.add_argument("--env", help="another task with the same spaces")
+        parser.add_argument("--greedy", action="store_true", help="take the most likely action")
+    for parser in (evaluate, collect, export, publish):
+        parser.add_argument("--checkpoint", default="latest", metavar="latest|best|FILE")
+        parser.add_argument("--encoder", metavar="module:Class", help="if the run cannot name it")
+    for parser in (evaluate, collect, export, report, publish):
+        parser.add_argument("--force", action="store_true", help="replace an existing output")
     for parser in (train, resume):
         parser.add_argument("--quiet", action="store_true", help="print only warnings")
-    for parser in (train, resume, evaluate):
+    for parser in (train, resume, evaluate, collect, export, report, sweep, publish):
         parser.add_argument(
             "--trust-code", action="store_true", help="import code that a config names"
         )
@@ -122,10 +152,10 @@ def _is_switch(flag: str) -> bool:
 
 
 def _settings_help() -> str:
-    short = {for_algorithm(key, "ppo"): name for name, key in SHORT_NAMES.items() if name != "env"}
     lines = ["settings, with the defaults beneath every preset (a number may be 1e6, 500k or 10M):"]
     for key, default in values_of(Config()).items():
-        flags = ", ".join(f"--{name}" for name in (short.get(key), key) if name).replace("_", "-")
+        names = dict.fromkeys((key if key == "env.id" else short_name(key), key))
+        flags = ", ".join(f"--{name}" for name in names).replace("_", "-")
         description = " ".join((FIELDS[key].description or "").split())
         lines.append(f"  {flags} (default: {str(default).lower()})")
         lines += textwrap.wrap(description, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)

@@ -1,11 +1,13 @@
 """Settings by dotted key, and the short names that stand for them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from outrider.config.settings import Config, Section
+from outrider.config.settings import Config
+from outrider.config.values import Section
 from outrider.core.errors import UsageError, suggest
 
 ALGORITHM = "ALGO"  # stands for the section of whichever algorithm is chosen
@@ -37,6 +39,9 @@ SHORT_NAMES = {
     "stop_at_return": "run.stop_at_return",
     "stop_at_success": "run.stop_at_success",
     "time_limit": "run.time_limit",
+    "workers": "parallel.workers",
+    "worker_mode": "parallel.mode",
+    "wandb": "wandb.enabled",
 }
 
 
@@ -57,6 +62,12 @@ SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 
 def for_algorithm(key: str, algo: str) -> str:
     return key.replace(ALGORITHM, algo)
+
+
+def short_name(key: str) -> str:
+    """The name that users know a setting by."""
+    general = re.sub(r"^(ppo|vpg)\.", f"{ALGORITHM}.", key)
+    return next((name for name, full in SHORT_NAMES.items() if full == general), key)
 
 
 def spell(name: str) -> str:

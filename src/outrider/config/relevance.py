@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 
 import tomli_w
 
-from outrider.config.keys import for_algorithm, nest, values_of
+from outrider.config.keys import FIELDS, for_algorithm, nest, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.settings import BONUSES, ENCODERS, FORMAT, Config
 from outrider.core.errors import UsageError
+
+SWITCHES = ("bonus.name", "wandb.enabled")  # each turns on the rest of its section
 
 
 def _has_bonus(config: Config) -> bool:
@@ -51,6 +53,17 @@ NEEDS_SETTING: list[tuple[str, str, Callable[[Config], bool]]] = [
     ("env.processes env.timeout", "--backend gymnasium", lambda c: c.env.backend != "envpool"),
     ("env.reseed_every", "--backend envpool", lambda c: c.env.backend != "gymnasium"),
     ("speed.compile_after", "--speed.compile true", lambda c: c.speed.compile is not False),
+    (
+        "eval.stop_at_return eval.video eval.dataset",
+        "--eval-every above 0",
+        lambda c: c.eval.every > 0,
+    ),
+    (
+        "parallel.timeout",
+        "--workers above 1",
+        lambda c: c.parallel.workers != 1 or c.parallel.mode == "async",
+    ),
+    ("wandb", "--wandb", lambda c: c.wandb.enabled),
     ("checkpoint.keep", "--checkpoint-every above 0", lambda c: c.checkpoint.every > 0),
 ]
 
@@ -73,7 +86,7 @@ def unmet_needs(config: Config, lacking: Collection[str] = ()) -> dict[str, str]
     for keys, need in unmet:
         names = for_algorithm(keys, config.algo).split()
         for key in values_of(config):
-            if key != "bonus.name" and (key in names or key.partition(".")[0] in names):
+            if key not in SWITCHES and (key in names or key.partition(".")[0] in names):
                 needs.setdefault(key, need)
     return needs
 
@@ -107,8 +120,8 @@ def refuse_ignored(config: Config, layers: Sequence[Layer], lacking: Collection[
                     )
 
 
-def to_toml(config: Config, lacking: Collection[str] = ()) -> str:
+def to_toml(config: Config, lacking: Collection[str] = (), only: Collection[str] = FIELDS) -> str:
     """Every setting that has an effect."""
-    idle = unmet_needs(config, lacking)
-    values = {key: value for key, value in values_of(config).items() if key not in idle}
+    keys = set(only) - set(unmet_needs(config, lacking))
+    values = {key: value for key, value in values_of(config).items() if key in keys}
     return tomli_w.dumps({"format": FORMAT, **nest(values)})

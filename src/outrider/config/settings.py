@@ -1,9 +1,17 @@
-"""Every setting, with its type, range, default and meaning."""
+"""The settings of an experiment, with type, range, default and meaning. See also `running`."""
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import field_validator
 
+from outrider.config.running import (
+    CheckpointSettings,
+    EvalSettings,
+    ParallelSettings,
+    RunSettings,
+    SpeedSettings,
+    WandbSettings,
+)
 from outrider.config.values import (
     Choice,
     ChoiceOrClass,
@@ -14,7 +22,7 @@ from outrider.config.values import (
     OrAuto,
     OrNone,
     Positive,
-    Real,
+    Section,
     Share,
     Size,
     Text,
@@ -25,15 +33,11 @@ from outrider.core.errors import suggest
 
 FORMAT = 1
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
-BONUSES = ("none", "rnd", "noveld", "count")
+BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm")
 
 Shape = Choice[Literal["constant", "linear", "floor"]]
 Scaling = Choice[Literal["none", "sign", "running"]]
 Normalization = Choice[Literal["minibatch", "rollout", "running", "none"]]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 def _built_in_or_class(value: str, built_in: tuple[str, ...]) -> str:
@@ -42,29 +46,10 @@ def _built_in_or_class(value: str, built_in: tuple[str, ...]) -> str:
     return value
 
 
-class RunSettings(Section):
-    total_steps: Count = 1_000_000
-    """Train until the first update that reaches this many steps."""
-    seed: Whole = 0
-    """The seed of every random stream."""
-    device: Choice[Literal["auto", "cpu", "cuda", "mps"]] = "auto"
-    """Where networks run. auto picks CUDA, then MPS, then the CPU."""
-    threads: OrAuto[Size] = None
-    """CPU threads for torch and the simulators. auto fits the network and the usable CPUs."""
-    stop_at_return: OrNone[Real] = None
-    """Stop when the last 100 episodes average this return."""
-    stop_at_success: OrNone[Fraction] = None
-    """Stop when this share of the last 100 episodes succeeds."""
-    time_limit: OrNone[Positive] = None
-    """Save and stop after this many seconds, counted anew at each resume."""
-    init_from: OrNone[Text] = None
-    """Start from the weights and normalisers of this run or checkpoint."""
-
-
 class EnvSettings(Section):
     id: OrNone[Text] = None
     """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
-    kwargs: Keywords = {}
+    kwargs: Keywords = {}  # noqa: RUF012 (pydantic copies it)
     """Keyword arguments for the environment, as a JSON object."""
     backend: Choice[Literal["auto", "envpool", "gymnasium"]] = "auto"
     """auto picks EnvPool where it has the same task."""
@@ -158,7 +143,7 @@ class BonusSettings(StreamSettings):
     """The exploration bonus."""
 
     name: ChoiceOrClass = "none"
-    """none, rnd, noveld, count or module:Class."""
+    """none, rnd, noveld, count, e3b, icm or module:Class."""
     scaling: Scaling = "running"
     """sign keeps -1, 0 or 1; running divides by the deviation of the discounted sum."""
     episodic: bool = False
@@ -249,49 +234,6 @@ class VPGSettings(UpdateSettings):
     """Added to Adam's denominator."""
 
 
-class EvalSettings(Section):
-    every: Whole = 100_000
-    """Steps between evaluations; there is also one at the end. 0 turns them off."""
-    episodes: Count = 10
-    """Episodes in each evaluation."""
-    greedy: bool = False
-    """Take the most likely action rather than a sample."""
-    max_episode_steps: Count = 10_000
-    """Cut evaluation episodes here if the environment has no registered limit."""
-
-
-class CheckpointSettings(Section):
-    every: Whole = 500_000
-    """Steps between milestone checkpoints. 0 turns them off."""
-    keep: OrNone[Count] = 10
-    """How many of the newest milestones to keep. none keeps all."""
-    seconds: Positive = 60.0
-    """Seconds after which the latest checkpoint is written again, when the update ends."""
-
-
-class SpeedSettings(Section):
-    """Fast paths. Each computes the same thing as the plain one, up to float rounding."""
-
-    trace: OrAuto[bool] = None
-    """Replay traces of the acting step and the gradient. auto does for mlp on a CPU."""
-    compile: OrAuto[bool] = None
-    """Compile those traces. auto does when the run is long enough to repay it."""
-    compile_after: OrAuto[Whole] = None
-    """Steps before compiling. With an auto compile it waits, in case the run stops early."""
-    distinct_observations: OrAuto[bool] = None
-    """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
-    shared_patches: OrAuto[bool] = None
-    """Convolve each distinct patch once, when few enough are distinct. auto does on a CPU."""
-    onednn: OrAuto[bool] = None
-    """Multiply large matrices with oneDNN. auto does on AMD processors with AVX-512."""
-    slice_size: OrAuto[Count] = None
-    """A larger minibatch runs as slices of this many steps, with accumulated gradients."""
-    cuda_graphs: bool = False
-    """Replay the compiled gradient as a CUDA graph."""
-    bfloat16: bool = False
-    """Run encoders in bfloat16. Unlike the others, this changes results beyond rounding."""
-
-
 class Config(Section):
     """All the settings of a run. Those left unset come from the preset."""
 
@@ -311,6 +253,8 @@ class Config(Section):
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     speed: SpeedSettings = SpeedSettings()
+    parallel: ParallelSettings = ParallelSettings()
+    wandb: WandbSettings = WandbSettings()
 
     @property
     def update(self) -> PPOSettings | VPGSettings:

@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 T = TypeVar("T")
 
@@ -88,6 +88,10 @@ Items = Annotated[tuple[T, ...], BeforeValidator(_items)]
 _NONE, _AUTO = _absent_as("none"), _absent_as("auto")
 OrNone = Annotated[T | None, _NONE[0], _NONE[1]]
 OrAuto = Annotated[T | None, _AUTO[0], _AUTO[1]]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 def resolved(value: T | None) -> T:

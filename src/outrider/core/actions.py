@@ -21,21 +21,21 @@ class Actions:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.sizes: list[int] = []  # how many options each choice has
-        self._choices: dict[Path, _Choices] = {}
-        self._numbers: dict[Path, _Numbers] = {}
+        self._choices: dict[Path, Choices] = {}
+        self._numbers: dict[Path, Numbers] = {}
         self.num_continuous = 0
         for path, leaf in leaves(space):
             if not isinstance(leaf, spaces.Box):
-                self._choices[path] = choices = _Choices(leaf, path, len(self.sizes))
+                self._choices[path] = choices = Choices(leaf, path, len(self.sizes))
                 self.sizes += choices.sizes
         for path, leaf in leaves(space):
             if isinstance(leaf, spaces.Box):
-                self._numbers[path] = _Numbers(leaf, self.width)
+                self._numbers[path] = Numbers(leaf, self.width)
                 self.num_continuous += leaf.low.size
         if not self.width:
             raise UsageError(f"the action space {space} is empty. Give the agent something to do.")
         self.offsets = np.cumsum([0, *self.sizes])[:-1]  # of each choice within a mask
-        self._parts: dict[Path, _Choices | _Numbers] = {**self._choices, **self._numbers}
+        self.parts: dict[Path, Choices | Numbers] = {**self._choices, **self._numbers}
 
     @property
     def width(self) -> int:
@@ -43,11 +43,11 @@ class Actions:
 
     def decode(self, rows: Array) -> Any:
         """A batch of actions, nested like the space with the batch axis first in each leaf."""
-        return assemble(self.space, lambda path: self._parts[path].decode(rows))
+        return assemble(self.space, lambda path: self.parts[path].decode(rows))
 
     def decode_each(self, rows: Array) -> list[Any]:
         """One action a row, each as `env.step` takes it."""
-        batches = {path: part.decode_each(rows) for path, part in self._parts.items()}
+        batches = {path: part.decode_each(rows) for path, part in self.parts.items()}
         if () in batches:
             return batches[()]
         singles = (
@@ -67,7 +67,7 @@ class Actions:
         return np.flatnonzero(~np.logical_or.reduceat(masks, self.offsets, axis=1).all(axis=1))
 
 
-class _Choices:
+class Choices:
     def __init__(self, space: Space, path: Path, offset: int) -> None:
         if isinstance(space, spaces.Discrete):
             sizes, start = np.ravel(space.n), np.ravel(space.start)
@@ -81,21 +81,22 @@ class _Choices:
                 " supported. Use Discrete, MultiDiscrete, MultiBinary or Box actions."
             )
         self.sizes: list[int] = sizes.tolist()
-        self.start = start.astype(space.dtype)
+        self.dtype = np.dtype(space.dtype)
+        self.start = start.astype(self.dtype)
         self.shape = (-1, *(space.shape or ()))
         self.columns = slice(offset, offset + len(sizes))
 
     def decode(self, rows: Array) -> Array:
-        chosen: Array = rows[:, self.columns].astype(self.start.dtype) + self.start
+        chosen: Array = rows[:, self.columns].astype(self.dtype) + self.start
         return chosen.reshape(self.shape)
 
     def decode_each(self, rows: Array) -> list[Any]:
         return list(self.decode(rows))
 
 
-class _Numbers:
+class Numbers:
     def __init__(self, space: spaces.Box, offset: int) -> None:
-        self.space = space
+        self.dtype, self.shape = np.dtype(space.dtype), (-1, *space.shape)
         self.low, self.high = (bound.ravel().astype(float) for bound in (space.low, space.high))
         bounded = (self.low > -HUGE) & (self.high < HUGE)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
@@ -106,9 +107,9 @@ class _Numbers:
     def decode(self, rows: Array) -> Array:
         numbers: Array = self.centre + self.scale * rows[:, self.columns]
         numbers = np.minimum(np.maximum(numbers, self.low), self.high)
-        if self.space.low.dtype.kind != "f":
+        if self.dtype.kind != "f":
             numbers = np.rint(numbers)
-        return np.reshape(numbers, (-1, *self.space.shape)).astype(self.space.low.dtype)
+        return np.reshape(numbers, self.shape).astype(self.dtype)
 
     def decode_each(self, rows: Array) -> list[Any]:
         return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes

@@ -9,6 +9,8 @@ import numpy as np
 
 from outrider.core.types import Metrics
 
+MAP_SIDE = 64  # cells beyond this are counted at the edge
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -20,6 +22,7 @@ class Episode:
     length: int
     success: bool | None = None
     extras: dict[str, Any] = field(default_factory=dict)
+    cells: list[int] = field(default_factory=list)  # those it visited, as x·MAP_SIDE + y
 
     def row(self) -> dict[str, Any]:
         own = {"step": self.step, "return": self.score, "length": self.length}

@@ -1,9 +1,10 @@
 """Observations as flat, named arrays: one field for each leaf of the space."""
 
 import re
-import zlib
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import cycle
+from operator import mul
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -18,6 +19,10 @@ Layout: TypeAlias = Literal["auto", "chw", "hwc", "grid", "flat"]
 
 MASK = "action_mask"
 MAX_WORDS = 64
+# A word's hash is a weighted sum of its bytes, which an exported graph can compute too.
+WORD = re.compile(rb"[a-z0-9_\x80-\xff]+")
+HASHES = 2**31 - 2
+BYTE_WEIGHTS = tuple(pow(742_938_285, place + 1, 2**31 - 1) for place in range(32))
 CELL_SIZES = (11, 6, 4)  # MiniGrid's objects, colours and states
 
 
@@ -109,6 +114,6 @@ def _box_field(name: str, path: Path, space: spaces.Box, layout: Layout) -> Fiel
 @lru_cache(maxsize=4096)
 def _hash_words(text: str | bytes, length: int) -> bytes:
     """Words become positive hashes, so tokenising needs no state and agrees across processes."""
-    words = re.findall(r"\w+", (text.decode() if isinstance(text, bytes) else text).lower())
-    hashes = [(zlib.crc32(word.encode()) >> 1) or 1 for word in words[:length]]
+    words = WORD.findall((text if isinstance(text, bytes) else text.encode()).lower())
+    hashes = [1 + sum(map(mul, word, cycle(BYTE_WEIGHTS))) % HASHES for word in words[:length]]
     return np.array(hashes + [0] * (length - len(hashes)), np.int32).tobytes()

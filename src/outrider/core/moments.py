@@ -1,9 +1,38 @@
-"""Running mean and variance, in float64 on the host."""
+"""Means and variances, in float64 on the host."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from outrider.core.state import Stateful
+from outrider.core.team import ALONE, Team
 from outrider.core.types import Array
+
+
+class Moments(NamedTuple):
+    size: float  # how many samples
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, samples: Array) -> Self:
+        """Of samples that lie along the first axis."""
+        mean = samples.mean(axis=0, dtype=np.float64)
+        return cls(len(samples), mean, np.square(samples - mean).mean(axis=0))
+
+
+def pooled(parts: Iterable[Moments]) -> Moments:
+    """The moments of several sets of samples together, by the parallel-variance formula."""
+
+    def pair(one: Moments, other: Moments) -> Moments:
+        share, shift = other.size / (one.size + other.size), other.mean - one.mean
+        within = (1 - share) * one.variance + share * other.variance
+        between = share * (1 - share) * shift**2
+        return Moments(one.size + other.size, one.mean + share * shift, within + between)
+
+    return reduce(pair, parts)
 
 
 class RunningMoments(Stateful):
@@ -13,7 +42,7 @@ class RunningMoments(Stateful):
 
     def __init__(self, shape: tuple[int, ...] = (), decay: float = 1.0) -> None:
         self.decay = decay
-        self.count = 0.0
+        self.count: Array = np.zeros(())
         self.mean: Array = np.zeros(shape)
         self.variance: Array = np.ones(shape)
 
@@ -21,17 +50,7 @@ class RunningMoments(Stateful):
     def std(self) -> Array:
         return np.sqrt(self.variance)
 
-    def update(self, samples: Array) -> None:
-        """Add samples that lie along the first axis."""
-        mean = samples.mean(axis=0, dtype=np.float64)
-        self.merge(len(samples), mean, np.square(samples - mean).mean(axis=0))
-
-    def merge(self, count: float, mean: Array, variance: Array) -> None:
-        """Add the moments of another set of samples, by the parallel-variance formula."""
-        self.count = self.count * self.decay + count
-        share = count / self.count
-        shift = mean - self.mean
-        self.mean = np.asarray(self.mean + share * shift)
-        self.variance = np.asarray(
-            (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
-        )
+    def update(self, new: Moments, team: Team = ALONE) -> None:
+        """Add this worker's new samples, and those of the rest of its team."""
+        past = Moments(float(self.count) * self.decay, self.mean, self.variance)
+        self.count, self.mean, self.variance = map(np.array, pooled([past, *team.gather(new)]))

@@ -20,10 +20,11 @@ class Use(IntEnum):
 
 @dataclass(frozen=True)
 class Seeds:
-    """The streams of one use."""
+    """The streams of one use, for one worker."""
 
     seed: int
     use: Use
+    worker: int = 0
 
     def generator(self, *path: int) -> np.random.Generator:
         return np.random.default_rng(self._sequence(path))
@@ -33,4 +34,4 @@ class Seeds:
         return int(self._sequence(path).generate_state(1)[0]) >> 4 << 3 | self.use
 
     def _sequence(self, path: tuple[int, ...]) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self.seed, spawn_key=(self.use, *path))
+        return np.random.SeedSequence(self.seed, spawn_key=(self.worker << 3 | self.use, *path))

@@ -35,7 +35,7 @@ class GymnasiumBackend:
         for i, action in enumerate(self.spaces.actions.decode_each(actions)):
             observation, reward, terminated, ended, info = self._step(i, actions[i], action)
             outcomes.append((reward, terminated, ended))
-            readings.append([info[name] for name in signals])
+            readings.append(self.task.family.read_signals(self.envs[i], info))
             if ended:
                 finals.append(observation)
                 infos.append(_plain(info))

@@ -1,11 +1,9 @@
 """Starting a task's environments on the back end that suits it."""
 
-import sys
 import time
 from contextlib import closing
 
-import cloudpickle
-
+from outrider.core.child import obstacle_to_sending
 from outrider.core.errors import UsageError
 from outrider.core.fields import MASK
 from outrider.core.seeds import Seeds, Use
@@ -42,7 +40,7 @@ def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
     wanted = task.settings.processes
     if task.backend == "envpool" or wanted == 0 or (wanted is None and min(num_envs, cpus) == 1):
         return 0
-    obstacle = _obstacle_to_subprocesses(task)
+    obstacle = obstacle_to_sending(task)
     if wanted is None:
         return 0 if obstacle or _step_seconds(task) < SLOW_STEP else min(num_envs, cpus)
     if obstacle:
@@ -50,16 +48,6 @@ def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
             f"environments cannot run in subprocesses: {obstacle}. Use --env.processes 0."
         )
     return wanted
-
-
-def _obstacle_to_subprocesses(task: Task) -> str | None:
-    if sys.platform == "win32":
-        return "Windows is not supported"
-    try:
-        cloudpickle.dumps(task)
-    except Exception as error:
-        return f"the factory cannot be sent to one ({error})"
-    return None
 
 
 def _step_seconds(task: Task) -> float:

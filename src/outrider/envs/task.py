@@ -20,6 +20,7 @@ from outrider.core.fields import MASK
 from outrider.core.seeds import Seeds, Use
 from outrider.core.spaces import Spaces
 from outrider.core.trees import Space
+from outrider.envs import builtin  # noqa: F401 (registers its tasks)
 from outrider.envs.families import FAMILIES
 from outrider.envs.families.base import Env, Family, envpool, envpool_ids
 from outrider.envs.families.control import MuJoCo
@@ -43,6 +44,7 @@ class Task:
     action_space: Space
     masked: bool = False
     registered_limit: int | None = None
+    wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
 
     @property
     def settings(self) -> EnvSettings:
@@ -67,7 +69,8 @@ class Task:
         return Spaces(observation, self.action_space, layout, stack, keys, self.masked)
 
     def make(self) -> Env:
-        return _make(self.family, self.factory)
+        env = _make(self.family, self.factory)
+        return self.wrap(env) if self.wrap else env
 
 
 def find_task(settings: EnvSettings, factory: Factory | None = None) -> Task:
@@ -86,6 +89,18 @@ def find_task(settings: EnvSettings, factory: Factory | None = None) -> Task:
     if factory is None and kind is Family and env_id in gym.registry:
         factory = _registered(env_id)
     return _gymnasium_task(family, factory)
+
+
+def on_gymnasium(task: Task) -> Task:
+    """The same task as single environments, which can be filmed, recorded and handed to users."""
+    if task.backend == "gymnasium":
+        return task
+    if type(task.family) is Family and task.family.id not in gym.registry:
+        raise UsageError(
+            f"only EnvPool has {task.family.id}. Videos, datasets and make_env need a task that"
+            " Gymnasium has too."
+        )
+    return find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
 
 
 def mask_of(env: Env, observation: Any, info: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from outrider.core.episodes import Episode
+from outrider.core.episodes import MAP_SIDE, Episode
 from outrider.core.errors import RunError, UsageError
 from outrider.core.fields import MASK
 from outrider.core.state import Stateful
@@ -13,19 +13,23 @@ from outrider.core.types import Array, Arrays, State
 from outrider.envs.contract import Backend, Report, Step
 from outrider.envs.task import Task
 
+PLACES = {"room": 256, "cell": MAP_SIDE**2}  # the signals that say where, and their ranges
+
 
 class VectorEnv(Stateful):
-    saved = ("steps", "observations", "scores", "lengths", "lives", "rooms")
+    saved = ("steps", "observations", "scores", "lengths", "lives", "visited")
 
     def __init__(self, task: Task, backend: Backend, num_envs: int) -> None:
         self.task, self.backend, self.num_envs = task, backend, num_envs
         self.spaces = task.spaces()
         self.steps = 0  # of all environments together
+        self.workers = 1  # how many such sets of environments step together
         self.observations: Arrays = {}
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, int)
         self.lives = np.zeros(num_envs, int)
-        self.rooms = np.zeros((num_envs, 256 if "room" in task.family.signals else 0), bool)
+        self._place = next((name for name in PLACES if name in task.family.signals), "")
+        self.visited = np.zeros((num_envs, PLACES.get(self._place, 0)), bool)
         self._everyone = np.arange(num_envs)
         sizes, numbers = self.spaces.actions.sizes, self.spaces.actions.num_continuous
         self._above = np.array([-1] * len(sizes) + [-np.inf] * numbers, np.float32)
@@ -41,14 +45,14 @@ class VectorEnv(Stateful):
         """Step every environment. Gives the transitions, and the games that they finished."""
         self._check_actions(actions)
         step = self.backend.step(actions)
-        self.steps += self.num_envs
+        self.steps += self.num_envs * self.workers
         self.observations = step.observations
         self._check_finite("reward", step.rewards, self._everyone)
         self._check_observations(step.observations, self._everyone)
         self.scores += step.rewards
         self.lengths += 1
-        if "room" in step.signals:
-            self.rooms[self._everyone, step.signals["room"]] = True
+        if self._place:
+            self.visited[self._everyone, step.signals[self._place]] = True
         if "lives" in step.signals and self.task.settings.life_loss_ends_episode:
             step.terminated = step.terminated | (step.signals["lives"] < self.lives)
             self.lives = step.signals["lives"].astype(int)
@@ -81,14 +85,14 @@ class VectorEnv(Stateful):
             if key not in ("success", "is_success", *family.signals)
             and (not isinstance(value, float) or math.isfinite(value))
         }
-        if self.rooms.size:
-            visited = np.flatnonzero(self.rooms[env]).tolist()
+        visited = np.flatnonzero(self.visited[env]).tolist()
+        if self._place == "room":
             extras |= {"rooms": len(visited), "room_ids": visited}
-        success = family.success(score, info)
-        return Episode(env, self.steps, score, int(self.lengths[env]), success, extras)
+        success, cells = family.success(score, info), visited if self._place == "cell" else []
+        return Episode(env, self.steps, score, int(self.lengths[env]), success, extras, cells)
 
     def _clear(self, envs: Array) -> None:
-        self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.rooms[envs] = 0
+        self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.visited[envs] = 0
 
     def _check_actions(self, actions: Array) -> None:
         """EnvPool checks nothing: a bad action aborts the process, or is played."""

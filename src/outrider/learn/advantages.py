@@ -1,5 +1,6 @@
 """From each stream's rewards to one advantage, and a λ-return for each value head."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from outrider.core.moments import RunningMoments
+from outrider.core.moments import Moments, RunningMoments
 from outrider.core.returns import advantages
 from outrider.core.state import Stateful
+from outrider.core.team import ALONE, Member, Team
 from outrider.core.types import Array
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.rollout.record import Rollout
@@ -34,7 +36,7 @@ class Experience:
     advantages: Array  # [T, N]
 
 
-class Estimator(Stateful):
+class Estimator(Stateful, Member):
     saved = ("moments",)
 
     def __init__(
@@ -54,7 +56,9 @@ class Estimator(Stateful):
     def estimate(self, rollout: Rollout, rewards: Array) -> Experience:
         """With the values from acting. Running statistics take the rollout in here, once."""
         experience = self._estimate(rollout, rewards, rollout.values.cpu().numpy())
-        self.moments.update(experience.advantages.ravel())
+        if self.normalization == "running":
+            with self.team.turn(self):
+                self.moments.update(Moments.of(experience.advantages.ravel()), self.team)
         if self.normalize_values:
             self.network.value_head.standardize_to(experience.returns.reshape(rollout.size, -1))
         return self._normalize(experience)
@@ -96,7 +100,7 @@ class Estimator(Stateful):
     def _normalize(self, experience: Experience) -> Experience:
         raw = experience.advantages
         if self.normalization == "rollout":
-            return replace(experience, advantages=standardize(raw))
+            return replace(experience, advantages=standardize([raw], self.team)[0])
         if self.normalization == "running":
             return replace(
                 experience, advantages=(raw - self.moments.mean) / (self.moments.std + 1e-8)
@@ -104,10 +108,14 @@ class Estimator(Stateful):
         return experience
 
 
-def standardize(values: Array) -> Array:
-    """Zero mean and unit deviation. A lone value has neither, and stays as it is."""
-    if values.size == 1:
-        return values
-    centred = values - values.sum() / values.size
-    standard: Array = centred / (np.sqrt(np.vdot(centred, centred) / (values.size - 1)) + 1e-8)
+def standardize(groups: Sequence[Array], team: Team = ALONE) -> list[Array]:
+    """Each group with zero mean and unit deviation, taken over the whole team's like groups.
+
+    A lone value has neither, and stays as it is.
+    """
+    own = np.array([(each.size, each.sum(), np.vdot(each, each)) for each in groups])
+    standard = []
+    for each, (size, total, squares) in zip(groups, np.sum(team.gather(own), 0).tolist(), strict=True):
+        deviation = math.sqrt(max(squares - total * total / size, 0) / max(size - 1, 1))
+        standard.append((each - total / size) / (deviation + 1e-8) if size > 1 else each)
     return standard

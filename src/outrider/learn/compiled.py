@@ -86,7 +86,8 @@ def interpret(graph: GraphModule, inputs: list[Tensor]) -> Program:
     script = torch.jit.trace(graph, tuple(inputs), check_trace=False).forward  # type: ignore[no-untyped-call]
 
     def run(tensors: list[Tensor]) -> Any:
-        with torch.jit.optimized_execution(False):  # its optimiser would change kernels mid-run
+        # Its optimiser would change kernels mid-run.
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             return script(*tensors)
 
     return run

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from torch import Tensor
 
+from outrider.core.team import Member
 from outrider.core.types import Array
 from outrider.learn.advantages import Experience, standardize
 from outrider.learn.augmentation import draw_shifts
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
 
 
 @dataclass
-class Minibatches:
+class Minibatches(Member):
     """One epoch: every step once, in shuffled sequences of `length` steps."""
 
     size: int
@@ -60,8 +61,9 @@ class Minibatches:
         minibatches = _split(sequences, self.size // self.length)
         advantages = experience.advantages.flatten()
         if self.standardize_advantages:
-            for steps in minibatches:
-                advantages[steps] = standardize(advantages[steps])
+            groups = standardize([advantages[steps] for steps in minibatches], self.team)
+            for steps, group in zip(minibatches, groups, strict=True):
+                advantages[steps] = group
 
         slices = [self._slice(rollout, steps) for steps in minibatches]
         columns = self._columns(

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from outrider.core.errors import NonFiniteError
+from outrider.core.team import Member
 from outrider.core.types import Metrics
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import B, Slices
 
 
-class Phase(Generic[B]):
+class Phase(Member, Generic[B]):
     """`loss` gives named terms, of which the one called "loss" is minimised and all are logged."""
 
     def __init__(
@@ -50,13 +51,15 @@ class Phase(Generic[B]):
         }
 
     def _run_epoch(self, experience: Experience) -> Metrics:
-        logged = []
+        team, logged = self.team, []
         for slices in self.minibatches(experience):
+            team.fetch(self.optimizers[0])
             gradient, terms = self._accumulate(slices)
-            logged += [terms, self._descend(gradient)[None]]
+            with team.turn(self.optimizers[0]):
+                logged += [terms, self._descend(team.average(gradient))[None]]
         names = [*self.term_names, "grad_norm"]
         # The only place where an update waits for the device.
-        table = torch.cat(logged).view(-1, len(names)).tolist()
+        table = team.average(torch.cat(logged)).view(-1, len(names)).tolist()
         for row in table:
             if not math.isfinite(sum(row)):
                 bad = [name for name, x in zip(names, row, strict=True) if not math.isfinite(x)]

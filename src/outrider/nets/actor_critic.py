@@ -1,7 +1,7 @@
 """The network: observations in, a policy and a value for each reward stream out."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -62,10 +62,18 @@ class Statistics(nn.Module):
         pairs = zip(self.names, self.layers, strict=True)
         return observations | {name: layer(observations[name]) for name, layer in pairs}
 
-    def update(self, observations: Tensors, counts: Tensor) -> None:
-        for name, layer in zip(self.names, self.layers, strict=True):
-            assert isinstance(layer, Vocabulary | Normalizer)
-            layer.update(observations[name], counts)
+    def update(self, seen: Iterable[tuple[Tensors, Tensor]]) -> None:
+        fit(dict(zip(self.names, self.layers, strict=True)), seen)
+
+
+def fit(layers: dict[str, Any], seen: Iterable[tuple[Tensors, Tensor]]) -> None:
+    """Update normalisers and vocabularies, by field, from chunks of observations with counts."""
+    measured: dict[str, list[Any]] = {name: [] for name in layers}
+    for observations, counts in seen if layers else ():
+        for name, layer in layers.items():
+            measured[name].append(layer.measure(observations[name], counts))
+    for name, layer in layers.items():
+        layer.update(measured[name])
 
 
 def is_normalizable(field: Field) -> bool:
@@ -93,7 +101,7 @@ class Trunk(nn.Module):
         if inputs.rows is not None:
             features = features.index_select(0, inputs.rows)
         if self.memory is None:
-            return features, features.new_empty(len(features), 0)
+            return features, features.new_empty(features.shape[0], 0)
         return self.memory.forward(features, inputs.starts, inputs.carry)
 
 

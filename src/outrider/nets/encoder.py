@@ -15,6 +15,13 @@ from outrider.nets.words import WordEncoder
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
+def encoder_for(fields: Sequence[Field]) -> str:
+    """What `auto` stands for."""
+    if any(map(is_picture, fields)):
+        return "nature"
+    return "grid" if any(field.is_spatial for field in fields) else "mlp"
+
+
 class Encoder(nn.Module):
     """Convolves images and grids, flattens numbers, reads texts, and mixes all in dense layers.
 

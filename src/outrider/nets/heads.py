@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from outrider.config.settings import PolicySettings
 from outrider.core.actions import Actions
-from outrider.core.moments import RunningMoments
+from outrider.core.moments import Moments, RunningMoments
+from outrider.core.team import Member
 from outrider.core.types import Array, State
 from outrider.nets.distributions import Categoricals, Gaussian, Policy, StateDependentNoise
 from outrider.nets.layers import Linear
@@ -95,7 +96,7 @@ class _NumberHead(nn.Module):
         return StateDependentNoise(mean, 0.5 * variance.log(), features, weight_std)
 
 
-class ValueHead(nn.Module):
+class ValueHead(nn.Module, Member):
     """Values in each stream's own units, from a layer that may work in standardised ones."""
 
     mean: Tensor
@@ -114,7 +115,11 @@ class ValueHead(nn.Module):
     @torch.no_grad()
     def standardize_to(self, returns: Array) -> None:
         """Follow the scale of `returns`, leaving every value as it is (van Hasselt et al. 2016)."""
-        self.moments.update(returns)
+        with self.team.turn(self):
+            self.moments.update(Moments.of(returns), self.team)
+            self._rescale()
+
+    def _rescale(self) -> None:
         floor = 1e-4 + 1e-2 * np.abs(self.moments.mean)
         mean, std = (
             torch.from_numpy(each).float().to(self.mean.device)

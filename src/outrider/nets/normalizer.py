@@ -1,14 +1,17 @@
 """Standardising inputs by statistics that change only between rollouts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.core.moments import RunningMoments
+from outrider.core.moments import Moments, RunningMoments, pooled
+from outrider.core.team import Member
 from outrider.core.types import State
 
 
-class Normalizer(nn.Module):
+class Normalizer(nn.Module, Member):
     """clip((x - mean) / std). Axes of size 1 in `shape` share their statistics."""
 
     mean: Tensor
@@ -24,8 +27,8 @@ class Normalizer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean).mul_(self.scale).clamp_(-self.clip, self.clip)
 
-    def update(self, samples: Tensor, counts: Tensor) -> None:
-        """Take in samples, each seen `counts` times."""
+    def measure(self, samples: Tensor, counts: Tensor) -> Moments:
+        """The moments of a chunk of samples, each seen `counts` times."""
         samples = samples.float()
         shares = counts / counts.sum()
         # Measuring from one of the samples keeps float32 exact for constants and large offsets.
@@ -34,10 +37,14 @@ class Normalizer(nn.Module):
         mean = self._average(offsets, shares)
         variance = self._average(offsets.sub_(mean).square_(), shares)
         centre = origin.cpu().double() + mean.cpu().double()
-        self.moments.merge(counts.sum().item(), centre.numpy(), variance.cpu().double().numpy())
-        std = np.maximum(self.moments.std, 1e-8 + 1e-6 * np.abs(self.moments.mean))
-        self.mean.copy_(torch.from_numpy(self.moments.mean).float())
-        self.scale.copy_(torch.from_numpy(1 / std).float())
+        return Moments(counts.sum().item(), centre.numpy(), variance.cpu().double().numpy())
+
+    def update(self, measured: Sequence[Moments]) -> None:
+        with self.team.turn(self):
+            self.moments.update(pooled(measured), self.team)
+            std = np.maximum(self.moments.std, 1e-8 + 1e-6 * np.abs(self.moments.mean))
+            self.mean.copy_(torch.from_numpy(self.moments.mean).float())
+            self.scale.copy_(torch.from_numpy(1 / std).float())
 
     def _average(self, values: Tensor, shares: Tensor) -> Tensor:
         each = torch.tensordot(shares, values, dims=1)

@@ -1,13 +1,17 @@
 """Reading short texts, such as missions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from outrider.core.team import Member
+
 UNUSED = torch.iinfo(torch.int32).max
 
 
-class Vocabulary(nn.Module):
+class Vocabulary(nn.Module, Member):
     """Numbers word hashes from 1 in the order learned. Padding and unknown words give 0.
 
     Like a normaliser it changes only between rollouts, and it is saved with the weights.
@@ -26,11 +30,17 @@ class Vocabulary(nn.Module):
         places = torch.searchsorted(ordered, words).clamp_(max=len(ordered) - 1)
         return torch.where(ordered[places] == words, numbers[places] + 1, 0)
 
-    def update(self, words: Tensor, counts: Tensor) -> None:
+    def measure(self, words: Tensor, counts: Tensor) -> set[int]:
+        """The words of a chunk that are new."""
+        return set(words[(words > 0) & ~torch.isin(words, self.hashes)].tolist())
+
+    def update(self, measured: Sequence[set[int]]) -> None:
         """Learn new words while there is room."""
-        new = torch.unique(words[(words > 0) & ~torch.isin(words, self.hashes)])
-        free = (self.hashes == UNUSED).nonzero().flatten()[: len(new)]
-        self.hashes[free] = new[: len(free)]
+        words = set().union(*self.team.gather(set().union(*measured)))
+        with self.team.turn(self):
+            known = self.hashes[self.hashes != UNUSED].tolist()
+            hashes = [*known, *sorted(words - set(known))][: len(self.hashes)]
+            self.hashes[: len(hashes)] = self.hashes.new_tensor(hashes)
 
 
 class WordEncoder(nn.Module):

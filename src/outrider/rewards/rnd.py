@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from outrider.core.fields import Field
 from outrider.core.spaces import Spaces
 from outrider.core.types import Array, Metrics
+from outrider.nets.actor_critic import fit
 from outrider.nets.convolutions import NATURE, ConvStack, is_picture
 from outrider.nets.layers import Flat, Linear, Tensors, dense, join
 from outrider.nets.normalizer import Normalizer
@@ -37,9 +38,12 @@ class RND(Bonus):
         self._targets = torch.empty(0)  # the target's features of each frame in the pool
 
     def observe(self, rollout: Rollout) -> None:
-        for frames, counts in rollout.seen(self.chunk, newest_only=True):
-            for field, whitener in zip(self.fields, self._whiteners(), strict=True):
-                whitener.normalizer.update(whitener.numbers(frames[field.name]), counts)
+        by_name = {f.name: each for f, each in zip(self.fields, self._whiteners(), strict=True)}
+        seen = (
+            ({name: each.numbers(frames[name]) for name, each in by_name.items()}, counts)
+            for frames, counts in rollout.seen(self.chunk, newest_only=True)
+        )
+        fit({name: each.normalizer for name, each in by_name.items()}, seen)
 
     def score(self, rollout: Rollout) -> Tensor:
         return torch.from_numpy(self.errors(rollout)[rollout.next_stacks[..., -1]])

@@ -6,15 +6,16 @@ import numpy as np
 
 from outrider.config.settings import StreamSettings
 from outrider.core.errors import NonFiniteError
-from outrider.core.moments import RunningMoments
+from outrider.core.moments import Moments, RunningMoments
 from outrider.core.returns import discounted_sums
 from outrider.core.state import Stateful
-from outrider.core.types import Array, Metrics
+from outrider.core.team import Member
+from outrider.core.types import Array, Metrics, State
 from outrider.rollout.record import Rollout
 
 
-class Stream(Stateful):
-    saved = ("sums", "moments", "unit")
+class Stream(Stateful, Member):
+    saved = ("sums", "moments")
 
     def __init__(
         self,
@@ -28,7 +29,15 @@ class Stream(Stateful):
         self.episodic, self.centered = episodic, centered
         self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
         self.moments = RunningMoments()  # of those sums
-        self.unit = 1 / settings.scale  # the raw reward that a scaled reward of 1 stands for
+
+    @property
+    def unit(self) -> float:
+        """The raw reward that a scaled reward of 1 stands for."""
+        if self.settings.scaling != "running":
+            return 1 / self.settings.scale
+        # A reward that never varies is scaled by its size instead.
+        deviation = max(float(self.moments.std), 0.01 * abs(float(self.moments.mean)), 1e-12)
+        return deviation / self.settings.scale
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         """The scaled reward of each step, as [T, N]."""
@@ -39,22 +48,22 @@ class Stream(Stateful):
         if self.settings.scaling == "sign":
             rewards = np.sign(rewards)
         elif self.settings.scaling == "running":
-            self.unit = (
-                self._deviation_of_return(rewards, rollout.starts[:-1]) / self.settings.scale
-            )
+            self._follow_returns(rewards, rollout.starts[:-1])
         if self.centered:
-            rewards = rewards - rewards.mean()
+            rewards = rewards - np.mean(self.team.gather(rewards.mean()))
         rewards = rewards / self.unit
         metrics = {"unit": self.unit, **_describe("raw", raw), **_describe("scaled", rewards)}
         return rewards, {f"{self.name}/{key}": value for key, value in metrics.items()}
 
-    def _deviation_of_return(self, rewards: Array, starts: Array) -> float:
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`
+
+    def _follow_returns(self, rewards: Array, starts: Array) -> None:
         discounts = self.settings.gamma * ~(starts & self.episodic)
         sums = discounted_sums(rewards, discounts, self.sums)
         self.sums = sums[-1]
-        self.moments.update(sums.ravel())
-        # A reward that never varies is scaled by its size instead.
-        return max(float(self.moments.std), 0.01 * abs(float(self.moments.mean)), 1e-12)
+        with self.team.turn(self):
+            self.moments.update(Moments.of(sums.ravel()), self.team)
 
 
 def task_reward(rollout: Rollout) -> Array:

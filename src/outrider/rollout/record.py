@@ -53,6 +53,10 @@ class Rollout:
         """What followed these steps, by field name."""
         return self.pool.observations(self.next_stacks.reshape(self.size, -1)[steps])
 
+    def actions_at(self, steps: Array) -> Tensor:
+        """The samples of these steps, as flat rows."""
+        return self.actions.flatten(0, 1).index_select(0, self.to_device(steps))
+
     def seen(self, chunk: int, newest_only: bool = False) -> Iterator[tuple[Tensors, Tensor]]:
         """The distinct next observations (or newest frames) in chunks, with how often each came."""
         stacks = self.next_stacks.reshape(self.size, -1)

@@ -1,7 +1,13 @@
 """Writing a file so that a crash or a full disk leaves either the old one or the new one."""
 
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from outrider.core.errors import UsageError
 
 
 def write_atomically(path: Path, data: bytes, keep_old_as: Path | None = None) -> None:
@@ -22,6 +28,28 @@ def write_atomically(path: Path, data: bytes, keep_old_as: Path | None = None) -
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+@contextmanager
+def staged(path: Path, replace: bool = False) -> Iterator[Path]:
+    """Gives a place to build an output, file or folder, which moves to `path` only when whole."""
+    try:
+        if path.exists() and not replace and (path.is_file() or any(path.iterdir())):
+            raise UsageError(f"{path} already exists. Choose another path, or add --force.")
+        path.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.absolute().parent) as scratch:
+            yield (draft := Path(scratch) / (path.name or "output"))
+            if draft.is_dir() and path.is_dir():  # whatever else the folder holds stays
+                for part in draft.iterdir():
+                    if part.is_dir() and (path / part.name).is_dir():
+                        shutil.rmtree(path / part.name)
+                    part.replace(path / part.name)
+            else:
+                draft.replace(path)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {path}: {error.strerror or error}. Check the path."
+        ) from None
 
 
 def _keep(path: Path, name: Path) -> None:

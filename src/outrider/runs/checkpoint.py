@@ -41,6 +41,14 @@ def encode(state: State) -> bytes:
     return safetensors.numpy.save(arrays, metadata)
 
 
+def on_host(state: State) -> State:
+    """A copy that can be sent to another process, with every tensor on the CPU."""
+    arrays: Arrays = {}
+    tree = _extract(state, "", arrays)
+    copy: State = _insert(tree, {name: array.copy() for name, array in arrays.items()})
+    return copy
+
+
 def read(path: Path) -> State:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:

@@ -19,12 +19,35 @@ from outrider.runs.atomic import write_atomically
 SUMMARY_FORMAT = 1
 
 
+@contextmanager
+def locked(folder: Path, option: str) -> Iterator[None]:
+    """Create a folder and keep other processes out. The system frees a killed one's lock."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UsageError(
+            f"another process is training in {folder}. Stop it, or choose another {option}."
+        ) from None
+    except OSError as error:
+        raise UsageError(
+            f"cannot write to {folder}: {error.strerror}. Choose another {option}."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config, self.summary = path / "config.toml", path / "summary.json"
         self.metrics, self.episodes = path / "metrics.jsonl", path / "episodes.jsonl"
-        self.console = path / "console.log"
+        self.visits, self.console = path / "visits.jsonl", path / "console.log"
+        self.videos, self.datasets = path / "videos", path / "datasets"
+        self.published = path / "model.safetensors"  # in a folder that `publish` wrote
         self.events = path / "tensorboard" / "events.out.tfevents.outrider"
         self.checkpoints = path / "checkpoints"
         self.latest, self.previous, self.best = (
@@ -50,26 +73,6 @@ class RunDirectory:
         logged = self.metrics.exists() and self.metrics.stat().st_size > 0
         return logged or any(self.checkpoints.glob("*.safetensors"))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder and keep other processes out. The system frees a killed one's lock."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.checkpoints.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise UsageError(
-                f"another process is training in {self.path}. Stop it, or choose another --run-dir."
-            ) from None
-        except OSError as error:
-            raise UsageError(
-                f"cannot write to {self.path}: {error.strerror}. Choose another --run-dir."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
-
     def write_summary(self, summary: State) -> None:
         text = json.dumps({"format": SUMMARY_FORMAT, **summary}, indent=2, allow_nan=False)
         write_atomically(self.summary, f"{text}\n".encode())
@@ -85,6 +88,7 @@ class RunDirectory:
     def save(self, state: State, is_best: bool, milestone: int | None, keep: int | None) -> None:
         """`latest` is written last: whatever a crash cuts short is done again on resuming."""
         data = checkpoint.encode(state)
+        self.checkpoints.mkdir(exist_ok=True)
         if is_best:
             write_atomically(self.best, data)
         if milestone is not None:
@@ -104,7 +108,7 @@ class RunDirectory:
 
     def read_latest(self, warn: Callable[[str], None]) -> State:
         """The newest checkpoint that is whole."""
-        candidates = [self.latest, self.previous, *self.milestones(), self.best]
+        candidates = [self.latest, self.previous, *self.milestones(), self.best, self.published]
         damage: list[str] = []
         for path in filter(Path.exists, candidates):
             try:
@@ -112,7 +116,7 @@ class RunDirectory:
             except checkpoint.DamagedCheckpointError as error:
                 damage.append(str(error))
                 continue
-            if path != self.latest:
+            if path not in (self.latest, self.published):
                 warn(
                     f"{' '.join(damage) or f'{self.latest} is missing.'} Using {path.name} instead."
                 )
@@ -126,7 +130,7 @@ class RunDirectory:
     def read_checkpoint(self, which: str | Path, warn: Callable[[str], None]) -> State:
         """`latest`, `best`, the name of a milestone, or any file."""
         self.read_summary()  # refuses a run of a newer format
-        if which == "latest":
+        if which == "latest" or (which == "best" and self.published.exists()):
             return self.read_latest(warn)
         places = [self.checkpoints / f"{which}.safetensors", self.checkpoints / which, Path(which)]
         for path in filter(Path.is_file, places):

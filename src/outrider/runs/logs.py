@@ -1,11 +1,14 @@
-"""Metrics and episodes as JSON Lines, and metrics again for TensorBoard."""
+"""Metrics, episodes and visits as JSON Lines, and metrics again for TensorBoard."""
 
 import json
 import math
 import os
 import struct
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +17,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from outrider.core.episodes import Episode
+from outrider.core.episodes import MAP_SIDE, Episode
 from outrider.core.types import Metrics, State
 from outrider.runs.directory import RunDirectory
 
@@ -27,12 +30,20 @@ class Logs:
         self._metrics = _open_cut(directory.metrics, _json_records, step)
         self._episodes = _open_cut(directory.episodes, _json_records, step)
         self._events = _open_cut(directory.events, _event_records, step)
-        self._files = (self._episodes, self._events, self._metrics)
+        self._files = [self._episodes, self._events, self._metrics]
+        self._visits: BufferedRandom | None = None  # only a task on a map has this log
+        self._open_visits = partial(_open_cut, directory.visits, _json_records, step)
+        if directory.visits.exists():
+            self._visits_file()
         if not self._events.tell():
             self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
     def write(self, metrics: Metrics, episodes: Sequence[Episode]) -> None:
         self._episodes.write(b"".join(_line(episode.row()) for episode in episodes))
+        if cells := Counter(cell for episode in episodes for cell in episode.cells):
+            counts = [[*divmod(cell, MAP_SIDE), cells[cell]] for cell in sorted(cells)]
+            row = {"step": metrics["step"], "episodes": len(episodes), "cells": counts}
+            self._visits_file().write(_line(row))
         finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
         self._metrics.write(_line(finite))
         event = Event(wall_time=time.time(), step=int(finite.pop("step")))
@@ -52,8 +63,23 @@ class Logs:
         for file in self._files:
             file.raw.close()  # all is flushed, unless the disk is full and it cannot be
 
+    def _visits_file(self) -> BufferedRandom:
+        if self._visits is None:
+            self._visits = self._open_visits()
+            self._files.append(self._visits)
+        return self._visits
+
     def _write_event(self, event: Event) -> None:
         RecordWriter(self._events).write(event.SerializeToString())
+
+
+def read_rows(path: Path) -> list[State]:
+    """The whole rows of a log, which may be missing or still being written."""
+    rows = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):
+            rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict) and "step" in row]
 
 
 def _line(row: State) -> bytes:

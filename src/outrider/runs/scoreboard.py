@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outrider.config.settings import RunSettings
+from outrider.config.running import RunSettings
 from outrider.core.episodes import Episode, achievement_scores, summarize, unlocked
 from outrider.core.types import Metrics, State
 
@@ -68,6 +68,7 @@ class Scoreboard:
     def load_state_dict(self, state: State) -> None:
         self.recent = deque((Episode(**episode) for episode in state["recent"]), WINDOW)
         self._window = summarize(self.recent)
-        self.total, self.has_finished = state["total"], state["has_finished"]
+        self.total, finished = state["total"], state["has_finished"][: len(self.has_finished)]
+        self.has_finished[: len(finished)] = finished  # the number of workers may have changed
         self.rooms, self.achievements = set(state["rooms"]), Counter(state["achievements"])
         self.scored_episodes = state["scored_episodes"]

@@ -56,7 +56,7 @@ class Family:
 
     @property
     def signals(self) -> tuple[str, ...]:
-        """The keys of `info` that are read at every step."""
+        """The names of what is read at every step, for reports and never for the agent."""
         return ()
 
     def success(self, score: float, info: dict[str, Any]) -> bool | None:
@@ -72,6 +72,9 @@ class Family:
     def make(self) -> Env:
         """One environment. If frames are stacked, it gives the newest alone."""
         return self._make(self.id, self.settings.kwargs)
+
+    def read_signals(self, env: Env, info: dict[str, Any]) -> list[Any]:
+        return [info[name] for name in self.signals]
 
     def _make(self, env_id: str, kwargs: dict[str, Any]) -> Env:
         self.import_simulator()

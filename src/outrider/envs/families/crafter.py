@@ -19,14 +19,15 @@ class Crafter(Family):
 
     def make(self) -> Env:
         self.import_simulator()
-        return CrafterEnv(**{"reward": self.id == "CrafterReward-v1", **self.settings.kwargs})
+        import crafter
+
+        options = {"seed": 0, "reward": self.id == "CrafterReward-v1", **self.settings.kwargs}
+        return CrafterEnv(crafter.Env(**options))
 
 
 class CrafterEnv(gym.Env[Array, Any]):
-    def __init__(self, **kwargs: Any) -> None:
-        import crafter
-
-        self.game = crafter.Env(**{"seed": 0, **kwargs})
+    def __init__(self, game: Any) -> None:
+        self.game = game
         self.observation_space = spaces.Box(0, 255, self.game.observation_space.shape, np.uint8)
         self.action_space = spaces.Discrete(self.game.action_space.n)
         # Despawning picks from a set, whose order depends on memory addresses.
@@ -48,3 +49,10 @@ class CrafterEnv(gym.Env[Array, Any]):
         died = info["discount"] == 0
         achievements = {"achievements": info["achievements"]}
         return np.ascontiguousarray(frame), reward, died, bool(done) and not died, achievements
+
+    def render(self) -> Any:
+        generator = self.game._world.random  # the noise of the night is drawn from it
+        state = generator.get_state()
+        frame = self.game.render(tuple(self.game._view * 40))
+        generator.set_state(state)
+        return frame

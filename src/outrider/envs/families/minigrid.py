@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from outrider.core.episodes import MAP_SIDE
 from outrider.core.trees import Space
 from outrider.core.types import Array, Arrays
 from outrider.envs.families.base import Env, Family
@@ -37,11 +38,18 @@ class MiniGrid(Family):
     same_on_envpool = True
     ends_itself = True
 
+    @property
+    def signals(self) -> tuple[str, ...]:
+        return ("cell",)
+
     def success(self, score: float, info: dict[str, Any]) -> bool:
         return score > 0
 
     def make(self) -> Env:
         return _QuietReset(super().make())
+
+    def read_signals(self, env: Env, info: dict[str, Any]) -> list[Any]:
+        return [_cell(np.asarray(env.get_wrapper_attr("agent_pos")))]
 
     def pool_spaces(self, observation: Space, action: Space) -> tuple[Space, Space]:
         assert isinstance(observation, spaces.Dict)
@@ -57,7 +65,12 @@ class MiniGrid(Family):
         return ended_by_task
 
     def pool_info(self, info: dict[str, Any]) -> Arrays:
-        return {}
+        return {"cell": _cell(info["agent_pos"])}
+
+
+def _cell(positions: Array) -> Array:
+    cells: Array = np.minimum(positions, MAP_SIDE - 1) @ (MAP_SIDE, 1)
+    return cells
 
 
 class _QuietReset(gym.Wrapper[Any, Any, Any, Any]):

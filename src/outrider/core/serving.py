@@ -1,4 +1,4 @@
-"""A subprocess that steps environments for its parent, and never outlives it."""
+"""The child's end of `core.child`: it holds one object for its parent, and never outlives it."""
 
 import ctypes
 import os
@@ -9,33 +9,34 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from outrider.core.errors import UsageError
-from outrider.envs.gymnasium_backend import GymnasiumBackend
+from outrider.core.errors import RunError, UsageError
 
 PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: Connection) -> None:
-    backend = None
+    held = None
+
+    def report(*progress: int) -> None:
+        connection.send(("progress", progress))
+
     while True:
         try:
-            method, arguments = connection.recv()
+            method, arguments, reports = connection.recv()
         except (EOFError, ConnectionError):
             break
-        if method == "replay":
-            arguments += (lambda done, _: connection.send(("progress", done)),)
         try:
-            if method == "open":
-                backend = GymnasiumBackend(*arguments)
-                connection.send(("result", None))
+            if callable(method):
+                held, result = method(*arguments), None
             else:
-                connection.send(("result", getattr(backend, method)(*arguments)))
-        except UsageError as error:
-            connection.send(("usage", str(error)))
+                result = getattr(held, method)(*arguments, *[report] * reports)
+            connection.send(("result", result))
+        except (UsageError, RunError) as error:
+            connection.send(("error", error))
         except Exception:
             connection.send(("exception", traceback.format_exc()))
-    if backend:
-        backend.close()
+    if held and hasattr(held, "close"):
+        held.close()
 
 
 def follow_parent() -> None:

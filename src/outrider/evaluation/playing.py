@@ -1,21 +1,22 @@
 """Playing whole episodes with a policy, on seeds that training never uses."""
 
 import math
-from collections.abc import Callable
 
 from outrider.core.episodes import Episode
+from outrider.envs.contract import Report
 from outrider.rollout.collector import Collector
 
 
-def play(
-    collector: Collector, episodes: int, report: Callable[[int, int], None] = lambda *_: None
-) -> list[Episode]:
-    """Each environment plays a fixed share of the episodes.
+def shares_of(episodes: int, num_envs: int) -> list[int]:
+    """How many of its first episodes count, for each environment.
 
     Keeping the first to finish instead would favour short episodes.
     """
-    count = collector.envs.num_envs
-    shares = [math.ceil((episodes - env) / count) for env in range(count)]
+    return [math.ceil((episodes - env) / num_envs) for env in range(num_envs)]
+
+
+def play(collector: Collector, episodes: int, report: Report = lambda *_: None) -> list[Episode]:
+    shares = shares_of(episodes, collector.envs.num_envs)
     played: list[Episode] = []
     collector.reset()
     while len(played) < episodes:

@@ -1,0 +1,119 @@
+"""A trainer in this process, and whatever other workers the config asks for around it."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from outrider.build.compilation import compile_trainer
+from outrider.build.resources import torch_fitted_to
+from outrider.build.training import build_trainer
+from outrider.config.code import Code
+from outrider.config.settings import Config
+from outrider.config.values import resolved
+from outrider.core.child import Child, end_all, obstacle_to_sending
+from outrider.core.errors import UsageError
+from outrider.core.launcher import Place, launched_place
+from outrider.core.seeds import Seeds, Use
+from outrider.envs.opening import open_envs
+from outrider.envs.task import Task
+from outrider.parallel.all_reduce import AllReduce, LostRankError, on_loopback
+from outrider.parallel.synchronous import Leader, follow
+from outrider.runs.view import View
+from outrider.trainer import Learner, Trainer
+
+
+@dataclass
+class Job:
+    """All that a worker needs to build its trainer."""
+
+    config: Config
+    task: Task
+    code: Code
+    processes: int  # of its environments
+
+    @contextmanager
+    def open_trainer(
+        self, stream: int = 0, say: Callable[[str], None] = lambda _: None
+    ) -> Iterator[Trainer]:
+        """`stream` numbers the worker's random streams."""
+        config, seeds = self.config, Seeds(self.config.run.seed, Use.TRAINING, stream)
+        count, threads = config.rollout.num_envs, resolved(config.run.threads)
+        with (
+            torch_fitted_to(config),
+            closing(open_envs(self.task, count, seeds, threads, self.processes)) as envs,
+        ):
+            trainer = build_trainer(config, envs, self.code, stream)
+            compile_trainer(trainer, config, say)
+            yield trainer
+
+
+@contextmanager
+def open_workers(job: Job, view: View) -> Iterator[tuple[Trainer, Learner]]:
+    """This process's trainer, and what runs it together with the others."""
+    settings, place = job.config.parallel, launched_place()
+    is_alone = settings.mode == "sync" and settings.workers == 1
+    if not (is_alone or place) and (obstacle := obstacle_to_sending(job)):
+        raise UsageError(f"workers cannot run in subprocesses: {obstacle}. Use one sync worker.")
+    with ExitStack() as stack:
+        team = None
+        if settings.mode == "sync" and not is_alone:
+            team = stack.enter_context(_lead(job, place))
+        trainer = stack.enter_context(job.open_trainer(say=view.say))
+        learner: Learner = trainer
+        if team:
+            learner = stack.enter_context(closing(Leader(trainer, team)))
+        elif settings.mode == "async":
+            from outrider.parallel.asynchronous import Supervisor
+
+            supervisor = Supervisor(trainer, job.config, job.open_trainer, view.warn)
+            learner = stack.enter_context(closing(supervisor))
+        yield trainer, learner
+
+
+def follow_rank_zero(
+    place: Place, job_for: Callable[[Config, int], Job], signals: Sequence[int] = ()
+) -> Any:
+    """Be a rank other than 0, until rank 0 gives the job's result."""
+    with closing(AllReduce(place)) as team:
+        config, processes = team.broadcast()
+        team.connect(config.run.device, config.parallel.timeout)
+        with job_for(config, processes).open_trainer(place.rank) as trainer:
+            return follow(trainer, team, signals)
+
+
+@contextmanager
+def _lead(job: Job, place: Place | None) -> Iterator[AllReduce]:
+    with ExitStack() as stack:
+        if place is None:
+            place = stack.enter_context(_local_ranks(job))
+        team = stack.enter_context(closing(AllReduce(place)))
+        team.broadcast((job.config, job.processes))
+        team.connect(job.config.run.device, job.config.parallel.timeout)
+        yield team
+
+
+@contextmanager
+def _local_ranks(job: Job) -> Iterator[Place]:
+    """Start the other ranks as subprocesses, and give rank 0's place."""
+    size = resolved(job.config.parallel.workers)
+    with on_loopback(), tempfile.TemporaryDirectory(prefix="outrider-") as folder:
+        places = [Place(rank, size, rank, size, f"{folder}/store") for rank in range(size)]
+        children = [Child(f"rank {place.rank}") for place in places[1:]]
+        try:
+            for child, place in zip(children, places[1:], strict=True):
+                child.send(partial, follow_rank_zero, place, lambda *_: job)
+            for child in children:  # one that cannot start should not be waited for
+                child.receive()
+                child.send("__call__")
+            yield places[0]
+        except LostRankError:
+            for child in children:  # the cause, if one of them has it, is the better message
+                with suppress(LostRankError):
+                    if child.connection.poll(1):
+                        child.receive()
+            raise
+        finally:
+            end_all(children)

@@ -1,0 +1,1 @@
+"""Playing an agent: scores, videos, datasets and captions."""

@@ -1,0 +1,114 @@
+"""Writing episodes as a Minari dataset, one at a time."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from outrider.core.errors import require
+from outrider.core.trees import Space, assemble, dig
+from outrider.core.types import State
+from outrider.envs.families.base import Env
+from outrider.envs.task import Task
+from outrider.evaluation.captions import captioner, with_description, with_description_space
+
+FORMAT = 1
+
+
+def import_minari() -> ModuleType:
+    require("h5py", "minari[hdf5]", "A dataset")
+    return require("minari", "minari[hdf5]", "A dataset")
+
+
+class Dataset:
+    """Lossless. Observations are those of `outrider.make_env`, with any captions."""
+
+    def __init__(self, folder: Path, dataset_id: str, task: Task, metadata: State) -> None:
+        self.folder, self.task, self._minari = folder, task, import_minari()
+        versions = {"minari_version": self._minari.__version__, "outrider_format": FORMAT}
+        self._metadata = {"dataset_id": dataset_id, **versions, **metadata}
+        self._storage: Any = None
+
+    def add(self, episode: State, has_captions: bool) -> None:
+        storage = self._storage or self._create(has_captions)
+        observations = _columns(storage.observation_space, episode["observations"])
+        if (depth := self.task.family.frame_stack) > 1:  # a stack starts as one frame repeated
+            newest = np.arange(len(observations))[:, None]
+            observations = observations[np.maximum(newest + np.arange(1 - depth, 1), 0)]
+        actions = _columns(storage.action_space, episode["actions"])
+        episode = {**episode, "observations": observations, "actions": actions, "infos": {}}
+        storage.update_episodes([_module("data_collector").EpisodeBuffer(**episode)])
+
+    def _create(self, has_captions: bool) -> Any:
+        task, space = self.task, self.task.spaces().observation
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._storage = _module("dataset.minari_storage").MinariStorage.new(
+            self.folder / "data",
+            with_description_space(space) if has_captions else space,
+            task.action_space,
+            _spec(task),
+            jpeg_encoding=False,
+        )
+        self._storage.update_metadata(self._metadata)
+        return self._storage
+
+
+class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    """Adds the environment's first `episodes` episodes to a dataset."""
+
+    def __init__(self, env: Env, dataset: Dataset, episodes: int) -> None:
+        super().__init__(env)
+        self._dataset, self._left = dataset, episodes
+        self._describe: Callable[[Any], str] | None = captioner(env)
+        self._episode: State = {}
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        lists = ("observations", "actions", "rewards", "terminations", "truncations")
+        self._episode = {"seed": kwargs.get("seed"), **{name: [] for name in lists}}
+        self._note(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        sent = deepcopy(action)
+        observation, reward, terminated, truncated, _ = outcome = self.env.step(action)
+        if self._left:
+            flags = {"terminations": bool(terminated), "truncations": bool(truncated)}
+            self._note(observation, actions=sent, rewards=np.asarray(reward, float).item(), **flags)
+            if terminated or truncated:
+                self._dataset.add(self._episode, self._describe is not None)
+                self._left -= 1
+        return outcome
+
+    def _note(self, observation: Any, **more: Any) -> None:
+        if self._describe:
+            observation = with_description(observation, self._describe(observation))
+        for name, value in {"observations": deepcopy(observation), **more}.items():
+            self._episode[name].append(value)
+
+
+def _columns(space: Space, values: Sequence[Any]) -> Any:
+    """A list of nested values as one nest of arrays, or of lists where they are texts."""
+
+    def column(path: tuple[str | int, ...]) -> Any:
+        items = [dig(value, path) for value in values]
+        return items if isinstance(dig(space, path), spaces.Text) else np.array(items)
+
+    return assemble(space, column)
+
+
+def _spec(task: Task) -> Any:
+    """The registration, where `gymnasium.make` of it is the very environment that was played."""
+    settings, spec = task.settings, gym.registry.get(task.family.id)
+    is_plain = not (settings.kwargs or settings.max_episode_steps or task.family.frame_stack > 1)
+    return spec if spec and is_plain and isinstance(spec.entry_point, str) else None
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"minari.{name}")

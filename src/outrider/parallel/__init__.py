@@ -1,0 +1,1 @@
+"""Several workers on one run: synchronous ranks, or asynchronous workers on shared weights."""

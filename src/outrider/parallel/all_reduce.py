@@ -1,0 +1,131 @@
+"""The team of synchronous ranks, on torch.distributed."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
+
+from outrider.core.errors import RunError, UsageError
+from outrider.core.launcher import Place
+from outrider.core.team import T, Team
+
+SECONDS_TO_MEET = 600
+
+
+class LostRankError(RunError):
+    """Another rank died, or did not answer in time."""
+
+
+class AllReduce(Team):
+    """Made on every rank at once. `connect` follows, when rank 0 has told them the settings."""
+
+    def __init__(self, place: Place) -> None:
+        if distributed.is_initialized():
+            raise UsageError("torch.distributed is already set up. Leave that to Outrider.")
+        self.place, self.timeout = place, float(SECONDS_TO_MEET)
+        self._group: Any = None
+        patience = timedelta(seconds=SECONDS_TO_MEET)
+        with self._watching():
+            distributed.init_process_group(
+                "gloo", None, patience, place.size, place.rank, _store(place, patience)
+            )
+
+    def connect(self, device: str, timeout: float) -> None:
+        backend, self.timeout = "gloo", timeout
+        if device == "cuda":
+            torch.cuda.set_device(self.place.local_rank % torch.cuda.device_count())
+            # NCCL needs a GPU for each rank.
+            has_own = self.place.local_size <= torch.cuda.device_count()
+            if all(self.gather(has_own and distributed.is_nccl_available())):
+                backend = "cpu:gloo,cuda:nccl"
+        with self._watching():
+            patience = timedelta(seconds=min(timeout, 1e6))
+            self._group = distributed.new_group(timeout=patience, backend=backend)
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.place.size
+        with self._watching():
+            distributed.all_gather_object(values, value, self._group)
+        return values
+
+    def average(self, values: Tensor) -> Tensor:
+        sent = values.cpu() if values.is_mps else values
+        with self._watching():
+            distributed.all_reduce(sent, group=self._group)
+        return sent.div_(self.place.size).to(values.device)
+
+    def broadcast(self, value: Any = None) -> Any:
+        """Rank 0's value."""
+        values = [value]
+        with self._watching():
+            distributed.broadcast_object_list(values, 0, self._group)
+        return values[0]
+
+    def scatter(self, values: list[Any] | None = None) -> Any:
+        """This rank's item of rank 0's list."""
+        own = [None]
+        with self._watching():
+            distributed.scatter_object_list(own, values, 0, self._group)
+        return own[0]
+
+    def collect(self, value: Any) -> list[Any]:
+        """As `gather`, but only rank 0 gets them."""
+        values = None if self.place.rank else [None] * self.place.size
+        with self._watching():
+            distributed.gather_object(value, values, 0, self._group)
+        return values or []
+
+    def close(self) -> None:
+        distributed.destroy_process_group()
+        self._group = None
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0].rpartition(".cc:")[2].partition("] ")[2] or error
+            raise LostRankError(
+                f"rank {self.place.rank} lost another rank, which died or gave no answer in"
+                f" {self.timeout:g} s ({cause!s:.200}). The last checkpoint is whole: resume."
+            ) from None
+
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """Ranks that are all on this machine listen to no other."""
+    name, before = "GLOO_SOCKET_IFNAME", os.environ.get("GLOO_SOCKET_IFNAME")
+    os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
+    try:
+        yield
+    finally:
+        os.environ.pop(name) if before is None else os.environ.update({name: before})
+
+
+def _store(place: Place, patience: timedelta) -> Store:
+    if place.store:
+        return FileStore(place.store, place.size)
+    store = next(rendezvous("env://", timeout=patience))[0]
+    # torchrun may keep its store across restarts, with the dead ranks' addresses in it.
+    return PrefixStore(_attempt(store, place), store)
+
+
+def _attempt(store: Store, place: Place) -> str:
+    """A name that this attempt's ranks agree on. Launchers count their restarts differently."""
+    question = f"outrider/{os.urandom(8).hex()}"
+    if place.rank:
+        store.set(f"outrider/asks/{place.rank}", question)
+        return store.get(question).decode()
+    for rank in range(1, place.size):
+        while store.check([asked := store.get(f"outrider/asks/{rank}").decode()]):
+            time.sleep(0.05)  # a question that has an answer is from an earlier attempt
+        store.set(asked, question)
+    return question

@@ -1,0 +1,176 @@
+"""Asynchronous workers. Each runs the one loop at its own pace, on weights that they all share.
+
+The main process trains nothing. It hands out steps, replaces the dead, and keeps a copy of the
+shared state to evaluate and save.
+"""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from outrider.config.settings import Config
+from outrider.config.values import resolved
+from outrider.core.child import Child, ChildError
+from outrider.core.errors import RunError
+from outrider.core.types import State
+from outrider.envs.contract import Report
+from outrider.parallel.reports import join_outcomes
+from outrider.parallel.shared_memory import SharedMemory, nameless_file
+from outrider.runs.checkpoint import on_host
+from outrider.trainer import Outcome, Trainer
+
+MAX_DEATHS = 3
+UPDATES_TO_RECOVER = 20  # after so many, a worker's earlier deaths are forgotten
+
+OpenTrainer = Callable[[int], AbstractContextManager[Trainer]]
+"""Builds a trainer whose random streams are those of the given number."""
+
+
+class Worker:
+    """Lives in a subprocess."""
+
+    def __init__(self, open_trainer: OpenTrainer, stream: int, state: State, file: int) -> None:
+        stack = ExitStack()
+        self.trainer, self.close = stack.enter_context(open_trainer(stream)), stack.close
+        self.trainer.adopt(state)
+        self.team = SharedMemory(self.trainer, file)
+        self.trainer.join(self.team)
+
+    def update(self, steps: int, total: int) -> Outcome:
+        collector = self.trainer.collector
+        collector.clock.lap("recording")
+        collector.envs.steps = steps
+        self.team.fetch_all()
+        metrics, episodes = self.trainer.update(steps / total)
+        laps = {f"time/{name}": seconds for name, seconds in collector.clock.take().items()}
+        return {**metrics, "train/policy_lag": fmean(self.team.lags), **laps}, episodes
+
+
+@dataclass
+class _Report:
+    worker: int
+    outcome: Outcome
+    time: float
+
+
+class Supervisor:
+    def __init__(
+        self,
+        trainer: Trainer,
+        config: Config,
+        open_trainer: OpenTrainer,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.trainer, self.config, self.open_trainer = trainer, config, open_trainer
+        self.warn, self.count = warn, resolved(config.parallel.workers)
+        self._file, self._guard, self._closing = nameless_file(), threading.Lock(), False
+        self._shared: SharedMemory | None = None
+        self._children: dict[int, Child] = {}
+        self._threads: list[threading.Thread] = []
+        self._reports: queue.SimpleQueue[_Report | Exception] = queue.SimpleQueue()
+        self._arrivals: deque[float] = deque(maxlen=2 * self.count + 1)
+        self._handed_out = 0  # steps
+
+    def begin(self) -> None:
+        self.trainer.begin()
+
+    def restore(self, state: State, report: Report) -> str | None:
+        self.trainer.adopt(state)
+        return "asynchronous workers do not replay" if self.trainer.steps else None
+
+    def update(self, progress: float) -> Outcome:
+        """Every update that workers have finished since the last call, and at least one."""
+        shared = self._shared or self._start()
+        reports = [self._next_report()]
+        while not self._reports.empty():
+            reports.append(self._next_report())
+        shared.fetch_all()
+        envs, size = self.trainer.collector.envs, self.config.rollout_size
+        envs.steps += len(reports) * size
+        self.trainer.collector.clock.lap("waiting")
+        outcomes = [(report.worker, report.outcome) for report in reports]
+        metrics, episodes = join_outcomes(outcomes, envs.num_envs)
+        for key in [key for key in metrics if key.startswith("time/")]:
+            metrics[key] *= len(reports)
+        # Workers tend to finish in bunches, so speed is taken over the last few of each.
+        self._arrivals.extend(sorted(report.time for report in reports))
+        seconds = max(self._arrivals) - min(self._arrivals)
+        metrics["time/sps"] = (len(self._arrivals) - 1) * size / seconds
+        return metrics, [replace(episode, step=envs.steps) for episode in episodes]
+
+    def state_dict(self) -> State:
+        return self.trainer.state_dict()
+
+    def close(self) -> None:
+        with self._guard:
+            self._closing = True
+            for child in self._children.values():
+                child.process.kill()
+        for thread in self._threads:
+            thread.join()
+        self._file.close()
+
+    def _start(self) -> SharedMemory:
+        self._shared = SharedMemory(self.trainer, self._file.fileno())
+        self._handed_out, state = self.trainer.steps, on_host(self.trainer.state_dict())
+        self._arrivals.append(time.monotonic())
+        for worker in range(self.count):
+            self._threads.append(threading.Thread(None, self._keep, args=(worker, state)))
+            self._threads[-1].start()
+        return self._shared
+
+    def _next_report(self) -> _Report:
+        if isinstance(report := self._reports.get(), Exception):
+            raise report
+        return report
+
+    def _keep(self, worker: int, state: State) -> None:
+        """Keep one worker alive and busy. An update that dies with it is done again."""
+        total, file = self.config.run.total_steps, self._file.fileno()
+        child, steps, deaths, updates = None, None, 0, 0
+        try:
+            while True:
+                try:
+                    if child is None:
+                        if (child := self._launch(worker)) is None:
+                            return
+                        stream = (self._handed_out + deaths) * self.count + worker + 1
+                        child.call(Worker, self.open_trainer, stream, state, file)
+                    if (steps := self._hand_out() if steps is None else steps) >= total:
+                        return
+                    outcome = child.call("update", steps, total)
+                    self._reports.put(_Report(worker, outcome, time.monotonic()))
+                    steps, updates = None, updates + 1
+                except ChildError as error:
+                    deaths, updates = 1 + deaths * (updates < UPDATES_TO_RECOVER), 0
+                    if deaths >= MAX_DEATHS:
+                        raise RunError(
+                            f"a worker failed {deaths} times in a row: {error}"
+                        ) from None
+                    if not self._closing:
+                        self.warn(f"replacing a worker: {error}")
+                    self._children[worker].end()
+                    child = None
+        except Exception as error:
+            self._reports.put(error)
+        finally:
+            if child:
+                child.end()
+
+    def _launch(self, worker: int) -> Child | None:
+        timeout, files = self.config.parallel.timeout, [self._file.fileno()]
+        with self._guard:
+            if self._closing:
+                return None
+            self._children[worker] = Child(f"worker {worker}", timeout, "parallel.timeout", files)
+            return self._children[worker]
+
+    def _hand_out(self) -> int:
+        with self._guard:
+            self._handed_out += self.config.rollout_size
+            return self._handed_out - self.config.rollout_size

@@ -1,0 +1,1 @@
+"""What is made from runs: reports, datasets, exports, publications, and sweeps of many."""

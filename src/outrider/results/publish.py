@@ -1,0 +1,91 @@
+"""An agent with its card, settings and video, as a folder or on the Hub."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from outrider.api.request import as_path
+from outrider.api.saved import Saved
+from outrider.config.keys import replace
+from outrider.config.layers import Layer, merge
+from outrider.config.relevance import to_toml
+from outrider.core.errors import UsageError
+from outrider.core.types import State
+from outrider.results.card import model_card
+from outrider.results.finding import experiment_of
+from outrider.runs import checkpoint, hub
+from outrider.runs.atomic import staged
+from outrider.runs.directory import RunDirectory
+from outrider.runs.view import View, describe_scores
+
+VIDEO, MAX_FRAMES = "replay.mp4", 3000
+
+
+def publish(
+    runs: Sequence[RunDirectory],
+    open_saved: Callable[[Path], Saved],
+    to: str,
+    force: bool,
+    private: bool,
+    view: View,
+) -> None:
+    for run in runs[1:]:
+        first, other = experiment_of(runs[0]), experiment_of(run)
+        if keys := sorted(key for key in first | other if first.get(key) != other.get(key)):
+            raise UsageError(
+                f"{runs[0].path} and {run.path} differ in {keys[0]}. Name seeds of one experiment."
+            )
+    if repository := hub.repository_of(to):
+        hub.import_hub()
+        with tempfile.TemporaryDirectory() as folder:
+            _write(runs, open_saved, Path(folder), f"hf://{repository}", view)
+            hub.upload(Path(folder), repository, force, private)
+        return
+    if private:
+        raise UsageError("--private is for the Hub. Remove it, or use --to hf://OWNER/NAME.")
+    if RunDirectory(as_path(to)).has_trained():
+        raise UsageError(f"{to} holds a run. Publish to another folder.")
+    with staged(as_path(to), force) as draft:
+        draft.mkdir()
+        _write(runs, open_saved, draft, as_path(to).resolve().name, view)
+
+
+def _write(
+    runs: Sequence[RunDirectory],
+    open_saved: Callable[[Path], Saved],
+    folder: Path,
+    place: str,
+    view: View,
+) -> None:
+    results = []
+    for run in runs:
+        saved = open_saved(run.path)
+        with saved.evaluator() as evaluator:
+            results.append(
+                {"seed": saved.config.run.seed, "steps": saved.steps, **evaluator.score()}
+            )
+        view.say(f"{run.path}: {describe_scores(results[-1])}.")
+    chosen = max(results, key=lambda each: each["return_mean"] - each["return_std"])
+    run = runs[results.index(chosen)]
+    saved, video = open_saved(run.path), VIDEO
+    try:
+        with saved.evaluator() as evaluator, staged(folder / VIDEO) as file:
+            evaluator.film(file, max_frames=MAX_FRAMES)
+    except UsageError as error:
+        view.warn(f"no video: {error}")
+        video = ""
+    state, directory = _for_others(saved.state), RunDirectory(folder)
+    config = merge([Layer.of(state["config"], "the checkpoint")])
+    directory.published.write_bytes(checkpoint.encode(state))
+    in_use = Layer.from_file(run.config).values
+    directory.config.write_text(
+        to_toml(replace(config, {"run.device": "auto"}), only=in_use), "utf-8"
+    )
+    (folder / "README.md").write_text(model_card(config, results, chosen, place, video), "utf-8")
+
+
+def _for_others(state: State) -> State:
+    """Without what only a resume needs, or the names of the user's W&B account."""
+    config = {key: value for key, value in state["config"].items() if not key.startswith("wandb.")}
+    trainer = {part: state["trainer"][part] for part in ("network", "add_ons", "streams")}
+    return {"step": state["step"], "config": config, "spaces": state["spaces"], "trainer": trainer}

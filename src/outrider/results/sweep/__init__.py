@@ -1,0 +1,1 @@
+"""Many runs from one file: seeds, grids and searches."""

@@ -1,0 +1,152 @@
+"""A sweep file: a config file, with `seeds` and the tables [sweep], and [grid] or [search]."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import ValidationError
+
+from outrider.config.code import Code, code_key
+from outrider.config.files import read_preset, read_toml
+from outrider.config.keys import SECTIONS, flatten, spell
+from outrider.config.layers import Layer, merge
+from outrider.config.relevance import unmet_needs
+from outrider.config.values import (
+    Choice,
+    Count,
+    Items,
+    OrAuto,
+    OrNone,
+    Real,
+    Section,
+    Size,
+    Text,
+    Whole,
+)
+from outrider.core.errors import UsageError, suggest
+from outrider.core.types import State
+
+S = TypeVar("S", bound=Section)
+
+
+class SweepSettings(Section):
+    seeds: Items[Whole] = ()
+    """Each trial trains once with each. Empty means the one seed of the settings."""
+    metric: Text = "episode/return_mean"
+    """A key of metrics.jsonl. A trial's score is its last value, averaged over seeds."""
+    goal: Choice[Literal["max", "min"]] = "max"
+    """Which way is better."""
+    trials: Count = 20
+    """Search: how many trials there are in all."""
+    prune: bool = True
+    """Search: end a trial that is below the median after a quarter, half or three quarters."""
+    storage: OrNone[Text] = None
+    """Search: an Optuna storage URL. none keeps an SQLite file in the sweep's folder."""
+    jobs: OrAuto[Size] = None
+    """Runs at a time. auto is one a CPU, here or on the cluster."""
+    ray: OrNone[Text] = None
+    """The address of a Ray cluster to run on, such as auto or HOST:6379."""
+
+
+class Range(Section):
+    low: Real
+    high: Real
+    log: bool = False
+
+
+@dataclass
+class SweepFile:
+    path: Path
+    settings: SweepSettings
+    base: State  # by full key, as are the next two
+    choices: dict[str, list[Any]]
+    ranges: dict[str, Range]
+    is_search: bool
+
+    @classmethod
+    def read(cls, path: Path, flags: State, trust_code: bool) -> Self:
+        """`flags` override [sweep]."""
+        content = {spell(key): value for key, value in read_toml(path).items()}
+        options, grid, search = (
+            _table(content, name, path) for name in ("sweep", "grid", "search")
+        )
+        if grid and search:
+            raise UsageError(f"{path} has [grid] and [search]. In [search], a list is a choice.")
+        options |= {"seeds": content.pop("seeds")} if "seeds" in content else {}
+        settings = _validate(SweepSettings, options | flags, f"[sweep] of {path}")
+        choices, ranges = {}, {}
+        for key, values in flatten(_dotted(grid or search), str(path)).items():
+            if search and isinstance(values, dict):
+                ranges[key] = span = _validate(Range, values, f"the range of {key} in {path}")
+                if span.low > span.high or (span.log and span.low <= 0):
+                    raise UsageError(f"{key} in {path} needs low <= high, and low > 0 with log.")
+            elif isinstance(values, list) and values:
+                choices[key] = values
+            else:
+                form = "a list of values" + ", or {low = ..., high = ...}" * bool(search)
+                raise UsageError(f"{key} in {path} should be {form}.")
+        base = Layer.of(content, str(path)).values
+        sweep = cls(path, settings, base, choices, ranges, bool(search))
+        sweep._check(Code(trust_all=trust_code))
+        return sweep
+
+    def grid(self) -> list[State]:
+        points = itertools.product(*self.choices.values())
+        return [dict(zip(self.choices, point, strict=True)) for point in points]
+
+    def settings_at(self, point: State) -> State:
+        """Without those that this trial has no use for but another has, like a bonus's weight."""
+        others = [point | {key: value} for key, values in self.choices.items() for value in values]
+        idle = [set(unmet_needs(merge(self._layers(each)))) for each in (point, *others)]
+        layers = self._layers(point)
+        algo, unused = merge(layers).algo, idle[0] - set.intersection(*idle)
+        values = {key: value for e in layers for key, value in e.for_algorithm(algo).items()}
+        return {key: value for key, value in values.items() if key not in unused}
+
+    def _layers(self, point: State) -> list[Layer]:
+        return [Layer(str(self.path), self.base), Layer.of(point, str(self.path))]
+
+    def _check(self, code: Code) -> None:
+        """A mistake should not wait for its trial."""
+        if "run.seed" in self.choices | self.ranges and self.settings.seeds:
+            raise UsageError(f"{self.path} varies the seed twice. Keep seeds = [...] alone.")
+        if len(set(self.settings.seeds)) < len(self.settings.seeds):
+            raise UsageError(f"{self.path} lists a seed twice. Keep one of them.")
+        for key, value in self._every_value():
+            if preset := merge(self._layers({key: value})).preset:
+                read_preset(preset)
+            if name := code_key(key):
+                code.authorize(name, value)
+
+    def _every_value(self) -> Iterator[tuple[str, Any]]:
+        yield from self.base.items()
+        yield from ((key, value) for key, values in self.choices.items() for value in values)
+        yield from ((key, end) for key, e in self.ranges.items() for end in (e.low, e.high))
+
+
+def _table(content: State, name: str, path: Path) -> State:
+    if not isinstance(table := content.pop(name, {}), dict):
+        raise UsageError(f"{name} in {path} should be a table, under a line [{name}].")
+    return {spell(key): value for key, value in table.items()}
+
+
+def _dotted(table: State) -> State:
+    """TOML reads `ppo.clip = ...` as a table within the table."""
+    flat: State = {}
+    for name, value in table.items():
+        is_section = name in SECTIONS and isinstance(value, dict)
+        flat |= {f"{name}.{key}": value[key] for key in value} if is_section else {name: value}
+    return flat
+
+
+def _validate(kind: type[S], values: State, where: str) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as invalid:
+        error = invalid.errors()[-1]
+    key = str(error["loc"][0])
+    if error["type"] == "extra_forbidden":
+        raise UsageError(f"unknown key {key!r} in {where}.{suggest(key, kind.model_fields)}")
+    raise UsageError(f"{key} in {where}: {error['msg'].removeprefix('Value error, ').lower()}.")

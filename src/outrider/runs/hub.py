@@ -1,0 +1,59 @@
+"""Agents on the Hugging Face Hub, named as hf://OWNER/NAME."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from outrider.core.errors import UsageError, require
+from outrider.runs.directory import RunDirectory
+
+FILE = RunDirectory(Path()).published.name
+
+
+def repository_of(place: str | os.PathLike[str]) -> str | None:
+    """OWNER/NAME, or None for a local path."""
+    if not (text := os.fspath(place)).startswith("hf:/"):
+        return None
+    if not (parts := re.fullmatch(r"hf:/+([\w.-]+/[\w.-]+)/?", text)):
+        raise UsageError(f"{text} should look like hf://OWNER/NAME.")
+    return parts[1]
+
+
+def import_hub() -> Any:
+    return require("huggingface_hub", "huggingface_hub", "hf://")
+
+
+def download(repository: str) -> Path:
+    """A folder that holds the published agent."""
+    with _asking("download", repository) as hub:
+        return Path(hub.hf_hub_download(repository, FILE)).parent
+
+
+def upload(folder: Path, repository: str, replace: bool, private: bool) -> None:
+    with _asking("upload to", repository) as hub:
+        api = hub.HfApi()
+        api.create_repo(repository, private=private or None, exist_ok=True)
+        if not replace and api.file_exists(repository, FILE):
+            raise UsageError(
+                f"hf://{repository} already holds an agent. Add --force to replace it."
+            )
+        files = [hub.CommitOperationAdd(each.name, each) for each in sorted(folder.iterdir())]
+        api.create_commit(repository, files, commit_message="Publish an Outrider agent")
+
+
+@contextmanager
+def _asking(verb: str, repository: str) -> Iterator[Any]:
+    hub = import_hub()
+    try:
+        yield hub
+    except UsageError:
+        raise
+    except Exception as error:  # the client raises its own errors, its HTTP library's, and OSError
+        cause = " ".join(str(error).split())[:200]
+        raise UsageError(
+            f"cannot {verb} hf://{repository}: {cause} Check the name, the network and your"
+            " login (hf auth login)."
+        ) from None

@@ -1,0 +1,81 @@
+"""Logging to Weights & Biases. Its failure never stops training."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, Self
+
+from outrider.config.settings import Config
+from outrider.core.errors import require
+from outrider.core.types import Metrics
+from outrider.runs.atomic import write_atomically
+from outrider.runs.directory import RunDirectory
+from outrider.runs.view import View
+
+SECONDS_TO_CONNECT = 30
+
+
+def import_wandb() -> ModuleType:
+    return require("wandb", "wandb", "--wandb")
+
+
+class Tracker:
+    """Does nothing unless `wandb.enabled`."""
+
+    def __init__(self, config: Config, directory: RunDirectory, view: View) -> None:
+        self.config, self.directory, self.view = config, directory, view
+        self._run: Any = None
+        self._is_working = config.wandb.enabled
+
+    def __enter__(self) -> Self:
+        if self._is_working:
+            with self._forgiving():
+                self._run = self._start()
+        return self
+
+    def log(self, metrics: Metrics) -> None:
+        if not self._is_working:
+            return
+        with self._forgiving():
+            row: dict[str, Any] = dict(metrics)
+            if (video := self.directory.videos / f"step-{metrics['step']}.mp4").exists():
+                row["eval/video"] = import_wandb().Video(os.fspath(video), format="mp4")
+            self._run.log(row, step=int(metrics["step"]), commit=True)
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._run is not None:
+            with self._forgiving():
+                self._run.finish(exit_code=int(failure is not None))
+
+    def _start(self) -> Any:
+        wandb, settings = import_wandb(), self.config.wandb
+        marker = self.directory.path / "wandb" / "run-id"  # so that a resume continues that run
+        if not marker.exists():
+            marker.parent.mkdir(exist_ok=True)
+            write_atomically(marker, uuid.uuid4().hex[:12].encode())
+        patience = {"init_timeout": SECONDS_TO_CONNECT, "login_timeout": SECONDS_TO_CONNECT}
+        return wandb.init(
+            save_code=settings.save_code,
+            project=settings.project,
+            entity=settings.entity,
+            group=settings.group,
+            job_type=settings.job_type,
+            name=settings.name or self.directory.path.resolve().name,
+            id=marker.read_text().strip(),
+            resume="allow",
+            reinit="create_new",
+            dir=self.directory.path,
+            config=self.config.model_dump(),
+            allow_val_change=True,
+            settings=wandb.Settings(console="off", **patience),
+        )
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._is_working = False
+            self.view.warn(f"W&B failed, and training goes on without it: {error!s:.300}")
