@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 import torch
+from helpers import launch
 from hypothesis import HealthCheck, settings
+
+from outrider.cli import main
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -18,3 +22,27 @@ def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def start():
+    processes = []
+
+    def started(*arguments, **options):
+        processes.append(launch(*arguments, **options))
+        return processes[-1]
+
+    yield started
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        return main([*map(str, arguments)]), *capsys.readouterr()
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -9,6 +10,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
@@ -160,3 +163,32 @@ def wait_until(condition, process=None, seconds=120, pause=0.01):
 def updates_logged(run):
     file = Path(run) / "metrics.jsonl"
     return file.read_bytes().count(b"\n") if file.exists() else 0
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def with_loopback_only(function):
+    """Run a test module's function where there is no other host, and end all that it starts."""
+    unshare = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]
+    up = "ip link set lo up"
+    if subprocess.run(
+        shlex.join([*unshare, "sh", "-c", up]), shell=True, capture_output=True
+    ).returncode:
+        pytest.skip("a network namespace cannot be made here")
+    script = f"from {function.__module__} import {function.__name__} as run; run()"
+    environment = {**os.environ, "PYTHONPATH": str(TESTS), "GLOO_SOCKET_IFNAME": "lo"}
+    command = [*unshare, "sh", "-c", f'{up} && "$0" -c "$1"', sys.executable, script]
+    subprocess.run(command, env=environment, check=True, timeout=400)

@@ -1,5 +1,7 @@
 """Each bonus against its formula."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -97,3 +99,34 @@ def test_a_bonus_is_logged_and_stays_out_of_the_score():
     assert row["bonus/scaled_mean"] == pytest.approx(0, abs=1e-9)
     assert row["bonus/scaled_std"] == pytest.approx(row["bonus/raw_std"] / row["bonus/unit"])
     assert {"bonus/loss", "bonus/observation_std", "bonus/explained_variance"} <= row.keys()
+
+
+def features_of(bonus, values):
+    with torch.no_grad():
+        observations = bonus.statistics({"observation": torch.tensor(values)[:, None].float()})
+        return bonus.embedding(observations)
+
+
+def test_e3b_by_hand_across_rollouts_and_episodes():
+    shown, seen = itertools.cycle([1, 0, 1, 2, 1]), []
+    with trainer_for(Pacing, bonus="e3b", num_envs=2, num_steps=3) as trainer:
+        for _ in range(3):
+            rollout, scores = scored(trainer)
+            features = features_of(trainer.bonuses[0], [0, 1, 2]).double().numpy()
+            for is_start, score in zip(rollout.starts, scores, strict=False):
+                seen, new = [features[0]] if is_start[0] else seen, features[next(shown)]
+                covariance = 0.1 * np.eye(32) + sum(np.outer(each, each) for each in seen)
+                np.testing.assert_allclose(score, new @ np.linalg.solve(covariance, new), rtol=1e-3)
+                seen.append(new)
+
+
+def test_icm_by_hand():
+    with trainer_for(Pacing, bonus="icm", num_envs=1, num_steps=6) as trainer:
+        (rollout, scores), (bonus,) = scored(trainer), trainer.bonuses
+        before, after = (features_of(bonus, e) for e in ([0, 1, 0, 1, 2, 0], [1, 0, 1, 2, 1, 1]))
+        actions = rollout.actions.flatten().long()
+        errors = (bonus.model(torch.cat([before, torch.eye(2)[actions]], 1)) - after).square()
+        logits = bonus.guess.choices.logits(bonus.inverse(torch.cat([before, after], 1)))
+        expected = 0.8 * torch.nn.functional.cross_entropy(logits, actions) + 0.2 * errors.mean()
+        torch.testing.assert_close(bonus.loss(rollout, np.arange(6)), expected)
+    np.testing.assert_allclose(scores.ravel(), errors.detach().mean(1), rtol=1e-4)

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,19 +12,7 @@ from pathlib import Path
 import pytest
 from helpers import SMALL, TOYS, events, flags, launch, rows, summary
 
-from outrider.cli import main
-
 TRAIN = ["train", f"{TOYS}:Match", *flags(SMALL), "--total-steps", "192"]
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        return main([*map(str, arguments)]), *capsys.readouterr()
-
-    handler = signal.getsignal(signal.SIGTERM)
-    yield run
-    signal.signal(signal.SIGTERM, handler)
 
 
 def test_train_writes_a_whole_run_and_says_what_to_type_next(command):

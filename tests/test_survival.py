@@ -13,7 +13,7 @@ from helpers import (
     TOYS,
     assert_same_run,
     flags,
-    launch,
+    is_alive,
     saved,
     summary,
     train,
@@ -27,20 +27,6 @@ import outrider
 from outrider import RunError
 
 ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL), "--run-dir", "run", "--total-steps", "1G"]
-
-
-@pytest.fixture
-def start():
-    processes = []
-
-    def started(*arguments, **options):
-        processes.append(launch(*arguments, **options))
-        return processes[-1]
-
-    yield started
-    for process in processes:
-        process.kill()
-        process.communicate()
 
 
 def steps_saved(run="run"):
@@ -91,13 +77,6 @@ def test_no_child_outlives_sigkill(start):
     process.kill()
     assert len(children) == 2
     wait_until(lambda: not any(map(is_alive, children)), seconds=20)
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(start):

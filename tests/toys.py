@@ -218,4 +218,5 @@ class Unseeded(Match):
         return np.random.default_rng().random(3, np.float32)
 
 
-gym.register("Toy-Match-v0", Match)
+if "Toy-Match-v0" not in gym.registry:  # this file is also imported by its path
+    gym.register("Toy-Match-v0", Match)

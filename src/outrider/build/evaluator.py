@@ -53,7 +53,10 @@ class Evaluator:
     ) -> Metrics:
         """As `score`, but on Gymnasium and into a Minari dataset."""
         task, count = on_gymnasium(self.task), self._num_envs(MAX_RECORDED_ENVS)
-        about: State = {"algorithm_name": f"Outrider {self.config.algo.upper()}", "env": task.family.id}
+        about: State = {
+            "algorithm_name": f"Outrider {self.config.algo.upper()}",
+            "env": task.family.id,
+        }
         about |= {"seed": self.seeds.seed, "greedy": self.config.eval.greedy, **metadata}
         dataset = Dataset(folder, dataset_id, task, about)
         shares = iter(shares_of(self.config.eval.episodes, count))

@@ -64,8 +64,9 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
         env = self.env.unwrapped
         mode, generator = env.render_mode, env.np_random.bit_generator
         state, env.render_mode = generator.state, "rgb_array"
-        if hasattr(env, "mujoco_renderer") and not has_screen():
+        if not has_screen():
             os.environ.setdefault("MUJOCO_GL", "egl")
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         try:
             return env.render()
         except NotImplementedError:

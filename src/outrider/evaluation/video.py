@@ -117,7 +117,7 @@ def video_file(path: Path, fps: float) -> Iterator[Screen]:
 @contextmanager
 def window(title: str, fps: float) -> Iterator[Screen]:
     pygame = require("pygame", "pygame-ce", "--render")
-    if not (has_screen() or os.environ.get("SDL_VIDEODRIVER")):
+    if not (has_screen() or os.environ.get("SDL_VIDEODRIVER", "dummy") != "dummy"):
         raise UsageError("--render needs a screen, and DISPLAY is not set. Use --video FILE.mp4.")
     clock = pygame.time.Clock()
 

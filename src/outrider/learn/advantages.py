@@ -115,7 +115,9 @@ def standardize(groups: Sequence[Array], team: Team = ALONE) -> list[Array]:
     """
     own = np.array([(each.size, each.sum(), np.vdot(each, each)) for each in groups])
     standard = []
-    for each, (size, total, squares) in zip(groups, np.sum(team.gather(own), 0).tolist(), strict=True):
+    for each, (size, total, squares) in zip(
+        groups, np.sum(team.gather(own), 0).tolist(), strict=True
+    ):
         deviation = math.sqrt(max(squares - total * total / size, 0) / max(size - 1, 1))
         standard.append((each - total / size) / (deviation + 1e-8) if size > 1 else each)
     return standard

@@ -43,7 +43,7 @@ def publish(
         return
     if private:
         raise UsageError("--private is for the Hub. Remove it, or use --to hf://OWNER/NAME.")
-    if RunDirectory(as_path(to)).has_trained():
+    if RunDirectory(as_path(to)).checkpoints.exists():
         raise UsageError(f"{to} holds a run. Publish to another folder.")
     with staged(as_path(to), force) as draft:
         draft.mkdir()

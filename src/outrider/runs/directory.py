@@ -71,7 +71,7 @@ class RunDirectory:
     def has_trained(self) -> bool:
         """Whether there is anything that starting afresh would lose."""
         logged = self.metrics.exists() and self.metrics.stat().st_size > 0
-        return logged or any(self.checkpoints.glob("*.safetensors"))
+        return logged or self.published.exists() or any(self.checkpoints.glob("*.safetensors"))
 
     def write_summary(self, summary: State) -> None:
         text = json.dumps({"format": SUMMARY_FORMAT, **summary}, indent=2, allow_nan=False)

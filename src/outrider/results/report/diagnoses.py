@@ -8,12 +8,14 @@ import numpy as np
 
 from outrider.core.types import Array
 from outrider.results.report.history import History
+from outrider.runs.scoreboard import WINDOW
 
 MIN_UPDATES = 5
 HIGH_KL = 0.1
 COLLAPSED = 0.05  # of the first entropy of choices, or of the first deviation of numbers
 DEAD = 0.05  # of the bonus's early spread
 NOTHING_EXPLAINED = 0.05
+STANDARD_ERRORS = 4  # a smaller gain in return may be luck
 
 
 class Diagnosis(NamedTuple):
@@ -90,7 +92,10 @@ def _is_learning(run: History) -> bool:
     # From its lowest, since successes end first and flatter the start.
     worst = int(returns.argmin())
     is_succeeding = _late(run.column("episode/success_rate")) > 0.5
-    return bool(is_succeeding or _late(returns) - returns[worst] > spread[worst:].max())
+    episodes = np.clip([row["episode/total"] for row in run.rows[-len(returns) :]], 1, WINDOW)
+    errors = spread / np.sqrt(episodes)
+    gain, error = _late(returns) - returns[worst], math.hypot(errors[worst], errors[-1])
+    return bool(is_succeeding or gain > STANDARD_ERRORS * error)
 
 
 def _late(values: Array) -> float:

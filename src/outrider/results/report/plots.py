@@ -170,7 +170,8 @@ def _achievements(groups: Sequence[Group]) -> Iterator[Plot]:
         scores.append(f"{_mean_final(group.runs, 'episode/score'):.1f}")
     names = [key.removeprefix(prefix).replace("_", " ") for key in keys]
     axes.set_xticks(range(len(keys)), names, rotation=40, ha="right")
-    axes.set(yscale="log", ylim=(0.01, 100), ylabel="% of episodes")
+    axes.set(ylim=(0, 100), ylabel="% of episodes")
+    axes.set_yscale("symlog", linthresh=0.1)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.grid(axis="y")
     yield Plot(f"The {len(keys)} achievements (score {', '.join(scores)})", _svg(figure), True)
