@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs faults soak bench bench-steadiness bench-scaling results
 
 demo: $(INSTALLED)
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -16,8 +16,26 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate_settings.py
+	$(BIN)/python benchmarks/document.py
+
+faults: $(INSTALLED)
+	$(BIN)/python tests/injecting.py
+
+soak: $(INSTALLED)
+	$(BIN)/python tests/killing.py 100
+
 bench: $(INSTALLED) .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
+
+bench-steadiness bench-scaling: bench-%: $(INSTALLED)
+	$(BIN)/python benchmarks/$*.py $(ARGS)
+
+ROWS ?= keycorridor-s3r3
+results: $(INSTALLED)
+	$(BIN)/python benchmarks/learning.py $(ROWS)
+	$(BIN)/python benchmarks/document.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

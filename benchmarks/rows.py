@@ -44,6 +44,7 @@ ROWS = {
     "doorkey-8x8-rnd": grid("DoorKey-8x8", 1200 * K, 800 * K, bonus="rnd"),
     "doorkey-16x16": grid("DoorKey-16x16", M, 500 * K),
     "keycorridor-s3r3": grid("KeyCorridorS3R3", 800 * K, 400 * K),
+    "keycorridor-s3r3-none": grid("KeyCorridorS3R3", 500 * K, None, seeds=1, bonus="none"),
     "blockedunlockpickup": grid("BlockedUnlockPickup", 1200 * K, 600 * K),
     "obstructedmaze-1dlhb": grid("ObstructedMaze-1Dlhb", 1600 * K, 800 * K),
     "keycorridor-s6r3": grid("KeyCorridorS6R3", 3 * M, 2500 * K),

@@ -1,12 +1,13 @@
 """One workload on Outrider, through its public API, with the peer's network and work.
 
-Usage: run_outrider.py WORKLOAD THREADS [KEY=VALUE...]
+Usage: run_outrider.py WORKLOAD THREADS [updates=N] [SETTING=VALUE...]
 """
 
 import sys
 import tempfile
 import time
 
+import psutil
 from workloads import PARTS, WORKLOADS, report
 
 import outrider
@@ -30,21 +31,29 @@ if workload.network == "mlp":
 if workload.rnd:
     settings |= {"preset": "atari-rnd", "rollout.warmup_steps": 16}
 settings |= dict(word.split("=") for word in sys.argv[3:])
-updates = int(settings.pop("updates", workload.untimed + workload.timed))
-marks, rows = [], []
+rollout = int(settings["num_envs"]) * workload.num_steps * int(settings.get("workers", 1))
+steps = rollout * (workload.untimed + int(settings.pop("updates", workload.timed)))
+marks, rows, process = [], [], psutil.Process()
 
 
 def note(metrics):
     if not marks:
-        marks.append(time.time() - metrics["time/elapsed"])
-    marks.append(time.time())
-    rows.append(metrics)
-    return len(rows) < updates
+        marks.append((time.time() - metrics["time/elapsed"], 0))
+    marks.append((time.time(), metrics["step"]))
+    if metrics["step"] > workload.untimed * rollout:
+        rows.append({**metrics, "resident": process.memory_info().rss / 1e9})
+    return metrics["step"] < steps
 
 
 with tempfile.TemporaryDirectory() as folder:
-    outrider.train(**settings, run_dir=folder, callback=note, quiet=True)
-timed = rows[workload.untimed :]
-steps = timed[-1]["step"] - workload.untimed * rows[0]["step"]
-split = {part: 1e6 * sum(row[f"time/{part}"] for row in timed) / steps for part in PARTS}
-report(workload, marks, rows[0]["step"], **split)
+    run = outrider.train(**settings, run_dir=folder, callback=note, quiet=True)
+    weights = sum(each.numel() for each in outrider.load(run)._network.parameters())
+split = {
+    part: 1e6 * sum(row[f"time/{part}"] for row in rows) / len(rows) / rollout for part in PARTS
+}
+tenth = max(len(rows) // 10, 1)
+ends = {
+    name: [len(part) / sum(1 / row["time/sps"] for row in part), part[-1]["resident"]]
+    for name, part in (("first", rows[:tenth]), ("last", rows[-tenth:]))
+}
+report(marks, workload.untimed * rollout, weights=weights, **split, **ends)

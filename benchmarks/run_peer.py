@@ -41,7 +41,7 @@ class Marks(BaseCallback):
         self.times = []
 
     def _on_rollout_start(self):
-        self.times.append(time.time())
+        self.times.append((time.time(), self.model.num_timesteps))
 
     _on_training_end = _on_rollout_start
 
@@ -83,4 +83,4 @@ model = PPO(
 )
 marks = Marks()
 model.learn((workload.untimed + workload.timed) * workload.rollout, callback=marks)
-report(workload, marks.times, workload.rollout)
+report(marks.times, workload.untimed * workload.rollout)

@@ -3,9 +3,12 @@
 import json
 import os
 import resource
+import statistics
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 PARTS = ("simulator", "acting", "bonus", "update", "recording")
 
@@ -47,14 +50,38 @@ def processor():
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}"
 
 
-def report(workload, marks, rollout, **more):
-    """`marks` holds the time at which training began, and then that at which each update ended."""
-    timed = marks[workload.untimed :]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    launched = float(os.environ.get("BENCHMARK_LAUNCHED", time.time()))
-    sps = rollout * (len(timed) - 1) / (timed[-1] - timed[0])
+def report(marks, untimed_steps, **more):
+    """`marks` holds the time and the step count as training began, and as each update ended."""
+    timed = [mark for mark in marks if mark[1] >= untimed_steps]
+    (began, first), (ended, last) = timed[0], timed[-1]
+    sps, unit = (last - first) / (ended - began), 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
     # All that comes before the steady state, less what those steps would take in it.
-    startup = timed[0] - launched - workload.untimed * rollout / sps
-    print(json.dumps({"sps": sps, "startup": startup, "peak_gb": peak / 1e9, **more}))
+    startup = began - float(os.environ.get("BENCHMARK_LAUNCHED", began)) - first / sps
+    print(json.dumps({"sps": sps, "startup": startup, "peak_gb": peak, **more}))
+
+
+def measure(script, *arguments, python=sys.executable, cpus=None):
+    """What a script reports, from a process of its own that may use these CPUs."""
+    done = subprocess.run(
+        [python, Path(__file__).parent / script, *map(str, arguments)],
+        env={**os.environ, "BENCHMARK_LAUNCHED": str(time.time())},
+        preexec_fn=cpus and (lambda: os.sched_setaffinity(0, cpus)),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def spread(values, form):
+    """The median, with the lowest and the highest."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def print_table(headings, rows):
+    """As Markdown, for the docs. Each row is printed as it comes."""
+    print(f"\n| {headings.replace(';', ' |')} |\n|{'---|' * len(headings.split(';'))}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

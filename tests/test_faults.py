@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import batches_of, envs_of, experience_of, rows, train, trainer_for
+from injecting import FAULTS, ROOT
 from toys import Aim, Counting, Forever, Masked, Match, Noise, Phases, Recall, Sprite, Toy
 
 import outrider
@@ -277,3 +278,8 @@ def test_training_ends_at_the_first_update_that_reaches_the_budget(budget, steps
     run = train(Match, total_steps=budget)
     assert [row["step"] for row in rows(run)] == [*range(64, steps + 1, 64)]
     assert run.summary["steps"] == steps
+
+
+def test_every_fault_can_still_be_put_in():
+    for name, file, right, _, _ in FAULTS:
+        assert (ROOT / "src" / "outrider" / file).read_text().count(right) == 1, name

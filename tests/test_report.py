@@ -45,17 +45,7 @@ class Fading(outrider.Bonus):
         ("No reward", "MountainCar-v0", {}),
         ("Entropy collapsed", Coin, {"learning_rate": 1, "ent_coef": 0}),
         ("The bonus died", Noise, {"bonus": Fading}),
-        (
-            "KL is too high",
-            Noise,
-            {
-                "learning_rate": 0.05,
-                "ppo.clip": 2,
-                "ent_coef": 0.3,
-                "epochs": 20,
-                "minibatch_size": 16,
-            },
-        ),
+        ("KL is too high", Noise, {"learning_rate": 0.01, "epochs": 30, "ppo.clip": 3}),
         ("The critic explains nothing", Coin, {}),
     ],
 )

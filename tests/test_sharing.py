@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import TOYS, assert_same_run, launch, train
+from helpers import assert_same_run, launch, train
 from huggingface_hub import ModelCard
 from toys import Match, Sprite
 

@@ -38,10 +38,10 @@ def diagnose(run: History) -> Iterator[Diagnosis]:
         )
     if len(run.rows) < MIN_UPDATES:
         return
-    if (kl := _late(run.column("train/kl"))) > HIGH_KL:
+    if (kl := np.quantile(run.column("train/kl"), 0.8)) > HIGH_KL:
         yield Diagnosis(
             "KL is too high",
-            f"An update moves the policy by {kl:.2g} nats; about 0.01 is usual.",
+            f"One update in five moves the policy by {kl:.2g} nats or more; 0.01 is usual.",
             "Lower --learning-rate or --epochs, or set --ppo.target-kl 0.02.",
         )
     # A task that is mastered leaves little entropy, novelty or variance, and that is no fault.

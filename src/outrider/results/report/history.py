@@ -73,7 +73,10 @@ def group_seeds(runs: Sequence[History]) -> list[Group]:
     # A setting that only some have follows from another, such as the bonus.
     telling = [key for key in differences(groups) if all(key in g.settings for g in groups)]
     for i, group in enumerate(groups):
-        keys = sorted(telling, key=lambda key: "." in short_name(key))[:2] or ["algo", "bonus.name"]
+        keys = sorted(telling, key=lambda e: "." in short_name(e) or e.startswith("run."))[:2] or [
+            "algo",
+            "bonus.name",
+        ]
         words = ", ".join(f"{short_name(key)} {_brief(group.settings.get(key))}" for key in keys)
         group.label = f"{i + 1}: {words}" if len(groups) > 1 else words
         group.colour = COLOURS[i % len(COLOURS)]

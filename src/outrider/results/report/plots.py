@@ -98,6 +98,8 @@ def _curves(
             if key.endswith("success_rate"):
                 axes.set_ylim(-0.03, 1.03)
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
+            if key.startswith("bonus/") and all(np.min(e.get_ydata()) > 0 for e in axes.lines):
+                axes.set_yscale("log")
             if key.endswith("explained_variance"):
                 axes.set_ylim(max(axes.get_ylim()[0], -1), 1.03)
             yield Plot(title if against == "step" else f"{title}, by time", _svg(figure))

@@ -1,0 +1,80 @@
+"""Speed and memory away from the five workloads. Prints more tables of docs/performance.md."""
+
+import argparse
+from statistics import median
+
+import gymnasium as gym
+import numpy as np
+from workloads import WORKLOADS, measure, print_table
+
+from outrider.core.machine import usable_cpus
+
+LIGHT = ("minigrid", "cartpole", "halfcheetah", "pong")
+DENSE = ("speed.shared_patches=false", "speed.distinct_observations=false")
+
+
+class Static(gym.Env):
+    """Pixels that never repeat."""
+
+    observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.integers(0, 256, (4, 84, 84), np.uint8), 0.0, False, False, {}
+
+
+def ours(name, *settings):
+    threads = 1 if WORKLOADS[name].network == "mlp" else usable_cpus()
+    return measure("run_outrider.py", name, threads, *settings)
+
+
+def longer():
+    """Ten times the steps; Steps/s, first tenth; Last tenth; GB, after a tenth; At the end"""
+    for name in LIGHT:
+        run = ours(name, f"updates={10 * WORKLOADS[name].timed}")
+        (early, before), (late, after) = run["first"], run["last"]
+        yield name, f"{early:,.0f}", f"{late:,.0f}", f"{before:.2f}", f"{after:.2f}"
+
+
+def wider():
+    """Ten times the environments; Environments; µs a step; Peak, GB"""
+    for name in LIGHT:
+        workload = WORKLOADS[name]
+        run = ours(
+            name, f"num_envs={10 * workload.num_envs}", f"updates={max(workload.timed // 5, 1)}"
+        )
+        yield name, 10 * workload.num_envs, f"{1e6 / run['sps']:,.0f}", f"{run['peak_gb']:.2f}"
+    run = ours("montezuma", "num_envs=512")
+    yield "montezuma (four times)", 512, f"{1e6 / run['sps']:,.0f}", f"{run['peak_gb']:.2f}"
+
+
+def games():
+    """Pong's settings on; Steps/s; With the dense path alone; Ratio"""
+    for env in ("ALE/Seaquest-v5", "ALE/Enduro-v5", "CarRacing-v3", f"{__file__}:Static"):
+        runs = [
+            [ours("pong", f"env={env}", "updates=2", *e)["sps"] for e in ((), DENSE)]
+            for _ in range(2)
+        ]
+        shared, dense = map(median, zip(*runs, strict=True))
+        yield env.rpartition(":")[2], f"{shared:,.0f}", f"{dense:,.0f}", f"{shared / dense:.2f}"
+
+
+def checkpoints():
+    """A checkpoint of; Seconds; Share of the default 60 s"""
+    for name, more in (("minigrid", ()), ("montezuma", ("num_envs=16", "updates=3"))):
+        run = ours(name, "checkpoint.seconds=1e-9", *more)
+        seconds = run["recording"] * 1e-6 * WORKLOADS[name].num_steps * (16 if more else 64)
+        seconds *= 3 / 2 if more else 1  # the first of its three updates follows no checkpoint
+        yield name, f"{seconds:.3f}", f"{seconds / 60:.2%}"
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (longer, wider, games, checkpoints)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=tables, default=tables)
+    for name in parser.parse_args().only:
+        print_table(tables[name].__doc__, tables[name]())

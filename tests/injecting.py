@@ -1,0 +1,224 @@
+"""Puts each fault into a copy of the source, and checks that its test then fails."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+# The fault, its file, the right code, the wrong code, and words of the test that must fail.
+FAULTS = [
+    (
+        "a time limit is death",
+        "learn/advantages.py",
+        "~(rollout.terminated[..., None] &",
+        "~(rollout.ended[..., None] &",
+        "time_limit_is_not_death",
+    ),
+    (
+        "a cut bootstraps from the reset",
+        "learn/advantages.py",
+        "np.where(self.episodic, finals, next_values[cut])",
+        "next_values[cut]",
+        "a_cut_bootstraps",
+    ),
+    (
+        "both flags bootstrap",
+        "envs/gymnasium_backend.py",
+        "reward, bool(terminated), ended",
+        "reward, bool(terminated and not truncated), ended",
+        "a_cut_bootstraps",
+    ),
+    (
+        "a non-episodic stream bootstraps from the final observation",
+        "learn/advantages.py",
+        "np.where(self.episodic, finals, next_values[cut])",
+        "finals",
+        "non_episodic",
+    ),
+    (
+        "the reset is a transition",
+        "rollout/collector.py",
+        "= pool.add(step.finals)",
+        "= newest[step.ended]",
+        "obeys_the_physics",
+    ),
+    (
+        "the return filter runs across environments",
+        "rewards/stream.py",
+        "discounted_sums(rewards, discounts, self.sums)",
+        "discounted_sums(rewards.T, discounts.T, 0).T",
+        "return_filter",
+    ),
+    (
+        "the predictor trains on the current frame",
+        "rewards/rnd.py",
+        "rollout.next_stacks[..., -1].ravel()[steps]",
+        "rollout.stacks[:-1, :, -1].ravel()[steps]",
+        "predictor_trains_on_the_inputs",
+    ),
+    (
+        "the predictor trains under newer statistics",
+        "rewards/bonus.py",
+        "    return scores.detach()",
+        "    bonus.observe(rollout)\n    return scores.detach()",
+        "predictor_trains_on_the_inputs",
+    ),
+    (
+        "normalisers move between acting and updating",
+        "trainer.py",
+        "        for phase in self.phases:\n            metrics",
+        "        self.observe(rollout)\n        for phase in self.phases:\n            metrics",
+        "ratio_is_one",
+    ),
+    (
+        "the update forgets the memory",
+        "rollout/record.py",
+        "starts, carry, rows)",
+        "starts, 0 * carry, rows)",
+        "ratio_is_one",
+    ),
+    (
+        "the update forgets the mask",
+        "rollout/record.py",
+        "Inputs(self.observations(chosen),",
+        "Inputs({k: v for k, v in self.observations(chosen).items() if k != 'action_mask'},",
+        "ratio_is_one",
+    ),
+    (
+        "log-probabilities are of the clipped action",
+        "nets/actor_critic.py",
+        "policy.log_prob(sample)",
+        "policy.log_prob(sample.clamp(-1, 1))",
+        "old_log_probabilities",
+    ),
+    (
+        "the critic is fitted to advantages",
+        "learn/advantages.py",
+        "each + values, each @",
+        "each, each @",
+        "lambda_returns",
+    ),
+    (
+        "the critic is fitted to one step",
+        "learn/advantages.py",
+        "each + values, each @",
+        "rewards + discounts * next_values, each @",
+        "lambda_returns",
+    ),
+    (
+        "memory leaks across episodes",
+        "nets/memory.py",
+        "carry.masked_fill(start[:, None], 0)",
+        "carry",
+        "memory_does_not_leak",
+    ),
+    (
+        "a constant input divides by zero",
+        "nets/normalizer.py",
+        "1e-8 + 1e-6 * np.abs(self.moments.mean)",
+        "0",
+        "degenerate",
+    ),
+    (
+        "a deviation underflows",
+        "nets/heads.py",
+        "log_std.clamp(*LOG_STD_RANGE)",
+        "log_std",
+        "degenerate",
+    ),
+    (
+        "environment i has seed + i",
+        "envs/envpool_backend.py",
+        "self.seeds.integer(i, self.number)",
+        "self.seeds.seed + i",
+        "streams_differ",
+    ),
+    (
+        "evaluation has training's seeds",
+        "api/saved.py",
+        "Use.TEST",
+        "Use.TRAINING",
+        "share_an_environment_seed",
+    ),
+    (
+        "scores are clipped",
+        "envs/vector.py",
+        "self.scores += step.rewards",
+        "self.scores += np.sign(step.rewards)",
+        "raw_score",
+    ),
+    (
+        "extras come from the reset",
+        "envs/gymnasium_backend.py",
+        "infos.append(_plain(info))",
+        "infos.append(_plain(self.envs[i].reset()[1]))",
+        "extras_come",
+    ),
+    (
+        "evaluation keeps the first to finish",
+        "evaluation/playing.py",
+        "if shares[episode.env]:",
+        "if len(played) < episodes:",
+        "short_and_long",
+    ),
+    (
+        "a saved agent lacks its normaliser",
+        "nets/normalizer.py",
+        '"mean", torch.zeros(shape))',
+        '"mean", torch.zeros(shape), persistent=False)',
+        "keeps_its_normaliser",
+    ),
+    (
+        "a resume forgets the best score",
+        "runner.py",
+        '"scoreboard", "best", ',
+        '"scoreboard", ',
+        "every_update and Aim",
+    ),
+    (
+        "a resume repeats log rows",
+        "runs/logs.py",
+        "if record_step > step:",
+        "if False:",
+        "logs_are_cut_back",
+    ),
+    (
+        "a setting is accepted and ignored",
+        "api/plan.py",
+        "    refuse_ignored(config, layers, lacking(config, task))\n",
+        "",
+        "no_effect or ignored",
+    ),
+    (
+        "there is one update too many",
+        "runner.py",
+        "self.trainer.steps >= self.config.run.total_steps",
+        "self.trainer.steps > self.config.run.total_steps",
+        "reaches_the_budget",
+    ),
+]
+TESTS = [f"tests/test_{name}.py" for name in ("faults", "resume", "config", "options")]
+
+
+def is_caught(file, right, wrong, words):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(shutil.copytree(ROOT / "src", f"{folder}/src"), "outrider", file)
+        path.write_text(path.read_text().replace(right, wrong))
+        command = [sys.executable, "-m", "pytest", "-xq", "-k", words, *TESTS]
+        environment = {**os.environ, "PYTHONPATH": f"{folder}/src"}
+        return (
+            subprocess.run(command, cwd=ROOT, env=environment, capture_output=True).returncode == 1
+        )
+
+
+if __name__ == "__main__":
+    missed = 0
+    for name, *fault in FAULTS:
+        if any(word in name for word in sys.argv[1:] or [""]):
+            caught = is_caught(*fault)
+            missed += not caught
+            print(f"{'caught' if caught else 'MISSED'}: {name}", flush=True)
+    sys.exit(missed)
