@@ -124,7 +124,8 @@ def test_a_crafter_caption_tells_what_is_on_the_screen():
     player.inventory |= {"wood": 2, "stone_pickaxe": 1, "drink": 4}
     assert env.observation(None)["description"] == (
         "You face a tree. You see grass 1 step north. You see a tree 1 step south."
-        " You see a cow 1 step north and 2 steps east. You see water 3 steps north and 4 steps west."
+        " You see a cow 1 step north and 2 steps east."
+        " You see water 3 steps north and 4 steps west."
         " Your health is 9, food is 9, drink is 4 and energy is 9."
         " You have 2 wood and 1 stone pickaxe."
     )

@@ -48,7 +48,8 @@ def in_process(monkeypatch):
 
 
 def test_a_grid_is_ranked_and_can_grow(command, in_process):
-    grid = "seeds = [0, 1]\n[bonus]\nweight = 0.1\n[grid]\nbonus = ['none', 'rnd']\nppo.learning_rate = "
+    grid = "seeds = [0, 1]\n[bonus]\nweight = 0.1\n"
+    grid += "[grid]\nbonus = ['none', 'rnd']\nppo.learning_rate = "
     write(grid + "[1e-9, 0.01]")
     status, out, _ = command(*SWEEP, "--jobs", 1)
     assert (status, len(in_process)) == (0, 8)
@@ -63,7 +64,8 @@ def test_a_grid_is_ranked_and_can_grow(command, in_process):
 
 
 def test_a_search_prunes_and_goes_on_where_it_was(command, in_process, monkeypatch):
-    search = "[search]\nlearning_rate = {low = 1e-7, high = 1e-6, log = true}\nseed = {low = 0, high = 999}\nepochs = {low = 1, high = 2}"
+    search = "[search]\nlearning_rate = {low = 1e-7, high = 1e-6, log = true}\n"
+    search += "seed = {low = 0, high = 999}\nepochs = {low = 1, high = 2}"
     write(f"[sweep]\ntrials = 12\njobs = 1\n{search}\npolicy.squash = [false]", steps=256)
     train = pools.LocalPool.train
     with monkeypatch.context() as patch:

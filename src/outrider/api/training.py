@@ -189,7 +189,8 @@ def _announce(
     is_alone = (config.parallel.workers, config.parallel.mode) == (1, "sync")
     view.say(
         f"{'' if is_alone else workers}{config.rollout.num_envs} environments ({where}),"
-        f" {config.network.encoder} encoder on {config.run.device}, {config.run.total_steps:,} steps."
+        f" {config.network.encoder} encoder on {config.run.device},"
+        f" {config.run.total_steps:,} steps."
     )
     spaces = task.spaces()
     for field in spaces.fields:

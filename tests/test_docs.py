@@ -1,0 +1,30 @@
+"""The manual stays true to the code."""
+
+import re
+import runpy
+import shlex
+
+from injecting import ROOT
+
+from outrider.api.request import Request
+from outrider.cli.parser import parse
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def test_the_settings_page_is_up_to_date():
+    page = runpy.run_path(ROOT / "docs" / "generate_settings.py")["page"]()
+    assert page == (ROOT / "docs" / "settings.md").read_text(), "run: make docs"
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_every_command_is_understood():
+    lines = [e for page in PAGES for e in re.findall(r"^outrider ([^>\n]*)", page.read_text(), re.M)]
+    assert len(lines) > 20
+    for line in lines:
+        Request.of(parse(shlex.split(line))[1])
