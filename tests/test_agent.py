@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import TOYS, assert_identical, rows, saved, train
-from toys import Aim, Counting, Masked, Match, Toy
+from toys import Aim, Counting, Masked, Match, Noise, Toy
 
 import outrider
 
@@ -130,3 +130,21 @@ def test_init_from_refuses_what_does_not_fit():
         train(Aim, init_from=source)
     with pytest.raises(outrider.UsageError, match="does not fit"):
         train(Match, init_from=source, memory="gru")
+
+
+def test_evaluation_keeps_a_factorys_own_time_limit_and_the_runs_arguments():
+    def make(limit=1, reward=1):
+        return gym.wrappers.TimeLimit(Counting(10**9, reward=reward), limit)
+
+    run = train(make, env_kwargs={"limit": 20, "reward": 3}, eval_every=192)
+    assert run.summary["best_evaluation"]["return_mean"] == 60
+    assert outrider.evaluate(run, env_kwargs={"reward": 2})["return_mean"] == 40
+
+
+def test_predict_refuses_what_is_outside_the_space_and_warns_of_missing_masks():
+    agent = outrider.load(train(lambda: Noise(gym.spaces.Discrete(4), options=2)))
+    for observation, masks in [(7, [1, 1]), (-1, [1, 1]), ([0, 1, 2], [1, 1])]:
+        with pytest.raises(outrider.UsageError):
+            agent.predict(observation, action_masks=masks)
+    with pytest.warns(UserWarning, match="action_masks"):
+        agent.predict(0)

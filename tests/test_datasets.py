@@ -11,6 +11,7 @@ from gymnasium import spaces
 from helpers import rows, train
 from minigrid.core.grid import Grid
 from minigrid.core.world_object import Ball, Box, Door, Key, Lava
+from minigrid.wrappers import ViewSizeWrapper
 from toys import Counting, Noise
 
 import outrider
@@ -138,3 +139,9 @@ def test_a_crafter_caption_tells_what_is_on_the_screen():
 def test_other_environments_have_no_captions():
     with pytest.raises(outrider.UsageError, match="only MiniGrid"):
         outrider.Captions(Counting())
+
+
+def test_a_caption_keeps_to_a_narrowed_view():
+    whole = gym.make("MiniGrid-Empty-6x6-v0")
+    for env, sees_goal in [(whole, True), (ViewSizeWrapper(whole, 3), False)]:
+        assert ("goal" in outrider.Captions(env).reset(seed=0)[0]["description"]) == sees_goal

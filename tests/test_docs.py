@@ -13,7 +13,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def test_the_settings_page_is_up_to_date():
-    page = runpy.run_path(ROOT / "docs" / "generate_settings.py")["page"]()
+    page = runpy.run_path(f"{ROOT}/docs/generate_settings.py")["page"]()
     assert page == (ROOT / "docs" / "settings.md").read_text(), "run: make docs"
 
 
@@ -24,7 +24,9 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_command_is_understood():
-    lines = [e for page in PAGES for e in re.findall(r"^outrider ([^>\n]*)", page.read_text(), re.M)]
+    lines = [
+        e for page in PAGES for e in re.findall(r"^outrider ([^>\n]*)", page.read_text(), re.M)
+    ]
     assert len(lines) > 20
     for line in lines:
         Request.of(parse(shlex.split(line))[1])

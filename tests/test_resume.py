@@ -27,6 +27,7 @@ from toys import Aim, Masked, Match, Sprite, Unseeded
 import outrider
 from outrider import UsageError
 from outrider.runs import checkpoint
+from outrider.runs.directory import locked
 
 ATARI = {"num_envs": 2, "total_steps": 96, "epochs": 1, "rollout.warmup_steps": 4}
 
@@ -230,3 +231,16 @@ def test_a_class_in_a_config_needs_trust_too(key):
     with pytest.raises(UsageError, match="--trust-code"):
         train(Match, config="theirs.toml")
     assert not Path("ran").exists()
+
+
+def test_a_run_is_locked_before_its_checkpoint_is_read(monkeypatch):
+    train(Match)
+    monkeypatch.setattr(checkpoint, "read", lambda _: pytest.fail("it may be about to change"))
+    with locked(Path("run"), ""), pytest.raises(UsageError, match="another process"):
+        outrider.resume("run")
+
+
+def test_resume_auto_accepts_a_files_minibatch_that_had_to_shrink():
+    Path("mine.toml").write_text("minibatch_size = 128")  # the preset's own
+    for _ in range(2):
+        assert train(Match, config="mine.toml", resume="auto").summary["steps"] == 192

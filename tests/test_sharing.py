@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_run, launch, train
+from helpers import TOYS, assert_same_run, launch, train
 from huggingface_hub import ModelCard
 from toys import Match, Sprite
 
@@ -192,3 +192,13 @@ def test_a_missing_extra_names_its_package(module, line, command, monkeypatch):
     status, _, error = command(*line.split())
     assert (status, f'pip install "{module}' in error) == (2, True)
     assert [each.name for each in Path().iterdir()] == ["run"]
+
+
+def test_a_card_has_no_local_paths_and_no_other_tasks_score(command):
+    train(f"{TOYS}:Match")
+    assert "--env" in command("publish", "run", "--to", "out", "--env", f"{TOYS}:Masked")[2]
+    assert command("publish", "run", "--to", "out", "--greedy")[0] == 0
+    for file in Path("out").iterdir():
+        assert b"toys.py:Match" in file.read_bytes()
+        assert bytes(TOYS.parent) not in file.read_bytes()
+    assert outrider.evaluate("out", env=Match) == outrider.evaluate("run", greedy=True)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from helpers import rows, saved, train, trainer_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import Noise, Sprite
+from toys import Match, Noise, Sprite, Toy
 
 import outrider
 from outrider.core.actions import Actions
@@ -138,3 +138,47 @@ def test_a_guessed_image_layout_is_announced(layout, shape):
     run = train(Sprite, total_steps=64, **{"env.image_layout": layout})
     assert Spaces.from_state(saved(run)["spaces"]).fields[0].shape == shape
     assert ("Guessing" in (run.dir / "console.log").read_text()) == (layout == "auto")
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        {"move": [0, 0, 1], "fire": [1, 0]},  # a Dict space sorts its keys
+        [[1, 0], [0, 0, 1]],
+        ([1, 0], [0, 0, 1]),
+        [1, 0, 0, 0, 1],
+    ],
+)
+def test_a_mask_may_be_nested_in_any_order(mask):
+    class Picky(Toy):
+        action_space = spaces.Dict(
+            {"move": spaces.Discrete(3), "fire": spaces.Discrete(2), "aim": spaces.Box(0, 1)}
+        )
+        action_masks = property(lambda self: mask)
+
+        def outcome(self, action):
+            return float((action["move"], action["fire"]) == (2, 0)), True, False
+
+    assert train(Picky, total_steps=64).summary["return_mean"] == 1
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "message"),
+    [
+        (0, np.zeros(5), "does not fit"),
+        (0, {}, "does not fit"),
+        (1, np.ones(2), "one number"),
+        (4, None, "Return a dict"),
+        (4, {"action_mask": [1, 1, 1]}, "reset does not"),
+    ],
+)
+def test_a_malformed_step_is_named(part, value, message):
+    class Sloppy(Match):
+        def reset(self, **anything):
+            return super().reset(**anything)
+
+        def step(self, action):
+            return [value if i == part else each for i, each in enumerate(super().step(action))]
+
+    with pytest.raises(outrider.UsageError, match=message):
+        train(Sloppy)

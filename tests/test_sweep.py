@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -13,6 +15,7 @@ from helpers import (
     assert_same_run,
     is_alive,
     summary,
+    train,
     updates_logged,
     wait_until,
     with_loopback_only,
@@ -39,11 +42,11 @@ def in_process(monkeypatch):
     """Runs without processes of their own, and notes each one that is asked for."""
     asked = []
 
-    def train(self, settings, folder, until):
+    def train_here(self, settings, code, folder, until):
         asked.append(folder)
-        pools.train_until({"run.threads": 1, **settings}, folder, until)
+        pools.train_until({"run.threads": 1, **settings}, code, folder, until)
 
-    monkeypatch.setattr(pools.LocalPool, "train", train)
+    monkeypatch.setattr(pools.LocalPool, "train", train_here)
     return asked
 
 
@@ -67,10 +70,10 @@ def test_a_search_prunes_and_goes_on_where_it_was(command, in_process, monkeypat
     search = "[search]\nlearning_rate = {low = 1e-7, high = 1e-6, log = true}\n"
     search += "seed = {low = 0, high = 999}\nepochs = {low = 1, high = 2}"
     write(f"[sweep]\ntrials = 12\njobs = 1\n{search}\npolicy.squash = [false]", steps=256)
-    train = pools.LocalPool.train
+    real = pools.LocalPool.train
     with monkeypatch.context() as patch:
         patch.setattr(
-            pools.LocalPool, "train", lambda *e: train(*e) if len(in_process) < 6 else sys.exit(9)
+            pools.LocalPool, "train", lambda *e: real(*e) if len(in_process) < 6 else sys.exit(9)
         )
         with pytest.raises(SystemExit):
             command(*SWEEP)
@@ -146,3 +149,29 @@ def test_a_mistake_is_refused_before_any_trial(text, message, command):
 def test_code_in_a_sweep_file_needs_trust(command):
     write("")
     assert "--trust-code" in command("sweep", "mine.toml")[2]
+
+
+def test_code_that_a_trial_inherits_needs_trust_too(command, in_process, monkeypatch, tmp_path):
+    encoder = f"{TOYS.parent.parent}/examples/custom_encoder.py:Residual"
+    train("CartPole-v1", encoder=encoder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    Path("mine.toml").write_text("env = 'CartPole-v1'\ninit_from = 'run'\ntotal_steps = 1")
+    status, _, error = command("sweep", "mine.toml")
+    assert (status, "--trust-code" in error) == (2, True)
+
+
+def test_a_search_starts_afresh_once_a_mistake_is_corrected(command, in_process):
+    text = "total_steps = 1\neval_every = 0\n[sweep]\ntrials = 1\n[search]\nepochs = [1, 2]"
+    for env, status in [("CartPol-v1", 2), ("CartPole-v1", 0)]:
+        Path("mine.toml").write_text(f"env = '{env}'\n{text}")
+        assert command(*SWEEP)[0] == status
+
+
+def test_a_signal_stops_a_sweep_whose_trial_is_just_starting(start):
+    write("", steps=10**9)
+    process = start(*SWEEP)
+    wait_until(psutil.Process(process.pid).children, process)
+    time.sleep(1)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 130

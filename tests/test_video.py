@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from toys import Match, Sprite
 import outrider
 from outrider.config.settings import EnvSettings
 from outrider.envs.task import find_task
+from outrider.evaluation import video
 from outrider.evaluation.camera import Camera
 
 NEEDS_EGL = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="there is no EGL")
@@ -84,3 +86,32 @@ def test_nothing_to_film_is_said_and_leaves_no_file(capsys):
     with pytest.raises(outrider.UsageError, match=r"render\(\)"):
         outrider.evaluate(run, video="films/a.mp4")
     assert not [*itertools.chain(Path("films").iterdir(), Path("run/videos").iterdir())]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda t: np.ones((20, 20, 3)),
+        lambda t: np.full((3, 20, 20), 255),
+        lambda t: np.full((20 + t, 20 + t, 4), 255, np.uint8),
+    ],
+)
+def test_any_picture_from_a_wrapper_is_filmed(draw):
+    class Drawing(gym.Wrapper):
+        def render(self):
+            return draw(self.unwrapped.t)
+
+    outrider.evaluate(train(lambda: Drawing(Match()), total_steps=1), 1, video="a.mp4")
+    frames = np.array(frames_of("a.mp4"))
+    assert (frames.shape, frames.min() > 240) == ((9, 320, 320, 3), True)
+
+
+def test_a_failure_of_ffmpeg_or_of_the_environment_leaves_no_video(monkeypatch):
+    run = train(Sprite, total_steps=1)
+    monkeypatch.setitem(video.ENCODINGS, ".mp4", "-c:v absent")
+    with pytest.raises(outrider.UsageError, match="ffmpeg failed"):
+        outrider.evaluate(run, video="a.mp4")
+    monkeypatch.setattr(Sprite, "render", lambda _: Path("sprite.png").read_bytes())
+    with pytest.raises(FileNotFoundError, match="sprite"):
+        outrider.evaluate(run, video="a.gif")
+    assert [each.name for each in Path().iterdir()] == ["run"]

@@ -128,6 +128,7 @@ def test_another_ranks_exception_is_shown():
     leader = os.getpid()
     with pytest.raises(RunError, match=r"(?s)rank 1 raised.*my own bug"):
         train(lambda: Match() if os.getpid() == leader else Faulty("raise", 20), workers=2)
+    assert "my own bug" in summary("run")["reason"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
@@ -214,7 +215,7 @@ def test_a_worker_that_is_killed_holding_the_lock_is_replaced(capsys):
 
 def test_a_worker_that_keeps_dying_fails_the_run_with_its_traceback():
     settings = {"worker_mode": "async", "total_steps": "1M", "rollout.warmup_steps": 0}
-    with pytest.raises(RunError, match=r'(?s)3 times in a row.*toys.py", line.*my own bug'):
+    with pytest.raises(RunError, match=r'(?s)3 times.*toys.py", line.*my own bug'):
         train(lambda: Faulty("raise", 5), **settings)
 
 

@@ -1,5 +1,6 @@
 """A saved policy that acts on observations as an environment gives them."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -67,8 +68,13 @@ class Agent:
         for name, values in arrays.items():
             if not np.isfinite(values).all():
                 raise UsageError(f"{name} is not finite. Check the environment.")
+        for field in spaces.fields:
+            if field.kind == "category" and field.is_outside(arrays[field.name]).any():
+                raise UsageError(f"{field.name} is outside its space. Check the environment.")
         if masks is None and spaces.masked and isinstance(observation, dict):
             masks = observation.get(MASK)
+        if masks is None and spaces.masked and masked:
+            warnings.warn("this agent was trained with masks; pass action_masks", stacklevel=4)
         if masks is not None and masked:
             arrays[MASK] = spaces.read_masks(masks, count)
             if len(spaces.actions.stuck(arrays[MASK])):

@@ -1,6 +1,5 @@
 """Runs a trainer to the end: evaluates, records, saves and decides when to stop."""
 
-import errno
 import shlex
 import time
 import traceback
@@ -15,6 +14,7 @@ from outrider.config.values import resolved
 from outrider.core.errors import NonFiniteError, RunError, UsageError
 from outrider.core.state import Stateful
 from outrider.core.types import Metrics, State
+from outrider.runs.atomic import reporting_full_disk
 from outrider.runs.directory import RunDirectory
 from outrider.runs.logs import Logs
 from outrider.runs.provenance import provenance
@@ -25,7 +25,6 @@ from outrider.runs.view import View, describe_progress, describe_scores, duratio
 from outrider.trainer import Learner, Trainer
 
 Callback = Callable[[Metrics], Any]
-WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Runner(Stateful):
@@ -86,19 +85,15 @@ class Runner(Stateful):
     def recording_failure(self) -> Iterator[None]:
         """Keep the summary true: running inside, and failed or stopped if something is raised."""
         try:
-            self._write_summary("running")
-            yield
+            with reporting_full_disk(self.directory.path):
+                self._write_summary("running")
+                yield
         except BaseException as error:
             known = isinstance(error, RunError | UsageError)
             reason = str(error) if known else repr(error)
             self.view.note(f"error: {reason}" if known else traceback.format_exc())
             with suppress(OSError):
                 self._write_summary("failed" if isinstance(error, Exception) else "stopped", reason)
-            if isinstance(error, OSError) and error.errno in WRITE_ERRORS:
-                raise RunError(
-                    f"cannot write to {self.directory.path}: {error.strerror}. The last checkpoint"
-                    " is whole. Make room, then resume."
-                ) from None
             raise
 
     def _train(

@@ -6,7 +6,7 @@ from pathlib import Path
 from outrider.api.request import Request
 from outrider.build.resolve import choose_device, lacking, resolve
 from outrider.build.resources import refuse_too_large
-from outrider.config.code import UNNAMED, Code, code_key
+from outrider.config.code import UNNAMED, Code, code_key, references_of
 from outrider.config.keys import replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, to_toml, unmet_needs
@@ -69,7 +69,9 @@ def plan_new(request: Request, view: View) -> Plan:
         del inherited["network.sequence_length"]
         preset = Layer(preset.source, preset.values | inherited)
     layers = [preset, *request.layers]
-    plan = _finish(replace(merge(layers), {"preset": preset.values["preset"]}), task, layers)
+    plan = _finish(
+        request.code, replace(merge(layers), {"preset": preset.values["preset"]}), task, layers
+    )
     if source:
         refuse_other_spaces(Spaces.from_state(source["spaces"]), plan.task)
     plan.source = source
@@ -87,7 +89,8 @@ def plan_resumed(request: Request, directory: RunDirectory, state: State) -> Pla
         is_given_again = code_key(key) and str(before[key]).startswith(UNNAMED)
         if value == before[key] or key.startswith(CHANGEABLE) or is_given_again:
             continue
-        if value == "auto":  # it was chosen when the run began
+        has_shrunk = key.endswith(".minibatch_size") and before[key] == asked.rollout_size
+        if value == "auto" or (has_shrunk and value > before[key]):  # chosen when the run began
             asked = replace(asked, {key: before[key]})
         elif key not in unmet_needs(merge([saved])):
             source = next(e.source for e in reversed(layers) if key in e.for_algorithm(asked.algo))
@@ -104,7 +107,7 @@ def plan_resumed(request: Request, directory: RunDirectory, state: State) -> Pla
         anew["run.threads"] = "auto"
     own = {key for layer in request.layers for key in layer.values}
     asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
-    plan = _finish(asked, open_task(asked, request.code), layers)
+    plan = _finish(request.code, asked, open_task(asked, request.code), layers)
     refuse_other_spaces(Spaces.from_state(state["spaces"]), plan.task)
     return plan
 
@@ -130,9 +133,11 @@ def refuse_other_spaces(saved: Spaces, task: Task) -> None:
         )
 
 
-def _finish(config: Config, task: Task, layers: list[Layer]) -> Plan:
+def _finish(code: Code, config: Config, task: Task, layers: list[Layer]) -> Plan:
     task = task.with_settings(config.env)
     config = resolve(config, task)
     refuse_ignored(config, layers, lacking(config, task))
     refuse_too_large(config, task)
+    for key, reference in references_of(config).items():  # before any other rank hears of them
+        code.authorize(key, reference)
     return Plan(config, task)

@@ -66,7 +66,7 @@ def evaluate(
     env_kwargs: dict[str, Any] | str | None = None,
     backend: str | None = None,
     max_episode_steps: int | None = None,
-    greedy: bool = False,
+    greedy: bool | None = None,
     checkpoint: PathLike = "latest",
     device: str = "auto",
     encoder: Callable[..., Any] | str | None = None,
@@ -79,7 +79,8 @@ def evaluate(
     """Score a saved agent on seeds that no training uses, on its own task or on `env`.
 
     Gives `episodes`, `return_mean`, `return_std`, `length_mean`, `success_rate` where the task has
-    one, and the means of the task's extras. `episodes` defaults to the run's `eval.episodes`.
+    one, and the means of the task's extras. `episodes` and `greedy` default to the run's `eval`
+    settings, and `env_kwargs` are laid over its own.
 
     Args:
         video: Also film one episode, into this .mp4 or .gif file. `force` replaces an old one.
@@ -141,7 +142,10 @@ class Saved:
         elif asked.env.kwargs:
             here["env.backend"] = "auto"
         config = merge([saved, Layer("this machine", here), *request.layers])
-        return cls(state, replace(config, {"run.device": device}), request.code)
+        kwargs = {**here.get("env.kwargs", before.env.kwargs), **config.env.kwargs}
+        return cls(
+            state, replace(config, {"run.device": device, "env.kwargs": kwargs}), request.code
+        )
 
     @property
     def spaces(self) -> Spaces:

@@ -1,8 +1,10 @@
 """Starting and resuming runs."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from signal import SIGTERM
 from typing import Any
 
 from outrider.api.plan import Plan, open_task, plan_new, plan_resumed
@@ -19,7 +21,7 @@ from outrider.core.types import State
 from outrider.envs.opening import choose_processes
 from outrider.parallel.synchronous import Leader
 from outrider.runner import Callback, Runner
-from outrider.runs.atomic import write_atomically
+from outrider.runs.atomic import reporting_full_disk, write_atomically
 from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.signals import deferred_signals
 from outrider.runs.tracker import import_wandb
@@ -114,10 +116,11 @@ def carry_on(request: Request, run: PathLike, callback: Callback | None, view: V
         view.warn(f"{directory.path} was stopped before its first update. Starting it again.")
         request.layers.insert(0, Layer.from_file(directory.config))
         return _execute(plan_new(request, view), request, directory, None, callback, view)
-    state = directory.read_checkpoint("latest", view.warn)
-    return _execute(
-        plan_resumed(request, directory, state), request, directory, state, callback, view
-    )
+    # Locked before it is read: a run that is just stopping may still write a newer checkpoint.
+    with locked(directory.path, "--run-dir") if directory.checkpoints.exists() else nullcontext():
+        state = directory.read_checkpoint("latest", view.warn)
+        plan = plan_resumed(request, directory, state)
+        return _execute(plan, request, directory, state, callback, view)
 
 
 def _refuse_occupied(directory: RunDirectory) -> None:
@@ -146,11 +149,12 @@ def _execute(
         evaluate = periodic_evaluation(trainer, config, processes, directory, view)
         runner = Runner(config, trainer, learner, evaluate, directory, view)
         # Only now that the settings are known to work is anything written.
-        with locked(directory.path, "--run-dir"):
+        with nullcontext() if state else locked(directory.path, "--run-dir"):
             if state is None and directory.has_trained():
                 _refuse_occupied(directory)  # another process was quicker
             request.keep_callables(directory.path)
-            write_atomically(directory.config, plan.to_toml().encode())
+            with reporting_full_disk(directory.path):
+                write_atomically(directory.config, plan.to_toml().encode())
             view.log_to(directory.console)
             _announce(plan, processes, directory, state, view)
             with runner.recording_failure():
@@ -174,7 +178,9 @@ def _follow(place: Place, request: Request) -> Run:
         return Job(config, open_task(config, code), code, processes)
 
     with deferred_signals() as signals:
-        run: Run = follow_rank_zero(place, job_for, signals)
+        run: Run | None = follow_rank_zero(place, job_for, signals)
+    if run is None:  # a signal reached another rank
+        raise SystemExit(128 + SIGTERM)
     return run
 
 

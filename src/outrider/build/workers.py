@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,8 +13,8 @@ from outrider.build.training import build_trainer
 from outrider.config.code import Code
 from outrider.config.settings import Config
 from outrider.config.values import resolved
-from outrider.core.child import Child, end_all, obstacle_to_sending
-from outrider.core.errors import UsageError
+from outrider.core.child import Child, ChildError, end_all, obstacle_to_sending
+from outrider.core.errors import RunError, UsageError
 from outrider.core.launcher import Place, launched_place
 from outrider.core.seeds import Seeds, Use
 from outrider.envs.opening import open_envs
@@ -23,6 +23,8 @@ from outrider.parallel.all_reduce import AllReduce, LostRankError, on_loopback
 from outrider.parallel.synchronous import Leader, follow
 from outrider.runs.view import View
 from outrider.trainer import Learner, Trainer
+
+SECONDS_TO_TELL = 2  # between a failed rank's hanging up and its saying why
 
 
 @dataclass
@@ -64,7 +66,7 @@ def open_workers(job: Job, view: View) -> Iterator[tuple[Trainer, Learner]]:
         trainer = stack.enter_context(job.open_trainer(say=view.say))
         learner: Learner = trainer
         if team:
-            learner = stack.enter_context(closing(Leader(trainer, team)))
+            learner = stack.enter_context(Leader(trainer, team))
         elif settings.mode == "async":
             from outrider.parallel.asynchronous import Supervisor
 
@@ -87,17 +89,18 @@ def follow_rank_zero(
 @contextmanager
 def _lead(job: Job, place: Place | None) -> Iterator[AllReduce]:
     with ExitStack() as stack:
+        children: list[Child] = []
         if place is None:
-            place = stack.enter_context(_local_ranks(job))
-        team = stack.enter_context(closing(AllReduce(place)))
+            place, children = stack.enter_context(_local_ranks(job))
+        team = stack.enter_context(closing(AllReduce(place, partial(_first_failure, children))))
         team.broadcast((job.config, job.processes))
         team.connect(job.config.run.device, job.config.parallel.timeout)
         yield team
 
 
 @contextmanager
-def _local_ranks(job: Job) -> Iterator[Place]:
-    """Start the other ranks as subprocesses, and give rank 0's place."""
+def _local_ranks(job: Job) -> Iterator[tuple[Place, list[Child]]]:
+    """Start the other ranks as subprocesses. Gives rank 0's place, and them."""
     size = resolved(job.config.parallel.workers)
     with on_loopback(), tempfile.TemporaryDirectory(prefix="outrider-") as folder:
         places = [Place(rank, size, rank, size, f"{folder}/store") for rank in range(size)]
@@ -108,12 +111,18 @@ def _local_ranks(job: Job) -> Iterator[Place]:
             for child in children:  # one that cannot start should not be waited for
                 child.receive()
                 child.send("__call__")
-            yield places[0]
-        except LostRankError:
-            for child in children:  # the cause, if one of them has it, is the better message
-                with suppress(LostRankError):
-                    if child.connection.poll(1):
-                        child.receive()
-            raise
+            yield places[0], children
         finally:
             end_all(children)
+
+
+def _first_failure(children: list[Child]) -> str | None:
+    for child in children:
+        try:
+            if child.connection.poll(SECONDS_TO_TELL):
+                child.receive()
+        except LostRankError:
+            continue
+        except (RunError, UsageError) as error:
+            return str(error) if isinstance(error, ChildError) else f"{child.name}: {error}"
+    return None

@@ -91,9 +91,12 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
         parser.add_argument("--seed", metavar="N")
         parser.add_argument("--env-kwargs", metavar="JSON")
         parser.add_argument("--max-episode-steps", metavar="N")
-    for parser in (evaluate, collect, publish):
         parser.add_argument("--env", help="another task with the same spaces")
-        parser.add_argument("--greedy", action="store_true", help="take the most likely action")
+    publish.add_argument("--env", metavar="file.py:make", help="if the run cannot name its own")
+    for parser in (evaluate, collect, publish):
+        parser.add_argument(
+            "--greedy", action="store_true", default=None, help="take the most likely action"
+        )
     for parser in (evaluate, collect, export, publish):
         parser.add_argument("--checkpoint", default="latest", metavar="latest|best|FILE")
         parser.add_argument("--encoder", metavar="module:Class", help="if the run cannot name it")

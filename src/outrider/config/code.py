@@ -15,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 
+from outrider.config.settings import Config
 from outrider.core.errors import UsageError, suggest
 
 UNNAMED = "<python>:"  # marks a lambda or a local class, which a config cannot lead back to
@@ -25,6 +26,13 @@ def code_key(key: str) -> str | None:
     if key.endswith(".extra_loss"):
         return "extra_loss"
     return key if key in ("env.id", "network.encoder", "bonus.name") else None
+
+
+def references_of(config: Config) -> dict[str, str]:
+    """The code that a run uses, by `code_key`."""
+    named = {"env.id": config.env.id, "network.encoder": config.network.encoder}
+    named |= {"bonus.name": config.bonus.name, "extra_loss": config.update.extra_loss}
+    return {key: value for key, value in named.items() if value and is_reference(value)}
 
 
 def is_reference(value: object) -> bool:

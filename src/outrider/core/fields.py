@@ -48,6 +48,10 @@ class Field:
     def is_spatial(self) -> bool:
         return self.kind in ("image", "grid")
 
+    def is_outside(self, categories: Array) -> Array:
+        """Which rows of a batch that was read hold a value beyond the space."""
+        return np.asarray(((categories < 0) | (categories >= self.sizes)).any(axis=1))
+
     def read(self, values: Any) -> Array:
         """Copy a batch of this leaf, as an environment gives it, into the stored form."""
         if self.kind == "text":

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 
 from outrider.core.errors import RunError, UsageError
@@ -14,7 +14,7 @@ from outrider.core.errors import RunError, UsageError
 PR_SET_PDEATHSIG = 1
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, on_leaving: ExitStack) -> None:
     held = None
 
     def report(*progress: int) -> None:
@@ -28,6 +28,7 @@ def serve(connection: Connection) -> None:
         try:
             if callable(method):
                 held, result = method(*arguments), None
+                on_leaving.callback(getattr(held, "close", lambda: None))
             else:
                 result = getattr(held, method)(*arguments, *[report] * reports)
             connection.send(("result", result))
@@ -35,14 +36,13 @@ def serve(connection: Connection) -> None:
             connection.send(("error", error))
         except Exception:
             connection.send(("exception", traceback.format_exc()))
-    if held and hasattr(held, "close"):
-        held.close()
 
 
 def follow_parent() -> None:
     """Leave stopping to the parent, which saves first, and die at once if it is killed."""
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to a simulator's processes
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))  # the parent's way to say: leave now
     if sys.platform == "linux":  # works even if a simulator hangs while it holds the GIL
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -55,5 +55,5 @@ def follow_parent() -> None:
 
 if __name__ == "__main__":
     follow_parent()
-    with suppress(ConnectionError):
-        serve(Connection(int(sys.argv[1])))
+    with suppress(ConnectionError, KeyboardInterrupt), ExitStack() as stack:
+        serve(Connection(int(sys.argv[1])), stack)

@@ -58,7 +58,7 @@ class Spaces:
 
     def read_masks(self, masks: Any, count: int) -> Array:
         """`count` flat masks, from an array or from a tuple or dict with one mask a choice."""
-        flat = _flatten_masks(masks, count)
+        flat = _flatten_masks(masks, self.action, count)
         if flat.shape[1:] != self.mask.shape:
             raise UsageError(
                 f"an action mask has {flat.shape[1]} entries, but {self.action} has"
@@ -104,12 +104,30 @@ def select(fields: tuple[Field, ...], keys: tuple[str, ...], setting: str) -> tu
     return tuple(field for field in fields if not keys or field.name in keys)
 
 
-def _flatten_masks(masks: Any, count: int) -> Array:
-    parts = list(masks.values()) if isinstance(masks, Mapping) else masks
-    if isinstance(masks, Mapping) or (isinstance(masks, tuple) and not np.isscalar(masks[0])):
-        present = [_flatten_masks(part, count) for part in parts if part is not None]
-        return np.concatenate(present, axis=1)
-    return np.array(masks, dtype=np.bool_).reshape(count, -1)
+def _flatten_masks(masks: Any, space: Space, count: int) -> Array:
+    """In the order of the space, whatever the order of a dict of masks."""
+    is_ragged = (
+        isinstance(masks, tuple | list)
+        and len({np.shape(e) for e in masks if not isinstance(e, Mapping | tuple)}) > 1
+    )
+    is_parted = is_ragged or (isinstance(masks, tuple) and not np.isscalar(masks[0]))
+    if isinstance(masks, Mapping) and isinstance(space, spaces.Dict):
+        if unknown := masks.keys() - space.keys():
+            raise UsageError(f"the action mask has the keys {unknown}, which {space} lacks.")
+        parts = [(masks.get(key), part) for key, part in space.items()]
+    elif isinstance(masks, Mapping):
+        parts = [(each, space) for each in masks.values()]
+    elif is_parted and isinstance(space, spaces.Tuple) and len(space) == len(masks):
+        parts = list(zip(masks, space, strict=True))
+    elif is_parted:
+        parts = [(each, space) for each in masks if each is not None]
+    elif masks is None:  # a part without a mask allows everything
+        return np.ones((count, sum(Actions(space).sizes)), np.bool_)
+    elif np.size(masks) % count:
+        raise UsageError(f"the action masks have shape {np.shape(masks)}. Give {count} of them.")
+    else:
+        return np.array(masks, dtype=np.bool_).reshape(count, -1)
+    return np.concatenate([_flatten_masks(*part, count) for part in parts], axis=1)
 
 
 def _describe(space: Space) -> State:

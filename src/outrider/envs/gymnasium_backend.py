@@ -86,7 +86,12 @@ class GymnasiumBackend:
         if len(outcome) != 5:
             raise UsageError(OLD_API)
         observation, given, terminated, truncated, info = outcome
-        reward = float(given.item() if isinstance(given, np.ndarray) else given)
+        try:
+            reward = float(given.item() if isinstance(given, np.ndarray) else given)
+        except (TypeError, ValueError):
+            raise UsageError(f"step gave the reward {given!r:.80}. Return one number.") from None
+        if not isinstance(info, dict):
+            raise UsageError(f"step gave the info {info!r:.80}. Return a dict, such as {{}}.")
         self.scores[i] += reward
         self.actions[i] += row.tobytes()
         ended = bool(terminated or truncated)
@@ -94,7 +99,15 @@ class GymnasiumBackend:
 
     def _read(self, i: int, observation: Any, info: State) -> Arrays:
         """A copy, made at once: an environment may reuse its buffer."""
-        arrays = self.spaces.read_one(observation)
+        try:
+            arrays = self.spaces.read_one(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"an observation does not fit {self.spaces.observation} ({error!r:.200}). Correct"
+                " the space; `outrider check` tells more."
+            ) from None
+        if MASK in info and not self.spaces.masked and self.spaces.actions.sizes:
+            raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
         if self.spaces.masked:
             mask = mask_of(self.envs[i], observation, info)
             everything = np.ones(self.spaces.mask.shape)
@@ -113,7 +126,7 @@ class GymnasiumBackend:
 def _plain(info: State) -> State:
     """The scalars of an `info`, and a table of achievements, as JSON values."""
     plain = {
-        str(key): np.asarray(value).item()
+        str(key): float(value) if isinstance(value, np.floating) else np.asarray(value).item()
         for key, value in info.items()
         if isinstance(value, int | float)
         or (

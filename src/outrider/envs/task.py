@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -109,7 +109,8 @@ def mask_of(env: Env, observation: Any, info: dict[str, Any]) -> Any:
         return observation[MASK]
     if MASK in info:
         return info[MASK]
-    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+    masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    return masks() if callable(masks) else masks
 
 
 def _factory_of(reference: str) -> Factory:
@@ -171,7 +172,8 @@ def _envpool_task(family: Family) -> Task:
 
 def _gymnasium_task(family: Family, factory: Factory | None) -> Task:
     with closing(_make(family, factory)) as env:
-        if not {"seed", "kwargs"} & set(inspect.signature(env.unwrapped.reset).parameters):
+        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+        if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
             raise UsageError(OLD_API)
         first = env.reset(seed=Seeds(0, Use.PROBE).integer())
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
@@ -180,7 +182,7 @@ def _gymnasium_task(family: Family, factory: Factory | None) -> Task:
             family = MiniGrid(family.settings)
         has_choices = not isinstance(env.action_space, spaces.Box)
         masked = has_choices and mask_of(env, *first) is not None
-        limit = env.spec.max_episode_steps if env.spec else None
+        limit = min((each._max_episode_steps for each in _time_limits(env)), default=None)
         observation = _with_text_missions(env.observation_space)
         return Task(family, factory, "gymnasium", observation, env.action_space, masked, limit)
 
@@ -215,12 +217,17 @@ def _make(family: Family, factory: Factory | None) -> Env:
 
 def _call(factory: Factory, settings: EnvSettings) -> Any:
     env = factory(**settings.kwargs)
-    layer = env
-    while settings.max_episode_steps and isinstance(layer, gym.Wrapper):
-        if isinstance(layer, gym.wrappers.TimeLimit):  # the setting replaces it, also upward
+    if settings.max_episode_steps:
+        for layer in _time_limits(env):  # the setting replaces them, also upward
             layer._max_episode_steps = settings.max_episode_steps
-        layer = layer.env
     return env
+
+
+def _time_limits(env: Any) -> Iterator[gym.wrappers.TimeLimit[Any, Any]]:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            yield env
+        env = env.env
 
 
 def _bad_kwargs(family: Family, error: Exception) -> UsageError:

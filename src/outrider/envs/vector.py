@@ -109,11 +109,9 @@ class VectorEnv(Stateful):
             name = field.name if not field.path else f"observation {field.name!r}"
             if field.dtype == np.float32:
                 self._check_finite(name, values, envs)
-            elif field.kind == "category":
-                outside = (values < 0) | (values >= field.sizes)
-                if outside.any():
-                    where = self._where(envs[np.argmax(outside.any(axis=1))])
-                    raise UsageError(f"{name} is outside its space {where}. Correct the space.")
+            elif field.kind == "category" and (outside := field.is_outside(values)).any():
+                where = self._where(envs[np.argmax(outside)])
+                raise UsageError(f"{name} is outside its space {where}. Correct the space.")
         if self.spaces.masked and observations is self.observations:  # no one acts on a final one
             for env in self.spaces.actions.stuck(observations[MASK]):
                 raise UsageError(

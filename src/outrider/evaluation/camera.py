@@ -3,10 +3,14 @@
 import os
 import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from PIL import Image
 
 from outrider.core.errors import UsageError
 from outrider.core.spaces import Spaces
@@ -31,6 +35,7 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
         self.frames: deque[Array] = deque()
         self._image = next((field for field in spaces.fields if field.kind == "image"), None)
         self._is_over = False
+        self._size: tuple[int, int] | None = None
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
@@ -56,19 +61,17 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
             raise UsageError(
                 "the environment has nothing to film. Give it a render() that returns an RGB array."
             )
-        frame = np.atleast_3d(frame)
-        self.frames.append(np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)).astype(np.uint8))
+        picture = _as_picture(np.asarray(frame))
+        self._size = self._size or picture.size  # a video has one size
+        self.frames.append(np.asarray(picture.resize(self._size, Image.Resampling.NEAREST)))
 
     def _render(self) -> Any:
-        # Some environments step differently in a render mode, and some draw random numbers here.
-        env = self.env.unwrapped
-        mode, generator = env.render_mode, env.np_random.bit_generator
-        state, env.render_mode = generator.state, "rgb_array"
         if not has_screen():
             os.environ.setdefault("MUJOCO_GL", "egl")
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         try:
-            return env.render()
+            with _rendering(self.env.unwrapped):
+                return _renderer(self.env).render()
         except NotImplementedError:
             return None
         except gym.error.DependencyNotInstalled:
@@ -76,11 +79,51 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
                 'filming needs pygame. Install it with: pip install "pygame-ce"'
             ) from None
         except Exception as error:
-            if not hasattr(env, "mujoco_renderer"):
+            if not hasattr(self.env.unwrapped, "mujoco_renderer"):
+                error.add_note(
+                    """If render() needs its mode: --env-kwargs '{"render_mode": "rgb_array"}'"""
+                )
                 raise
             raise UsageError(
                 f"MuJoCo cannot draw here ({error!s:.200}). Install EGL, on Debian with: apt-get"
                 " install libegl1 libgl1-mesa-dri"
             ) from None
-        finally:
-            env.render_mode, generator.state = mode, state
+
+
+@contextmanager
+def _rendering(env: Any) -> Iterator[None]:
+    """Some environments step differently in a render mode, and some draw random numbers in it."""
+    mode, generator = env.render_mode, env.np_random
+    env.np_random = deepcopy(generator)
+    with suppress(AttributeError):  # a mode that is fixed
+        env.render_mode = "rgb_array"
+    try:
+        yield
+    finally:
+        env.np_random = generator
+        with suppress(AttributeError):
+            env.render_mode = mode
+
+
+def _renderer(env: Env) -> Env:
+    """The outermost layer that draws. Gymnasium's own wrappers only check the mode."""
+    while isinstance(env, gym.Wrapper) and type(env).render.__module__.startswith("gymnasium."):
+        env = env.env
+    return env
+
+
+def _as_picture(frame: Array) -> Image.Image:
+    if frame.ndim == 3 and len(frame) in (1, 3) and frame.shape[2] > 4:
+        frame = np.moveaxis(frame, 0, -1)
+    if (
+        frame.dtype.kind not in "biuf"
+        or frame.ndim not in (2, 3)
+        or np.atleast_3d(frame).shape[2] not in (1, 3, 4)
+    ):
+        raise UsageError(
+            f"render() gave {frame.dtype} of shape {frame.shape}. Return an RGB array."
+        )
+    if frame.dtype.kind in "bf" and frame.max() <= 1:
+        frame = frame * 255
+    rgb = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
+    return Image.fromarray(rgb.clip(0, 255).astype(np.uint8))

@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.errors import require
-from outrider.core.trees import Space, assemble, dig
+from outrider.core.errors import UsageError, require
+from outrider.core.trees import Space, assemble, dig, leaves, name_of
 from outrider.core.types import State
 from outrider.envs.families.base import Env
 from outrider.envs.task import Task
@@ -31,6 +31,11 @@ class Dataset:
 
     def __init__(self, folder: Path, dataset_id: str, task: Task, metadata: State) -> None:
         self.folder, self.task, self._minari = folder, task, import_minari()
+        for path, _ in (*leaves(task.observation_space), *leaves(task.action_space)):
+            if "/" in (name := name_of(path, "")):
+                raise UsageError(
+                    f"Minari cannot store the key {name!r}. Rename it without a slash."
+                )
         versions = {"minari_version": self._minari.__version__, "outrider_format": FORMAT}
         self._metadata = {"dataset_id": dataset_id, **versions, **metadata}
         self._storage: Any = None
@@ -65,7 +70,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, dataset: Dataset, episodes: int) -> None:
         super().__init__(env)
         self._dataset, self._left = dataset, episodes
-        self._describe: Callable[[Any], str] | None = captioner(env)
+        self._describe: Callable[[], str] | None = captioner(env)
         self._episode: State = {}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -88,7 +93,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
 
     def _note(self, observation: Any, **more: Any) -> None:
         if self._describe:
-            observation = with_description(observation, self._describe(observation))
+            observation = with_description(observation, self._describe())
         for name, value in {"observations": deepcopy(observation), **more}.items():
             self._episode[name].append(value)
 
@@ -98,7 +103,10 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
 
     def column(path: tuple[str | int, ...]) -> Any:
         items = [dig(value, path) for value in values]
-        return items if isinstance(dig(space, path), spaces.Text) else np.array(items)
+        if isinstance(leaf := dig(space, path), spaces.Text):
+            return items
+        given, declared = np.array(items), np.array(items).astype(leaf.dtype)
+        return declared if np.array_equal(given, declared) else given
 
     return assemble(space, column)
 

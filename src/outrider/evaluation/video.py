@@ -3,8 +3,9 @@
 import errno
 import math
 import os
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,21 +14,16 @@ import torch
 from PIL import Image, ImageDraw
 
 from outrider.core.errors import UsageError, require
-from outrider.core.types import Array, State
+from outrider.core.types import Array
 from outrider.evaluation.camera import Camera, has_screen
 from outrider.rewards.bonus import Bonus
 from outrider.rollout.collector import Collector
 
 MIN_HEIGHT, PANEL_WIDTH, PANEL_STEPS = 320, 240, 100
 COLOURS = {"value": "#6cb8ff", "bonus": "#ffb454"}
-ENCODINGS: dict[str, State] = {
-    ".mp4": {"codec": "libx264", "output_params": ["-movflags", "+faststart"]},
-    ".gif": {
-        "codec": "gif",
-        "pix_fmt_out": "pal8",
-        "quality": None,
-        "output_params": ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"],
-    },
+ENCODINGS = {
+    ".mp4": "-c:v libx264 -pix_fmt yuv420p -movflags +faststart",
+    ".gif": "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse",
 }
 
 Screen: TypeAlias = Callable[[Array], None]
@@ -92,26 +88,29 @@ def refuse_unknown_format(path: Path) -> None:
 
 @contextmanager
 def video_file(path: Path, fps: float) -> Iterator[Screen]:
-    """Frames stream through ffmpeg, so a long episode takes no more memory than a short one."""
+    """Frames stream through ffmpeg, rather than pile up here."""
     import imageio_ffmpeg
 
-    options = {"fps": fps, "macro_block_size": 1, **ENCODINGS[path.suffix.lower()]}
-    writer = None
+    encoder: subprocess.Popen[bytes] | None = None
 
     def write(frame: Array) -> None:
-        nonlocal writer
-        if writer is None:
-            writer = imageio_ffmpeg.write_frames(str(path), frame.shape[1::-1], **options)
-            writer.send(None)
-        writer.send(np.ascontiguousarray(frame))
+        nonlocal encoder
+        if encoder is None:
+            source = f"-f rawvideo -pix_fmt rgb24 -s {frame.shape[1]}x{len(frame)} -r {fps} -i -"
+            options = f"-v error {source} {ENCODINGS[path.suffix.lower()]}".split()
+            line = [imageio_ffmpeg.get_ffmpeg_exe(), *options, f"file:{path}"]
+            encoder = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE)
+        with suppress(BrokenPipeError):  # its exit status tells
+            assert encoder.stdin
+            encoder.stdin.write(frame.tobytes())
 
     try:
         yield write
     finally:
-        if writer:
-            writer.close()
-    if not path.is_file() or not path.stat().st_size:
-        raise OSError(errno.EIO, "ffmpeg wrote nothing")
+        if encoder:
+            encoder.communicate()
+    if encoder and encoder.returncode:
+        raise OSError(errno.EIO, f"ffmpeg failed with status {encoder.returncode}")
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """The team of synchronous ranks, on torch.distributed."""
 
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
@@ -27,10 +29,11 @@ class LostRankError(RunError):
 class AllReduce(Team):
     """Made on every rank at once. `connect` follows, when rank 0 has told them the settings."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, find_cause: Callable[[], str | None] = lambda: None) -> None:
         if distributed.is_initialized():
             raise UsageError("torch.distributed is already set up. Leave that to Outrider.")
         self.place, self.timeout = place, float(SECONDS_TO_MEET)
+        self._find_cause = cache(find_cause)
         self._group: Any = None
         patience = timedelta(seconds=SECONDS_TO_MEET)
         with self._watching():
@@ -92,10 +95,11 @@ class AllReduce(Team):
         try:
             yield
         except RuntimeError as error:
-            cause = str(error).partition("\n")[0].rpartition(".cc:")[2].partition("] ")[2] or error
+            detail = re.sub(r"^\[.*?\] ", "", str(error)).partition(". ")[0]
             raise LostRankError(
-                f"rank {self.place.rank} lost another rank, which died or gave no answer in"
-                f" {self.timeout:g} s ({cause!s:.200}). The last checkpoint is whole: resume."
+                self._find_cause()
+                or f"rank {self.place.rank} lost another rank, which failed or gave no answer in"
+                f" {self.timeout:g} s ({detail:.200}). The last checkpoint is whole."
             ) from None
 
 
@@ -124,8 +128,11 @@ def _attempt(store: Store, place: Place) -> str:
     if place.rank:
         store.set(f"outrider/asks/{place.rank}", question)
         return store.get(question).decode()
+    deadline = time.monotonic() + SECONDS_TO_MEET
     for rank in range(1, place.size):
         while store.check([asked := store.get(f"outrider/asks/{rank}").decode()]):
             time.sleep(0.05)  # a question that has an answer is from an earlier attempt
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"rank {rank} did not come back")
         store.set(asked, question)
     return question

@@ -5,6 +5,7 @@ shared state to evaluate and save.
 """
 
 import queue
+import signal
 import threading
 import time
 from collections import deque
@@ -15,7 +16,7 @@ from statistics import fmean
 
 from outrider.config.settings import Config
 from outrider.config.values import resolved
-from outrider.core.child import Child, ChildError
+from outrider.core.child import SECONDS_TO_EXIT, Child, ChildError
 from outrider.core.errors import RunError
 from outrider.core.types import State
 from outrider.envs.contract import Report
@@ -110,7 +111,11 @@ class Supervisor:
         with self._guard:
             self._closing = True
             for child in self._children.values():
-                child.process.kill()
+                child.process.send_signal(signal.SIGUSR1)  # it closes its environments and exits
+        for thread in self._threads:
+            thread.join(SECONDS_TO_EXIT)
+        for child in self._children.values():
+            child.process.kill()
         for thread in self._threads:
             thread.join()
         self._file.close()
@@ -148,12 +153,13 @@ class Supervisor:
                     steps, updates = None, updates + 1
                 except ChildError as error:
                     deaths, updates = 1 + deaths * (updates < UPDATES_TO_RECOVER), 0
+                    if self._closing:
+                        return
                     if deaths >= MAX_DEATHS:
                         raise RunError(
-                            f"a worker failed {deaths} times in a row: {error}"
+                            f"a worker failed {deaths} times in quick succession: {error}"
                         ) from None
-                    if not self._closing:
-                        self.warn(f"replacing a worker: {error}")
+                    self.warn(f"replacing a worker: {error}")
                     self._children[worker].end()
                     child = None
         except Exception as error:

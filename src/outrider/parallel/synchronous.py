@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 from outrider.core.types import State
 from outrider.envs.contract import Report
@@ -26,7 +26,6 @@ class Leader:
         self.trainer, self.team = trainer, team
         self._ordering, self._dismissed = threading.Lock(), threading.Event()
         self._reassuring = threading.Thread(target=self._reassure, daemon=True)
-        self._reassuring.start()
 
     def begin(self) -> None:
         self.trainer.begin()
@@ -60,10 +59,17 @@ class Leader:
 
     def dismiss(self, result: Any) -> None:
         """End the job in good order. Every rank's `follow` gives `result`."""
-        self.close()
-        self.team.broadcast(("stop", result))
+        with self._order("stop", result):
+            self._dismissed.set()
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        self._reassuring.start()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure in (KeyboardInterrupt, SystemExit) and not self._dismissed.is_set():
+            with suppress(LostRankError):
+                self.dismiss(None)
         self._dismissed.set()
         self._reassuring.join()
 

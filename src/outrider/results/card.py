@@ -6,7 +6,7 @@ import shlex
 import statistics
 from collections.abc import Sequence
 
-from outrider.config.code import is_reference
+from outrider.config.code import references_of
 from outrider.config.settings import Config
 from outrider.core.types import State
 
@@ -30,7 +30,12 @@ def model_card(
         "model-index": [{"name": algo, "results": [result]}],
     }
     means = [each["return_mean"] for each in seeds]
-    trust = " --trust-code" * any(map(is_reference, _code_settings(config)))
+    references = references_of(config).values()
+    needs, trust = (
+        filter(None, [*references, config.run.init_from]),
+        " --trust-code" * bool(references),
+    )
+    actions = "the most likely" if config.eval.greedy else "sampled"
     lines = [
         "---",
         *(f"{key}: {json.dumps(value)}" for key, value in metadata.items()),
@@ -42,14 +47,15 @@ def model_card(
         "| Seed | Steps | Episodes | Return | Success |\n|---|---|---|---|---|",
         *(_row(each, each is chosen) for each in seeds),
         f"\nOver {len(seeds)} seed{'s' * (len(seeds) > 1)} the mean return is"
-        f" {statistics.fmean(means):.2f} ± {statistics.pstdev(means):.2f}. No training used the"
-        " episodes' seeds. The published agent has the highest mean minus deviation.\n",
+        f" {statistics.fmean(means):.2f} ± {statistics.pstdev(means):.2f}, with {actions} actions."
+        " No training used the episodes' seeds."
+        " The published agent has the highest mean minus deviation.\n",
         "## Use it\n",
         _block(f"import outrider\n\nagent = outrider.load({place!r})"),
         "or\n",
         _block(f"outrider eval {shlex.quote(place)}{trust}"),
         "## Repeat it\n",
-        "With `config.toml` from this folder:\n",
+        f"With `config.toml` from this folder{''.join(f', and {_code(e)}' for e in needs)}:\n",
         _block(
             "\n".join(
                 f"outrider train --config config.toml --seed {e['seed']}{trust}" for e in seeds
@@ -57,10 +63,6 @@ def model_card(
         ),
     ]
     return "\n".join(lines)
-
-
-def _code_settings(config: Config) -> list[str | None]:
-    return [config.env.id, config.network.encoder, config.bonus.name, config.update.extra_loss]
 
 
 def _row(result: State, is_chosen: bool) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from outrider.api.request import as_path
 from outrider.api.saved import Saved
-from outrider.config.keys import replace
+from outrider.config.code import UNNAMED, code_key
+from outrider.config.keys import replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
 from outrider.core.errors import UsageError
@@ -60,6 +61,8 @@ def _write(
     results = []
     for run in runs:
         saved = open_saved(run.path)
+        if saved.state["config"]["run.seed"] != Layer.from_file(run.config).values["run.seed"]:
+            raise UsageError(f"that checkpoint is not of {run.path}. Use latest or best.")
         with saved.evaluator() as evaluator:
             results.append(
                 {"seed": saved.config.run.seed, "steps": saved.steps, **evaluator.score()}
@@ -71,10 +74,10 @@ def _write(
     try:
         with saved.evaluator() as evaluator, staged(folder / VIDEO) as file:
             evaluator.film(file, max_frames=MAX_FRAMES)
-    except UsageError as error:
+    except Exception as error:  # the agent is worth having, whatever its environment does
         view.warn(f"no video: {error}")
         video = ""
-    state, directory = _for_others(saved.state), RunDirectory(folder)
+    state, directory = _for_others(saved), RunDirectory(folder)
     config = merge([Layer.of(state["config"], "the checkpoint")])
     directory.published.write_bytes(checkpoint.encode(state))
     in_use = Layer.from_file(run.config).values
@@ -84,8 +87,15 @@ def _write(
     (folder / "README.md").write_text(model_card(config, results, chosen, place, video), "utf-8")
 
 
-def _for_others(state: State) -> State:
-    """Without what only a resume needs, or the names of the user's W&B account."""
+def _for_others(saved: Saved) -> State:
+    """Without what only a resume needs, the user's folders, or the names of their W&B account."""
+    state, used = saved.state, values_of(saved.config)
     config = {key: value for key, value in state["config"].items() if not key.startswith("wandb.")}
+    if config["env.id"] != used["env.id"] and not config["env.id"].startswith(UNNAMED):
+        raise UsageError(f"the agent was trained on {config['env.id']}. Leave --env out.")
+    for key in config:
+        if code_key(key) or key in ("run.init_from", "eval.greedy", "eval.episodes"):
+            is_path = isinstance(used[key], str) and Path(used[key]).is_absolute()
+            config[key] = Path(used[key]).name if is_path else used[key]
     trainer = {part: state["trainer"][part] for part in ("network", "add_ons", "streams")}
     return {"step": state["step"], "config": config, "spaces": state["spaces"], "trainer": trainer}

@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a full disk leaves either the old one or the new one."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -7,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from outrider.core.errors import UsageError
+from outrider.core.errors import RunError, UsageError
+
+WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_atomically(path: Path, data: bytes, keep_old_as: Path | None = None) -> None:
@@ -31,8 +34,22 @@ def write_atomically(path: Path, data: bytes, keep_old_as: Path | None = None) -
 
 
 @contextmanager
+def reporting_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in WRITE_ERRORS:
+            raise
+        raise RunError(
+            f"cannot write to {folder}: {error.strerror}. The last checkpoint is whole. Make room,"
+            " then resume."
+        ) from None
+
+
+@contextmanager
 def staged(path: Path, replace: bool = False) -> Iterator[Path]:
     """Gives a place to build an output, file or folder, which moves to `path` only when whole."""
+    draft = None
     try:
         if path.exists() and not replace and (path.is_file() or any(path.iterdir())):
             raise UsageError(f"{path} already exists. Choose another path, or add --force.")
@@ -47,6 +64,9 @@ def staged(path: Path, replace: bool = False) -> Iterator[Path]:
             else:
                 draft.replace(path)
     except OSError as error:
+        is_ours = draft is None or draft.parent.name in str(error.filename)
+        if not (is_ours or error.errno in (*WRITE_ERRORS, errno.EIO)):
+            raise  # the environment's own, say
         raise UsageError(
             f"cannot write {path}: {error.strerror or error}. Check the path."
         ) from None

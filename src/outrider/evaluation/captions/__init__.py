@@ -32,17 +32,23 @@ class Captions(gym.ObservationWrapper[Any, Any, Any]):
         self.observation_space = with_description_space(self.env.observation_space)
 
     def observation(self, observation: Any) -> dict[str, Any]:
-        return with_description(observation, self._describe(observation))
+        return with_description(observation, self._describe())
 
 
-def captioner(env: Env) -> Callable[[Any], str] | None:
+def captioner(env: Env) -> Callable[[], str] | None:
     """What describes the observation that `env` has just given, if anything can."""
     inner: Any = env.unwrapped
     if isinstance(inner, CrafterEnv):
-        return lambda _: describe_game(inner.game)
-    if is_minigrid(env):  # a wrapper may have turned the observation into something else
-        return lambda _: describe_view(inner.gen_obs()["image"])
-    return None
+        return lambda: describe_game(inner.game)
+    if not is_minigrid(env):
+        return None
+
+    def describe() -> str:
+        # Not from the observation, which a wrapper may have turned into pixels.
+        grid, is_visible = inner.gen_obs_grid(env.get_wrapper_attr("agent_view_size"))
+        return describe_view(grid.encode(is_visible))
+
+    return describe
 
 
 def with_description(observation: Any, description: Any) -> dict[str, Any]:

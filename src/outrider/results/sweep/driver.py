@@ -20,7 +20,7 @@ from outrider.core.types import State
 from outrider.results.sweep.file import SweepFile
 from outrider.results.sweep.pools import LocalPool, Pool, RayPool
 from outrider.results.sweep.trials import Grid, Search, Trial
-from outrider.runs.atomic import write_atomically
+from outrider.runs.atomic import reporting_full_disk, write_atomically
 from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.logs import read_rows
 from outrider.runs.view import View
@@ -35,10 +35,11 @@ class Sweep:
     def __init__(self, file: SweepFile, folder: Path, view: View) -> None:
         self.file, self.folder, self.view, self.settings = file, folder, view, file.settings
         self._stopping = threading.Event()
+        self._failures: list[Exception] = []
 
     def run(self) -> list[Trial]:
         """Gives the trials, best first."""
-        with locked(self.folder, "--out"):
+        with locked(self.folder, "--out"), reporting_full_disk(self.folder):
             self._refuse_another_sweep()
             source = Search(self.file, self.folder) if self.file.is_search else Grid(self.file)
             self._record(source.known)
@@ -60,6 +61,8 @@ class Sweep:
             if ranked[0].status == "finished":
                 best = {"format": CONFIG_FORMAT, **nest(self.file.settings_at(ranked[0].point))}
                 write_atomically(self.folder / "best.toml", tomli_w.dumps(best).encode())
+            elif self._failures and all(isinstance(each, UsageError) for each in self._failures):
+                raise self._failures[0]
             return ranked
 
     @contextmanager
@@ -71,8 +74,7 @@ class Sweep:
                 self._stopping.set()
 
     def _open_pool(self, runs: int) -> Pool:
-        config, jobs = merge([Layer("the sweep", self.file.base)]), self.settings.jobs
-        cpus = (config.parallel.workers or 1) * (config.run.threads or 1)
+        jobs, cpus = self.settings.jobs, self.file.cpus_a_run()
         return (
             RayPool(self.settings.ray, jobs, cpus)
             if self.settings.ray
@@ -84,6 +86,7 @@ class Sweep:
             try:
                 status = self._try(trial, source, pool, runs)
             except (RunError, UsageError) as error:
+                self._failures.append(error)
                 status, trial.scores, trial.reason = "failed", [], str(error)
             if self._stopping.is_set():
                 return
@@ -102,7 +105,9 @@ class Sweep:
         folders = {seed: self.folder / trial.name / f"seed-{seed}" for seed in seeds}
         for stage, until in enumerate((*STAGES, 1) if prunes or self.settings.ray else (1,)):
             started = [
-                runs.submit(pool.train, {**settings, "run.seed": seed}, folder, until)
+                runs.submit(
+                    pool.train, {**settings, "run.seed": seed}, self.file.code, folder, until
+                )
                 for seed, folder in folders.items()
                 if not _has_reached(RunDirectory(folder), until)
             ]
@@ -152,9 +157,9 @@ class Sweep:
                 f"{path} is damaged. Delete it; the runs beside it are kept."
             ) from None
         check_format(record.get("format"), FORMAT, path)
-        if record.get("identity") != self._identity() and any(
-            self.folder.glob("*/*/checkpoints/*")
-        ):
+        if not any(self.folder.glob("*/*/checkpoints/*")):  # nothing has trained, so start afresh
+            (self.folder / "study.db").unlink(missing_ok=True)
+        elif record.get("identity") != self._identity():
             raise UsageError(
                 f"{self.folder} holds a sweep with other settings than {self.file.path} has now."
                 " Choose another --out."

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
-from outrider.config.code import Code, code_key
+from outrider.config.code import Code, absolute, code_key
 from outrider.config.files import read_preset, read_toml
 from outrider.config.keys import SECTIONS, flatten, spell
 from outrider.config.layers import Layer, merge
@@ -64,6 +64,7 @@ class SweepFile:
     choices: dict[str, list[Any]]
     ranges: dict[str, Range]
     is_search: bool
+    code: Code  # what its runs may import
 
     @classmethod
     def read(cls, path: Path, flags: State, trust_code: bool) -> Self:
@@ -88,13 +89,23 @@ class SweepFile:
                 form = "a list of values" + ", or {low = ..., high = ...}" * bool(search)
                 raise UsageError(f"{key} in {path} should be {form}.")
         base = Layer.of(content, str(path)).values
-        sweep = cls(path, settings, base, choices, ranges, bool(search))
-        sweep._check(Code(trust_all=trust_code))
+        sweep = cls(path, settings, base, choices, ranges, bool(search), Code(trust_all=trust_code))
+        sweep._check()
         return sweep
 
     def grid(self) -> list[State]:
         points = itertools.product(*self.choices.values())
         return [dict(zip(self.choices, point, strict=True)) for point in points]
+
+    def cpus_a_run(self) -> int:
+        """The most that any trial asks for."""
+        needs = [1]
+        for key, value in self._every_value():
+            layers = self._layers({key: value})
+            preset = merge(layers).preset
+            config = merge([Layer.from_preset(preset), *layers] if preset else layers)
+            needs.append((config.parallel.workers or 1) * (config.run.threads or 1))
+        return max(needs)
 
     def settings_at(self, point: State) -> State:
         """Without those that this trial has no use for but another has, like a bonus's weight."""
@@ -108,7 +119,7 @@ class SweepFile:
     def _layers(self, point: State) -> list[Layer]:
         return [Layer(str(self.path), self.base), Layer.of(point, str(self.path))]
 
-    def _check(self, code: Code) -> None:
+    def _check(self) -> None:
         """A mistake should not wait for its trial."""
         if "run.seed" in self.choices | self.ranges and self.settings.seeds:
             raise UsageError(f"{self.path} varies the seed twice. Keep seeds = [...] alone.")
@@ -117,8 +128,13 @@ class SweepFile:
         for key, value in self._every_value():
             if preset := merge(self._layers({key: value})).preset:
                 read_preset(preset)
+            if key == "run.time_limit" and value != "none":
+                raise UsageError(
+                    f"{self.path} sets time_limit, which a sweep lacks. Use total_steps."
+                )
             if name := code_key(key):
-                code.authorize(name, value)
+                self.code.authorize(name, value)
+                self.code.typed.add(absolute(str(value)))  # a cluster's nodes remember nothing
 
     def _every_value(self) -> Iterator[tuple[str, Any]]:
         yield from self.base.items()

@@ -1,12 +1,16 @@
 """Where a sweep's runs train: in local processes, or on a Ray cluster."""
 
 import os
+import signal
+import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any, Protocol
 
 import outrider
+from outrider.config.code import Code
 from outrider.core.child import Child
 from outrider.core.errors import RunError, UsageError, require
 from outrider.core.machine import usable_cpus
@@ -19,20 +23,19 @@ Files = dict[str, bytes]
 class Pool(Protocol):
     jobs: int
 
-    def train(self, settings: State, folder: Path, until: float) -> None:
+    def train(self, settings: State, code: Code, folder: Path, until: float) -> None:
         """Start or resume the run in `folder`, up to the share `until` of its steps."""
 
     def close(self) -> None: ...
 
 
-def train_until(settings: State, folder: Path, until: float) -> None:
+def train_until(settings: State, code: Code, folder: Path, until: float) -> None:
     from outrider.api.request import Request
     from outrider.api.training import start
     from outrider.config.layers import Layer, merge
     from outrider.runs.view import View
 
-    request = Request.of({}, trust_code=True)  # the sweep has vetted the code that it names
-    request.layers.insert(0, Layer.of(settings, "the sweep"))
+    request = Request([Layer.of(settings, "the sweep")], code)
     limits: list[float] = []
 
     def go_on(metrics: State) -> bool:
@@ -41,6 +44,11 @@ def train_until(settings: State, folder: Path, until: float) -> None:
         return bool(metrics["step"] < limits[0])
 
     start(request, folder, "auto", go_on, View(quiet=True))
+
+
+def _train_here(*arguments: Any) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # until there is something to save
+    train_until(*arguments)
 
 
 class LocalPool:
@@ -52,13 +60,13 @@ class LocalPool:
         self._children: set[Child] = set()
         self._guard, self._is_closed = threading.Lock(), False
 
-    def train(self, settings: State, folder: Path, until: float) -> None:
+    def train(self, settings: State, code: Code, folder: Path, until: float) -> None:
         with self._guard:
             if self._is_closed:
                 raise RunError("the sweep was stopped")
             self._children.add(child := Child("the run"))
         try:
-            child.call(train_until, {"run.threads": self._threads, **settings}, folder, until)
+            child.call(_train_here, {"run.threads": self._threads, **settings}, code, folder, until)
         finally:
             child.end()
             self._children.discard(child)
@@ -67,8 +75,10 @@ class LocalPool:
         """Runs in progress save and stop."""
         with self._guard:
             self._is_closed = True
-            for child in [*self._children]:
+        while children := [*self._children]:  # one that is just starting does not listen yet
+            for child in children:
                 child.process.terminate()
+            time.sleep(0.2)
 
 
 class RayPool:
@@ -86,9 +96,9 @@ class RayPool:
         self.jobs = jobs or max(int(self._ray.cluster_resources().get("CPU", 1)) // cpus_a_run, 1)
         self._tasks: set[Any] = set()
 
-    def train(self, settings: State, folder: Path, until: float) -> None:
+    def train(self, settings: State, code: Code, folder: Path, until: float) -> None:
         remote = self._ray.remote(num_cpus=self._cpus, max_calls=1)(_train_elsewhere)
-        arguments = {"run.threads": 1, **settings}, _pack(folder), until, outrider.__version__
+        arguments = {"run.threads": 1, **settings}, code, _pack(folder), until, outrider.__version__
         self._tasks.add(task := remote.remote(*arguments))
         try:
             files, failure = self._ray.get(task)
@@ -108,7 +118,7 @@ class RayPool:
 
 
 def _train_elsewhere(
-    settings: State, files: Files, until: float, version: str
+    settings: State, code: Code, files: Files, until: float, version: str
 ) -> tuple[Files, str]:
     """Gives the run's files, and why it failed if it did."""
     if version != outrider.__version__:
@@ -116,7 +126,7 @@ def _train_elsewhere(
     with tempfile.TemporaryDirectory() as scratch:
         _unpack(files, folder := Path(scratch) / "run")
         try:
-            train_until(settings, folder, until)
+            train_until(settings, code, folder, until)
         except Exception as error:
             return _pack(folder), f"{type(error).__name__}: {error}"
         return _pack(folder), ""
