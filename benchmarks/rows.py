@@ -62,7 +62,7 @@ ROWS = {
     "walker2d": control("Walker2d-v5", M, 2800, "Tianshou 3,589; CleanRL 2,288"),
     "vpg-cartpole": control("CartPole-v1", 300 * K, 475, algo="vpg"),
     "vpg-halfcheetah": control("HalfCheetah-v5", 3 * M, 600, "Spinning Up about 600", algo="vpg"),
-    "async-pendulum": control("Pendulum-v1", 3 * M, -250, preset="async-ppo"),
+    "async-pendulum": control("Pendulum-v1", 2400 * K, -250, preset="async-ppo"),
     "async-bipedalwalker": control("BipedalWalker-v3", 3300 * K, 180, preset="async-ppo"),
     "pong": pixels("PongNoFrameskip-v4", 3 * M, 15, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, 6, "PPO 4.6; Moon et al. 15.6", "score"),

@@ -92,6 +92,7 @@ def plan_resumed(request: Request, directory: RunDirectory, state: State) -> Pla
         has_shrunk = key.endswith(".minibatch_size") and before[key] == asked.rollout_size
         if value == "auto" or (has_shrunk and value > before[key]):  # chosen when the run began
             asked = replace(asked, {key: before[key]})
+            layers = [saved, *(layer.without(key, asked.algo) for layer in layers[1:])]
         elif key not in unmet_needs(merge([saved])):
             source = next(e.source for e in reversed(layers) if key in e.for_algorithm(asked.algo))
             raise UsageError(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,6 +35,10 @@ class Layer:
     @classmethod
     def from_preset(cls, name: str) -> Self:
         return cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
+
+    def without(self, key: str, algo: str) -> Self:
+        kept = {name: value for name, value in self.for_algorithm(algo).items() if name != key}
+        return replace(self, values=kept)
 
     def for_algorithm(self, algo: str) -> dict[str, Any]:
         return {for_algorithm(key, algo): value for key, value in self.values.items()}
