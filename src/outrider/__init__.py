@@ -31,8 +31,8 @@ __all__ = [
 ]
 
 # By default torch's idle threads spin for milliseconds, on the cores that the simulators need.
-# OpenMP reads this when torch is imported.
-os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+# Much less, and they sleep between two operations. OpenMP reads this when torch is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "50000")
 
 # Imported on first use: `outrider --help` and environment subprocesses need no torch.
 _HOMES = {

@@ -1,5 +1,7 @@
 """Steps the environments with an actor, and keeps what happened."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -11,6 +13,8 @@ from outrider.envs.vector import VectorEnv
 from outrider.rollout.actors import Actor
 from outrider.rollout.pool import Pool
 from outrider.rollout.record import Rollout
+
+ENVS_A_THREAD = 16  # with fewer, waking a thread after the simulator's step costs what it saves
 
 
 class Collector(Stateful):
@@ -40,8 +44,16 @@ class Collector(Stateful):
             self.reset()
         return arrived
 
-    @torch.no_grad()
     def collect(self) -> Rollout:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(min(threads, math.ceil(self.envs.num_envs / ENVS_A_THREAD)))
+        try:
+            return self._collect()
+        finally:
+            torch.set_num_threads(threads)
+
+    @torch.no_grad()
+    def _collect(self) -> Rollout:
         pool, shape = self.pool, (self.num_steps, self.envs.num_envs)
         stacks = np.empty((shape[0] + 1, shape[1], pool.frame_stack), np.int64)
         next_stacks, starts = np.empty_like(stacks[1:]), np.empty(stacks.shape[:2], bool)
