@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
@@ -20,18 +21,29 @@ NATURE = (20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512)
 PREDICTOR, PREDICTOR_SHARE = (NATURE[0] // 4, *NATURE[1:], 512 * 512, 512 * 512), 0.05
 
 
-def compare(name, peers, repeats, threads):
-    """Ours and theirs in turn. The first round with a network finds each side's thread count."""
-    sides = {"run_outrider.py": sys.executable, "run_peer.py": peers}
-    runs, network = {script: [] for script in sides}, WORKLOADS[name].network
+def compare(name, peers, repeats, best_for_pixels):
+    """Ours and theirs in turn, each with the thread count that has the better median.
+
+    Pixel runs are long, so the first of them settles the count for the rest.
+    """
+    sides, is_pixels = (
+        {"run_outrider.py": sys.executable, "run_peer.py": peers},
+        WORKLOADS[name].network == "nature",
+    )
+    runs, best = {script: defaultdict(list) for script in sides}, {}
     for _ in range(repeats):
         for script, python in sides.items():
-            key = script, network if network == "nature" else name
-            counts = [threads[key]] if key in threads else {1, usable_cpus()}
-            tried = {count: measure(script, name, count, python=python) for count in counts}
-            threads[key] = max(tried, key=lambda count: tried[count]["sps"])
-            runs[script].append({**tried[threads[key]], "threads": threads[key]})
-    return runs.values()
+            settled = is_pixels and best_for_pixels.get(script)
+            for count in [settled] if settled else {1, usable_cpus()}:
+                runs[script][count].append(
+                    {**measure(script, name, count, python=python), "threads": count}
+                )
+            most = max(map(len, runs[script].values()))
+            whole = [each for each in runs[script].values() if len(each) == most]
+            best[script] = max(whole, key=lambda each: median(run["sps"] for run in each))
+            if is_pixels:
+                best_for_pixels[script] = best[script][0]["threads"]
+    return best.values()
 
 
 def ratio_row(name, ours, theirs):

@@ -48,13 +48,16 @@ def wider():
             name, f"num_envs={10 * workload.num_envs}", f"updates={max(workload.timed // 5, 1)}"
         )
         yield name, 10 * workload.num_envs, f"{1e6 / run['sps']:,.0f}", f"{run['peak_gb']:.2f}"
-    run = ours("montezuma", "num_envs=512")
-    yield "montezuma (four times)", 512, f"{1e6 / run['sps']:,.0f}", f"{run['peak_gb']:.2f}"
+
+
+def memory():
+    """atari-rnd; Peak, GB"""
+    yield "512 environments", f"{ours('montezuma', 'num_envs=512')['peak_gb']:.2f}"
 
 
 def games():
     """Pong's settings on; Steps/s; With the dense path alone; Ratio"""
-    for env in ("ALE/Seaquest-v5", "ALE/Enduro-v5", "CarRacing-v3", f"{__file__}:Static"):
+    for env in ("ALE/Seaquest-v5", "CarRacing-v3", f"{__file__}:Static"):
         runs = [
             [ours("pong", f"env={env}", "updates=2", *e)["sps"] for e in ((), DENSE)]
             for _ in range(2)
@@ -73,7 +76,7 @@ def checkpoints():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (longer, wider, games, checkpoints)}
+    tables = {table.__name__: table for table in (longer, wider, memory, games, checkpoints)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     for name in parser.parse_args().only:

@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+ENVIRONMENT = dict(os.environ)  # before Outrider is imported, whose tuning is not for its peers
 PARTS = ("simulator", "acting", "bonus", "update", "recording")
 
 
@@ -65,7 +66,7 @@ def measure(script, *arguments, python=sys.executable, cpus=None):
     """What a script reports, from a process of its own that may use these CPUs."""
     done = subprocess.run(
         [python, Path(__file__).parent / script, *map(str, arguments)],
-        env={**os.environ, "BENCHMARK_LAUNCHED": str(time.time())},
+        env={**ENVIRONMENT, "BENCHMARK_LAUNCHED": str(time.time())},
         preexec_fn=cpus and (lambda: os.sched_setaffinity(0, cpus)),
         capture_output=True,
         text=True,

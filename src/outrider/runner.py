@@ -103,6 +103,7 @@ class Runner(Stateful):
         settings, started = self.config.run, time.monotonic()
         if not self.directory.latest.exists():
             self._save(logs)
+        self.trainer.collector.clock.lap("starting")
         reason = self._goal_reached()
         with self.view.bar("Training") as advance:
             while not reason:
@@ -156,7 +157,8 @@ class Runner(Stateful):
 
         laps = clock.take()
         self.seconds += sum(laps.values())
-        speed = (trainer.steps - before) / (sum(laps.values()) - laps.get("evaluation", 0))
+        training = [laps[name] for name in laps if name not in ("starting", "evaluation")]
+        speed = (trainer.steps - before) / sum(training)
         # Asynchronous workers bring their own times.
         metrics |= _under("time", {"elapsed": self.seconds, "sps": speed, **laps}) | learned
         logs.write(metrics, episodes)
