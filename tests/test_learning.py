@@ -15,7 +15,15 @@ def learned(env, steps, **settings):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"algo": "vpg"}, {"bonus": "rnd"}, {"bonus": "noveld"}, {"algo": "vpg", "bonus": "count"}],
+    [
+        {},
+        {"algo": "vpg"},
+        {"bonus": "rnd"},
+        {"bonus": "noveld"},
+        {"algo": "vpg", "bonus": "count"},
+        {"bonus": "e3b"},
+        {"bonus": "icm"},
+    ],
 )
 def test_choices_with_observations_far_from_zero(settings):
     assert learned(lambda: Match(offset=1000), 5000, **settings) == 8

@@ -16,6 +16,7 @@ from outrider.config.values import resolved
 from outrider.core.child import Child, ChildError, end_all, obstacle_to_sending
 from outrider.core.errors import RunError, UsageError
 from outrider.core.launcher import Place, launched_place
+from outrider.core.machine import on_own_cpus
 from outrider.core.seeds import Seeds, Use
 from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
@@ -81,8 +82,10 @@ def follow_rank_zero(
     """Be a rank other than 0, until rank 0 gives the job's result."""
     with closing(AllReduce(place)) as team:
         config, processes = team.broadcast()
-        team.connect(config.run.device, config.parallel.timeout)
-        with job_for(config, processes).open_trainer(place.rank) as trainer:
+        with (
+            _connected(team, config),
+            job_for(config, processes).open_trainer(place.rank) as trainer,
+        ):
             return follow(trainer, team, signals)
 
 
@@ -94,8 +97,15 @@ def _lead(job: Job, place: Place | None) -> Iterator[AllReduce]:
             place, children = stack.enter_context(_local_ranks(job))
         team = stack.enter_context(closing(AllReduce(place, partial(_first_failure, children))))
         team.broadcast((job.config, job.processes))
-        team.connect(job.config.run.device, job.config.parallel.timeout)
-        yield team
+        with _connected(team, job.config):
+            yield team
+
+
+@contextmanager
+def _connected(team: AllReduce, config: Config) -> Iterator[None]:
+    with on_own_cpus(team.place.local_rank, team.place.local_size, resolved(config.run.threads)):
+        team.connect(config.run.device, config.parallel.timeout)
+        yield
 
 
 @contextmanager

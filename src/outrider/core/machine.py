@@ -4,6 +4,8 @@ import ctypes
 import math
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -22,6 +24,22 @@ def usable_cpus() -> int:
         if len(quota) == 2:
             limits.append(math.ceil(quota[0] / quota[1]))
     return min(limits)
+
+
+@contextmanager
+def on_own_cpus(index: int, count: int, threads: int) -> Iterator[None]:
+    """If `count` workers fill the CPUs exactly, keep this one and its new threads to its share.
+
+    Workers that wait for each other are as slow as the one whose thread was just displaced.
+    """
+    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if is_exact := count * threads == len(cpus):
+        os.sched_setaffinity(0, cpus[index * threads : (index + 1) * threads])
+    try:
+        yield
+    finally:
+        if is_exact:
+            os.sched_setaffinity(0, cpus)
 
 
 def usable_memory() -> int:

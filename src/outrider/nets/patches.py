@@ -65,7 +65,10 @@ def _number_blocks(images: Tensor, side: int, stride: int) -> tuple[Array, Tenso
 
 
 def _gather(table: Tensor, numbers: Array) -> Tensor:
-    rows: Tensor = _Gather.apply(table, numbers.ravel())  # type: ignore[no-untyped-call]
+    if table.requires_grad:
+        rows: Tensor = _Gather.apply(table, numbers.ravel())  # type: ignore[no-untyped-call]
+    else:  # without the cost of a Function, or of waking torch's threads
+        rows = torch.from_numpy(table.numpy().take(numbers.ravel(), axis=0))
     return rows.view(*numbers.shape, -1)
 
 

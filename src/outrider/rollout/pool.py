@@ -40,8 +40,9 @@ class Pool:
         known, start = self._numbers, len(self)
         numbers = np.array([known.setdefault(key, len(known)) for key in fingerprints(frames)])
         if len(self) - start < len(numbers):
-            distinct, first = np.unique(numbers, return_index=True)
-            frames = {name: array[first[distinct >= start]] for name, array in frames.items()}
+            # New numbers are given in order, so each first appears where the maximum rises.
+            highest = np.maximum.accumulate(np.concatenate([[start - 1], numbers]))
+            frames = {name: array[highest[1:] > highest[:-1]] for name, array in frames.items()}
         for name, array in frames.items():
             if len(self) > len(stored := self._frames[name]):
                 self._frames[name] = stored.new_empty(len(self) * 5 // 4, *stored.shape[1:])
