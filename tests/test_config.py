@@ -81,7 +81,7 @@ def test_every_setting_is_described_and_checked(key):
     assert FIELDS[key].description
     with pytest.raises(UsageError, match=key):
         Layer.of({key: [[-1]]}, "a test")
-    if key != "run.stop_at_return":
+    if not key.endswith(".stop_at_return"):
         with pytest.raises(UsageError, match=key):
             Layer.of({key: -1}, "a test")
 

@@ -53,8 +53,8 @@ def test_a_non_episodic_stream_goes_on_into_the_next_episode(terminated):
         experience = experience_of(trainer)
         first = values_of(trainer, torch.eye(8)[:1])[0, 1]
         np.testing.assert_allclose(experience.returns[-1, :, 1], 1 + 0.99 * first, atol=1e-5)
-        for _ in range(60):
-            trainer.update(0)
+        for progress in np.linspace(0, 1, 80):  # the learning rate falls, so the values settle
+            trainer.update(progress)
         np.testing.assert_allclose(values_of(trainer, torch.eye(8)[:4])[:, 1], 100, atol=2)
 
 

@@ -37,7 +37,11 @@ def test_masks(home):
 
 @pytest.mark.parametrize(
     "policy",
-    [{}, {"deviation": "state"}, {"deviation": "gsde", "squash": True, "resample_every": 1}],
+    [
+        {},
+        {"deviation": "state"},
+        {"deviation": "gsde", "squash": True, "resample_every": 1, "initial_std": 1},
+    ],
 )
 def test_numbers(policy):
     assert (

@@ -83,7 +83,18 @@ CHANGES = {
     "speed.bfloat16": (PPO, True),
 }
 # These have tests of their own.
-ELSEWHERE = ("preset", "algo", "run.", "env.", "rollout.num_", "eval.", "checkpoint.", "speed.")
+ELSEWHERE = (
+    "parallel.",
+    "wandb.",
+    "preset",
+    "algo",
+    "run.",
+    "env.",
+    "rollout.num_",
+    "eval.",
+    "checkpoint.",
+    "speed.",
+)
 
 
 def weights_after(env, *pairs):
@@ -194,14 +205,14 @@ def test_evaluation_leaves_training_alone():
 TASKS = {"classic": "Acrobot-v1", "box2d": "LunarLander-v3", "mujoco": "Hopper-v5"}
 TASKS |= {"crafter": "CrafterReward-v1", "minigrid": "BabyAI-GoToLocal-v0", "gsde": "Pendulum-v1"}
 TASKS |= {"atari": "ALE/Pong-v5", "atari-explore": "ALE/Pitfall-v5", "vpg": "CartPole-v1"}
-TASKS |= {"carracing-default": "CarRacing-v3", "default": "Taxi-v4"}
+TASKS |= {"carracing-default": "CarRacing-v3", "default": "Taxi-v4", "async-ppo": "Pendulum-v1"}
 
 
 @pytest.mark.parametrize("name", preset_summaries())
 def test_each_preset_trains(name):
     chosen = plan(TASKS.get(name), preset=name)
-    if name in TASKS and name not in ("vpg", "gsde"):
+    if name in TASKS and name not in ("vpg", "gsde", "async-ppo"):
         assert plan(TASKS[name]).config.preset == name
     warm_up = {"rollout.warmup_steps": 4} if "warmup_steps" in chosen.to_toml() else {}
-    run = train(TASKS.get(name), preset=name, num_envs=1, total_steps=16, **warm_up)
+    run = train(TASKS.get(name), preset=name, workers=1, num_envs=1, total_steps=16, **warm_up)
     assert rows(run)[0]["train/grad_norm"] > 0

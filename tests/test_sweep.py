@@ -172,6 +172,6 @@ def test_a_signal_stops_a_sweep_whose_trial_is_just_starting(start):
     process = start(*SWEEP)
     wait_until(psutil.Process(process.pid).children, process)
     time.sleep(1)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
     assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == 130
+    assert process.returncode == 143
