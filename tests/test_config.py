@@ -158,3 +158,8 @@ def test_a_mutated_config_gives_a_clear_error_or_settings(data):
         assert "settings.toml" in str(error)
     else:
         assert outrider.Config.model_validate(config.model_dump()) == config
+
+
+def test_a_no_break_space_is_a_space(tmp_path):
+    (tmp_path / "copied.toml").write_text("seed\N{NO-BREAK SPACE}= 3", "utf-8")
+    assert Layer.from_file(tmp_path / "copied.toml").values == {"run.seed": 3}

@@ -22,7 +22,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over the {MAX_BYTES // 1024} KiB limit for a config file.")
     try:
-        settings = tomllib.loads(_decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+        settings = _parse(_decode(data).replace("\r\n", "\n").replace("\r", "\n"))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -42,6 +42,13 @@ def check_format(found: Any, supported: int, path: Path) -> None:
             f"{path} has format {found}, from a newer Outrider; this one reads up to format"
             f" {supported}. Upgrade Outrider."
         )
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # text that is copied from a web page has no-break spaces
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _decode(data: bytes) -> str:
