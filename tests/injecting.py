@@ -190,7 +190,7 @@ FAULTS = [
         "api/plan.py",
         "    refuse_ignored(config, layers, lacking(config, task))\n",
         "",
-        "no_effect or ignored",
+        "a_setting_without_effect_is_refused",
     ),
     (
         "there is one update too many",
