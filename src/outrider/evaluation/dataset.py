@@ -105,7 +105,8 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
         items = [dig(value, path) for value in values]
         if isinstance(leaf := dig(space, path), spaces.Text):
             return items
-        given, declared = np.array(items), np.array(items).astype(leaf.dtype)
+        given = np.array(items)
+        declared = given.astype(leaf.dtype, copy=False)
         return declared if np.array_equal(given, declared) else given
 
     return assemble(space, column)

@@ -77,8 +77,9 @@ def show(
     for frame, readings in film:
         for name, value in readings.items():
             history.setdefault(name, []).append(value)
+        picture = with_panel(enlarge(frame), history) if overlay else enlarge(frame)
         for screen in screens:
-            screen(with_panel(enlarge(frame), history) if overlay else enlarge(frame))
+            screen(picture)
 
 
 def refuse_unknown_format(path: Path) -> None:

@@ -30,8 +30,9 @@ def publish(
     private: bool,
     view: View,
 ) -> None:
+    first = experiment_of(runs[0])
     for run in runs[1:]:
-        first, other = experiment_of(runs[0]), experiment_of(run)
+        other = experiment_of(run)
         if keys := sorted(key for key in first | other if first.get(key) != other.get(key)):
             raise UsageError(
                 f"{runs[0].path} and {run.path} differ in {keys[0]}. Name seeds of one experiment."
