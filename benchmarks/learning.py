@@ -13,6 +13,7 @@ from rows import ROWS
 from workloads import processor
 
 import outrider
+from outrider.runs.logs import read_rows
 
 RESULTS = Path(__file__).parent / "results"
 CURVE_POINTS = 30
@@ -26,7 +27,7 @@ def measure(row, seed, run_dir):
     settings |= {"run_dir": run_dir, "resume": "auto", "quiet": True, **row.settings}
     if not row.success:
         outrider.train(row.env, **settings)
-    elif not (run_dir / "metrics.jsonl").exists() or go_on(rows_of(run_dir)[-1]):
+    elif go_on(rows_of(run_dir)[-1]):
         # Failing episodes are long, so evaluation begins only when most training episodes succeed.
         outrider.train(row.env, stop_at_success=0.7, **settings)
         settings |= {"eval_every": max(10_000, row.steps // 60), "eval.episodes": 200}
@@ -52,8 +53,7 @@ def measure(row, seed, run_dir):
 
 
 def rows_of(run_dir):
-    lines = (run_dir / "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines] or [{}]
+    return read_rows(run_dir / "metrics.jsonl") or [{}]
 
 
 def main():

@@ -1,7 +1,6 @@
 """Outrider beside its peers, on an idle machine. Prints the tables of docs/performance.md."""
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from workloads import PARTS, WORKLOADS, measure, print_table, processor, spread
 
 from outrider.core.machine import usable_cpus
 from outrider.nets.products import affine
+from outrider.runs.logs import read_rows
 
 # Multiplications in each layer, for one sample.
 NATURE = (20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512)
@@ -84,8 +84,7 @@ def solve_keycorridor(seed):
         subprocess.run(
             [sys.executable, "-m", "outrider", *line.split(), "--run-dir", folder], check=True
         )
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-        return time.time() - start, [*map(json.loads, lines)]
+        return time.time() - start, read_rows(Path(folder, "metrics.jsonl"))
 
 
 def solving_row(repeats):
