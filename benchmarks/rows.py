@@ -74,8 +74,8 @@ ROWS = {
 BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm")
 COMPARED = {
     "doorkey": ("MiniGrid-DoorKey-8x8-v0", 400 * K),
-    "chain": ("outrider/DeepChain-v0", 150 * K),
-    "noisy": ("outrider/NoisyMaze-v0", 400 * K),
+    "chain": ("outrider/DeepChain-v0", 100 * K),
+    "noisy": ("outrider/NoisyMaze-v0", 100 * K),
 }
 ROWS |= {
     f"bonus-{task}-{bonus}": Row("bonus", env, steps, success=0.9, settings={"bonus": bonus})

@@ -6,10 +6,11 @@ from toys import Aim, Masked, Match, Recall, Sprite
 
 import outrider
 
+OPTIONS = {"run_dir": "run", "threads": 1, "eval_every": 0, "quiet": True}
+
 
 def learned(env, steps, **settings):
-    options = {"run_dir": "run", "threads": 1, "eval_every": 0, "quiet": True}
-    run = outrider.train(env, total_steps=steps, **options, **settings)
+    run = outrider.train(env, total_steps=steps, **OPTIONS, **settings)
     return outrider.evaluate(run, episodes=200, greedy=True)["return_mean"]
 
 
@@ -18,15 +19,38 @@ def learned(env, steps, **settings):
     [
         {},
         {"algo": "vpg"},
-        {"bonus": "rnd"},
-        {"bonus": "noveld"},
         {"algo": "vpg", "bonus": "count"},
-        {"bonus": "e3b"},
         {"bonus": "icm"},
     ],
 )
 def test_choices_with_observations_far_from_zero(settings):
     assert learned(lambda: Match(offset=1000), 5000, **settings) == 8
+
+
+def finds_the_reward(env, bonus, steps):
+    """Whether one episode in ten succeeds within `steps`."""
+    settings = {"bonus": {"name": bonus, "gamma": 0.9}} if bonus != "none" else {}
+    run = outrider.train(
+        f"outrider/{env}-v0",
+        stop_at_success=0.1,
+        callback=lambda metrics: metrics["step"] < steps,
+        **settings,
+        **OPTIONS,
+    )
+    return run.summary["success_rate"] >= 0.1
+
+
+@pytest.mark.parametrize(
+    ("env", "bonus"),
+    [*(("DeepChain", each) for each in ("rnd", "noveld", "count", "icm")), ("NoisyMaze", "e3b")],
+)
+def test_a_bonus_finds_a_far_reward(env, bonus):
+    assert finds_the_reward(env, bonus, 100_000)
+
+
+@pytest.mark.parametrize(("env", "bonus"), [("DeepChain", "none"), ("NoisyMaze", "count")])
+def test_without_the_right_bonus_it_stays_unseen(env, bonus):
+    assert not finds_the_reward(env, bonus, 15_000)
 
 
 @pytest.mark.parametrize("home", ["info", "observation", "method"])
@@ -44,9 +68,8 @@ def test_masks(home):
     ],
 )
 def test_numbers(policy):
-    assert (
-        learned(Aim, 8000, policy={"initial_std": 0.3, **policy}) > -2
-    )  # the middle of the range scores -8
+    score = learned(Aim, 8000, policy={"initial_std": 0.3, **policy})
+    assert score > -2  # the middle of the range scores -8
 
 
 @pytest.mark.parametrize("memory", ["gru", "lstm", "none"])

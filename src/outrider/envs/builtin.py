@@ -6,8 +6,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from outrider.core.errors import UsageError
 from outrider.core.types import Array
 
+Cell = tuple[int, int]
 Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
@@ -43,54 +45,68 @@ class DeepChain(gym.Env[Any, Any]):
 
 
 class NoisyMaze(gym.Env[Array, Any]):
-    """A winding corridor whose far end pays. No observation ever repeats.
+    """A winding corridor, new each episode, whose far end pays. No observation ever repeats.
 
-    The agent sees its row and column, one-hot, beside `noise` numbers drawn anew each step.
+    The agent sees its row, its column and an arrow that points onward, all one-hot, beside `noise`
+    numbers drawn anew each step. The grid wraps around, so every cell is equally familiar, and only
+    what is new within an episode leads anywhere.
     """
 
+    side = 8
     moves: ClassVar = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
-    def __init__(self, side: int = 7, noise: int = 32) -> None:
-        self.side, self.noise = side | 1, noise
-        self.observation_space = spaces.Box(0, 1, (2 * self.side + noise,), np.float32)
+    def __init__(self, length: int = 20, noise: int = 8) -> None:
+        if not 0 < length <= self.side**2 // 2:
+            raise UsageError(f"length should be from 1 to {self.side**2 // 2}. Check --env-kwargs.")
+        self.length, self.noise = length, noise
+        self.observation_space = spaces.Box(0, 1, (2 * self.side + 4 + noise,), np.float32)
         self.action_space = spaces.Discrete(len(self.moves))
-        self.walls = np.zeros((self.side, self.side), bool)
-        self.walls[1::4, :-1] = self.walls[3::4, 1:] = True
-        self.goal = (self.side - 1, self.side - 1 if self.side % 4 == 1 else 0)
-        self.position, self.steps = (0, 0), 0
+        self.corridor: list[Cell] = []
+        self.progress = self.steps = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self.position, self.steps = (0, 0), 0
+        self.corridor, self.progress, self.steps = [], 0, 0
+        while len(self.corridor) <= self.length + 1:  # one more, for the last arrow
+            self._dig()
         return self._observe(), {}
 
     def step(self, action: int) -> Outcome:
-        row, column = (a + b for a, b in zip(self.position, self.moves[action], strict=True))
-        if 0 <= row < self.side and 0 <= column < self.side and not self.walls[row, column]:
-            self.position = row, column
+        target = self._around(self.corridor[self.progress])[action]
+        if target == self.corridor[self.progress + 1]:
+            self.progress += 1
+        elif self.progress and target == self.corridor[self.progress - 1]:
+            self.progress -= 1
         self.steps += 1
-        has_arrived, is_late = self.position == self.goal, self.steps >= self.side**2 + self.side
-        return (
-            self._observe(),
-            float(has_arrived),
-            has_arrived,
-            is_late,
-            {"is_success": has_arrived},
-        )
+        is_out, is_late = self.progress == self.length, self.steps >= 3 * self.length // 2
+        return self._observe(), float(is_out), is_out, is_late, {"is_success": is_out}
 
     def render(self) -> Any:
-        return _picture(self.walls, self.position)
+        walls = np.ones((self.side, self.side), bool)
+        walls[tuple(np.transpose(self.corridor[:-1]))] = False
+        return _picture(walls, self.corridor[self.progress])
+
+    def _dig(self) -> None:
+        """Lengthen the corridor by a cell. At a dead end, begin another."""
+        ahead = self._around(self.corridor[-1]) if self.corridor else []
+        if free := [cell for cell in ahead if cell not in self.corridor]:
+            self.corridor.append(free[self.np_random.integers(len(free))])
+        else:
+            self.corridor = [divmod(int(self.np_random.integers(self.side**2)), self.side)]
+
+    def _around(self, cell: Cell) -> list[Cell]:
+        return [((cell[0] + y) % self.side, (cell[1] + x) % self.side) for y, x in self.moves]
 
     def _observe(self) -> Array:
-        observation = self.np_random.random(2 * self.side + self.noise, np.float32)
-        observation[: 2 * self.side] = 0
-        observation[[self.position[0], self.side + self.position[1]]] = 1
-        return observation
+        here, onward = self.corridor[self.progress : self.progress + 2]
+        hot = np.zeros(2 * self.side + 4, np.float32)
+        hot[[here[0], self.side + here[1], 2 * self.side + self._around(here).index(onward)]] = 1
+        return np.concatenate([hot, self.np_random.random(self.noise, np.float32)])
 
 
-def _picture(walls: Array, position: tuple[int, int]) -> Array:
+def _picture(walls: Array, position: Cell) -> Array:
     picture = np.where(walls, 60, 225).astype(np.uint8)[..., None].repeat(3, axis=2)
     picture[position] = (220, 70, 50)
     return picture
