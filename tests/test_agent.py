@@ -6,6 +6,7 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from helpers import TOYS, assert_identical, rows, saved, train
 from toys import Aim, Counting, Masked, Match, Noise, Toy
 
@@ -86,6 +87,20 @@ def test_the_callback_and_the_time_limit_save_and_stop():
     assert (run.summary["status"], run.summary["steps"]) == ("stopped", 128)
     assert train(Match, "timed", time_limit=1e-9).summary["steps"] == 64
     assert saved("timed")["trainer"]["collector"]["envs"]["steps"] == 64
+
+
+def test_loading_an_agent_leaves_the_floating_point_mode_as_it_was():
+    def is_flushing():
+        return (torch.tensor(1e-30) * 1e-10).item() == 0
+
+    def load(_):
+        outrider.load("run")
+        modes.append(is_flushing())
+
+    modes = []
+    train(Match, callback=load)
+    assert modes == [True] * 3
+    assert not is_flushing()
 
 
 def test_best_is_the_checkpoint_with_the_highest_evaluation():

@@ -1,6 +1,7 @@
 """Fitting a run to the machine: threads, floating-point mode and memory."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -21,7 +22,7 @@ BASE_BYTES = 400_000_000  # Python, torch and the simulators' libraries
 @contextmanager
 def torch_fitted_to(config: Config) -> Iterator[None]:
     """Set torch's process-wide state for a run, and put the caller's back afterwards."""
-    threads_before = torch.get_num_threads()
+    threads_before, was_flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
     is_tiny = (
         config.network.encoder == "mlp" and max(resolved(config.network.hidden), default=0) < 256
     )
@@ -33,7 +34,7 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
             torch.default_generator.manual_seed(Seeds(config.run.seed, Use.WEIGHTS).integer())
             yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(was_flushing)
         torch.set_num_threads(threads_before)
 
 
