@@ -28,6 +28,8 @@ if workload.network == "grid":
     settings |= {"bonus": "none", "env.observation_keys": "image"}
 if workload.network == "mlp":
     settings |= {"recompute_advantages": False, "speed.compile": True}
+if workload.network == "nature":
+    settings |= {"network.layer_norm": False}
 if workload.rnd:
     settings |= {"preset": "atari-rnd", "rollout.warmup_steps": 16}
 settings |= dict(word.split("=") for word in sys.argv[3:])

@@ -166,6 +166,25 @@ def test_two_torchrun_launchers_carry_on_after_a_rank_is_killed():
     assert not [*Path("machine-1").iterdir()]
 
 
+def stopped_on_the_second_machine():
+    """As a scheduler would start ranks, and warn one of them before a node goes."""
+    ranks = []
+    for rank in "01":
+        place = {"RANK": rank, "WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+        place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+        command = [sys.executable, "-m", "outrider", *ENDLESS]
+        ranks.append(subprocess.Popen(command, env=os.environ | place))
+    wait_until(lambda: updates_logged("run") > 1, ranks[0])
+    ranks[1].terminate()
+    assert [each.wait(60) for each in ranks] == [143, 143]
+
+
+def test_sigterm_to_any_rank_saves_the_run():
+    with_loopback_only(stopped_on_the_second_machine)
+    assert summary("run")["reason"] == "received SIGTERM"
+    assert saved("run")["step"] == rows("run")[-1]["step"]
+
+
 ASYNC = {"workers": 2, "worker_mode": "async"}
 
 

@@ -192,10 +192,9 @@ def _announce(
     where = f"{task.backend}, in {processes} subprocesses" if processes else task.backend
     view.say(f"{config.algo.upper()}{bonus} on {config.env.id}, from the preset {config.preset}.")
     workers = f"{config.parallel.workers} {config.parallel.mode} workers, each with "
-    is_alone = (config.parallel.workers, config.parallel.mode) == (1, "sync")
     view.say(
-        f"{'' if is_alone else workers}{config.rollout.num_envs} environments ({where}),"
-        f" {config.network.encoder} encoder on {config.run.device},"
+        f"{'' if config.parallel.is_alone else workers}{config.rollout.num_envs} environments"
+        f" ({where}), {config.network.encoder} encoder on {config.run.device},"
         f" {config.run.total_steps:,} steps."
     )
     spaces = task.spaces()

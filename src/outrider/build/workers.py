@@ -57,12 +57,11 @@ class Job:
 def open_workers(job: Job, view: View) -> Iterator[tuple[Trainer, Learner]]:
     """This process's trainer, and what runs it together with the others."""
     settings, place = job.config.parallel, launched_place()
-    is_alone = settings.mode == "sync" and settings.workers == 1
-    if not (is_alone or place) and (obstacle := obstacle_to_sending(job)):
+    if not (settings.is_alone or place) and (obstacle := obstacle_to_sending(job)):
         raise UsageError(f"workers cannot run in subprocesses: {obstacle}. Use one sync worker.")
     with ExitStack() as stack:
         team = None
-        if settings.mode == "sync" and not is_alone:
+        if settings.mode == "sync" and not settings.is_alone:
             team = stack.enter_context(_lead(job, place))
         trainer = stack.enter_context(job.open_trainer(say=view.say))
         learner: Learner = trainer

@@ -58,11 +58,7 @@ NEEDS_SETTING: list[tuple[str, str, Callable[[Config], bool]]] = [
         "--eval-every above 0",
         lambda c: c.eval.every > 0,
     ),
-    (
-        "parallel.timeout",
-        "--workers above 1",
-        lambda c: c.parallel.workers != 1 or c.parallel.mode == "async",
-    ),
+    ("parallel.timeout", "--workers above 1", lambda c: not c.parallel.is_alone),
     ("wandb", "--wandb", lambda c: c.wandb.enabled),
     ("checkpoint.keep", "--checkpoint-every above 0", lambda c: c.checkpoint.every > 0),
 ]

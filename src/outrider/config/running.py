@@ -95,6 +95,11 @@ class ParallelSettings(Section):
     timeout: Positive = 300.0
     """Seconds after which a silent rank, or an unfinished asynchronous update, counts as lost."""
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether the run's own process is its one worker."""
+        return self.workers == 1 and self.mode == "sync"
+
 
 class WandbSettings(Section):
     """Weights & Biases."""

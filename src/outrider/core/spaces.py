@@ -105,29 +105,31 @@ def select(fields: tuple[Field, ...], keys: tuple[str, ...], setting: str) -> tu
 
 
 def _flatten_masks(masks: Any, space: Space, count: int) -> Array:
-    """In the order of the space, whatever the order of a dict of masks."""
-    is_ragged = (
-        isinstance(masks, tuple | list)
-        and len({np.shape(e) for e in masks if not isinstance(e, Mapping | tuple)}) > 1
-    )
-    is_parted = is_ragged or (isinstance(masks, tuple) and not np.isscalar(masks[0]))
-    if isinstance(masks, Mapping) and isinstance(space, spaces.Dict):
+    if masks is None:  # a part without a mask allows everything
+        return np.ones((count, sum(Actions(space).sizes)), np.bool_)
+    if parts := _parts_of_masks(masks, space):
+        return np.concatenate([_flatten_masks(*part, count) for part in parts], axis=1)
+    if np.size(masks) % count:
+        raise UsageError(f"the action masks have shape {np.shape(masks)}. Give {count} of them.")
+    return np.array(masks, dtype=np.bool_).reshape(count, -1)
+
+
+def _parts_of_masks(masks: Any, space: Space) -> list[tuple[Any, Space]]:
+    """Nested masks with their spaces, in the order of `space`. A flat mask has no parts."""
+    if isinstance(masks, Mapping):
+        if not isinstance(space, spaces.Dict):
+            return [(each, space) for each in masks.values()]
         if unknown := masks.keys() - space.keys():
             raise UsageError(f"the action mask has the keys {unknown}, which {space} lacks.")
-        parts = [(masks.get(key), part) for key, part in space.items()]
-    elif isinstance(masks, Mapping):
-        parts = [(each, space) for each in masks.values()]
-    elif is_parted and isinstance(space, spaces.Tuple) and len(space) == len(masks):
-        parts = list(zip(masks, space, strict=True))
-    elif is_parted:
-        parts = [(each, space) for each in masks if each is not None]
-    elif masks is None:  # a part without a mask allows everything
-        return np.ones((count, sum(Actions(space).sizes)), np.bool_)
-    elif np.size(masks) % count:
-        raise UsageError(f"the action masks have shape {np.shape(masks)}. Give {count} of them.")
-    else:
-        return np.array(masks, dtype=np.bool_).reshape(count, -1)
-    return np.concatenate([_flatten_masks(*part, count) for part in parts], axis=1)
+        return [(masks.get(key), part) for key, part in space.items()]
+    if not isinstance(masks, tuple | list):
+        return []
+    is_ragged = len({np.shape(e) for e in masks if not isinstance(e, Mapping | tuple)}) > 1
+    if not is_ragged and (isinstance(masks, list) or np.isscalar(masks[0])):
+        return []
+    if isinstance(space, spaces.Tuple) and len(space) == len(masks):
+        return list(zip(masks, space, strict=True))
+    return [(each, space) for each in masks if each is not None]
 
 
 def _describe(space: Space) -> State:

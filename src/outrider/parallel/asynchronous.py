@@ -59,6 +59,16 @@ class _Report:
     time: float
 
 
+@dataclass
+class _Post:
+    """What passes from a worker to its replacement."""
+
+    worker: int
+    steps: int | None = None  # where the update in hand begins; it is done again after a death
+    deaths: int = 0
+    updates: int = 0  # since the last death
+
+
 class Supervisor:
     def __init__(
         self,
@@ -135,38 +145,40 @@ class Supervisor:
         return report
 
     def _keep(self, worker: int, state: State) -> None:
-        """Keep one worker alive and busy. An update that dies with it is done again."""
-        total, file = self.config.run.total_steps, self._file.fileno()
-        child, steps, deaths, updates = None, None, 0, 0
+        """Keep one worker alive until the steps run out."""
+        post = _Post(worker)
         try:
-            while True:
+            while child := self._launch(worker):
                 try:
-                    if child is None:
-                        if (child := self._launch(worker)) is None:
-                            return
-                        stream = (self._handed_out + deaths) * self.count + worker + 1
-                        child.call(Worker, self.open_trainer, stream, state, file)
-                    if (steps := self._hand_out() if steps is None else steps) >= total:
-                        return
-                    outcome = child.call("update", steps, total)
-                    self._reports.put(_Report(worker, outcome, time.monotonic()))
-                    steps, updates = None, updates + 1
+                    return self._employ(child, post, state)
                 except ChildError as error:
-                    deaths, updates = 1 + deaths * (updates < UPDATES_TO_RECOVER), 0
-                    if self._closing:
-                        return
-                    if deaths >= MAX_DEATHS:
-                        raise RunError(
-                            f"a worker failed {deaths} times in quick succession: {error}"
-                        ) from None
-                    self.warn(f"replacing a worker: {error}")
-                    self._children[worker].end()
-                    child = None
+                    self._note_death(post, error)
+                finally:
+                    child.end()
         except Exception as error:
             self._reports.put(error)
-        finally:
-            if child:
-                child.end()
+
+    def _employ(self, child: Child, post: _Post, state: State) -> None:
+        total = self.config.run.total_steps
+        stream = (self._handed_out + post.deaths) * self.count + post.worker + 1
+        child.call(Worker, self.open_trainer, stream, state, self._file.fileno())
+        if post.steps is None:
+            post.steps = self._hand_out()
+        while post.steps < total:
+            outcome = child.call("update", post.steps, total)
+            self._reports.put(_Report(post.worker, outcome, time.monotonic()))
+            post.steps, post.updates = self._hand_out(), post.updates + 1
+
+    def _note_death(self, post: _Post, error: ChildError) -> None:
+        post.deaths = 1 + (post.deaths if post.updates < UPDATES_TO_RECOVER else 0)
+        post.updates = 0
+        if self._closing:
+            return
+        if post.deaths >= MAX_DEATHS:
+            raise RunError(
+                f"a worker failed {post.deaths} times in quick succession: {error}"
+            ) from None
+        self.warn(f"replacing a worker: {error}")
 
     def _launch(self, worker: int) -> Child | None:
         timeout, files = self.config.parallel.timeout, [self._file.fileno()]

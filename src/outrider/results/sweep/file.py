@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from outrider.config.code import Code, absolute, code_key
 from outrider.config.files import read_preset, read_toml
-from outrider.config.keys import SECTIONS, flatten, spell
+from outrider.config.keys import flatten, spell
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.config.values import (
@@ -78,7 +78,7 @@ class SweepFile:
         options |= {"seeds": content.pop("seeds")} if "seeds" in content else {}
         settings = _validate(SweepSettings, options | flags, f"[sweep] of {path}")
         choices, ranges = {}, {}
-        for key, values in flatten(_dotted(grid or search), str(path)).items():
+        for key, values in flatten(grid or search, str(path)).items():
             if search and isinstance(values, dict):
                 ranges[key] = span = _validate(Range, values, f"the range of {key} in {path}")
                 if span.low > span.high or (span.log and span.low <= 0):
@@ -146,15 +146,6 @@ def _table(content: State, name: str, path: Path) -> State:
     if not isinstance(table := content.pop(name, {}), dict):
         raise UsageError(f"{name} in {path} should be a table, under a line [{name}].")
     return {spell(key): value for key, value in table.items()}
-
-
-def _dotted(table: State) -> State:
-    """TOML reads `ppo.clip = ...` as a table within the table."""
-    flat: State = {}
-    for name, value in table.items():
-        is_section = name in SECTIONS and isinstance(value, dict)
-        flat |= {f"{name}.{key}": value[key] for key in value} if is_section else {name: value}
-    return flat
 
 
 def _validate(kind: type[S], values: State, where: str) -> S:
