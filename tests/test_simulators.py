@@ -1,5 +1,6 @@
 """What the code relies on in the real simulators, so that an upgrade which changes it fails."""
 
+import cv2
 import envpool
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from outrider.envs.families.carracing import FIVE_ACTIONS
 from outrider.envs.task import find_task
 
 BACKENDS = ["envpool", "gymnasium"]
+WALL, DOOR, GOAL, LOCKED = 2, 4, 8, 2  # MiniGrid's codes
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 
 
@@ -113,8 +115,34 @@ def test_minigrid_gives_the_same_steps_on_both_back_ends(limit):
     assert sum(step.rewards.sum() for step in played[0]) > 0
 
 
+def is_cut_off(grid):
+    """Whether walls part the doors and the goal from each other."""
+    _, regions = cv2.connectedComponents((grid[..., 0] != WALL).astype(np.uint8), connectivity=4)
+    return len(set(regions[np.isin(grid[..., 0], (DOOR, GOAL))])) > 1
+
+
+def has_a_lock(grid):
+    return ((grid[..., 0] == DOOR) & (grid[..., 2] == LOCKED)).any()
+
+
+@pytest.mark.parametrize(
+    ("env", "is_broken"),
+    [("MiniGrid-MultiRoom-N6-v0", is_cut_off), ("BabyAI-ActionObjDoor-v0", has_a_lock)],
+)
+def test_tasks_that_envpool_lays_out_wrongly_run_on_gymnasium(env, is_broken):
+    pool, task = envpool.make_gymnasium(env, num_envs=20, num_threads=1), task_of(env)
+    pool.reset()
+    grids = [np.reshape(e.grid, (e.width, e.height, 3)) for e in pool.debug_states()]
+    assert any(map(is_broken, grids)), "EnvPool is mended, so use it again"
+    assert (task.backend, task.family.preset) == ("gymnasium", "minigrid")
+    with task.make() as plain:
+        for seed in range(20):
+            plain.reset(seed=seed)
+            assert not is_broken(plain.unwrapped.grid.encode())
+
+
 def test_an_id_that_envpool_lacks_runs_on_gymnasium():
-    assert task_of("MiniGrid-MultiRoom-N4-S5-v1").backend == "gymnasium"
+    assert task_of("BabyAI-Unlock-v1").backend == "gymnasium"
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from outrider.envs.families.base import Family
 from outrider.envs.families.carracing import CarRacing
 from outrider.envs.families.control import Box2D, ClassicControl, MuJoCo
 from outrider.envs.families.crafter import Crafter
-from outrider.envs.families.minigrid import MiniGrid
+from outrider.envs.families.minigrid import MiniGrid, MiniGridOnPython
 
 FAMILIES: tuple[type[Family], ...] = (
+    MiniGridOnPython,
     MiniGrid,
     Crafter,
     CarRacing,

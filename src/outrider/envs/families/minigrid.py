@@ -68,6 +68,16 @@ class MiniGrid(Family):
         return {"cell": _cell(info["agent_pos"])}
 
 
+class MiniGridOnPython(MiniGrid):
+    """Tasks whose layouts EnvPool gets wrong, so that many cannot be solved.
+
+    Its MultiRoom has doors that open onto walls, and its ActionObjDoor locks doors.
+    """
+
+    ids = r"MiniGrid-MultiRoom-.+|BabyAI-ActionObjDoor-.+"
+    same_on_envpool = False
+
+
 def _cell(positions: Array) -> Array:
     cells: Array = np.minimum(positions, MAP_SIDE - 1) @ (MAP_SIDE, 1)
     return cells
