@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from base64 import b64decode
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,8 @@ def test_the_page_compares_seeds_offline_and_keeps_names_as_text(command):
     page = Path("page.html").read_text()
     assert "<img src=x" not in page
     assert not re.search(r'(src|href)="(?!data:)', page)
+    plots = [b64decode(each) for each in re.findall(r'svg\+xml;base64,([^"]+)', page)]
+    assert plots and not any(b"mathdefault" in each for each in plots)
     if not CHROMIUM:
         pytest.skip("there is no Chromium")
     Path("probe.html").write_text(PROBE)

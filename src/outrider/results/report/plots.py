@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator, PercentFormatter
 
 from outrider.core.types import Array
 from outrider.results.report.history import COLOURS, Group, History
@@ -99,7 +99,8 @@ def _curves(
                 axes.set_ylim(-0.03, 1.03)
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
             if key.startswith("bonus/") and all(np.min(e.get_ydata()) > 0 for e in axes.lines):
-                axes.set_yscale("log")
+                axes.set_yscale("log")  # whose own labels are mathtext, which is off
+                axes.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
             if key.endswith("explained_variance"):
                 axes.set_ylim(max(axes.get_ylim()[0], -1), 1.03)
             yield Plot(title if against == "step" else f"{title}, by time", _svg(figure))
