@@ -10,7 +10,7 @@ from workloads import WORKLOADS, measure, print_table
 from outrider.core.machine import usable_cpus
 
 LIGHT = ("minigrid", "cartpole", "halfcheetah", "pong")
-DENSE = ("speed.shared_patches=false", "speed.distinct_observations=false")
+DENSE = [f"speed.{key}=false" for key in ("shared_patches", "distinct_observations", "skip_zeros")]
 
 
 class Static(gym.Env):
@@ -34,10 +34,12 @@ def ours(name, *settings):
 
 def longer():
     """Ten times the steps; Steps/s, first tenth; Last tenth; GB, after a tenth; At the end"""
-    for name in LIGHT:
-        run = ours(name, f"updates={10 * WORKLOADS[name].timed}")
+    still = [(name, "learning_rate=1e-12") for name in ("minigrid", "pong")]
+    for name, *settings in [*zip(LIGHT), *still]:
+        run = ours(name, f"updates={10 * WORKLOADS[name].timed}", *settings)
         (early, before), (late, after) = run["first"], run["last"]
-        yield name, f"{early:,.0f}", f"{late:,.0f}", f"{before:.2f}", f"{after:.2f}"
+        label = f"{name}, with a policy that does not change" if settings else name
+        yield label, f"{early:,.0f}", f"{late:,.0f}", f"{before:.2f}", f"{after:.2f}"
 
 
 def wider():

@@ -17,10 +17,11 @@ from outrider.learn.compiled import has_compiler
 from outrider.nets.convolutions import NATURE, ConvStack, small_convs
 from outrider.nets.patches import convolve_distinct
 from outrider.nets.windows import number_windows
+from outrider.nets.zeros import active_part
 from outrider.rollout.pool import Pool
 
 PLAIN = {"distinct_observations": False, "shared_patches": False, "onednn": False}
-PLAIN |= {"slice_size": 4096}
+PLAIN |= {"skip_zeros": False, "slice_size": 4096}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -63,6 +64,35 @@ def test_onednn_changes_no_gradient(monkeypatch):
     assert_near(fast, gradients(Sprite, PLAIN, bonus="rnd"))
 
 
+@pytest.mark.parametrize(
+    ("env", "onednn", "is_skipping"),
+    [
+        ("ALE/Pong-v5", False, True),
+        ("ALE/Pong-v5", True, True),
+        ("BabyAI-GoToObj-v0", False, False),
+    ],
+)
+def test_skipping_zeros_changes_no_gradient(env, onednn, is_skipping, monkeypatch):
+    narrowed = []
+
+    def watched(features, *others):
+        factors = active_part(features, *others)
+        narrowed.append(factors[0].shape[1] < features.shape[1])
+        return factors
+
+    monkeypatch.setattr("outrider.nets.zeros.MAX_ACTIVE_FEATURES", 1)
+    monkeypatch.setattr("outrider.nets.layers.active_part", watched)
+    fast = gradients(env, {**PLAIN, "skip_zeros": True, "onednn": onednn}, num_envs=2)
+    assert any(narrowed) == is_skipping  # a mission's features have not been through a ReLU
+    assert_near(fast, gradients(env, PLAIN, num_envs=2))
+
+
+def test_skipping_zeros_hides_no_nan():
+    features = torch.zeros(2, 8)
+    features[0, 5] = torch.nan
+    assert active_part(features, torch.ones(8, 3), 0, False)[0].isnan().any()
+
+
 def tiled(batch, shape, tile, dtype):
     rng = np.random.default_rng(0)
     tiles = rng.integers(0, 2, (batch, 1, -(-shape[1] // tile), -(-shape[2] // tile)))
@@ -89,12 +119,13 @@ class AsFloats(nn.Module):
 def test_shared_patches_equal_dense_convolutions(shape, tile, dtype, convs):
     images, stack = tiled(64, shape, tile, dtype), ConvStack(AsFloats(), shape[0], convs).double()
     assert convolve_distinct(images, stack)[1] >= 2
+    stack.convs[0].bias.data[::2] = -1e6  # channels that never respond
     results = []
-    for stack.share_patches in (True, False):
+    for stack.share_patches, stack.skip_zeros in [(False, False), (True, False), (True, True)]:
         features = stack(images)
         weights = torch.linspace(-1, 1, features.numel()).view(features.shape)
         results.append([features, *torch.autograd.grad(features, stack.parameters(), weights)])
-    torch.testing.assert_close(*results)
+    torch.testing.assert_close(results[1:], results[:1] * 2)
 
 
 def test_noise_takes_the_dense_path():

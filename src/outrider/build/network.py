@@ -40,6 +40,9 @@ def deploy(module: M, config: Config) -> M:
             part.onednn = bool(config.speed.onednn)
         if isinstance(part, ConvStack):
             part.share_patches = bool(config.speed.shared_patches)
+            part.skip_zeros = bool(config.speed.skip_zeros) and not part.leak
+        elif isinstance(part, Encoder) and config.speed.skip_zeros:
+            part.skip_zeros()
         elif isinstance(part, WordEncoder):
             part.share_texts = bool(config.speed.distinct_observations)
         elif isinstance(part, Trunk):

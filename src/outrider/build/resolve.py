@@ -27,6 +27,7 @@ from outrider.nets.products import is_onednn_quicker
 HIDDEN = {"mlp": (64, 64), "nature": (512,), "impala": (256,), "grid": (128,)}
 MAX_THREADS = 16  # more rarely help networks of this size
 MAX_SEQUENCE = 32
+CHANGING_SHAPES = ("shared_patches", "distinct_observations", "skip_zeros")
 # In gradient steps. A trace takes 2 s and saves 0.8 ms on each; compiling 35 s and 0.3 ms more.
 REPAY_TRACING, REPAY_COMPILING, BEFORE_COMPILING = 2_500, 100_000, 20_000
 
@@ -131,7 +132,7 @@ def _speed(config: Config, spaces: Spaces) -> dict[str, Any]:
     gradients = own_steps / steps_a_gradient
     # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
     is_small = on_cpu and encoder == "mlp" and not (has_text or config.update.extra_loss)
-    is_small &= not (config.speed.shared_patches or config.speed.distinct_observations)
+    is_small &= not any(getattr(config.speed, name) for name in CHANGING_SHAPES)
     calls = gradients + own_steps / config.rollout.num_envs / 4
     traced, compiled = config.speed.trace, config.speed.compile
     if traced is None:
@@ -148,6 +149,7 @@ def _speed(config: Config, spaces: Spaces) -> dict[str, Any]:
         "compile_after": round(BEFORE_COMPILING * steps_a_gradient) if waits else 0,
         "distinct_observations": changing_shapes and is_convolved and not is_augmented,
         "shared_patches": changing_shapes and is_convolved and not config.speed.bfloat16,
+        "skip_zeros": changing_shapes and is_convolved and has_pictures,
         "onednn": changing_shapes and is_onednn_quicker() and not config.speed.bfloat16,
         "slice_size": slice_size if on_cpu else 8192,
     }
@@ -170,8 +172,9 @@ def _impossibilities(config: Config, spaces: Spaces) -> Iterator[str]:
             yield "ppo.separate_optimizers needs separate networks. Use --ppo.shared-network false."
     if num_steps % length or length > resolved(config.update.minibatch_size):
         yield f"network.sequence_length must divide num_steps ({num_steps}) and fit in a minibatch."
-    if (speed.trace or speed.compile) and (speed.shared_patches or speed.distinct_observations):
-        yield "a trace needs fixed shapes. Turn off speed.shared_patches and distinct_observations."
+    for name in CHANGING_SHAPES:
+        if (speed.trace or speed.compile) and getattr(speed, name):
+            yield f"a trace needs fixed shapes. Turn off speed.{name}."
     if speed.cuda_graphs and not (config.run.device == "cuda" and speed.compile):
         yield "speed.cuda_graphs needs --device cuda and --speed.compile true."
     if speed.bfloat16 and speed.shared_patches:

@@ -75,6 +75,8 @@ class SpeedSettings(Section):
     """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
     shared_patches: OrAuto[bool] = None
     """Convolve each distinct patch once, when few enough are distinct. auto does on a CPU."""
+    skip_zeros: OrAuto[bool] = None
+    """Leave out convolved features that are zero in a whole batch. auto does for pictures."""
     onednn: OrAuto[bool] = None
     """Multiply large matrices with oneDNN. auto does on AMD processors with AVX-512."""
     slice_size: OrAuto[Count] = None

@@ -41,7 +41,7 @@ class ConvStack(nn.Module):
     ) -> None:
         super().__init__()
         self.floats, self.leak = floats, leak
-        self.share_patches = self.onednn = False
+        self.share_patches = self.skip_zeros = self.onednn = False
         inputs = [channels, *(conv.channels for conv in convs[:-1])]
         self.convs = nn.ModuleList(
             orthogonal(nn.Conv2d(width, *conv)) for width, conv in zip(inputs, convs, strict=True)

@@ -46,6 +46,12 @@ class Encoder(nn.Module):
         widths = [width, *resolved(settings.hidden)]
         self.dense = dense(widths, ACTIVATIONS[settings.activation], settings.layer_norm)
 
+    def skip_zeros(self) -> None:
+        """Switch that path on, if all that the first dense layer gets comes from ReLUs."""
+        if not self.readers and all(isinstance(part, _Spatial) for part in self.parts):
+            for first in self.dense[:1]:
+                first.skip_zeros = True
+
     def forward(self, observations: Tensors) -> Tensor:
         texts = [
             read(observations[name])

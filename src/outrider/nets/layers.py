@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from outrider.core.fields import Field
 from outrider.nets.products import affine
+from outrider.nets.zeros import active_part
 
 Tensors: TypeAlias = dict[str, Tensor]
 """A batch of observations on the device: one tensor a field, batch axis first."""
@@ -24,10 +25,13 @@ class Linear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(inputs, outputs), gain))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.onednn = False
+        self.onednn = self.skip_zeros = False
 
     def forward(self, features: Tensor) -> Tensor:
-        return affine(features, self.weight, self.bias, self.onednn)
+        weight: Tensor = self.weight
+        if self.skip_zeros and features.is_cpu:
+            features, weight = active_part(features, weight, 0, self.onednn)
+        return affine(features, weight, self.bias, self.onednn)
 
 
 def orthogonal(conv: nn.Conv2d, gain: float = RELU_GAIN) -> nn.Conv2d:

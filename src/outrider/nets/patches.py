@@ -15,6 +15,7 @@ from outrider.core.types import Array
 from outrider.nets.convolutions import ConvStack
 from outrider.nets.products import affine, round_up
 from outrider.nets.windows import number_windows, sum_rows
+from outrider.nets.zeros import active_part
 
 MAX_DISTINCT_BLOCKS = 0.25
 MAX_DISTINCT_WINDOWS = 0.6  # above this share, a dense convolution is quicker
@@ -26,12 +27,13 @@ def convolve_distinct(images: Tensor, stack: ConvStack) -> tuple[Tensor, int]:
     Gives channels-last features, and how many convolutions they have been through.
     """
     done, floats = 0, stack.floats
+    weight: Tensor
+    table: Tensor
+    numbers: Array
     for conv in stack.convs:
         assert isinstance(conv, nn.Conv2d) and conv.bias is not None
         kernel, stride, weight = conv.kernel_size[0], conv.stride[0], conv.weight
-        if done:
-            weight = weight.permute(0, 2, 3, 1)
-        else:
+        if not done:
             # A large first patch is a window of stride × stride blocks; a small one is a block.
             side = stride if stride > 1 else kernel
             numbers, blocks = _number_blocks(images, side, stride)
@@ -46,9 +48,12 @@ def convolve_distinct(images: Tensor, stack: ConvStack) -> tuple[Tensor, int]:
             )
             if not len(windows):
                 break
+            if done and stack.skip_zeros:
+                table, weight = active_part(table, weight, 1, stack.onednn)
             if stack.onednn:
                 windows = np.resize(windows, (round_up(len(windows)), windows.shape[1]))
             numbers, table = outputs, _gather(table, windows).flatten(1)
+        weight = weight.permute(0, 2, 3, 1) if done else weight
         table = stack.activate(affine(table, weight.flatten(1).T, conv.bias, stack.onednn))
         done += 1
     return (_gather(table, numbers) if done else floats(images.permute(0, 2, 3, 1))), done

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.api.saved import Saved
+from outrider.build.resolve import CHANGING_SHAPES
 from outrider.core.actions import Choices, Numbers
 from outrider.core.errors import UsageError, require
 from outrider.core.fields import BYTE_WEIGHTS, HASHES, MASK, WORD, Field
@@ -23,8 +24,7 @@ from outrider.runs.atomic import staged
 
 FORMAT = 1
 PLAIN = {
-    **{f"speed.{key}": False for key in ("shared_patches", "distinct_observations", "onednn")},
-    "speed.bfloat16": False,
+    **{f"speed.{key}": False for key in (*CHANGING_SHAPES, "onednn", "bfloat16")},
     "device": "cpu",
 }
 """The settings to open the run with: a graph cannot hold the fast paths."""
