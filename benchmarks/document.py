@@ -16,8 +16,8 @@ DOCS = HERE.parent / "docs"
 STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 INTRODUCTION = """# Results
 
-`make results ROWS=NAME` repeats a row or a group (`minigrid`, `control`, `pixels`, `bonus`) and
-writes this page again. Each row's resolved config and curves are in
+`make results ROWS=NAME` repeats a row or a group (`minigrid`, `control`, `pixels`, `brief`,
+`bonus`) and writes this page again. Each row's resolved config and curves are in
 [benchmarks/results](../benchmarks/results). A row uses its family's default preset unless it names
 a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
 seed on one thread, without evaluation, while other work used the other core. The floor is the
@@ -29,13 +29,23 @@ GROUPS = {
 Steps until 95% of 200 new episodes succeed (90% for Fetch and GoToDoor, where the mission must be
 read). Evaluation begins once 70% of training episodes succeed, and comes every sixtieth of the
 budget. The last column is the saved agents' success on 100 episodes of Python's own MiniGrid, which
-has other layouts than EnvPool's.""",
+has other layouts than EnvPool's. MultiRoom also trains on Python's, since most of EnvPool's layouts
+of it cannot be solved.
+
+The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup and MultiRoom-N6, with a
+look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.""",
     "control": """Control
 
-The mean return of 100 new episodes after training, with sampled actions.""",
+The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
+six workers, which shared the two cores.""",
     "pixels": """Pixels
 
-The mean return of 16 new games; for Crafter its score, and for Montezuma the rooms found.""",
+The mean return of 16 new games; for Crafter its score, and for Montezuma the rooms found. A run
+with `stop_at_return` ends when its training return gets there, which the plot shows.""",
+    "brief": """Brief runs
+
+These show only that a game or a reference preset trains. The figure is the mean return of the last
+training episodes. A preset whose own task needs many hours gets a quicker task.""",
 }
 BONUS = """## Bonuses compared
 
@@ -123,7 +133,11 @@ def page():
         names = [name for name, row in ROWS.items() if row.group == group]
         last = "On Gymnasium" if group == "minigrid" else "Published"
         headings = ["Row", "Task", "Budget", "Floor", "Ours", "Seeds", "Time", last]
-        parts += [f"## {text}\n", table(headings, map(table_row, names)) + "\n"]
+        columns = [
+            each for each in zip(headings, *map(table_row, names), strict=True) if any(each[1:])
+        ]
+        headings, *rows = zip(*columns, strict=True)
+        parts += [f"## {text}\n", table(headings, rows) + "\n"]
         if done := [name for name in names if result_of(name)]:
             parts.append(plot_group(group, done) + "\n")
     rows = [

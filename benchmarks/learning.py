@@ -40,7 +40,7 @@ def measure(row, seed, run_dir):
             on_python = outrider.evaluate(run_dir, 100, backend="gymnasium")
             result["success_on_gymnasium"] = on_python["success_rate"]
     elif row.metric:
-        result = {"figure": round(summary[row.metric], 1), "return": summary["return_mean"]}
+        result = {"figure": round(summary[row.metric], 2), "return": summary["return_mean"]}
         result["first_reward_at"] = next((r["step"] for r in rows if r["reward/raw_max"] > 0), None)
     else:
         result = {"figure": round(outrider.evaluate(run_dir, row.episodes)["return_mean"], 1)}

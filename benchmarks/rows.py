@@ -38,6 +38,10 @@ def pixels(env, steps, floor, published, metric=None, **settings):
     return Row("pixels", env, steps, floor, published, None, metric, 16, 1, settings)
 
 
+def brief(env, steps, **settings):
+    return Row("brief", env, steps, metric="return_mean", seeds=1, settings=settings)
+
+
 MONTEZUMA = "ALE/MontezumaRevenge-v5"
 ROWS = {
     "doorkey-8x8": grid("DoorKey-8x8", 400 * K, 200 * K),
@@ -69,6 +73,14 @@ ROWS = {
     "carracing": pixels("CarRacing-v3", 1500 * K, 800, "830 at 1.5M", stop_at_return=830),
     "montezuma": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total"),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total", bonus="none"),
+    "pitfall": brief("ALE/Pitfall-v5", 150 * K),
+    "privateeye": brief("ALE/PrivateEye-v5", 150 * K),
+    "preset-atari-rnd": brief("ALE/Breakout-v5", 400 * K, preset="atari-rnd"),
+    "preset-atari-impala": brief("ALE/Breakout-v5", 60 * K, preset="atari-impala"),
+    "preset-carracing": brief("CarRacing-v3", 60 * K, preset="carracing"),
+    "preset-crafter-rnd": brief("CrafterReward-v1", 100 * K, preset="crafter-rnd"),
+    "preset-minigrid-rnd": brief("MiniGrid-DoorKey-5x5-v0", 100 * K, preset="minigrid-rnd"),
+    "preset-vpg": brief("HalfCheetah-v5", 500 * K, preset="vpg"),
 }
 
 BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm")

@@ -48,9 +48,9 @@ class Encoder(nn.Module):
 
     def skip_zeros(self) -> None:
         """Switch that path on, if all that the first dense layer gets comes from ReLUs."""
-        if not self.readers and all(isinstance(part, _Spatial) for part in self.parts):
-            for first in self.dense[:1]:
-                first.skip_zeros = True
+        is_rectified = not self.readers and all(isinstance(part, _Spatial) for part in self.parts)
+        if is_rectified and isinstance(first := next(iter(self.dense), None), Linear):
+            first.skip_zeros = True
 
     def forward(self, observations: Tensors) -> Tensor:
         texts = [
