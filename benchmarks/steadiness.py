@@ -34,12 +34,10 @@ def ours(name, *settings):
 
 def longer():
     """Ten times the steps; Steps/s, first tenth; Last tenth; GB, after a tenth; At the end"""
-    still = [(name, "learning_rate=1e-12") for name in ("minigrid", "pong")]
-    for name, *settings in [*zip(LIGHT), *still]:
-        run = ours(name, f"updates={10 * WORKLOADS[name].timed}", *settings)
+    for name in LIGHT:
+        run = ours(name, f"updates={10 * WORKLOADS[name].timed}")
         (early, before), (late, after) = run["first"], run["last"]
-        label = f"{name}, with a policy that does not change" if settings else name
-        yield label, f"{early:,.0f}", f"{late:,.0f}", f"{before:.2f}", f"{after:.2f}"
+        yield name, f"{early:,.0f}", f"{late:,.0f}", f"{before:.2f}", f"{after:.2f}"
 
 
 def wider():
