@@ -7,10 +7,11 @@ import gymnasium as gym
 import numpy as np
 from workloads import WORKLOADS, measure, print_table
 
+from outrider.build.resolve import CHANGING_SHAPES
 from outrider.core.machine import usable_cpus
 
 LIGHT = ("minigrid", "cartpole", "halfcheetah", "pong")
-DENSE = [f"speed.{key}=false" for key in ("shared_patches", "distinct_observations", "skip_zeros")]
+DENSE = [f"speed.{key}=false" for key in CHANGING_SHAPES]
 
 
 class Static(gym.Env):
