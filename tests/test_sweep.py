@@ -1,11 +1,13 @@
 """Sweeps: locally, and on a Ray cluster."""
 
+import atexit
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -23,6 +25,7 @@ from helpers import (
 
 import outrider
 from outrider.cli import main
+from outrider.config.code import Code
 from outrider.results.sweep import pools
 
 BASE = f"env = {f'{TOYS}:Match'!r}\nnum_envs = 4\nnum_steps = 16\neval_every = 0\ndevice = 'cpu'\n"
@@ -175,3 +178,18 @@ def test_a_signal_stops_a_sweep_whose_trial_is_just_starting(start):
     process.send_signal(signal.SIGTERM)
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 143
+
+
+def test_a_trial_that_is_slow_to_start_and_to_exit_stops_quietly(capfd):
+    def slow():
+        atexit.register(time.sleep, 5)
+        Path("begun").touch()
+        time.sleep(600)
+
+    pool, code = pools.LocalPool(jobs=1, runs=1, cpus_a_run=1), Code()
+    with ThreadPoolExecutor() as threads:
+        trial = threads.submit(pool.train, {"env": code.take("env.id", slow)}, code, Path("run"), 1)
+        wait_until(lambda: Path("begun").exists() or trial.done())
+        pool.close()
+    assert "the run died" in str(trial.exception())
+    assert "Traceback" not in capfd.readouterr().err

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -47,7 +46,8 @@ def train_until(settings: State, code: Code, folder: Path, until: float) -> None
 
 
 def _train_here(*arguments: Any) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # until there is something to save
+    # Until there is something to save. A handler that raised would do so again while exiting.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     train_until(*arguments)
 
 
