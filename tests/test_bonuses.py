@@ -9,11 +9,11 @@ from helpers import batches_of, experience_of, rows, train, trainer_for
 from toys import Counting, Match, Sprite
 
 
-def rnd_errors(bonus, frames):
+def rnd_errors(bonus, frames, clip=5):
     """The plain way: whiten and clip each frame, and compare the two networks."""
     moments = bonus.whiteners[0].normalizer.moments
     std = np.maximum(moments.std, 1e-8 + 1e-6 * np.abs(moments.mean))
-    inputs = torch.tensor(((frames.numpy() - moments.mean) / std).clip(-5, 5)).float()
+    inputs = torch.tensor(((frames.numpy() - moments.mean) / std).clip(-clip, clip)).float()
     with torch.no_grad():
         return (bonus.predictor([inputs]) - bonus.target([inputs])).numpy()
 
@@ -38,6 +38,16 @@ def test_rnd_scores_the_true_final_observation():
         _, scores = scored(trainer)
         errors = rnd_errors(trainer.bonuses[0], torch.tensor([[1.0], [2], [3], [1], [2]]))
     np.testing.assert_allclose(scores.ravel(), np.square(errors).mean(1), rtol=1e-4)
+
+
+def test_rnd_clips_its_input_where_it_is_told_to():
+    settings = {"num_envs": 1, "num_steps": 3, "bonus.input_clip": 0.5}
+    with trainer_for(lambda: Counting(3), bonus="rnd", **settings) as trainer:
+        _, scores = scored(trainer)
+        frames = torch.tensor([[1.0], [2], [3]])
+        narrow, wide = (rnd_errors(trainer.bonuses[0], frames, clip) for clip in (0.5, 5))
+    np.testing.assert_allclose(scores.ravel(), np.square(narrow).mean(1), rtol=1e-4)
+    assert not np.allclose(narrow, wide)
 
 
 class Pacing(Counting):

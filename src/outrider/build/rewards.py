@@ -1,11 +1,10 @@
 """The bonus and the reward streams that a resolved config describes."""
 
-from collections.abc import Callable
 from functools import partial
 
 from outrider.build.network import build_users_class, deploy
 from outrider.config.code import Code
-from outrider.config.settings import Config
+from outrider.config.settings import BONUSES, Config
 from outrider.config.values import resolved
 from outrider.core.errors import UsageError
 from outrider.core.spaces import Spaces, select
@@ -17,13 +16,8 @@ from outrider.rewards.noveld import NovelD
 from outrider.rewards.rnd import RND
 from outrider.rewards.stream import Stream, task_reward
 
-BONUSES: dict[str, Callable[..., Bonus]] = {
-    "rnd": RND,
-    "noveld": NovelD,
-    "count": Count,
-    "e3b": E3B,
-    "icm": ICM,
-}
+ON_RND = {"rnd": RND, "noveld": NovelD, "count": Count}
+ON_DYNAMICS = {"e3b": E3B, "icm": ICM}
 
 
 def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
@@ -40,7 +34,10 @@ def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
         fields = [field for field in fields if field.is_spatial] or fields
     if not fields:
         raise UsageError(f"the bonus {name} cannot read text alone. Use --bonus none.")
-    return deploy(BONUSES[name](spaces, fields, resolved(config.speed.slice_size)), config)
+    common = spaces, fields, resolved(config.speed.slice_size)
+    if name in ON_DYNAMICS:
+        return deploy(ON_DYNAMICS[name](*common), config)
+    return deploy(ON_RND[name](*common, config.bonus.input_clip), config)
 
 
 def build_streams(config: Config, bonus: Bonus | None) -> dict[str, Stream]:

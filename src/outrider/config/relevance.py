@@ -27,6 +27,11 @@ NEEDS_SETTING: list[tuple[str, str, Callable[[Config], bool]]] = [
     ("bonus", "a --bonus", _has_bonus),
     ("bonus.observation_keys", "a built-in bonus", lambda c: c.bonus.name in BONUSES),
     (
+        "bonus.input_clip",
+        "--bonus rnd, noveld or count",
+        lambda c: c.bonus.name in ("rnd", "noveld", "count"),
+    ),
+    (
         "network.hidden network.activation network.layer_norm network.vocabulary_size",
         "a built-in encoder",
         lambda c: c.network.encoder in ENCODERS,

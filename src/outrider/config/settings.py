@@ -154,6 +154,8 @@ class BonusSettings(StreamSettings):
     """The share of each minibatch that the bonus's own networks train on."""
     learning_rate: OrAuto[Positive] = None
     """For the bonus's own networks. auto follows the algorithm's rate and schedule."""
+    input_clip: Positive = 5.0
+    """Bounds RND's whitened input. A wider bound sets rare pixels apart from uncommon ones."""
     observation_keys: Items[Text] = ()
     """The parts of the observation that the bonus sees. Empty means its images, or else all."""
 

@@ -16,8 +16,8 @@ from outrider.rollout.record import Rollout
 class Count(RND):
     """n(s') / √N(s'), with n the norm of RND's error and N the visits in this episode."""
 
-    def __init__(self, spaces: Spaces, fields: Sequence[Field], chunk: int) -> None:
-        super().__init__(spaces, fields, chunk)
+    def __init__(self, spaces: Spaces, fields: Sequence[Field], chunk: int, clip: float) -> None:
+        super().__init__(spaces, fields, chunk, clip)
         self.visits = EpisodicVisits(fields, chunk)
 
     def score(self, rollout: Rollout) -> Tensor:

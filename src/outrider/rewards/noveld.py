@@ -16,8 +16,8 @@ from outrider.rollout.record import Rollout
 class NovelD(RND):
     """max(n(s') - n(s) / 2, 0) on an episode's first visit to s'; n is the norm of RND's error."""
 
-    def __init__(self, spaces: Spaces, fields: Sequence[Field], chunk: int) -> None:
-        super().__init__(spaces, fields, chunk)
+    def __init__(self, spaces: Spaces, fields: Sequence[Field], chunk: int, clip: float) -> None:
+        super().__init__(spaces, fields, chunk, clip)
         self.visits = EpisodicVisits(fields, chunk)
 
     def score(self, rollout: Rollout) -> Tensor:

@@ -21,18 +21,18 @@ from outrider.rollout.record import Rollout
 class RND(Bonus):
     """The bonus is a predictor's squared error against a frozen random network, on s'.
 
-    Both see the newest frame alone, whitened per pixel and clipped to ±5. Statistics move only in
-    `observe`, so the predictor trains on exactly the inputs that were scored.
+    Both see the newest frame alone, whitened per pixel and clipped to ±`clip`. Statistics move only
+    in `observe`, so the predictor trains on exactly the inputs that were scored.
     """
 
-    def __init__(self, spaces: Spaces, fields: Sequence[Field], chunk: int) -> None:
+    def __init__(self, spaces: Spaces, fields: Sequence[Field], chunk: int, clip: float) -> None:
         super().__init__(spaces.observation, spaces.action)
         self.fields, self.chunk = fields, chunk
         frames = [
             dataclasses.replace(each, shape=(each.shape[0] // spaces.frame_stack, *each.shape[1:]))
             for each in fields
         ]
-        self.whiteners = nn.ModuleList(_Whitener(frame) for frame in frames)
+        self.whiteners = nn.ModuleList(_Whitener(frame, clip) for frame in frames)
         self.target = _Network(frames, is_predictor=False).requires_grad_(False)
         self.predictor = _Network(frames, is_predictor=True)
         self._targets = torch.empty(0)  # the target's features of each frame in the pool
@@ -89,11 +89,11 @@ class RND(Bonus):
 class _Whitener(nn.Module):
     """Pictures keep their shape; all else is flattened, with categories and cells one-hot."""
 
-    def __init__(self, frame: Field) -> None:
+    def __init__(self, frame: Field, clip: float) -> None:
         super().__init__()
         flat = Flat(frame)
         self.numbers = nn.Identity() if is_picture(frame) else flat
-        self.normalizer = Normalizer(frame.shape if is_picture(frame) else (flat.width,), clip=5)
+        self.normalizer = Normalizer(frame.shape if is_picture(frame) else (flat.width,), clip)
 
     def forward(self, values: Tensor) -> Tensor:
         return self.normalizer.forward(self.numbers(values))
