@@ -47,6 +47,18 @@ with `stop_at_return` ends when its training return gets there, which the plot s
 These show only that a game or a reference preset trains. The figure is the mean return of the last
 training episodes. A preset whose own task needs many hours gets a quicker task.""",
 }
+MONTEZUMA = """## Montezuma's Revenge
+
+Sticky actions, and nothing about the game is given to the agent. Rooms are those entered in any
+training game, and the score is the mean of the last 100. The first reward is always the first key.
+"""
+FULL_SCALE = """Published scores in the thousands took 65M to 492M steps.
+This command is of that scale, for one GPU. It has not been run.
+
+```sh
+outrider train ALE/MontezumaRevenge-v5 --preset atari-rnd --num-envs 512 --total-steps 500M
+```
+"""
 BONUS = """## Bonuses compared
 
 Steps until 90% of 200 new episodes succeed, as the median of three seeds, and how many seeds got
@@ -86,6 +98,14 @@ def table_row(name):
         f"{median(run['seconds'] for run in runs):,.0f} s",
         row.published or ", ".join(elsewhere),
     ]
+
+
+def montezuma_row(name):
+    if (result := result_of(name)) is None:
+        return [f"`{name}`", "not run", "", ""]
+    (run,) = result["runs"]
+    key = steps(run["first_reward_at"]) if run["first_reward_at"] else "never"
+    return [f"`{name}`", f"{run['figure']:g}", f"{run['return']:g}", key]
 
 
 def bonus_cell(name):
@@ -140,6 +160,8 @@ def page():
         parts += [f"## {text}\n", table(headings, rows) + "\n"]
         if done := [name for name in names if result_of(name)]:
             parts.append(plot_group(group, done) + "\n")
+    rows = map(montezuma_row, ["montezuma", "montezuma-none"])
+    parts += [MONTEZUMA, table(["Row", "Rooms", "Score", "First key"], rows) + "\n", FULL_SCALE]
     rows = [
         [env, steps(budget), *(bonus_cell(f"bonus-{task}-{bonus}") for bonus in BONUSES)]
         for task, (env, budget) in COMPARED.items()
