@@ -49,9 +49,9 @@ training episodes. A preset whose own task needs many hours gets a quicker task.
 }
 MONTEZUMA = """## Montezuma's Revenge
 
-Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari game,
-and nothing particular to this one. Rooms are those entered in any finished training game, and the
-score is the mean of the last 100. The first reward is always the first key.
+Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
+game, and nothing particular to this one. Rooms are those entered in any finished training game, and
+the score is the mean of the last 100. The first reward is always the first key.
 """
 FULL_SCALE = """Published scores in the thousands took 65M to 492M steps.
 This command is of that scale, for one GPU. It has not been run.
