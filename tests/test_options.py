@@ -65,6 +65,7 @@ CHANGES = {
     "bonus.centered": (BONUS, True),
     "bonus.share": (BONUS, 1),
     "bonus.learning_rate": (BONUS, 0.1),
+    "bonus.input_clip": (BONUS, 0.5),
     "bonus.observation_keys": (GRID, "direction"),
     **{f"ppo.{key}": (PPO, value) for key, value in UPDATE.items()},
     "ppo.value_learning_rate": ((*PPO, ("ppo.separate_optimizers", True)), 0.1),
