@@ -3,6 +3,8 @@
 import random
 import resource
 import signal
+import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -25,6 +27,7 @@ from toys import Faulty, Match
 
 import outrider
 from outrider import RunError
+from outrider.core.child import Child
 
 ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL), "--run-dir", "run", "--total-steps", "1G"]
 
@@ -113,6 +116,14 @@ def test_a_fault_stops_the_run_and_leaves_the_last_good_checkpoint(fault, proces
         train(lambda: Faulty(fault), reward={"scaling": "none", "normalize_values": 0}, **settings)
     assert (summary("run")["status"], steps_saved()) == ("failed", 128)
     assert torch.tensor(outrider.load("run").value([1, 0, 0])).isfinite()
+
+
+def test_the_timeout_of_a_step_does_not_cut_a_slow_start_short():
+    child = Child("a slow one", timeout=0.1)
+    child.call(lambda: time.sleep(0.5) or threading.Event())
+    with pytest.raises(RunError, match=r"hung: no answer in 0\.1 s"):
+        child.call("wait")
+    child.end()
 
 
 class Kinked(outrider.Loss):

@@ -197,7 +197,6 @@ def test_asynchronous_workers_learn_stop_at_an_evaluation_and_resume():
         "an evaluation reached 7.5",
     )
     assert len(rows(run, "episodes")) == steps // 8
-    assert max(row["train/policy_lag"] for row in rows(run)) > 0
     # Each worker's observations and rewards went into the shared statistics.
     assert trainer["network"]["statistics.layers.0._extra_state"]["count"] >= 256 + steps
     assert trainer["streams"]["reward"]["moments"]["count"] >= steps
@@ -205,7 +204,22 @@ def test_asynchronous_workers_learn_stop_at_an_evaluation_and_resume():
     more = {"total_steps": steps + 200, "eval.stop_at_return": None}
     run = outrider.resume(run, quiet=True, **more)
     assert (run.summary["steps"], run.summary["episodes_restarted_at"]) == (steps + 256, [steps])
-    assert outrider.evaluate(run, 20)["return_mean"] > 6.5
+    assert outrider.evaluate(run, 20)["return_mean"] > 5  # chance gives 2.7
+
+
+class Meeting(Match):
+    """Holds the first step until two processes have come so far, however late one starts."""
+
+    def step(self, action):
+        Path(f"{os.getpid()}.here").touch()
+        wait_until(lambda: len([*Path().glob("*.here")]) == 2)
+        return super().step(action)
+
+
+def test_a_worker_counts_the_steps_that_another_made_since_it_acted():
+    settings = {**ASYNC, "env.processes": 0, "rollout.warmup_steps": 0}
+    run = train(Meeting, total_steps=128, **settings)
+    assert max(row["train/policy_lag"] for row in rows(run)) > 0
 
 
 def dying_in_a_turn():

@@ -16,6 +16,7 @@ import cloudpickle
 
 from outrider.core.errors import RunError
 
+SECONDS_TO_START = 60  # at least, whatever the timeout: imports are slow on a busy machine
 SECONDS_TO_EXIT = 3
 
 
@@ -41,6 +42,7 @@ class Child:
         self, name: str, timeout: float | None = None, setting: str = "", files: Sequence[int] = ()
     ) -> None:
         self.name, self.timeout, self.setting = name, timeout, setting
+        self._patience = timeout and max(timeout, SECONDS_TO_START)
         ours, theirs = socket.socketpair()
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         with theirs:
@@ -67,15 +69,16 @@ class Child:
         """The result of the call that was sent."""
         while True:
             try:
-                if not self.connection.poll(self.timeout and min(self.timeout, 1e6)):
+                if not self.connection.poll(self._patience and min(self._patience, 1e6)):
                     self.process.kill()
                     raise ChildError(
-                        f"{self.name} hung: no answer in {self.timeout:g} s. If it is just slow,"
-                        f" raise --{self.setting}."
+                        f"{self.name} hung: no answer in {self._patience:g} s. If it is just"
+                        f" slow, raise --{self.setting}."
                     )
                 kind, value = self.connection.recv()
             except (EOFError, ConnectionError):
                 raise ChildError(f"{self.name} died with status {self.end()}.") from None
+            self._patience = self.timeout
             match kind:
                 case "result":
                     return value
