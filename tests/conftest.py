@@ -1,5 +1,4 @@
 import os
-import signal
 
 import pytest
 import torch
@@ -43,6 +42,4 @@ def command(capsys):
     def run(*arguments):
         return main([*map(str, arguments)]), *capsys.readouterr()
 
-    handler = signal.getsignal(signal.SIGTERM)
-    yield run
-    signal.signal(signal.SIGTERM, handler)
+    return run

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -101,6 +102,12 @@ def test_help_and_typos_answer_without_torch(line):
     imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert "outrider.cli" in imports
     assert not re.search(r"\| +(torch|envpool|numba)\n", imports)
+
+
+def test_the_command_leaves_no_handler_that_would_raise_while_python_exits(command):
+    before = signal.getsignal(signal.SIGTERM)
+    command("presets")
+    assert signal.getsignal(signal.SIGTERM) is before
 
 
 def test_an_exception_in_the_users_environment_shows_its_traceback():

@@ -12,7 +12,7 @@ from outrider.core.errors import RunError, UsageError
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status: 0 done, 1 failed, 2 the user's mistake, 130 or 143 a signal."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         arguments, settings = parse(sys.argv[1:] if argv is None else argv)
         from outrider.cli import commands
@@ -23,4 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:  # raising while the interpreter exits would print a traceback
+        signal.signal(signal.SIGTERM, handler)
     return status
