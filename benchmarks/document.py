@@ -33,7 +33,11 @@ has other layouts than EnvPool's. MultiRoom also trains on Python's, since most 
 of it cannot be solved.
 
 The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup and MultiRoom-N6, with a
-look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.""",
+look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.
+
+ObstructedMaze-2Dlhb has a budget and no floor. Under a tenth of its episodes succeed for the first
+million steps, while the agent collects the bonus. The later failures are mostly episodes in which
+it takes a key of the wrong colour, or moves keys and balls about, and unlocks no door.""",
     "control": """Control
 
 The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
@@ -41,7 +45,9 @@ six workers, which shared the two cores.""",
     "pixels": """Pixels
 
 The mean return of 16 new games; for Crafter its score, and for Montezuma the rooms found. A run
-with `stop_at_return` ends when its training return gets there, which the plot shows.""",
+with `stop_at_return` ends when its training return gets there, which the plot shows. The presets
+`carracing-default` and `atari-explore` were tuned on CarRacing and on Montezuma alone, so these
+rows, of one seed each, are not a held-out test of them.""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
