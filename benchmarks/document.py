@@ -51,8 +51,8 @@ rows, of one seed each, are not a held-out test of them.""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
-training episodes. A preset whose own task needs many hours gets a quicker task. A PrivateEye game is
-so long that each environment finished only one, so its curve is flat.""",
+training episodes. A preset whose own task needs many hours gets a quicker task. A PrivateEye game
+is so long that each environment finished only one, so its curve is flat.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
