@@ -59,6 +59,9 @@ MONTEZUMA = """## Montezuma's Revenge
 Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
 game, and nothing particular to this one. Rooms are those entered in any finished training game, and
 the score is the mean of the last 100. The first reward is always the first key.
+
+With the bonus the agent finds the key and opens a door, but does not keep to it: the score fell
+back to 0 twice, and 17 of the last 100 games had the key.
 """
 FULL_SCALE = """Published scores in the thousands took 65M to 492M steps.
 This command is of that scale, for one GPU. It has not been run.
