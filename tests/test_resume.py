@@ -42,6 +42,8 @@ def stop(_):
         (Masked, {"memory": "lstm", "bonus": "noveld", "num_steps": 12, "env.processes": 2}),
         (Aim, {"algo": "vpg", "policy": {"deviation": "gsde", "resample_every": 5}}),
         (Aim, {"eval_every": 64, "learning_rate": 0.05, "ppo.advantages": "running"}),
+        ("outrider/NoisyMaze-v0", {"bonus": "e3b"}),
+        (Aim, {"bonus": "icm"}),
         (Sprite, {"bonus": "count", "ppo.augmentation": "drac", "epochs": 1}),
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"env.reseed_every": 50}),
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"backend": "gymnasium", "env.processes": 0}),
@@ -61,6 +63,31 @@ def test_resuming_after_every_update_changes_nothing(env, settings):
         run = outrider.resume(run, callback=stop, quiet=True)
     assert_same_run("whole", "parts")
     assert run.summary["episodes_restarted_at"] == []
+
+
+class Traced(Match):
+    def step(self, action):
+        Path("stepped").touch()
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"total_steps": 9600, "stop_at_return": 0},
+        {"workers": 2},
+        {"workers": 2, "worker_mode": "async"},
+    ],
+)
+def test_a_finished_run_is_not_replayed(settings):
+    settings = {"num_steps": 15, "env.processes": 0, **settings}  # so that it ends in mid-episode
+    before = train(Traced, **settings).summary
+    shutil.copytree("run", "copy")
+    Path("stepped").unlink()
+    assert train(Traced, resume="auto", **settings).summary == before
+    assert not Path("stepped").exists()
+    assert_same_run("copy", "run")
 
 
 def test_logs_are_cut_back_to_the_checkpoint():

@@ -59,6 +59,9 @@ class Runner(Stateful):
 
     def restore(self, state: State) -> None:
         self.load_state_dict(state)
+        self.trainer.collector.envs.steps = state["step"]
+        if self._goal_reached() and self.directory.latest.exists():
+            return  # there is nothing to train or save, and a replay can take minutes
         with self.view.bar("Replaying") as advance:
             trouble = self.learner.restore(state["trainer"], advance)
         if state["config"].get("parallel.workers") != self.config.parallel.workers:
