@@ -1,5 +1,6 @@
 """Two small tasks on which exploration decides everything, for tests and teaching."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -13,38 +14,40 @@ Cell = tuple[int, int]
 Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
-class DeepChain(gym.Env[Any, Any]):
+class _Drawn(gym.Env[Any, Any]):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012 (Gymnasium's type)
+
+
+class DeepChain(_Drawn):
     """A combination lock. At each link one action goes on, and the other goes back to the start.
 
     Only the far end pays. With 24 links, random play gets there in one episode of a million.
     """
 
-    def __init__(self, links: int = 24) -> None:
+    def __init__(self, links: int = 24, render_mode: str | None = None) -> None:
+        _require("links", links, 1, 100_000)
+        self.render_mode, self.limit = render_mode, 2 * links
         self.observation_space, self.action_space = spaces.Discrete(links + 1), spaces.Discrete(2)
         self.combination = np.random.default_rng(0).integers(2, size=links)
-        self.position = self.steps = 0
+        self.position = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        self.position = self.steps = 0
+        self.position = 0
         return self.position, {}
 
     def step(self, action: int) -> Outcome:
         self.position = self.position + 1 if action == self.combination[self.position] else 0
-        self.steps += 1
-        is_open, is_late = (
-            self.position == len(self.combination),
-            self.steps >= 2 * len(self.combination),
-        )
-        return self.position, float(is_open), is_open, is_late, {"is_success": is_open}
+        is_open = self.position == len(self.combination)
+        return self.position, float(is_open), is_open, False, {"is_success": is_open}
 
     def render(self) -> Any:
         return _picture(np.zeros((1, len(self.combination) + 1), bool), (0, self.position))
 
 
-class NoisyMaze(gym.Env[Array, Any]):
+class NoisyMaze(_Drawn):
     """A winding corridor, new each episode, whose far end pays. No observation ever repeats.
 
     The agent sees its row, its column and an arrow that points onward, all one-hot, beside `noise`
@@ -55,20 +58,21 @@ class NoisyMaze(gym.Env[Array, Any]):
     side = 8
     moves: ClassVar = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
-    def __init__(self, length: int = 20, noise: int = 8) -> None:
-        if not 0 < length <= self.side**2 // 2:
-            raise UsageError(f"length should be from 1 to {self.side**2 // 2}. Check --env-kwargs.")
+    def __init__(self, length: int = 20, noise: int = 8, render_mode: str | None = None) -> None:
+        _require("length", length, 1, self.side**2 // 2)
+        _require("noise", noise, 0, 100_000)
+        self.render_mode, self.limit = render_mode, 3 * length // 2
         self.length, self.noise = length, noise
         self.observation_space = spaces.Box(0, 1, (2 * self.side + 4 + noise,), np.float32)
         self.action_space = spaces.Discrete(len(self.moves))
         self.corridor: list[Cell] = []
-        self.progress = self.steps = 0
+        self.progress = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self.corridor, self.progress, self.steps = [], 0, 0
+        self.corridor, self.progress = [], 0
         while len(self.corridor) <= self.length + 1:  # one more, for the last arrow
             self._dig()
         return self._observe(), {}
@@ -79,9 +83,8 @@ class NoisyMaze(gym.Env[Array, Any]):
             self.progress += 1
         elif self.progress and target == self.corridor[self.progress - 1]:
             self.progress -= 1
-        self.steps += 1
-        is_out, is_late = self.progress == self.length, self.steps >= 3 * self.length // 2
-        return self._observe(), float(is_out), is_out, is_late, {"is_success": is_out}
+        is_out = self.progress == self.length
+        return self._observe(), float(is_out), is_out, False, {"is_success": is_out}
 
     def render(self) -> Any:
         walls = np.ones((self.side, self.side), bool)
@@ -112,5 +115,16 @@ def _picture(walls: Array, position: Cell) -> Array:
     return picture
 
 
-gym.register("outrider/DeepChain-v0", f"{__name__}:DeepChain")
-gym.register("outrider/NoisyMaze-v0", f"{__name__}:NoisyMaze")
+def _require(name: str, value: object, low: int, high: int) -> None:
+    if not (isinstance(value, int | np.integer) and low <= value <= high):
+        raise UsageError(f"{name} should be a whole number, {low} to {high}. Check --env-kwargs.")
+
+
+def _limited(kind: type[DeepChain | NoisyMaze], **kwargs: Any) -> gym.Env[Any, Any]:
+    """The limit depends on the arguments, so it cannot be registered as a number."""
+    env = kind(**kwargs)
+    return gym.wrappers.TimeLimit(env, env.limit)
+
+
+gym.register("outrider/DeepChain-v0", partial(_limited, DeepChain))
+gym.register("outrider/NoisyMaze-v0", partial(_limited, NoisyMaze))
