@@ -165,6 +165,14 @@ class Misshapen(Counting):
     observation_space = spaces.Box(0, 9, (2,), np.float32)
 
 
+class Miserly(Match):
+    has_paid = False
+
+    def outcome(self, action):
+        reward, self.has_paid = float(not self.has_paid), True
+        return reward, self.t == 8, False
+
+
 @pytest.mark.parametrize(
     ("env", "level", "text"),
     [
@@ -179,6 +187,8 @@ class Misshapen(Counting):
         (lambda: Match(offset=1e5), "warning", "observation has an extreme scale"),
         (lambda: Counting(reward=1e-7), "warning", "rewards have an extreme scale"),
         (lambda: Counting(reward=0), "warning", "--bonus rnd"),
+        (Miserly, "warning", "reward on only 1 of"),
+        ("MiniGrid-KeyCorridorS6R3-v0", "warning", "the preset already has --bonus count"),
     ],
 )
 def test_check_finds(env, level, text):

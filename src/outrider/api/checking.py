@@ -2,7 +2,7 @@
 
 from outrider.api.plan import open_task
 from outrider.api.request import Request
-from outrider.config.layers import merge
+from outrider.config.layers import Layer, merge
 from outrider.core.errors import UsageError
 from outrider.core.seeds import Seeds, Use
 from outrider.envs.inspection import Finding, inspect
@@ -15,4 +15,5 @@ def check_env(request: Request) -> list[Finding]:
     config = merge(request.layers)
     task = open_task(config, request.code)
     spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
-    return [*inspect(task, Seeds(config.run.seed, Use.PROBE)), spaces]
+    preset = merge([Layer.from_preset(task.family.preset)])
+    return [*inspect(task, Seeds(config.run.seed, Use.PROBE), preset.bonus.name), spaces]

@@ -34,6 +34,7 @@ from outrider.core.errors import suggest
 FORMAT = 1
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
 BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm")
+WHICH_BONUS = "--bonus rnd, or count if layouts change, or e3b if observations are noisy"
 
 Shape = Choice[Literal["constant", "linear", "floor"]]
 Scaling = Choice[Literal["none", "sign", "running"]]

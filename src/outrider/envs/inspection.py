@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from outrider.config.settings import WHICH_BONUS
 from outrider.core.errors import UsageError
 from outrider.core.seeds import Seeds
 from outrider.core.trees import dig, leaves, name_of
@@ -23,6 +24,7 @@ from outrider.envs.task import OLD_API, Task, mask_of
 MAX_STEPS, MAX_SECONDS = 5000, 8.0
 REPEATED_STEPS = 100
 LARGE, SMALL = 1e3, 1e-4
+RARE = 1e-3  # a share of steps
 
 
 class Finding(NamedTuple):
@@ -45,10 +47,10 @@ class _Play:
         self.faults.setdefault(kind, Finding(level, text))
 
 
-def inspect(task: Task, seeds: Seeds) -> list[Finding]:
-    """Problems stop or spoil training; warnings may slow it."""
+def inspect(task: Task, seeds: Seeds, bonus: str = "none") -> list[Finding]:
+    """Problems stop or spoil training; warnings may slow it. `bonus` is the task's preset's."""
     play = _play(task, seeds, MAX_STEPS)
-    findings = [*play.faults.values(), *_judge(task, play)]
+    findings = [*play.faults.values(), *_judge(task, play, bonus)]
     if not play.faults.keys() & {"unreadable", "observation", "reward", "mask"}:
         findings.append(_judge_seeding(play, _play(task, seeds, REPEATED_STEPS)))
     return sorted(findings, key=lambda each: ("problem", "warning", "ok").index(each.level))
@@ -162,7 +164,7 @@ def _as_number(reward: Any, play: _Play) -> float:
     return 0.0
 
 
-def _judge(task: Task, play: _Play) -> Iterator[Finding]:
+def _judge(task: Task, play: _Play, bonus: str) -> Iterator[Finding]:
     if (steps := len(play.rewards)) < 2:
         return
     if play.episodes:
@@ -179,17 +181,22 @@ def _judge(task: Task, play: _Play) -> Iterator[Finding]:
         text = f"rewards have an extreme scale: they reach {largest:.3g}. Rescale them, or keep"
         yield Finding("warning", f"{text} --reward.scaling running.")
 
-    if not any(play.rewards):
-        text = f"random play saw no reward in {steps:,} steps. A bonus is advised: --bonus rnd."
-        yield Finding("warning", text)
-    elif len(set(play.rewards)) == 1 and not (play.rewards[0] > 0 and play.episodes):
-        text = f"every reward was {play.rewards[0]:g}. If the goal is rare, try --bonus rnd."
-        yield Finding("warning", text)
-    else:
-        yield Finding(
-            "ok", f"random play sees reward, on {np.count_nonzero(play.rewards):,} steps."
-        )
+    yield _judge_rewards(play, bonus)
     yield Finding("ok", f"{steps / play.seconds:,.0f} steps a second in one environment.")
+
+
+def _judge_rewards(play: _Play, bonus: str) -> Finding:
+    steps, paid = len(play.rewards), np.count_nonzero(play.rewards)
+    advice = WHICH_BONUS if bonus == "none" else f"the preset already has --bonus {bonus}"
+    if not paid:
+        text = f"random play saw no reward in {steps:,} steps. A bonus is advised"
+    elif paid < RARE * steps:
+        text = f"random play saw reward on only {paid} of {steps:,} steps. A bonus may help"
+    elif len(set(play.rewards)) == 1 and not (play.rewards[0] > 0 and play.episodes):
+        text = f"every reward was {play.rewards[0]:g}. If the goal is rare, a bonus is advised"
+    else:
+        return Finding("ok", f"random play sees reward, on {paid:,} of {steps:,} steps.")
+    return Finding("warning", f"{text}: {advice}.")
 
 
 def _judge_seeding(first: _Play, second: _Play) -> Finding:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from outrider.config.settings import WHICH_BONUS
 from outrider.core.types import Array
 from outrider.results.report.history import History
 from outrider.runs.scoreboard import WINDOW
@@ -34,7 +35,7 @@ def diagnose(run: History) -> Iterator[Diagnosis]:
             "Every step paid the same, so there is nothing to learn from.",
             "Train for longer, raise --bonus.weight, or try another --bonus."
             if has_bonus
-            else "Add an exploration bonus: --bonus rnd, or --bonus count if layouts change.",
+            else f"Add an exploration bonus: {WHICH_BONUS}.",
         )
     if len(run.rows) < MIN_UPDATES:
         return
