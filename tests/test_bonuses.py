@@ -5,8 +5,11 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from helpers import batches_of, experience_of, rows, train, trainer_for
-from toys import Counting, Match, Sprite
+from toys import Counting, Match, Sprite, Toy
+
+import outrider
 
 
 def rnd_errors(bonus, frames, clip=5):
@@ -130,6 +133,39 @@ def test_e3b_by_hand_across_rollouts_and_episodes():
                 seen.append(new)
 
 
+class Flicker(Toy):
+    """Shows the last action, beside a number that no action changes."""
+
+    observation_space = spaces.Box(0, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def begin(self):
+        self.last = 0
+
+    def observe(self):
+        return np.array([self.last, self.np_random.random()], np.float32)
+
+    def outcome(self, action):
+        self.last = action
+        return 0.0, self.t == 8, False
+
+
+@pytest.mark.parametrize("name", ["e3b", "icm"])
+def test_features_learn_what_actions_change(name):
+    def moves(bonus):
+        """How far φ moves with the action, over how far it moves with the noise."""
+        corners = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
+        with torch.no_grad():
+            features = bonus.embedding(bonus.statistics({"observation": corners})).view(2, 2, -1)
+        return features.diff(dim=0).norm() / features.diff(dim=1).norm()
+
+    with trainer_for(Flicker, bonus={"name": name, "share": 1}) as trainer:
+        before = moves(trainer.bonuses[0])
+        for _ in range(5):
+            trainer.update(0)
+        assert moves(trainer.bonuses[0]) > 4 * before
+
+
 def test_icm_by_hand():
     with trainer_for(Pacing, bonus="icm", num_envs=1, num_steps=6) as trainer:
         (rollout, scores), (bonus,) = scored(trainer), trainer.bonuses
@@ -140,3 +176,26 @@ def test_icm_by_hand():
         expected = 0.8 * torch.nn.functional.cross_entropy(logits, actions) + 0.2 * errors.mean()
         torch.testing.assert_close(bonus.loss(rollout, np.arange(6)), expected)
     np.testing.assert_allclose(scores.ravel(), errors.detach().mean(1), rtol=1e-4)
+
+
+def test_icms_forward_model_does_not_train_the_features():
+    with trainer_for(Pacing, bonus="icm") as trainer:
+        (rollout, _), (bonus,) = scored(trainer), trainer.bonuses
+        bonus.score(rollout).sum().backward()
+    assert all(each.grad.any() for each in bonus.model.parameters())
+    assert not any(
+        each.grad is not None and each.grad.any() for each in bonus.embedding.parameters()
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        (Match, {"name": "count", "scaling": "sign"}, "always 1"),
+        ("MiniGrid-Fetch-5x5-N2-v0", {"observation_keys": ["image", "mission"]}, "Remove mission"),
+    ],
+)
+def test_a_useless_setting_is_refused(env, settings, words):
+    with pytest.raises(outrider.UsageError, match=words):
+        train(env, bonus=settings)
+    train(env, total_steps=64)  # the directory is still free

@@ -60,6 +60,7 @@ CHANGES = {
     "reward.gae_lambda": (PPO, 0.1),
     "reward.normalize_values": (PPO, False),
     **{f"bonus.{key}": (BONUS, value) for key, value in STREAM.items()},
+    "bonus.scaling": (BONUS, "none"),
     "bonus.name": (BONUS, "noveld"),
     "bonus.episodic": (BONUS, True),
     "bonus.centered": (BONUS, True),

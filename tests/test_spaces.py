@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from toys import Match, Noise, Sprite, Toy
 
 import outrider
+from outrider.config.settings import BONUSES
 from outrider.core.actions import Actions
 from outrider.core.spaces import Spaces
 from outrider.core.trees import leaves
@@ -67,7 +68,7 @@ def tasks(draw):
     action = draw(nested(CHOICES | NUMBERS))
     actions, kinds = Actions(action), {field.kind for field in Spaces(observation, action).fields}
     chosen = {"algo": one("ppo", "vpg"), "memory": one("none", "gru", "lstm")}
-    chosen["bonus"] = "none" if kinds == {"text"} else one("none", "rnd", "noveld", "count")
+    chosen["bonus"] = "none" if kinds == {"text"} else one(*BONUSES)
     chosen["encoder"] = one("auto", "mlp", "impala") if "image" in kinds else "auto"
     chosen["network"] = {"layer_norm": one(False, True)}
     chosen["reward"] = {"scaling": one("none", "sign", "running"), "normalize_values": one(0, 1)}

@@ -29,11 +29,16 @@ def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
             code, "bonus.name", name, Bonus, spaces.observation, spaces.action
         )
         return deploy(bonus, config)
-    fields = [f for f in select(spaces.fields, keys, "bonus.observation_keys") if f.kind != "text"]
+    chosen = select(spaces.fields, keys, "bonus.observation_keys")
+    fields = [field for field in chosen if field.kind != "text"]
+    if texts := [field.name for field in chosen if field.kind == "text" and field.name in keys]:
+        raise UsageError(f"{name} cannot read text. Remove {texts[0]} from bonus.observation_keys.")
     if not keys:
         fields = [field for field in fields if field.is_spatial] or fields
     if not fields:
         raise UsageError(f"the bonus {name} cannot read text alone. Use --bonus none.")
+    if config.bonus.scaling == "sign" and name != "noveld":
+        raise UsageError(f"the sign of {name} is always 1. Use --bonus.scaling running or none.")
     common = spaces, fields, resolved(config.speed.slice_size)
     if name in ON_DYNAMICS:
         return deploy(ON_DYNAMICS[name](*common), config)
