@@ -1,6 +1,7 @@
 """Train the seeds of some rows, and write `results/ROW.json` with the resolved `ROW.toml`.
 
-A run that is cut off resumes. `document.py` turns the files into docs/results.md.
+A row that is cut off resumes, and one that was recorded trains anew. `document.py` turns the files
+into docs/results.md.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from outrider.runs.logs import read_rows
 
 RESULTS = Path(__file__).parent / "results"
 CURVE_POINTS = 30
+RECORDED = "recorded"  # a file in a run whose figures have been written
 
 
 def measure(row, seed, run_dir):
@@ -42,6 +44,8 @@ def measure(row, seed, run_dir):
     elif row.metric:
         result = {"figure": round(summary[row.metric], 2), "return": summary["return_mean"]}
         result["first_reward_at"] = next((r["step"] for r in rows if r["reward/raw_max"] > 0), None)
+        last = read_rows(run_dir / "episodes.jsonl")[-100:]
+        result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
     else:
         result = {"figure": round(outrider.evaluate(run_dir, row.episodes)["return_mean"], 1)}
     seconds = rows[-1]["time/elapsed"] - sum(each.get("time/evaluation", 0) for each in rows)
@@ -56,6 +60,22 @@ def rows_of(run_dir):
     return read_rows(run_dir / "metrics.jsonl") or [{}]
 
 
+def record(name, runs_dir, out):
+    folders = [runs_dir / f"{name}-{seed}" for seed in range(ROWS[name].seeds)]
+    for folder in folders:
+        if (folder / RECORDED).exists():
+            shutil.rmtree(folder)
+    runs = [measure(ROWS[name], seed, folder) for seed, folder in enumerate(folders)]
+    figures = [run["figure"] for run in runs]
+    median = statistics.median(float("inf") if each is None else each for each in figures)
+    result = {"median": None if median == float("inf") else median, "cpu": processor()}
+    (out / f"{name}.json").write_text(json.dumps({**result, "runs": runs}, indent=1) + "\n")
+    shutil.copy(folders[0] / "config.toml", out / f"{name}.toml")
+    for folder in folders:
+        (folder / RECORDED).touch()
+    print(f"{name}: median {median:,} of {figures}; floor {ROWS[name].floor}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     groups = sorted({row.group for row in ROWS.values()})
@@ -66,15 +86,7 @@ def main():
     arguments.out.mkdir(exist_ok=True)
     for asked in arguments.rows:
         for name in [name for name, row in ROWS.items() if asked in (name, row.group)]:
-            folders = [arguments.runs / f"{name}-{seed}" for seed in range(ROWS[name].seeds)]
-            runs = [measure(ROWS[name], seed, folder) for seed, folder in enumerate(folders)]
-            figures = [run["figure"] for run in runs]
-            median = statistics.median(float("inf") if each is None else each for each in figures)
-            result = {"median": None if median == float("inf") else median, "cpu": processor()}
-            text = json.dumps({**result, "runs": runs}, indent=1)
-            (arguments.out / f"{name}.json").write_text(text + "\n")
-            shutil.copy(folders[0] / "config.toml", arguments.out / f"{name}.toml")
-            print(f"{name}: median {median:,} of {figures}; floor {ROWS[name].floor}", flush=True)
+            record(name, arguments.runs, arguments.out)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def test_every_link_leads_somewhere():
 
 def test_every_command_is_understood():
     lines = [
-        e for page in PAGES for e in re.findall(r"^outrider ([^>\n]*)", page.read_text(), re.M)
+        e for page in PAGES for e in re.findall(r"^outrider ([^>#\n]*)", page.read_text(), re.M)
     ]
     assert len(lines) > 20
     for line in lines:
