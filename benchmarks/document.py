@@ -2,14 +2,16 @@
 
 import json
 import math
+import tomllib
 from pathlib import Path
-from statistics import median
+from statistics import median, mode
 
+import envpool
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from rows import BONUSES, COMPARED, ROWS
+from rows import ABLATIONS, BONUSES, COMPARED, ROWS
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
@@ -17,7 +19,7 @@ STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 INTRODUCTION = """# Results
 
 `make results ROWS=NAME` repeats a row or a group (`minigrid`, `control`, `pixels`, `brief`,
-`bonus`) and writes this page again. Each row's resolved config and curves are in
+`bonus`, `stall`) and writes this page again. Each row's resolved config and curves are in
 [benchmarks/results](../benchmarks/results). A row uses its family's default preset unless it names
 a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
 seed on one thread, without evaluation, while other work used the other core. The floor is the
@@ -26,18 +28,17 @@ figure that the project holds itself to. Rows that missed it, or have not been r
 GROUPS = {
     "minigrid": """MiniGrid
 
-Steps until 95% of 200 new episodes succeed (90% for Fetch and GoToDoor, where the mission must be
-read). Evaluation begins once 70% of training episodes succeed, and comes every sixtieth of the
-budget. The last column is the saved agents' success on 100 episodes of Python's own MiniGrid, which
+Steps until 95% of 200 held-out episodes succeed (90% for Fetch and GoToDoor, where the mission must
+be read). Evaluation begins once 70% of training episodes succeed, and comes every sixtieth of the
+budget, on the same 200 layouts. The first one that passes counts, which leans optimistic. The last
+column is a separate test: the saved agents' success on 100 episodes of Python's own MiniGrid, which
 has other layouts than EnvPool's. MultiRoom also trains on Python's, since most of EnvPool's layouts
-of it cannot be solved.
+of it cannot be solved. A curve begins once every environment has had time to fail, since until then
+only successes have ended.
 
 The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup and MultiRoom-N6, with a
 look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.
-
-ObstructedMaze-2Dlhb has a budget and no floor. Under a tenth of its episodes succeed for the first
-million steps, while the agent collects the bonus. The later failures are mostly episodes in which
-it takes a key of the wrong colour, or moves keys and balls about, and unlocks no door.""",
+ObstructedMaze-2Dlhb has a budget and no floor.""",
     "control": """Control
 
 The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
@@ -47,21 +48,22 @@ six workers, which shared the two cores.""",
 The mean return of 16 new games; for Crafter its score, and for Montezuma the rooms found. A run
 with `stop_at_return` ends when its training return gets there, which the plot shows. The presets
 `carracing-default` and `atari-explore` were tuned on CarRacing and on Montezuma alone, so these
-rows, of one seed each, are not a held-out test of them.""",
+rows, of one seed each, are not a held-out test of them. CarRacing is trained and scored on
+EnvPool, whose frames are not smoothed as Gymnasium's are; the agent may score less there.""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
-training episodes. A preset whose own task needs many hours gets a quicker task. A PrivateEye game
-is so long that each environment finished only one, so its curve is flat.""",
+training episodes. A preset whose own task needs many hours gets a quicker task. Random play scores
+about 1.2 on Breakout. `atari-rnd` makes only 32 small gradient steps in each 16k, so it rises
+slowly: a 400k run could not be told from chance. A PrivateEye game lasts 2,700 steps and all begin
+together, so its curve moves in steps.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
 Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
 game, and nothing particular to this one. Rooms are those entered in any finished training game, and
-the score is the mean of the last 100. The first reward is always the first key.
-
-With the bonus the agent finds the key and opens a door, but does not keep to it: the score fell
-back to 0 twice, and 17 of the last 100 games had the key.
+the score and the share with the key are of the last 100. The floor is more rooms than without a
+bonus. The agent does not keep to what it finds: in [its curve](#pixels) the score falls back to 0.
 """
 FULL_SCALE = """Published scores in the thousands took 65M to 492M steps.
 This command is of that scale, for one GPU. It has not been run.
@@ -72,8 +74,13 @@ outrider train ALE/MontezumaRevenge-v5 --preset atari-rnd --num-envs 512 --total
 """
 BONUS = """## Bonuses compared
 
-Steps until 90% of 200 new episodes succeed, as the median of three seeds, and how many seeds got
-there. Only `--bonus` differs within a row. [Which bonus to use](bonuses.md) draws on this table.
+Steps until 90% of 200 held-out episodes succeed, as the median of three seeds, and how many seeds
+got there. Evaluations are 10k steps apart, so 20k against 30k says little. Only `--bonus` differs
+within a row. [Which bonus to use](bonuses.md) draws on this table.
+"""
+STALL = """## What gets ObstructedMaze-2Dlhb going
+
+The share of the last 100 training episodes that succeed after 1.5M steps.
 """
 
 
@@ -97,6 +104,8 @@ def table_row(name):
     if result is None:
         return [*cells, "not run", "", "", row.published]
     runs, figure = result["runs"], result["median"]
+    if "stop_at_return" in row.settings:
+        cells[2] += f", stopped at {steps(median(run['steps'] for run in runs))}"
     sign = -1 if row.success else 1
     missed = row.floor is not None and (figure is None or sign * figure < sign * row.floor)
     elsewhere = [
@@ -113,10 +122,19 @@ def table_row(name):
 
 def montezuma_row(name):
     if (result := result_of(name)) is None:
-        return [f"`{name}`", "not run", "", ""]
+        return [f"`{name}`", "not run", "", "", ""]
     (run,) = result["runs"]
     key = steps(run["first_reward_at"]) if run["first_reward_at"] else "never"
-    return [f"`{name}`", f"{run['figure']:g}", f"{run['return']:g}", key]
+    share = f"{run['share_rewarded']:.0%}"
+    return [f"`{name}`", f"{run['figure']:g}", f"{run['return']:g}", key, share]
+
+
+def stall_row(name, settings):
+    changed = " ".join(f"`{key}={value}`" for key, value in settings.items())
+    if (result := result_of(name)) is None:
+        return [f"`{name}`", changed, "not run", ""]
+    seeds = ", ".join(f"{run['figure']:.0%}" for run in result["runs"])
+    return [f"`{name}`", changed, f"**{result['median']:.0%}**", seeds]
 
 
 def bonus_cell(name):
@@ -132,10 +150,21 @@ def table(headings, rows):
     )
 
 
+def first_fair_step(name):
+    if ROWS[name].group != "minigrid":
+        return 0
+    config = tomllib.loads((HERE / "results" / f"{name}.toml").read_text())
+    limit = envpool.make_spec(ROWS[name].env).config.max_episode_steps
+    return config["rollout"]["num_envs"] * limit
+
+
 def draw(axes, name, colour="#0072b2", label=None):
     for i, run in enumerate(result_of(name)["runs"]):
         xs, ys = np.array([point.split(":") for point in run["curve"].split()], float).T
-        axes.plot(xs, ys, color=colour, alpha=0.8, lw=1.2, label=None if i else label)
+        fair = xs >= first_fair_step(name)
+        axes.plot(xs[fair], ys[fair], color=colour, alpha=0.8, lw=1.2, label=None if i else label)
+    if ROWS[name].group == "minigrid":
+        axes.set(xlim=(0, None), ylim=(-0.03, 1))
     axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
 
 
@@ -143,6 +172,8 @@ def plot_group(group, names):
     figure = Figure((9, 1.9 * math.ceil(len(names) / 4)), layout="constrained")
     for i, name in enumerate(names, start=1):
         draw(figure.add_subplot(math.ceil(len(names) / 4), 4, i, title=name), name)
+    figure.supxlabel("steps")
+    figure.supylabel("training return")
     figure.savefig(DOCS / "plots" / f"{group}.png", dpi=100)
     return f"![Training return against steps, for each seed](plots/{group}.png)"
 
@@ -158,8 +189,16 @@ def plot_headline():
     figure.savefig(DOCS / "plots" / "headline.png", dpi=110)
 
 
+def hardware():
+    """The processor of most rows, then the rows that had another."""
+    cpus = {name: result["cpu"] for name in ROWS if (result := result_of(name))}
+    usual = mode(cpus.values())
+    others = "".join(f" `{name}` ran on {cpu}." for name, cpu in cpus.items() if cpu != usual)
+    return f"Hardware: two cores of {usual}.{others}\n"
+
+
 def page():
-    parts = [INTRODUCTION]
+    parts = [INTRODUCTION, hardware()]
     for group, text in GROUPS.items():
         names = [name for name, row in ROWS.items() if row.group == group]
         last = "On Gymnasium" if group == "minigrid" else "Published"
@@ -172,14 +211,16 @@ def page():
         if done := [name for name in names if result_of(name)]:
             parts.append(plot_group(group, done) + "\n")
     rows = map(montezuma_row, ["montezuma", "montezuma-none"])
-    parts += [MONTEZUMA, table(["Row", "Rooms", "Score", "First key"], rows) + "\n", FULL_SCALE]
+    headings = ["Row", "Rooms", "Score", "First key", "Games with the key"]
+    parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
+    rows = [stall_row(f"stall-{name}", settings) for name, settings in ABLATIONS.items()]
+    parts += [STALL, table(["Row", "Changed", "Success", "Seeds"], rows) + "\n"]
     rows = [
         [env, steps(budget), *(bonus_cell(f"bonus-{task}-{bonus}") for bonus in BONUSES)]
         for task, (env, budget) in COMPARED.items()
     ]
-    processors = sorted({result["cpu"] for result in map(result_of, ROWS) if result})
     parts += [BONUS, table(["Task", "Budget", *BONUSES], rows) + "\n"]
-    return "\n".join([*parts, f"Hardware: two cores of {' or '.join(processors)}.\n"])
+    return "\n".join(parts)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ ROWS = {
     "doorkey-8x8-rnd": grid("DoorKey-8x8", 1200 * K, 800 * K, bonus="rnd"),
     "doorkey-16x16": grid("DoorKey-16x16", M, 500 * K),
     "keycorridor-s3r3": grid("KeyCorridorS3R3", 800 * K, 400 * K),
-    "keycorridor-s3r3-none": grid("KeyCorridorS3R3", 500 * K, None, seeds=1, bonus="none"),
+    "keycorridor-s3r3-none": grid("KeyCorridorS3R3", 500 * K, None, bonus="none"),
     "blockedunlockpickup": grid("BlockedUnlockPickup", 1200 * K, 600 * K),
     "obstructedmaze-1dlhb": grid("ObstructedMaze-1Dlhb", 1600 * K, 800 * K),
     "keycorridor-s6r3": grid("KeyCorridorS6R3", 3 * M, 2500 * K),
@@ -74,9 +74,9 @@ ROWS = {
     "montezuma": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total"),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total", bonus="none"),
     "pitfall": brief("ALE/Pitfall-v5", 150 * K),
-    "privateeye": brief("ALE/PrivateEye-v5", 150 * K),
-    "preset-atari-rnd": brief("ALE/Breakout-v5", 400 * K, preset="atari-rnd"),
-    "preset-atari-impala": brief("ALE/Breakout-v5", 60 * K, preset="atari-impala"),
+    "privateeye": brief("ALE/PrivateEye-v5", 360 * K),
+    "preset-atari-rnd": brief("ALE/Breakout-v5", 1200 * K, preset="atari-rnd"),
+    "preset-atari-impala": brief("ALE/Breakout-v5", 160 * K, preset="atari-impala"),
     "preset-carracing": brief("CarRacing-v3", 60 * K, preset="carracing"),
     "preset-crafter-rnd": brief("CrafterReward-v1", 100 * K, preset="crafter-rnd"),
     "preset-minigrid-rnd": brief("MiniGrid-DoorKey-5x5-v0", 100 * K, preset="minigrid-rnd"),
@@ -93,4 +93,17 @@ ROWS |= {
     f"bonus-{task}-{bonus}": Row("bonus", env, steps, success=0.9, settings={"bonus": bonus})
     for task, (env, steps) in COMPARED.items()
     for bonus in BONUSES
+}
+
+ABLATIONS = {
+    "entropy": {"ent_coef": 0.015},
+    "default": {},
+    "more-entropy": {"ent_coef": 0.1},
+    "less-bonus": {"bonus.weight": 0.1},
+}
+ROWS |= {
+    f"stall-{name}": Row(
+        "stall", "MiniGrid-ObstructedMaze-2Dlhb-v1", 1500 * K, metric="success_rate", settings=each
+    )
+    for name, each in ABLATIONS.items()
 }
