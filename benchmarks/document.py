@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from rows import ABLATIONS, BONUSES, COMPARED, ROWS
+from rows import BONUSES, COMPARED, ROWS
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
@@ -55,8 +55,8 @@ EnvPool, whose frames are not smoothed as Gymnasium's are; the agent may score l
 These show only that a game or a reference preset trains. The figure is the mean return of the last
 training episodes. A preset whose own task needs many hours gets a quicker task. Random play scores
 about 1.2 on Breakout. `atari-rnd` makes only 32 small gradient steps in each 16k, so it rises
-slowly: a 400k run could not be told from chance. A PrivateEye game lasts 2,700 steps and all begin
-together, so its curve moves in steps.""",
+slowly. On Pitfall and PrivateEye the score falls: both punish moving about, and neither run is long
+enough to find what pays. PrivateEye's games all last 2,700 steps, so its curve moves in jumps.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
@@ -78,9 +78,12 @@ Steps until 90% of 200 held-out episodes succeed, as the median of three seeds, 
 got there. Evaluations are 10k steps apart, so 20k against 30k says little. Only `--bonus` differs
 within a row. [Which bonus to use](bonuses.md) draws on this table.
 """
-STALL = """## What gets ObstructedMaze-2Dlhb going
+STALL = """## The slow start on ObstructedMaze-2Dlhb
 
-The share of the last 100 training episodes that succeed after 1.5M steps.
+The share of the last 100 training episodes that succeed. Before reward is common, the policy
+narrows to collecting the bonus: with `ent_coef=0.015` its entropy falls to about 0.3 nats, against
+0.6 with the preset's 0.05. Seeds differ more than these settings do, so three of them prove no
+cause. The row to 95% above is of seed 0, which starts soonest with the preset.
 """
 
 
@@ -93,13 +96,17 @@ def steps(count):
     return f"{count / 1e6:.3g}M" if count >= 1e6 else f"{count / 1e3:.0f}k"
 
 
+def changes(row):
+    return [f"`{key}={value}`" for key, value in row.settings.items()]
+
+
 def table_row(name):
     row, result = ROWS[name], result_of(name)
 
     def show(figure):
         return "never" if figure is None else steps(figure) if row.success else f"{figure:,g}"
 
-    task = " ".join([row.env, *(f"`{key}={value}`" for key, value in row.settings.items())])
+    task = " ".join([row.env, *changes(row)])
     cells = [f"`{name}`", task, steps(row.steps), "" if row.floor is None else show(row.floor)]
     if result is None:
         return [*cells, "not run", "", "", row.published]
@@ -129,12 +136,12 @@ def montezuma_row(name):
     return [f"`{name}`", f"{run['figure']:g}", f"{run['return']:g}", key, share]
 
 
-def stall_row(name, settings):
-    changed = " ".join(f"`{key}={value}`" for key, value in settings.items())
+def stall_row(name):
+    cells = [f"`{name}`", " ".join(changes(ROWS[name])), steps(ROWS[name].steps)]
     if (result := result_of(name)) is None:
-        return [f"`{name}`", changed, "not run", ""]
+        return [*cells, "not run", ""]
     seeds = ", ".join(f"{run['figure']:.0%}" for run in result["runs"])
-    return [f"`{name}`", changed, f"**{result['median']:.0%}**", seeds]
+    return [*cells, f"**{result['median']:.0%}**", seeds]
 
 
 def bonus_cell(name):
@@ -213,8 +220,8 @@ def page():
     rows = map(montezuma_row, ["montezuma", "montezuma-none"])
     headings = ["Row", "Rooms", "Score", "First key", "Games with the key"]
     parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
-    rows = [stall_row(f"stall-{name}", settings) for name, settings in ABLATIONS.items()]
-    parts += [STALL, table(["Row", "Changed", "Success", "Seeds"], rows) + "\n"]
+    rows = [stall_row(name) for name, row in ROWS.items() if row.group == "stall"]
+    parts += [STALL, table(["Row", "Changed", "Steps", "Success", "Seeds"], rows) + "\n"]
     rows = [
         [env, steps(budget), *(bonus_cell(f"bonus-{task}-{bonus}") for bonus in BONUSES)]
         for task, (env, budget) in COMPARED.items()

@@ -95,15 +95,16 @@ ROWS |= {
     for bonus in BONUSES
 }
 
-ABLATIONS = {
-    "entropy": {"ent_coef": 0.015},
-    "default": {},
-    "more-entropy": {"ent_coef": 0.1},
-    "less-bonus": {"bonus.weight": 0.1},
-}
+
+def stall(steps=1500 * K, **settings):
+    env = "MiniGrid-ObstructedMaze-2Dlhb-v1"
+    return Row("stall", env, steps, metric="success_rate", settings=settings)
+
+
 ROWS |= {
-    f"stall-{name}": Row(
-        "stall", "MiniGrid-ObstructedMaze-2Dlhb-v1", 1500 * K, metric="success_rate", settings=each
-    )
-    for name, each in ABLATIONS.items()
+    "stall-default": stall(),
+    "stall-entropy": stall(ent_coef=0.015),
+    "stall-more-entropy": stall(ent_coef=0.1),
+    "stall-less-bonus": stall(**{"bonus.weight": 0.1}),
+    "stall-longer": stall(3 * M),
 }
