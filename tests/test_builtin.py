@@ -15,6 +15,7 @@ def test_gymnasium_makes_them(name):
     env = gym.make(f"outrider.envs.builtin:{name}", render_mode="rgb_array")
     check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
     assert env.reset(seed=0) and env.render().shape[2] == 3
+    assert name in gym.spec(name).to_json()  # a dataset names its task so
 
 
 @pytest.mark.parametrize(

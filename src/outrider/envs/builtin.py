@@ -1,6 +1,5 @@
 """Two small tasks on which exploration decides everything, for tests and teaching."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -120,11 +119,14 @@ def _require(name: str, value: object, low: int, high: int) -> None:
         raise UsageError(f"{name} should be a whole number, {low} to {high}. Check --env-kwargs.")
 
 
-def _limited(kind: type[DeepChain | NoisyMaze], **kwargs: Any) -> gym.Env[Any, Any]:
-    """The limit depends on the arguments, so it cannot be registered as a number."""
-    env = kind(**kwargs)
-    return gym.wrappers.TimeLimit(env, env.limit)
+# Each limit depends on the task's arguments, so it cannot be registered as a number.
+def deep_chain(**kwargs: Any) -> gym.Env[Any, Any]:
+    return gym.wrappers.TimeLimit(env := DeepChain(**kwargs), env.limit)
 
 
-gym.register("outrider/DeepChain-v0", partial(_limited, DeepChain))
-gym.register("outrider/NoisyMaze-v0", partial(_limited, NoisyMaze))
+def noisy_maze(**kwargs: Any) -> gym.Env[Any, Any]:
+    return gym.wrappers.TimeLimit(env := NoisyMaze(**kwargs), env.limit)
+
+
+gym.register("outrider/DeepChain-v0", f"{__name__}:deep_chain")
+gym.register("outrider/NoisyMaze-v0", f"{__name__}:noisy_maze")
