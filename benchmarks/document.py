@@ -55,8 +55,8 @@ EnvPool, whose frames are not smoothed as Gymnasium's are; the agent may score l
 These show only that a game or a reference preset trains. The figure is the mean return of the last
 training episodes. A preset whose own task needs many hours gets a quicker task. Random play scores
 about 1.2 on Breakout. `atari-rnd` makes only 32 small gradient steps in each 16k, so it rises
-slowly. On Pitfall and PrivateEye the score falls: both punish moving about, and neither run is long
-enough to find what pays. PrivateEye's games all last 2,700 steps, so its curve moves in jumps.""",
+slowly. On Pitfall and PrivateEye the score falls: both take points for touching hazards, and these
+runs show no learning. PrivateEye's games last about 2,700 steps, so its curve moves in jumps.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
@@ -83,7 +83,8 @@ STALL = """## The slow start on ObstructedMaze-2Dlhb
 The share of the last 100 training episodes that succeed. Before reward is common, the policy
 narrows to collecting the bonus: with `ent_coef=0.015` its entropy falls to about 0.3 nats, against
 0.6 with the preset's 0.05. Seeds differ more than these settings do, so three of them prove no
-cause. The row to 95% above is of seed 0, which starts soonest with the preset.
+cause. The row to 95% above is of seed 0, which starts soonest with the preset. Seed 2 is still
+stalled at 3M, so the preset does not solve this task reliably.
 """
 
 
