@@ -159,19 +159,19 @@ def table(headings, rows):
 
 
 def first_fair_step(name):
-    if ROWS[name].group != "minigrid":
-        return 0
     config = tomllib.loads((HERE / "results" / f"{name}.toml").read_text())
     limit = envpool.make_spec(ROWS[name].env).config.max_episode_steps
     return config["rollout"]["num_envs"] * limit
 
 
 def draw(axes, name, colour="#0072b2", label=None):
+    is_grid = ROWS[name].group == "minigrid"
+    start = first_fair_step(name) if is_grid else 0
     for i, run in enumerate(result_of(name)["runs"]):
         xs, ys = np.array([point.split(":") for point in run["curve"].split()], float).T
-        fair = xs >= first_fair_step(name)
+        fair = xs >= start
         axes.plot(xs[fair], ys[fair], color=colour, alpha=0.8, lw=1.2, label=None if i else label)
-    if ROWS[name].group == "minigrid":
+    if is_grid:
         axes.set(xlim=(0, None), ylim=(-0.03, 1))
     axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
 

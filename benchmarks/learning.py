@@ -15,6 +15,7 @@ from workloads import processor
 
 import outrider
 from outrider.runs.logs import read_rows
+from outrider.runs.scoreboard import WINDOW
 
 RESULTS = Path(__file__).parent / "results"
 CURVE_POINTS = 30
@@ -44,7 +45,7 @@ def measure(row, seed, run_dir):
     elif row.metric:
         result = {"figure": round(summary[row.metric], 2), "return": summary["return_mean"]}
         result["first_reward_at"] = next((r["step"] for r in rows if r["reward/raw_max"] > 0), None)
-        last = read_rows(run_dir / "episodes.jsonl")[-100:]
+        last = read_rows(run_dir / "episodes.jsonl")[-WINDOW:]
         result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
     else:
         result = {"figure": round(outrider.evaluate(run_dir, row.episodes)["return_mean"], 1)}
