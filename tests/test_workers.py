@@ -40,7 +40,8 @@ ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL), "--run-dir", "run", "--total
 SAME_DATA = [
     ("MiniGrid-Fetch-5x5-N2-v0", {"backend": "gymnasium", "bonus.share": 1, "memory": "gru"}),
     (Aim, {"bonus": "rnd", "bonus.share": 1, "ppo.target_kl": 1e-4, "learning_rate": 0.01}),
-    (Match, {"algo": "vpg", "vpg.advantages": "running", "bonus": "icm", "bonus.share": 1}),
+    (Match, {"algo": "vpg", "vpg.advantages": "running"}),
+    (Match, {"bonus": "icm", "bonus.share": 1}),
 ]
 
 
