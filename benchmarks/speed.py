@@ -12,9 +12,9 @@ from statistics import median
 import torch
 from workloads import PARTS, WORKLOADS, measure, print_table, processor, spread
 
-from outrider.core.machine import usable_cpus
-from outrider.nets.products import affine
+from outrider.fast.products import affine
 from outrider.runs.logs import read_rows
+from outrider.system.machine import usable_cpus
 
 # Multiplications in each layer, for one sample.
 NATURE = (20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512)

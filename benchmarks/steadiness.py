@@ -7,11 +7,12 @@ import gymnasium as gym
 import numpy as np
 from workloads import WORKLOADS, measure, print_table
 
-from outrider.build.resolve import CHANGING_SHAPES
-from outrider.core.machine import usable_cpus
+from outrider.config.keys import keys_with
+from outrider.settings.traits import Trait
+from outrider.system.machine import usable_cpus
 
 LIGHT = ("minigrid", "cartpole", "halfcheetah", "pong")
-DENSE = [f"speed.{key}=false" for key in CHANGING_SHAPES]
+DENSE = [f"{key}=false" for key in keys_with(Trait.RESHAPING)]
 
 
 class Static(gym.Env):

@@ -2,12 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 from outrider.config.files import preset_summaries
-from outrider.config.keys import FIELDS, short_name, values_of
-from outrider.config.settings import Config
-from outrider.results.sweep.file import SweepSettings
+from outrider.config.keys import SETTINGS, settings_of, values_of
+from outrider.config.schema import Config
+from outrider.sweeps.file import SweepSettings
 
 INTRODUCTION = """# Settings
 
@@ -30,28 +29,27 @@ matter. A config file may be UTF-8 or UTF-16, with any line endings, and up to 2
 HEADING = "\n## {}\n\n| Setting | Default | Meaning |\n|---|---|---|"
 
 
-def row(names, default, field):
-    meaning = " ".join(field.description.split())
-    if get_origin(field.annotation) is Literal:
-        meaning += f" One of {', '.join(f'`{each}`' for each in get_args(field.annotation))}."
+def row(setting, default):
+    meaning, name = setting.text, setting.key.rpartition(".")[2]
+    if setting.choices:
+        meaning += f" One of {', '.join(f'`{each}`' for each in setting.choices)}."
+    names = dict.fromkeys([name, *[setting.short] * (setting.short != setting.key)])
     shown = default if isinstance(default, str) else json.dumps(default)
-    return f"| {', '.join(f'`{name}`' for name in dict.fromkeys(names))} | `{shown}` | {meaning} |"
+    return f"| {', '.join(f'`{each}`' for each in names)} | `{shown}` | {meaning} |"
 
 
 def page():
     lines = [INTRODUCTION, *(f"| `{name}` | {text} |" for name, text in preset_summaries().items())]
     heading = None
     for key, default in values_of(Config()).items():
-        section, _, name = key.rpartition(".")
+        section = key.rpartition(".")[0]
         if section != heading:
             lines.append(HEADING.format(f"[{section}]" if section else "Top level"))
-        heading, short = section, short_name(key)
-        lines.append(row([name, *([short] if short != key else [])], default, FIELDS[key]))
+        heading = section
+        lines.append(row(SETTINGS[key], default))
     lines.append(HEADING.format("[sweep], in a sweep file"))
     defaults = SweepSettings().model_dump()
-    lines += [
-        row([name], defaults[name], field) for name, field in SweepSettings.model_fields.items()
-    ]
+    lines += [row(setting, defaults[setting.key]) for setting in settings_of(SweepSettings)]
     return "\n".join(lines) + "\n"
 
 

@@ -16,16 +16,16 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import outrider
-from outrider.api.plan import plan_new
-from outrider.api.request import Request
-from outrider.build.resources import torch_fitted_to
-from outrider.build.training import build_trainer, warm_up
-from outrider.config.settings import EnvSettings
-from outrider.core.seeds import Seeds, Use
-from outrider.envs.opening import open_envs
-from outrider.envs.task import find_task
-from outrider.runs import checkpoint
-from outrider.runs.view import View
+from outrider.envs.opening import find_task, open_envs
+from outrider.experiment.build import build_trainer, speed_up
+from outrider.experiment.plan import plan_new
+from outrider.experiment.request import Request
+from outrider.experiment.resources import torch_fitted_to
+from outrider.experiment.starting import warm_up
+from outrider.runs import encoding
+from outrider.runs.console import Console
+from outrider.settings.learning import EnvSettings
+from outrider.system.seeds import Purpose, Seeds
 
 TESTS = Path(__file__).parent
 TOYS = TESTS / "toys.py"
@@ -40,21 +40,22 @@ def train(env, run_dir="run", **settings):
 
 def plan(env, config=None, **settings):
     request = Request.of({"env": env, **settings} if env else settings, config)
-    return plan_new(request, View(quiet=True))
+    return plan_new(request, Console(quiet=True))[0]
 
 
 @contextmanager
 def trainer_for(env, **settings):
     """A trainer that is warmed up and ready for its first update."""
-    request, view = Request.of({"env": env, **SMALL, **settings}), View(quiet=True)
-    planned = plan_new(request, view)
-    config, seeds = planned.config, Seeds(planned.config.run.seed, Use.TRAINING)
+    request, console = Request.of({"env": env, **SMALL, **settings}), Console(quiet=True)
+    planned, _ = plan_new(request, console)
+    config, seeds = planned.config, Seeds(planned.config.run.seed, Purpose.TRAINING)
     with (
         torch_fitted_to(config),
         closing(open_envs(planned.task, config.rollout.num_envs, seeds)) as envs,
     ):
         trainer = build_trainer(config, envs, request.code)
-        warm_up(trainer, config, 0, view, network_too=True)
+        speed_up(trainer, config)
+        warm_up(trainer, config, 0, console, network_too=True)
         trainer.collector.reset()
         yield trainer
 
@@ -73,7 +74,7 @@ def batches_of(trainer, experience, phase=0):
 def envs_of(env, count=1, seed=0, processes=0, **settings):
     factory, name = (env, "toy") if callable(env) else (None, env)
     task = find_task(EnvSettings(id=name, **settings), factory)
-    with closing(open_envs(task, count, Seeds(seed, Use.TRAINING), 1, processes)) as envs:
+    with closing(open_envs(task, count, Seeds(seed, Purpose.TRAINING), 1, processes)) as envs:
         envs.reset()
         yield envs
 
@@ -103,7 +104,7 @@ def summary(run):
 
 
 def saved(run, name="latest"):
-    return checkpoint.read(Path(run) / "checkpoints" / f"{name}.safetensors")
+    return encoding.read(Path(run) / "checkpoints" / f"{name}.safetensors")
 
 
 def events(run):
@@ -189,6 +190,7 @@ def with_loopback_only(function):
     ).returncode:
         pytest.skip("a network namespace cannot be made here")
     script = f"from {function.__module__} import {function.__name__} as run; run()"
-    environment = {**os.environ, "PYTHONPATH": str(TESTS), "GLOO_SOCKET_IFNAME": "lo"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment["GLOO_SOCKET_IFNAME"] = "lo"
     command = [*unshare, "sh", "-c", f'{up} && "$0" -c "$1"', sys.executable, script]
     subprocess.run(command, env=environment, check=True, timeout=400)

@@ -47,21 +47,21 @@ FAULTS = [
     ),
     (
         "the return filter runs across environments",
-        "rewards/stream.py",
+        "learn/streams.py",
         "discounted_sums(rewards, discounts, self.sums)",
         "discounted_sums(rewards.T, discounts.T, 0).T",
         "return_filter",
     ),
     (
         "the predictor trains on the current frame",
-        "rewards/rnd.py",
+        "bonuses/rnd.py",
         "rollout.next_stacks[..., -1].ravel()[steps]",
         "rollout.stacks[:-1, :, -1].ravel()[steps]",
         "predictor_trains_on_the_inputs",
     ),
     (
         "the predictor trains under newer statistics",
-        "rewards/bonus.py",
+        "bonuses/base.py",
         "    return scores.detach()",
         "    bonus.observe(rollout)\n    return scores.detach()",
         "predictor_trains_on_the_inputs",
@@ -75,14 +75,14 @@ FAULTS = [
     ),
     (
         "the update forgets the memory",
-        "rollout/record.py",
+        "rollout/storage.py",
         "starts, carry, rows)",
         "starts, 0 * carry, rows)",
         "ratio_is_one",
     ),
     (
         "the update forgets the mask",
-        "rollout/record.py",
+        "rollout/storage.py",
         "Inputs(self.observations(chosen),",
         "Inputs({k: v for k, v in self.observations(chosen).items() if k != 'action_mask'},",
         "ratio_is_one",
@@ -138,9 +138,9 @@ FAULTS = [
     ),
     (
         "evaluation has training's seeds",
-        "api/saved.py",
-        "Use.TEST",
-        "Use.TRAINING",
+        "experiment/saved.py",
+        "Purpose.TEST",
+        "Purpose.TRAINING",
         "share_an_environment_seed",
     ),
     (
@@ -173,7 +173,7 @@ FAULTS = [
     ),
     (
         "a resume forgets the best score",
-        "runner.py",
+        "experiment/runner.py",
         '"scoreboard", "best", ',
         '"scoreboard", ',
         "every_update and Aim",
@@ -187,20 +187,24 @@ FAULTS = [
     ),
     (
         "a setting is accepted and ignored",
-        "api/plan.py",
-        "    refuse_ignored(config, layers, lacking(config, task))\n",
+        "experiment/plan.py",
+        "    refuse_ignored(config, layers, task)\n",
         "",
         "a_setting_without_effect_is_refused",
     ),
     (
         "there is one update too many",
-        "runner.py",
-        "self.trainer.steps >= self.config.run.total_steps",
-        "self.trainer.steps > self.config.run.total_steps",
+        "experiment/runner.py",
+        "self.step >= self.config.run.total_steps",
+        "self.step > self.config.run.total_steps",
         "reaches_the_budget",
     ),
 ]
-TESTS = [f"tests/test_{name}.py" for name in ("faults", "resume", "config", "options")]
+TESTS = [
+    "tests/test_faults.py",
+    "tests/experiment/test_resume.py",
+    "tests/algorithms/test_options.py",
+]
 
 
 def is_caught(file, right, wrong, words):

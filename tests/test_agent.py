@@ -86,7 +86,7 @@ def test_the_callback_and_the_time_limit_save_and_stop():
     run = train(Match, "asked", callback=lambda metrics: metrics["step"] < 128)
     assert (run.summary["status"], run.summary["steps"]) == ("stopped", 128)
     assert train(Match, "timed", time_limit=1e-9).summary["steps"] == 64
-    assert saved("timed")["trainer"]["collector"]["envs"]["steps"] == 64
+    assert saved("timed")["step"] == 64
 
 
 def test_loading_an_agent_leaves_the_floating_point_mode_as_it_was():
@@ -106,7 +106,7 @@ def test_loading_an_agent_leaves_the_floating_point_mode_as_it_was():
 def test_best_is_the_checkpoint_with_the_highest_evaluation():
     run = train(Aim, total_steps=640, eval_every=64, learning_rate=0.5)
     best = max(rows(run), key=lambda row: row["eval/return_mean"])
-    assert saved(run, "best")["trainer"]["collector"]["envs"]["steps"] == best["step"] < 640
+    assert saved(run, "best")["step"] == best["step"] < 640
 
 
 def test_evaluation_ends_in_an_endless_environment():

@@ -6,8 +6,8 @@ import shlex
 
 from injecting import ROOT
 
-from outrider.api.request import Request
 from outrider.cli.parser import parse
+from outrider.experiment.request import Request
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -29,4 +29,4 @@ def test_every_command_is_understood():
     ]
     assert len(lines) > 20
     for line in lines:
-        Request.of(parse(shlex.split(line))[1])
+        Request.of(parse(shlex.split(line))[2])

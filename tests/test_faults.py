@@ -9,8 +9,8 @@ from injecting import FAULTS, ROOT
 from toys import Aim, Counting, Forever, Masked, Match, Noise, Phases, Recall, Sprite, Toy
 
 import outrider
-from outrider.config.settings import StreamSettings
-from outrider.rewards.stream import Stream, task_reward
+from outrider.learn.streams import Stream, task_reward
+from outrider.settings.learning import StreamSettings
 
 FITTING = {"total_steps": 6400, "learning_rate": 3e-3, "epochs": 4}
 
@@ -54,7 +54,7 @@ def test_a_non_episodic_stream_goes_on_into_the_next_episode(terminated):
         first = values_of(trainer, torch.eye(8)[:1])[0, 1]
         np.testing.assert_allclose(experience.returns[-1, :, 1], 1 + 0.99 * first, atol=1e-5)
         for progress in np.linspace(0, 1, 80):  # the learning rate falls, so the values settle
-            trainer.update(progress)
+            trainer.update(progress, 1)
         np.testing.assert_allclose(values_of(trainer, torch.eye(8)[:4])[:, 1], 100, atol=2)
 
 
@@ -106,7 +106,7 @@ def test_the_predictor_trains_on_the_inputs_that_it_scored():
             seen[torch.is_grad_enabled()] |= {each.numpy().tobytes() for each in inputs[0][0]}
 
         bonus.predictor.register_forward_pre_hook(note)
-        metrics, _ = trainer.update(0)
+        metrics = trainer.update(0, 1).metrics
     assert seen[True] and seen[True] <= seen[False]
     # One step on the whole rollout, so its loss is the mean of the very same errors.
     assert metrics["bonus/loss"] == pytest.approx(metrics["bonus/raw_mean"], rel=1e-5)
@@ -129,7 +129,7 @@ def test_the_ratio_is_one_before_the_first_step(env, settings):
         for weights in trainer.network.policy_head.parameters():  # a new policy ignores its input
             weights.data *= 30 if weights.ndim == 2 and weights.abs().max() < 0.02 else 1
         for _ in range(3):  # one minibatch, so what is logged is from before its step
-            assert trainer.update(0)[0]["train/kl"] == pytest.approx(0, abs=1e-6)
+            assert trainer.update(0, 1).metrics["train/kl"] == pytest.approx(0, abs=1e-6)
 
 
 def test_old_log_probabilities_are_those_of_the_sample_as_drawn():

@@ -218,5 +218,35 @@ class Unseeded(Match):
         return np.random.default_rng().random(3, np.float32)
 
 
+class Reusing(Counting):
+    def __init__(self):
+        super().__init__()
+        self.buffer = np.zeros(1, np.float32)
+
+    def observe(self):
+        self.buffer[:] = self.t
+        return self.buffer
+
+
+class OldAPI(Toy):
+    def outcome(self, action):
+        return 0.0, False, False
+
+    def step(self, action):
+        return super().step(action)[:4]
+
+
+class OldReset(Match):
+    def reset(self):
+        return self.observation_space.sample()
+
+
+class Stuck(Masked):
+    outcome = Match.outcome
+
+    def mask(self):
+        return super().mask() * (self.t < 3)
+
+
 if "Toy-Match-v0" not in gym.registry:  # this file is also imported by its path
     gym.register("Toy-Match-v0", Match)

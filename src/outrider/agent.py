@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
 
-from outrider.core.errors import UsageError
-from outrider.core.fields import MASK
-from outrider.core.spaces import Spaces
-from outrider.core.trees import dig
-from outrider.core.types import Array
+from outrider.errors import UsageError
 from outrider.nets.actor_critic import ActorCritic, Inputs
+from outrider.spaces.fields import MASK
+from outrider.spaces.spaces import Spaces
+from outrider.spaces.trees import dig
+from outrider.types import Array
 
 
 class Agent:
@@ -36,9 +36,12 @@ class Agent:
     ) -> tuple[Any, tuple[Array] | None]:
         """The action for one observation or a batch, and the memory to pass in next time.
 
-        `state` is None without memory. `episode_start` clears the memory where it is true.
-        `deterministic` takes the most likely action. `action_masks` is true where an action is
-        legal; a mask in a Dict observation is found without it.
+        Args:
+            observation: As the environment gives it, or with a batch axis first in each part.
+            state: What the last call gave. It is None without memory.
+            episode_start: Clears the memory where it is true.
+            deterministic: Take the most likely action rather than a sample.
+            action_masks: True where an action is legal. One in a Dict observation is found anyway.
         """
         inputs, is_batch = self._inputs(observation, state, episode_start, action_masks)
         head = self._network.policy_head
@@ -53,7 +56,8 @@ class Agent:
     def value(self, observation: Any, state: Any = None, episode_start: Any = None) -> Any:
         """The task's expected discounted return: a float, or an array for a batch.
 
-        Reward scaling is undone, except for `sign`, which cannot be.
+        `observation`, `state` and `episode_start` are as for `predict`. Reward scaling is undone,
+        except for `sign`, which cannot be.
         """
         inputs, is_batch = self._inputs(observation, state, episode_start, None, masked=False)
         values = self._network.values(inputs)[:, 0].cpu().numpy() * self._reward_unit

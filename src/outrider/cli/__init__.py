@@ -5,8 +5,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from outrider.cli import commands
 from outrider.cli.parser import parse
-from outrider.core.errors import RunError, UsageError
+from outrider.errors import RunError, UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,10 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        arguments, settings = parse(sys.argv[1:] if argv is None else argv)
-        from outrider.cli import commands
-
-        status: int = getattr(commands, arguments.command)(arguments, settings)
+        command, options, settings = parse(sys.argv[1:] if argv is None else argv)
+        getattr(commands, command)(settings, **options)
     except (UsageError, RunError) as error:
         print(f"outrider: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
@@ -25,4 +24,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     finally:  # raising while the interpreter exits would print a traceback
         signal.signal(signal.SIGTERM, handler)
-    return status
+    return 0

@@ -1,154 +1,110 @@
-"""One function a command. Each checks its input before it imports torch."""
+"""One function a command. Each checks what it can before `api` imports torch."""
 
 import json
 import shlex
 import sys
-from argparse import Namespace
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from outrider.api.request import PathLike, Request, as_path
 from outrider.config.files import preset_summaries
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
-from outrider.core.errors import RunError, UsageError
-from outrider.runs.view import View, describe_scores
-
-if TYPE_CHECKING:
-    from outrider.api.saved import Saved
-
-FLAGS = "the command line"
+from outrider.errors import RunError, UsageError
+from outrider.experiment.request import Request
+from outrider.runs.console import Console, describe_scores
+from outrider.system.atomic import as_path
+from outrider.types import Values
 
 
-def train(arguments: Namespace, settings: dict[str, Any]) -> int:
-    if arguments.env is not None:
-        settings = {"env": arguments.env, **settings}
-    request = Request.of(settings, arguments.config, arguments.trust_code, FLAGS)
-    from outrider.api.training import start
+def train(settings: Values, **options: Any) -> None:
+    Request.of(settings, options["config"])
+    from outrider import api
 
-    start(request, arguments.run_dir, arguments.resume, None, View(arguments.quiet))
-    return 0
+    api.train(**options, **settings)
 
 
-def resume(arguments: Namespace, settings: dict[str, Any]) -> int:
-    request = Request.of(settings, None, arguments.trust_code, FLAGS)
-    from outrider.api.training import carry_on
+def resume(settings: Values, **options: Any) -> None:
+    Request.of(settings)
+    from outrider import api
 
-    carry_on(request, arguments.run, None, View(arguments.quiet))
-    return 0
+    api.resume(**options, **settings)
 
 
-def eval(arguments: Namespace, settings: dict[str, Any]) -> int:
-    from outrider.api.saved import evaluate
+def eval(_: Values, as_json: bool, **options: Any) -> None:
+    from outrider import api
 
-    options = {
-        key: value for key, value in vars(arguments).items() if key not in ("command", "json")
-    }
     with redirect_stdout(sys.stderr):  # whatever an environment prints stays out of the result
-        scores = evaluate(**options)
-    if arguments.json:
+        scores = api.evaluate(**options)
+    if as_json:
         print(json.dumps(scores))
-        return 0
+        return
     print(f"{scores['episodes']} episodes: {describe_scores(scores)}.")
     for key, value in scores.items():
         if key not in ("episodes", "return_mean", "return_std", "success_rate"):
             print(f"  {key}: {value:.4g}")
-    return 0
 
 
-def collect(arguments: Namespace, settings: dict[str, Any]) -> int:
-    from outrider.results.collect import collect
+def collect(_: Values, **options: Any) -> None:
+    from outrider import api
 
-    saved, out = _open_saved(arguments, arguments.run), as_path(arguments.out)
-    source = f"{Path(arguments.run).resolve().name}/{Path(arguments.checkpoint).name}"
-    scores = collect(saved, source, out, arguments.force, View())
-    print(
-        f"Wrote {scores['episodes']} episodes to {out}: {describe_scores(scores)}. Load them with:"
-    )
-    print(f"  minari.MinariDataset({str(out / 'data')!r})")
-    return 0
+    scores, out = api.collect(**options), as_path(options["out"])
+    print(f"Wrote {scores['episodes']} episodes to {out}: {describe_scores(scores)}.", end=" ")
+    print(f"Load them with:\n  minari.MinariDataset({str(out / 'data')!r})")
 
 
-def export(arguments: Namespace, settings: dict[str, Any]) -> int:
-    from outrider.results.export import PLAIN, export
+def export(_: Values, **options: Any) -> None:
+    from outrider import api
 
-    saved = _open_saved(arguments, arguments.run, **PLAIN)
-    inputs, outputs = export(saved, as_path(arguments.out), arguments.force)
-    print(f"Wrote {arguments.out}. Inputs: {', '.join(inputs)}. Outputs: {', '.join(outputs)}.")
-    return 0
+    inputs, outputs = map(", ".join, api.export(**options))
+    print(f"Wrote {options['out']}. Inputs: {inputs}. Outputs: {outputs}.")
 
 
-def report(arguments: Namespace, settings: dict[str, Any]) -> int:
-    from outrider.results.finding import find_runs
-    from outrider.results.report import write_report
+def report(_: Values, runs: list[str], out: str | None, force: bool, trust_code: bool) -> None:
+    from outrider import api
 
-    runs = find_runs(arguments.runs)
-    out = as_path(arguments.out or Path(arguments.runs[0], "report.html"))
-    # The default page is only ever an older report.
-    for line in write_report(runs, out, arguments.force or not arguments.out, arguments.trust_code):
-        print(line)
-    print(f"Wrote {out}")
-    return 0
+    page = as_path(out or Path(runs[0], "report.html"))  # the default is only ever an older report
+    print(*api.report(runs, page, force or not out, trust_code), f"Wrote {page}", sep="\n")
 
 
-def sweep(arguments: Namespace, settings: dict[str, Any]) -> int:
-    from outrider.results.sweep.file import SweepFile
+def sweep(_: Values, file: str, out: str | None, trust_code: bool, **flags: Any) -> None:
+    from outrider.sweeps.file import SweepFile
 
-    flags = {key: value for key in ("jobs", "ray") if (value := getattr(arguments, key))}
-    file = SweepFile.read(as_path(arguments.file), flags, arguments.trust_code)
-    from outrider.results.sweep.driver import Sweep, table
+    read = SweepFile.read(as_path(file), {k: v for k, v in flags.items() if v}, trust_code)
+    from outrider.sweeps.driver import Sweep, table
 
-    folder = as_path(arguments.out or Path("runs", file.path.stem))
-    trials = Sweep(file, folder, View()).run()
-    print("", *table(trials, file.settings.metric), sep="\n")
+    folder = as_path(out or Path("runs", read.path.stem))
+    trials = Sweep(read, folder, Console()).run()
+    print("", *table(trials, read.settings.metric), sep="\n")
     if trials[0].status != "finished":
         raise RunError(f"no trial finished. The first failed because {trials[0].reason}")
     print(f"The best settings are in {folder / 'best.toml'}. Next:")
     print(f"  outrider report {shlex.quote(str(folder))}")
     print(f"  outrider train --config {shlex.quote(str(folder / 'best.toml'))}")
-    return 0
 
 
-def publish(arguments: Namespace, settings: dict[str, Any]) -> int:
-    from outrider.results.finding import find_runs
-    from outrider.results.publish import publish
+def publish(_: Values, **options: Any) -> None:
+    from outrider import api
 
-    runs, open_saved = find_runs(arguments.runs), partial(_open_saved, arguments)
-    publish(runs, open_saved, arguments.to, arguments.force, arguments.private, View())
-    print(f"Published. Next:\n  outrider eval {shlex.quote(arguments.to)}")
-    return 0
+    api.publish(**options)
+    print(f"Published. Next:\n  outrider eval {shlex.quote(options['to'])}")
 
 
-def _open_saved(arguments: Namespace, run: PathLike, **settings: Any) -> "Saved":
-    from outrider.api.saved import Saved
-
-    given = vars(arguments)
-    settings |= {key: given.get(key) for key in ("env", "encoder", "seed", "env_kwargs")}
-    settings |= {f"eval.{key}": given.get(key) for key in ("episodes", "greedy")}
-    settings |= {"max_episode_steps": given.get("max_episode_steps"), "device": "cpu"}
-    return Saved.open(run, arguments.checkpoint, arguments.trust_code, **settings)
-
-
-def check(arguments: Namespace, settings: dict[str, Any]) -> int:
-    request = Request.of({"env": arguments.env, **settings}, source=FLAGS)
-    from outrider.api.checking import check_env
+def check(settings: Values) -> None:
+    Request.of(settings)
+    from outrider import api
 
     with redirect_stdout(sys.stderr):
-        findings = check_env(request)
-    for finding in findings:
-        print(f"{finding.level:8} {finding.text}")
-    if problems := [finding for finding in findings if finding.level == "problem"]:
-        raise UsageError(f"{arguments.env} is not ready to train: {problems[0].text}")
-    return 0
+        findings = api.check(env := settings.pop("env.id"), **settings)
+    print(*(f"{finding.level:8} {finding.text}" for finding in findings), sep="\n")
+    if findings[0].level == "problem":
+        raise UsageError(f"{env} is not ready to train: {findings[0].text}")
 
 
-def presets(arguments: Namespace, settings: dict[str, Any]) -> int:
+def presets(_: Values, name: str | None) -> None:
     summaries = preset_summaries()
-    if arguments.name is None:
+    if name is None:
         print("\n".join(f"{name:18} {summary}" for name, summary in summaries.items()))
     else:
-        config = merge([Layer.from_preset(name := arguments.name.lower().replace("_", "-"))])
+        config = merge([Layer.from_preset(name := name.lower().replace("_", "-"))])
         print(f"# {summaries[name]}\n{to_toml(config)}", end="")
-    return 0

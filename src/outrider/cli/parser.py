@@ -1,54 +1,87 @@
-"""The command line's grammar. Any `--name value` that is not a command's own is a setting."""
+"""The command line's grammar. Each setting is a flag, made from its field."""
 
 import argparse
-import textwrap
-from collections.abc import Sequence
-from typing import Any, NoReturn
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, cast
 
-import outrider
-from outrider.config.keys import FIELDS, SHORT_NAMES, for_algorithm, short_name, spell, values_of
-from outrider.config.settings import Config
-from outrider.core.errors import UsageError, suggest
+from outrider import __version__
+from outrider.config.keys import (
+    ALGORITHM,
+    SETTINGS,
+    SHORT_NAMES,
+    full_key,
+    has,
+    setting_at,
+    spell,
+    values_of,
+)
+from outrider.config.schema import Config
+from outrider.errors import UsageError, suggest
+from outrider.settings.traits import Trait
+from outrider.types import Values
 
 ENV_HELP = "a Gymnasium or EnvPool id, module:Id, package.module:make or path/to/file.py:make"
-TAKE_SETTINGS = ("train", "resume", "check")
+SETTING = "setting:"  # marks where argparse stores one
+DEFAULTS = "The defaults lie beneath every preset. A number may be 1e6, 500k or 10M."
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
+        super().__init__(**options, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"argument (\S+): expected one argument", r"\1 needs a value", message)
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
+    def add_settings(self, is_shown: Callable[[str], bool]) -> None:
+        """All are read, so that one which this command cannot take is refused with the reason."""
+        group, defaults = self.add_argument_group("settings", DEFAULTS), values_of(Config())
+        for key in dict.fromkeys([*SETTINGS, *SHORT_NAMES.values()]):
+            setting, name = setting_at(key), key.removeprefix(f"{ALGORITHM}.")
+            names = [short for short, full in SHORT_NAMES.items() if full == key] or [name]
+            flags = [f"--{each}".replace("_", "-") for each in dict.fromkeys([*names, name])]
+            text = f"{setting.text} (default: {str(defaults.get(key)).lower()})"
+            text = text if key == name else f"As --ALGO.{flags[0][2:]}, for the chosen algorithm."
+            is_switch = setting.field.annotation in (bool, bool | None)
+            choices = ["true", "false"] if is_switch else setting.choices
+            group.add_argument(
+                *flags,
+                dest=SETTING + key,
+                default=argparse.SUPPRESS,
+                metavar=f"{{{','.join(choices)}}}" if choices else "X",
+                help=text.replace("%", "%%") if is_shown(key) else argparse.SUPPRESS,
+                **cast(Any, {"nargs": "?", "const": "true"} if is_switch else {}),
+            )
 
-def _commands() -> tuple[_Parser, dict[str, _Parser]]:
-    root = _Parser(prog="outrider", description=outrider.__doc__)
-    root.add_argument("--version", action="version", version=f"outrider {outrider.__version__}")
+
+def _commands() -> tuple[Parser, dict[str, Parser]]:
+    root = Parser(prog="outrider", description="Train on-policy agents, with exploration bonuses.")
+    root.add_argument("--version", action="version", version=f"outrider {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add(name: str, summary: str, epilog: str | None = None) -> _Parser:
-        return commands.add_parser(name, help=summary, description=summary, epilog=epilog)
+    def add(name: str, summary: str) -> Parser:
+        return commands.add_parser(name, help=summary, description=summary)
 
-    train = add("train", "Train an agent.", _settings_help())
+    train = add("train", "Train an agent.")
+    train.usage = "%(prog)s [ENV] [options] [settings]"
     train.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
     train.add_argument("--config", metavar="FILE.toml", help="settings to lay over the preset")
     train.add_argument("--run-dir", metavar="DIR", help="default: runs/ENV-ALGO-TIME-seedN")
     train.add_argument("--resume", metavar="auto", help="continue DIR if it has a checkpoint")
+    train.add_settings(lambda key: True)
 
-    changeable = "--total-steps N extends the run. Also allowed: --device, --threads, stop\n"
-    changeable += "conditions, --workers, and the settings under eval, checkpoint, speed and wandb."
-    resume = add(
-        "resume", "Go on from the latest checkpoint, or extend a finished run.", changeable
-    )
+    resume = add("resume", "Go on from the latest checkpoint. --total-steps N extends a run.")
+    resume.usage = "%(prog)s RUN [options] [settings]"
+    resume.add_settings(lambda key: has(key, Trait.CHANGEABLE))
 
     evaluate = add("eval", "Score a saved agent on unseen seeds.")
     evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
     evaluate.add_argument("--backend", metavar="auto|envpool|gymnasium")
     evaluate.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-
+    evaluate.add_argument(
+        "--json", dest="as_json", action="store_true", help="print one JSON object"
+    )
     evaluate.add_argument("--video", metavar="FILE", help="also film an episode, as .mp4 or .gif")
     evaluate.add_argument("--render", action="store_true", help="also show one in a window")
     evaluate.add_argument("--overlay", action="store_true", help="draw value and bonus beside it")
@@ -74,11 +107,10 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     publish.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
     publish.add_argument("--private", action="store_true", help="make a new Hub repository private")
 
-    check_options = "Takes --env-kwargs, --max-episode-steps, --backend and --seed."
-    check = add(
-        "check", "Try an environment and say what would go wrong in training.", check_options
-    )
+    check = add("check", "Try an environment and say what would go wrong in training.")
+    check.usage = "%(prog)s ENV [settings]"
     check.add_argument("env", metavar="ENV", help=ENV_HELP)
+    check.add_settings(lambda key: key.startswith(("env.", "run.seed")))
 
     presets = add("presets", "List the presets, or print one as TOML to edit.")
     presets.add_argument("name", nargs="?", metavar="NAME")
@@ -94,9 +126,7 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
         parser.add_argument("--env", help="another task with the same spaces")
     publish.add_argument("--env", metavar="file.py:make", help="if the run cannot name its own")
     for parser in (evaluate, collect, publish):
-        parser.add_argument(
-            "--greedy", action="store_true", default=None, help="take the most likely action"
-        )
+        parser.add_argument("--greedy", action="store_const", const=True, help="do not sample")
     for parser in (evaluate, collect, export, publish):
         parser.add_argument("--checkpoint", default="latest", metavar="latest|best|FILE")
         parser.add_argument("--encoder", metavar="module:Class", help="if the run cannot name it")
@@ -105,61 +135,40 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     for parser in (train, resume):
         parser.add_argument("--quiet", action="store_true", help="print only warnings")
     for parser in (train, resume, evaluate, collect, export, report, sweep, publish):
-        parser.add_argument(
-            "--trust-code", action="store_true", help="import code that a config names"
-        )
+        parser.add_argument("--trust-code", action="store_true", help="run code that configs name")
     return root, commands.choices
 
 
-def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
-    """The command's own arguments, and the settings that were given as flags."""
+def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any], Values]:
+    """The command, its own arguments, and the settings that were given as flags."""
     root, commands = _commands()
-    if not argv or argv[0].startswith("-"):
-        return root.parse_args(argv or ["--help"]), {}
-    if argv[0] not in commands:
-        root.error(f"unknown command {argv[0]!r}.{suggest(argv[0], commands)}".rstrip("."))
-    own_flags = commands[argv[0]]._option_string_actions
-    own, settings, words = [argv[0]], {}, list(argv[1:])
-    while words:
-        word = words.pop(0)
+    words = list(argv or ["--help"])
+    if words[0] in commands:
+        words = _respell(words, commands[words[0]]._option_string_actions)
+    elif not words[0].startswith("-"):
+        root.error(f"unknown command {words[0]!r}.{suggest(words[0], commands)}".rstrip("."))
+    given = vars(root.parse_args(words))
+    settings = {key.removeprefix(SETTING): given.pop(key) for key in [*given] if SETTING in key}
+    if given["command"] in ("train", "check") and (env := given.pop("env")) is not None:
+        settings = {"env.id": env, **settings}
+    return given.pop("command"), given, settings
+
+
+def _respell(words: list[str], flags: dict[str, argparse.Action]) -> list[str]:
+    """As argparse knows them: it minds case and underscores, and takes -1e3 for a flag."""
+    own = [flag for flag, action in flags.items() if SETTING not in action.dest]
+    spelled: list[str] = []
+    for word in words:
         name, equals, value = word.partition("=")
         flag = spell(name).replace("_", "-")
-        if not word.startswith("--"):
-            own.append(word)
-        elif flag in own_flags:
-            own.append(flag + equals + value)
-        elif argv[0] not in TAKE_SETTINGS or (
-            suggest(flag, own_flags, 0.85) and not _is_setting(flag)
-        ):
-            raise UsageError(f"unknown option {name}.{suggest(flag, own_flags)}")
-        elif equals or (words and not words[0].startswith("--")):
-            settings[flag[2:]] = value if equals else words.pop(0)
-        elif _is_setting(flag) and not _is_switch(flag):
-            raise UsageError(f"{name} needs a value.")
+        if word.startswith("--") and flag not in flags:
+            if len(own) < len(flags) and not suggest(flag, own, 0.85):
+                full_key(flag[2:], "the command line")  # its error names the nearest setting
+            raise UsageError(f"unknown option {name}.{suggest(flag, own)}")
+        if word.startswith("--"):
+            spelled.append(flag + equals + value)
+        elif word.startswith("-") and word != "-h" and spelled[-1] in flags.keys() - own:
+            spelled[-1] += f"={word}"
         else:
-            settings[flag[2:]] = "true"
-    return root.parse_args(own), settings
-
-
-def _key(flag: str) -> str:
-    name = spell(flag[2:])
-    return for_algorithm(SHORT_NAMES.get(name, name), "ppo")
-
-
-def _is_setting(flag: str) -> bool:
-    return _key(flag) in FIELDS
-
-
-def _is_switch(flag: str) -> bool:
-    return FIELDS[_key(flag)].annotation in (bool, bool | None)
-
-
-def _settings_help() -> str:
-    lines = ["settings, with the defaults beneath every preset (a number may be 1e6, 500k or 10M):"]
-    for key, default in values_of(Config()).items():
-        names = dict.fromkeys((key if key == "env.id" else short_name(key), key))
-        flags = ", ".join(f"--{name}" for name in names).replace("_", "-")
-        description = " ".join((FIELDS[key].description or "").split())
-        lines.append(f"  {flags} (default: {str(default).lower()})")
-        lines += textwrap.wrap(description, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join(lines)
+            spelled.append(word)
+    return spelled

@@ -1,1 +1,1 @@
-"""Typed settings, and how presets, files and flags combine into them."""
+"""Presets, files and flags, and how they combine into one `Config`."""

@@ -1,13 +1,14 @@
 """Reading TOML as people save it, and the presets that ship with the package."""
 
-import codecs
+import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from outrider.config.settings import FORMAT
-from outrider.core.errors import UsageError, suggest
+from outrider.errors import UsageError, suggest
 
+FORMAT = 1
 MAX_BYTES = 256 * 1024
 PRESETS = Path(__file__).parent / "presets"
 
@@ -22,7 +23,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over the {MAX_BYTES // 1024} KiB limit for a config file.")
     try:
-        settings = _parse(_decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+        settings = _parse(re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data))))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -49,14 +50,6 @@ def _parse(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:  # text that is copied from a web page has no-break spaces
         return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" in data[:2]:  # UTF-16 without its mark
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    return data.decode("utf-8-sig")
 
 
 def preset_summaries() -> dict[str, str]:

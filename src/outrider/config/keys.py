@@ -1,73 +1,82 @@
-"""Settings by dotted key, and the short names that stand for them."""
+"""Settings by dotted key, with what their fields say of them."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from outrider.config.settings import Config
-from outrider.config.values import Section
-from outrider.core.errors import UsageError, suggest
+from outrider.config.schema import ALGORITHMS, Config
+from outrider.errors import UsageError, suggest
+from outrider.settings.traits import Needs, Short, Trait
+from outrider.settings.values import OneOf, Section
+from outrider.types import Values
 
 ALGORITHM = "ALGO"  # stands for the section of whichever algorithm is chosen
 
-SHORT_NAMES = {
-    "env": "env.id",
-    "bonus": "bonus.name",
-    "total_steps": "run.total_steps",
-    "seed": "run.seed",
-    "device": "run.device",
-    "threads": "run.threads",
-    "backend": "env.backend",
-    "env_kwargs": "env.kwargs",
-    "max_episode_steps": "env.max_episode_steps",
-    "num_envs": "rollout.num_envs",
-    "num_steps": "rollout.num_steps",
-    "minibatch_size": f"{ALGORITHM}.minibatch_size",
-    "epochs": f"{ALGORITHM}.epochs",
-    "learning_rate": f"{ALGORITHM}.learning_rate",
-    "ent_coef": f"{ALGORITHM}.ent_coef",
-    "recompute_advantages": f"{ALGORITHM}.recompute_advantages",
-    "extra_loss": f"{ALGORITHM}.extra_loss",
-    "gamma": "reward.gamma",
-    "encoder": "network.encoder",
-    "memory": "network.memory",
-    "init_from": "run.init_from",
-    "eval_every": "eval.every",
-    "checkpoint_every": "checkpoint.every",
-    "stop_at_return": "run.stop_at_return",
-    "stop_at_success": "run.stop_at_success",
-    "time_limit": "run.time_limit",
-    "workers": "parallel.workers",
-    "worker_mode": "parallel.mode",
-    "wandb": "wandb.enabled",
-}
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    field: FieldInfo
+    traits: tuple[object, ...]
+
+    @property
+    def short(self) -> str:
+        """The name that users know it by."""
+        own = self.key.rpartition(".")[2]
+        return next((each.name or own for each in self.traits if isinstance(each, Short)), self.key)
+
+    @property
+    def choices(self) -> list[str]:
+        for each in self.traits:
+            if isinstance(each, OneOf):
+                return [*each.names, *["module:Class"] * each.or_class]
+        return [*get_args(kind)] if get_origin(kind := self.field.annotation) is Literal else []
+
+    @property
+    def text(self) -> str:
+        return " ".join((self.field.description or "").split())
 
 
-def _all_fields() -> dict[str, FieldInfo]:
-    fields: dict[str, FieldInfo] = {}
-    for name, info in Config.model_fields.items():
-        if isinstance(info.default, Section):
-            inner = type(info.default).model_fields
-            fields |= {f"{name}.{key}": field for key, field in inner.items()}
-        else:
-            fields[name] = info
-    return fields
+def settings_of(section: type[Section], prefix: str = "", *shared: object) -> Iterator[Setting]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            chosen = Needs(f"--algo {name}", lambda c, name=name: c.algo == name)  # type: ignore[misc]
+            yield from settings_of(
+                type(field.default), f"{name}.", *[chosen] * (name in ALGORITHMS)
+            )
+        else:  # a field that is declared again keeps its traits
+            fields = [getattr(base, "model_fields", {}).get(name) for base in section.__mro__]
+            own = [trait for each in fields if each for trait in each.metadata]
+            yield Setting(prefix + name, field, (*shared, *section.traits, *own))
 
 
-FIELDS = _all_fields()
-SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+def general(key: str) -> str:
+    """An algorithm's key as it stands for whichever is chosen."""
+    section, _, name = key.partition(".")
+    return f"{ALGORITHM}.{name}" if section in ALGORITHMS else key
+
+
+SETTINGS = {setting.key: setting for setting in settings_of(Config)}
+SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
+SHORT_NAMES = {each.short: general(key) for key, each in SETTINGS.items() if each.short != key}
+
+
+def setting_at(key: str) -> Setting:
+    return SETTINGS.get(key) or next(SETTINGS[each] for each in SETTINGS if general(each) == key)
+
+
+def has(key: str, trait: Trait) -> bool:
+    return trait in setting_at(key).traits
+
+
+def keys_with(trait: Trait) -> list[str]:
+    return [key for key in SETTINGS if has(key, trait)]
 
 
 def for_algorithm(key: str, algo: str) -> str:
     return key.replace(ALGORITHM, algo)
-
-
-def short_name(key: str) -> str:
-    """The name that users know a setting by."""
-    general = re.sub(r"^(ppo|vpg)\.", f"{ALGORITHM}.", key)
-    return next((name for name, full in SHORT_NAMES.items() if full == general), key)
 
 
 def spell(name: str) -> str:
@@ -75,23 +84,23 @@ def spell(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-def flatten(settings: Mapping[str, Any], source: str) -> dict[str, Any]:
+def flatten(settings: Mapping[str, Any], source: str) -> Values:
     """Values by full key, from any mix of sections, dotted keys and short names."""
-    flat: dict[str, Any] = {}
+    flat: Values = {}
     for name, value in settings.items():
         if isinstance(value, Section):
             value = value.model_dump(exclude_unset=True)
         is_section = isinstance(value, Mapping) and spell(name) in SECTIONS
         pairs = {f"{name}.{key}": value[key] for key in value} if is_section else {name: value}
         for spelling, item in pairs.items():
-            key = _full_key(spelling, source)
+            key = full_key(spelling, source)
             if key in flat:
                 raise UsageError(f"{source} sets {key} twice. Keep one of them.")
             flat[key] = item
     return flat
 
 
-def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+def nest(flat: Values) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         section, _, name = key.rpartition(".")
@@ -99,22 +108,28 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def values_of(config: Config) -> dict[str, Any]:
+def values_of(config: Config) -> Values:
     """Every setting by full key, as it is written in a file."""
     return flatten(config.model_dump(), "the config")
 
 
-def replace(config: Config, changes: Mapping[str, Any]) -> Config:
+def replace(config: Config, changes: Values) -> Config:
     return Config.model_validate(nest({**values_of(config), **changes}))
 
 
-def _full_key(name: str, source: str) -> str:
+def fill(config: Config, choices: Values) -> Config:
+    """With these values wherever the config says auto."""
+    values = values_of(config)
+    return replace(config, {key: value for key, value in choices.items() if values[key] == "auto"})
+
+
+def full_key(name: str, source: str) -> str:
     key = name if name.startswith(ALGORITHM) else SHORT_NAMES.get(spell(name), spell(name))
-    if key in FIELDS or key in SHORT_NAMES.values():
+    if key in SETTINGS or key in SHORT_NAMES.values():
         return key
     # A right name in the wrong section is nearer than any similar spelling.
-    moved = [known for known in FIELDS if known.endswith("." + key.rpartition(".")[2])]
-    names = moved or [*SHORT_NAMES, *FIELDS]
+    moved = [known for known in SETTINGS if known.endswith("." + key.rpartition(".")[2])]
+    names = moved or [*SHORT_NAMES, *SETTINGS]
     if "-" in name:
         names = [known.replace("_", "-") for known in names]
     hint = suggest(name, names) or (f" Did you mean {names[0]}?" if moved else "")

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from outrider.config.files import read_preset, read_toml
 from outrider.config.keys import flatten, for_algorithm, nest
-from outrider.config.settings import Config
-from outrider.core.errors import UsageError, suggest
+from outrider.config.schema import Config
+from outrider.errors import UsageError, suggest
+from outrider.types import Values
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Layer:
     """Settings from one source, each already checked on its own."""
 
     source: str
-    values: dict[str, Any]
+    values: Values
     typed: bool = False  # by this user, just now: flags or Python, rather than a file
 
     @classmethod
@@ -40,7 +41,7 @@ class Layer:
         kept = {name: value for name, value in self.for_algorithm(algo).items() if name != key}
         return replace(self, values=kept)
 
-    def for_algorithm(self, algo: str) -> dict[str, Any]:
+    def for_algorithm(self, algo: str) -> Values:
         return {for_algorithm(key, algo): value for key, value in self.values.items()}
 
 
@@ -57,7 +58,7 @@ def _algorithm(layers: Sequence[Layer]) -> str:
     return Config().algo
 
 
-def _validate(values: Mapping[str, Any], source: str) -> Config:
+def _validate(values: Values, source: str) -> Config:
     try:
         return Config.model_validate(nest(values))
     except ValidationError as invalid:

@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.errors import UsageError
-from outrider.core.types import Array
+from outrider.errors import UsageError
+from outrider.types import Array
 
 Cell = tuple[int, int]
 Outcome = tuple[Any, float, bool, bool, dict[str, Any]]

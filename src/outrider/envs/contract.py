@@ -1,15 +1,16 @@
-"""What every back end gives: real transitions only, with the reset in the same step."""
+"""What every back end gives: real transitions only, with the reset in the same step.
 
-from collections.abc import Callable, Sequence
+A back end is a file NAME_backend.py with two functions: `find(family, factory)`, which gives the
+`Task` or None if another back end should have it, and `start`, which gives a `Backend`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
-from outrider.core.types import Array, Arrays, State
-
-Report: TypeAlias = Callable[[int, int], None]
-"""Told how much of how much is done."""
+from outrider.types import Array, Arrays, Progress, State
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Backend(Protocol):
     def state_dict(self) -> State:
         """The seeds and actions that lead back to this moment."""
 
-    def replay(self, state: State, report: Report) -> Arrays | None:
+    def replay(self, state: State, report: Progress) -> Arrays | None:
         """Play a state back. Gives the observations reached, or None if play went another way."""
 
     def close(self) -> None: ...
@@ -46,6 +47,19 @@ def concatenate(batches: Sequence[Arrays]) -> Arrays:
     present = [batch for batch in batches if batch]
     names = present[0] if present else ()
     return {name: np.concatenate([batch[name] for batch in present]) for name in names}
+
+
+def join_steps(steps: Sequence[Step]) -> Step:
+    """The steps of several sets of environments, as one."""
+    return Step(
+        concatenate([step.observations for step in steps]),
+        np.concatenate([step.rewards for step in steps]),
+        np.concatenate([step.terminated for step in steps]),
+        np.concatenate([step.ended for step in steps]),
+        concatenate([step.finals for step in steps]),
+        [info for step in steps for info in step.infos],
+        concatenate([step.signals for step in steps]),
+    )
 
 
 def take(batch: Arrays, rows: Array) -> Arrays:

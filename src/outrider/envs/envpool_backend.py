@@ -8,13 +8,64 @@ made every `env.reseed_every` steps, and each environment moves to it when its e
 import warnings
 from typing import Any
 
-import envpool
+import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
-from outrider.core.seeds import Seeds
-from outrider.core.types import Array, Arrays, State
-from outrider.envs.contract import Report, Step, concatenate, put, take
+from outrider.envs.contract import Backend, Step, join_steps, put, take
+from outrider.envs.families.base import Family, envpool, envpool_ids
+from outrider.envs.making import Factory, bad_kwargs
 from outrider.envs.task import Task
+from outrider.errors import UsageError, suggest
+from outrider.system.seeds import Seeds
+from outrider.types import Array, Arrays, Progress, State
+
+
+def find(family: Family, factory: Factory | None) -> Task | None:
+    is_asked = family.settings.backend == "envpool"
+    if factory is not None and is_asked:
+        raise UsageError(f"EnvPool cannot run {family.id}. Use --backend gymnasium.")
+    if factory is not None or not (is_asked or _suits_auto(family)):
+        return None
+    if family.pool_task()[0] in envpool_ids():
+        return _task(family)
+    if not is_asked:
+        return None
+    if envpool() is None:
+        raise UsageError("EnvPool is not installed. Use --backend gymnasium.")
+    hint = suggest(family.id, envpool_ids())
+    raise UsageError(f"EnvPool has no {family.id!r}.{hint} Or try --backend gymnasium.")
+
+
+def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
+    threads = min(threads, num_envs) if task.family.worth_threads else 1
+    return EnvPoolBackend(task, num_envs, seeds, threads)
+
+
+def _suits_auto(family: Family) -> bool:
+    """Whether EnvPool's task would be Gymnasium's, or Gymnasium has none."""
+    portable = set(family.settings.kwargs) <= set(family.portable_kwargs)
+    is_same = family.same_on_envpool and portable and not family.settings.processes
+    return is_same or (type(family) is Family and family.id not in gym.registry)
+
+
+def _task(family: Family) -> Task:
+    pool_id, options = family.pool_task()
+    try:
+        spec = envpool().make_spec(pool_id, **options)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise bad_kwargs(family, error) from None
+    except ImportError as error:
+        raise UsageError(f"cannot make {family.id}: {error}") from None
+    if spec.config.max_num_players != 1:
+        raise UsageError(f"{family.id} has several players. Choose a task with one.")
+    with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
+        observation, action = spec.gymnasium_observation_space, spec.gymnasium_action_space
+    if isinstance(action, spaces.Box) and action.dtype == np.float64:  # float32 in Gymnasium
+        action = spaces.Box(action.low.astype(np.float32), action.high.astype(np.float32))
+    observation, action = family.pool_spaces(observation, action)
+    limit = None if family.ends_itself else spec.config.max_episode_steps // family.action_repeat
+    return Task(family, None, "envpool", observation, action, registered_limit=limit)
 
 
 class EnvPoolBackend:
@@ -52,7 +103,7 @@ class EnvPoolBackend:
         logs = [generation.state_dict() for generation in self.generations]
         return {"number": self.number, "behind": self.behind.copy(), "generations": logs}
 
-    def replay(self, state: State, report: Report) -> Arrays:
+    def replay(self, state: State, report: Progress) -> Arrays:
         logs = state["generations"]
         self.generations.clear()
         self.number, self.behind = state["number"] - len(logs), state["behind"]
@@ -90,17 +141,15 @@ class _Generation:
         adjustable = task.settings.max_episode_steps or self.family.same_on_envpool
         if task.limit and adjustable and not self.family.ends_itself:
             # EnvPool hides a termination on its last step, so the cut is made here, one earlier.
-            options["max_episode_steps"] = min(
-                task.limit * self.family.action_repeat + 1, 2**31 - 1
-            )
+            frames = task.limit * self.family.action_repeat + 1
+            options["max_episode_steps"] = min(frames, 2**31 - 1)
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
-            self.pool = envpool.make_gymnasium(pool_id, **options)
+            self.pool = envpool().make_gymnasium(pool_id, **options)
             self.first = self._read(self.pool.reset()[0])
         self.lengths = np.zeros(len(seeds), int)
-        self.entry = np.dtype(
-            [("env", np.int32), ("action", np.float32, (self.spaces.actions.width,))]
-        )
+        width = self.spaces.actions.width
+        self.entry = np.dtype([("env", np.int32), ("action", np.float32, (width,))])
         self.log = bytearray()
 
     def step(self, ids: Array, actions: Array) -> Step:
@@ -147,13 +196,7 @@ def _interleave(ids: Array, step: Step, other_ids: Array, other: Step) -> Step:
     """Two steps of disjoint environments as one, in the environments' order."""
     order = np.argsort(np.concatenate([ids, other_ids]))
     ends = np.argsort(np.concatenate([ids[step.ended], other_ids[other.ended]]))
-    infos = step.infos + other.infos
-    return Step(
-        take(concatenate([step.observations, other.observations]), order),
-        np.concatenate([step.rewards, other.rewards])[order],
-        np.concatenate([step.terminated, other.terminated])[order],
-        np.concatenate([step.ended, other.ended])[order],
-        take(concatenate([step.finals, other.finals]), ends),
-        [infos[i] for i in ends],
-        take(concatenate([step.signals, other.signals]), order),
-    )
+    both = join_steps([step, other])
+    outcomes = both.rewards[order], both.terminated[order], both.ended[order]
+    last = take(both.finals, ends), [both.infos[i] for i in ends]
+    return Step(take(both.observations, order), *outcomes, *last, take(both.signals, order))

@@ -1,16 +1,53 @@
 """Gymnasium environments in this process. Each episode has its own seed, so it replays alone."""
 
+import inspect
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
-from outrider.core.errors import UsageError
-from outrider.core.fields import MASK
-from outrider.core.seeds import Seeds
-from outrider.core.types import Array, Arrays, State
-from outrider.envs.contract import Report, Step, concatenate
-from outrider.envs.task import OLD_API, Task, mask_of
+from outrider.envs.contract import Backend, Step, concatenate
+from outrider.envs.families.base import Family, envpool_ids
+from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
+from outrider.envs.making import OLD_API, Factory, make, mask_of, registered, time_limits
+from outrider.envs.subprocess_backend import SubprocessBackend
+from outrider.envs.task import Task
+from outrider.errors import UsageError
+from outrider.spaces.fields import MASK
+from outrider.spaces.trees import Space
+from outrider.system.seeds import Purpose, Seeds
+from outrider.types import Array, Arrays, Progress, State
+
+
+def find(family: Family, factory: Factory | None) -> Task:
+    if factory is None and type(family) is Family:
+        if family.id in gym.registry:
+            factory = registered(family.id)
+        elif family.id in envpool_ids():
+            raise UsageError(f"Gymnasium has no {family.id!r}. Use --backend envpool.")
+    with closing(make(family, factory)) as env:
+        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+        if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
+            raise UsageError(OLD_API)
+        first = env.reset(seed=Seeds(0, Purpose.PROBE).integer())
+        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+            raise UsageError(OLD_API)
+        if type(family) is Family and is_minigrid(env):
+            family = MiniGrid(family.settings)
+        has_choices = not isinstance(env.action_space, spaces.Box)
+        masked = has_choices and mask_of(env, *first) is not None
+        limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
+        observation = _with_text_missions(env.observation_space)
+        return Task(family, factory, "gymnasium", observation, env.action_space, masked, limit)
+
+
+def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
+    if processes:
+        return SubprocessBackend(GymnasiumBackend, task, num_envs, seeds, processes)
+    return GymnasiumBackend(task, range(num_envs), seeds)
 
 
 class GymnasiumBackend:
@@ -43,22 +80,15 @@ class GymnasiumBackend:
             observations.append(observation)
         rewards, terminations, ends = map(np.array, zip(*outcomes, strict=True))
         by_name = dict(zip(signals, np.array(readings).T, strict=True))
-        return Step(
-            concatenate(observations),
-            rewards,
-            terminations,
-            ends,
-            concatenate(finals),
-            infos,
-            by_name,
-        )
+        following, last = concatenate(observations), concatenate(finals)
+        return Step(following, rewards, terminations, ends, last, infos, by_name)
 
     def state_dict(self) -> State:
         width = self.spaces.actions.width
         logs = [np.frombuffer(bytes(log), np.float32).reshape(-1, width) for log in self.actions]
         return {"episodes": list(self.episodes), "scores": list(self.scores), "actions": logs}
 
-    def replay(self, state: State, report: Report) -> Arrays | None:
+    def replay(self, state: State, report: Progress) -> Arrays | None:
         observations, faithful = [], True
         for i, rows in enumerate(state["actions"]):
             observation = self._begin(i, state["episodes"][i])
@@ -138,3 +168,9 @@ def _plain(info: State) -> State:
     if isinstance(info.get("achievements"), dict):
         plain["achievements"] = _plain(info["achievements"])
     return plain
+
+
+def _with_text_missions(space: Space) -> Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _with_text_missions(part)) for key, part in space.items()])
+    return MISSION if is_mission(space) else space

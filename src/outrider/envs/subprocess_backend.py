@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from outrider.core.child import Child, end_all
-from outrider.core.seeds import Seeds
-from outrider.core.types import Array, Arrays, State
-from outrider.envs.contract import Report, Step, concatenate
-from outrider.envs.gymnasium_backend import GymnasiumBackend
+from outrider.envs.contract import Step, concatenate, join_steps
 from outrider.envs.task import Task
+from outrider.system.child import Child, end_all
+from outrider.system.seeds import Seeds
+from outrider.types import Array, Arrays, Progress, State
 
 
 class SubprocessBackend:
-    """Gives exactly what one GymnasiumBackend would, whatever the number of processes."""
+    """Gives exactly what one back end of that `kind` would, whatever the number of processes."""
 
-    def __init__(self, task: Task, num_envs: int, seeds: Seeds, processes: int) -> None:
-        parts = np.array_split(np.arange(num_envs), min(processes, num_envs))
+    def __init__(self, kind: type, task: Task, count: int, seeds: Seeds, processes: int) -> None:
+        parts = np.array_split(np.arange(count), min(processes, count))
         self.slices = [slice(part[0], part[-1] + 1) for part in parts]
         names = [f"the subprocess of environments {part[0]} to {part[-1]}" for part in parts]
         self.children = [Child(name, task.settings.timeout, "env.timeout") for name in names]
         try:
-            self._ask(GymnasiumBackend, [(task, part.tolist(), seeds) for part in parts])
+            self._ask(kind, [(task, part.tolist(), seeds) for part in parts])
         except BaseException:
             self.close()
             raise
@@ -32,22 +31,13 @@ class SubprocessBackend:
         return concatenate(self._ask("reset"))
 
     def step(self, actions: Array) -> Step:
-        steps: list[Step] = self._ask("step", [(actions[rows],) for rows in self.slices])
-        return Step(
-            concatenate([step.observations for step in steps]),
-            np.concatenate([step.rewards for step in steps]),
-            np.concatenate([step.terminated for step in steps]),
-            np.concatenate([step.ended for step in steps]),
-            concatenate([step.finals for step in steps]),
-            [info for step in steps for info in step.infos],
-            concatenate([step.signals for step in steps]),
-        )
+        return join_steps(self._ask("step", [(actions[rows],) for rows in self.slices]))
 
     def state_dict(self) -> State:
         states = self._ask("state_dict")
         return {key: [item for state in states for item in state[key]] for key in states[0]}
 
-    def replay(self, state: State, report: Report) -> Arrays | None:
+    def replay(self, state: State, report: Progress) -> Arrays | None:
         def progress(rows: slice, done: int, _: int) -> None:
             report(rows.start + done, self.slices[-1].stop)
 

@@ -5,25 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from outrider.core.episodes import MAP_SIDE, Episode
-from outrider.core.errors import RunError, UsageError
-from outrider.core.fields import MASK
-from outrider.core.state import Stateful
-from outrider.core.types import Array, Arrays, State
-from outrider.envs.contract import Backend, Report, Step
+from outrider.envs.contract import Backend, Step
+from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.envs.task import Task
+from outrider.errors import RunError, UsageError
+from outrider.spaces.fields import MASK
+from outrider.state import Stateful
+from outrider.types import Array, Arrays, Progress, State
 
 PLACES = {"room": 256, "cell": MAP_SIDE**2}  # the signals that say where, and their ranges
 
 
 class VectorEnv(Stateful):
-    saved = ("steps", "observations", "scores", "lengths", "lives", "visited")
+    saved = ("observations", "scores", "lengths", "lives", "visited")
 
     def __init__(self, task: Task, backend: Backend, num_envs: int) -> None:
         self.task, self.backend, self.num_envs = task, backend, num_envs
         self.spaces = task.spaces()
-        self.steps = 0  # of all environments together
-        self.workers = 1  # how many such sets of environments step together
+        self._step = 0  # as last told, to date episodes and errors
         self.observations: Arrays = {}
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, int)
@@ -41,11 +40,11 @@ class VectorEnv(Stateful):
         self._clear(self._everyone)
         return self.observations
 
-    def step(self, actions: Array) -> tuple[Step, list[Episode]]:
-        """Step every environment. Gives the transitions, and the games that they finished."""
+    def step(self, actions: Array, number: int = 0) -> tuple[Step, list[Episode]]:
+        """Gives the transitions, and the games that they finished. `number` is the run's step."""
+        self._step = number
         self._check_actions(actions)
         step = self.backend.step(actions)
-        self.steps += self.num_envs * self.workers
         self.observations = step.observations
         self._check_finite("reward", step.rewards, self._everyone)
         self._check_observations(step.observations, self._everyone)
@@ -67,7 +66,7 @@ class VectorEnv(Stateful):
     def state_dict(self) -> State:
         return {**super().state_dict(), "backend": self.backend.state_dict()}
 
-    def replay(self, state: State, report: Report) -> bool:
+    def replay(self, state: State, report: Progress) -> bool:
         """Bring the simulators back to a loaded state, and tell whether they arrived."""
         reached = self.backend.replay(state["backend"], report)
         return reached is not None and all(
@@ -89,7 +88,7 @@ class VectorEnv(Stateful):
         if self._place == "room":
             extras |= {"rooms": len(visited), "room_ids": visited}
         success, cells = family.success(score, info), visited if self._place == "cell" else []
-        return Episode(env, self.steps, score, int(self.lengths[env]), success, extras, cells)
+        return Episode(env, self._step, score, int(self.lengths[env]), success, extras, cells)
 
     def _clear(self, envs: Array) -> None:
         self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.visited[envs] = 0
@@ -128,4 +127,4 @@ class VectorEnv(Stateful):
             )
 
     def _where(self, env: int) -> str:
-        return f"in environment {env} of {self.task.settings.id} at step {self.steps}"
+        return f"in environment {env} of {self.task.settings.id} at step {self._step}"

@@ -12,11 +12,11 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from outrider.core.errors import UsageError
-from outrider.core.spaces import Spaces
-from outrider.core.trees import dig
-from outrider.core.types import Array
 from outrider.envs.families.base import Env
+from outrider.errors import UsageError
+from outrider.spaces.spaces import Spaces
+from outrider.spaces.trees import dig
+from outrider.types import Array
 
 
 def has_screen() -> bool:
@@ -115,14 +115,9 @@ def _renderer(env: Env) -> Env:
 def _as_picture(frame: Array) -> Image.Image:
     if frame.ndim == 3 and len(frame) in (1, 3) and frame.shape[2] > 4:
         frame = np.moveaxis(frame, 0, -1)
-    if (
-        frame.dtype.kind not in "biuf"
-        or frame.ndim not in (2, 3)
-        or np.atleast_3d(frame).shape[2] not in (1, 3, 4)
-    ):
-        raise UsageError(
-            f"render() gave {frame.dtype} of shape {frame.shape}. Return an RGB array."
-        )
+    is_shaped = frame.ndim in (2, 3) and np.atleast_3d(frame).shape[2] in (1, 3, 4)
+    if frame.dtype.kind not in "biuf" or not is_shaped:
+        raise UsageError(f"render() gave {frame.dtype} of shape {frame.shape}. Return RGB pixels.")
     if frame.dtype.kind in "bf" and frame.max() <= 1:
         frame = frame * 255
     rgb = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))

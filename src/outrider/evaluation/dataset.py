@@ -1,6 +1,7 @@
 """Writing episodes as a Minari dataset, one at a time."""
 
 import importlib
+import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -11,12 +12,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.errors import UsageError, require
-from outrider.core.trees import Space, assemble, dig, leaves, name_of
-from outrider.core.types import State
 from outrider.envs.families.base import Env
 from outrider.envs.task import Task
+from outrider.errors import UsageError, require
 from outrider.evaluation.captions import captioner, with_description, with_description_space
+from outrider.spaces.trees import Space, assemble, dig, leaves, name_of
+from outrider.types import State
 
 FORMAT = 1
 
@@ -26,6 +27,12 @@ def import_minari() -> ModuleType:
     return require("minari", "minari[hdf5]", "A dataset")
 
 
+def dataset_id(folder: Path) -> str:
+    """The folder's name, in Minari's form."""
+    name = re.sub(r"[^-\w]+", "-", folder.resolve().name) or "dataset"
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
 class Dataset:
     """Lossless. Observations are those of `outrider.make_env`, with any captions."""
 
@@ -33,9 +40,7 @@ class Dataset:
         self.folder, self.task, self._minari = folder, task, import_minari()
         for path, _ in (*leaves(task.observation_space), *leaves(task.action_space)):
             if "/" in (name := name_of(path, "")):
-                raise UsageError(
-                    f"Minari cannot store the key {name!r}. Rename it without a slash."
-                )
+                raise UsageError(f"Minari cannot store the key {name!r}. Leave its slash out.")
         versions = {"minari_version": self._minari.__version__, "outrider_format": FORMAT}
         self._metadata = {"dataset_id": dataset_id, **versions, **metadata}
         self._storage: Any = None

@@ -2,9 +2,9 @@
 
 import math
 
-from outrider.core.episodes import Episode
-from outrider.envs.contract import Report
+from outrider.envs.episodes import Episode
 from outrider.rollout.collector import Collector
+from outrider.types import Progress
 
 
 def shares_of(episodes: int, num_envs: int) -> list[int]:
@@ -15,12 +15,12 @@ def shares_of(episodes: int, num_envs: int) -> list[int]:
     return [math.ceil((episodes - env) / num_envs) for env in range(num_envs)]
 
 
-def play(collector: Collector, episodes: int, report: Report = lambda *_: None) -> list[Episode]:
+def play(collector: Collector, episodes: int, report: Progress = lambda *_: None) -> list[Episode]:
     shares = shares_of(episodes, collector.envs.num_envs)
     played: list[Episode] = []
     collector.reset()
     while len(played) < episodes:
-        for episode in collector.collect().episodes:
+        for episode in collector.collect(collector.step).episodes:
             if shares[episode.env]:
                 shares[episode.env] -= 1
                 played.append(episode)

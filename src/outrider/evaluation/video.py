@@ -1,29 +1,30 @@
 """The frames of one episode, and where they go: a file or a window."""
 
 import errno
+import itertools
 import math
 import os
-import subprocess
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
+import imageio_ffmpeg
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from outrider.core.errors import UsageError, require
-from outrider.core.types import Array
+from outrider.bonuses.base import Bonus
+from outrider.errors import UsageError, require
 from outrider.evaluation.camera import Camera, has_screen
-from outrider.rewards.bonus import Bonus
 from outrider.rollout.collector import Collector
+from outrider.types import Array, Metrics
 
 MIN_HEIGHT, PANEL_WIDTH, PANEL_STEPS = 320, 240, 100
 COLOURS = {"value": "#6cb8ff", "bonus": "#ffb454"}
-ENCODINGS = {
-    ".mp4": "-c:v libx264 -pix_fmt yuv420p -movflags +faststart",
-    ".gif": "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse",
+ENCODINGS = {  # the codec, its pixel format, and further options
+    ".mp4": ("libx264", "yuv420p", "-movflags +faststart"),
+    ".gif": ("gif", "pal8", "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse"),
 }
 
 Screen: TypeAlias = Callable[[Array], None]
@@ -31,7 +32,7 @@ Screen: TypeAlias = Callable[[Array], None]
 
 def moments(
     collector: Collector, camera: Camera, reward_unit: float, bonus: Bonus | None
-) -> Iterator[tuple[Array, dict[str, float]]]:
+) -> Iterator[tuple[Array, Metrics]]:
     """Each frame of an episode, with the value there and the bonus for getting there."""
     collector.reset()
     arrival = {"bonus": 0.0} if bonus else {}
@@ -70,16 +71,23 @@ def with_panel(frame: Array, history: dict[str, list[float]]) -> Array:
     return np.concatenate([frame, np.asarray(panel)], axis=1)
 
 
-def show(
-    film: Iterator[tuple[Array, dict[str, float]]], screens: Sequence[Screen], overlay: bool
-) -> None:
+def pictures(film: Iterator[tuple[Array, Metrics]], overlay: bool) -> Iterator[Array]:
     history: dict[str, list[float]] = {}
     for frame, readings in film:
         for name, value in readings.items():
             history.setdefault(name, []).append(value)
-        picture = with_panel(enlarge(frame), history) if overlay else enlarge(frame)
-        for screen in screens:
-            screen(picture)
+        yield with_panel(enlarge(frame), history) if overlay else enlarge(frame)
+
+
+def show(film: Iterator[Array], path: Path | None, title: str | None, fps: float) -> None:
+    """Into a file, a window with that `title`, or both."""
+    with ExitStack() as stack:
+        screens = [stack.enter_context(window(title, fps))] if title else []
+        size = (first := next(film)).shape[1::-1]
+        screens += [stack.enter_context(video_file(path, size, fps))] if path else []
+        for picture in itertools.chain([first], film):
+            for screen in screens:
+                screen(picture)
 
 
 def refuse_unknown_format(path: Path) -> None:
@@ -88,30 +96,24 @@ def refuse_unknown_format(path: Path) -> None:
 
 
 @contextmanager
-def video_file(path: Path, fps: float) -> Iterator[Screen]:
+def video_file(path: Path, size: tuple[int, ...], fps: float) -> Iterator[Screen]:
     """Frames stream through ffmpeg, rather than pile up here."""
-    import imageio_ffmpeg
+    codec, pixels, more = ENCODINGS[path.suffix.lower()]
+    options: dict[str, object] = {"quality": None, "macro_block_size": 1}
+    options |= {"codec": codec, "pix_fmt_out": pixels, "output_params": more.split()}
+    options["ffmpeg_log_level"] = "error"
+    with closing(imageio_ffmpeg.write_frames(f"file:{path}", size, fps=fps, **options)) as writer:
+        next(writer)
 
-    encoder: subprocess.Popen[bytes] | None = None
+        def write(frame: Array) -> None:
+            with suppress(OSError, StopIteration):  # reading it back tells
+                writer.send(frame.tobytes())
 
-    def write(frame: Array) -> None:
-        nonlocal encoder
-        if encoder is None:
-            source = f"-f rawvideo -pix_fmt rgb24 -s {frame.shape[1]}x{len(frame)} -r {fps} -i -"
-            options = f"-v error {source} {ENCODINGS[path.suffix.lower()]}".split()
-            line = [imageio_ffmpeg.get_ffmpeg_exe(), *options, f"file:{path}"]
-            encoder = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE)
-        with suppress(BrokenPipeError):  # its exit status tells
-            assert encoder.stdin
-            encoder.stdin.write(frame.tobytes())
-
-    try:
         yield write
-    finally:
-        if encoder:
-            encoder.communicate()
-    if encoder and encoder.returncode:
-        raise OSError(errno.EIO, f"ffmpeg failed with status {encoder.returncode}")
+    try:
+        imageio_ffmpeg.count_frames_and_secs(f"file:{path}")
+    except RuntimeError:
+        raise OSError(errno.EIO, "ffmpeg failed") from None
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Turning a rollout into gradient steps: advantages, minibatches, losses and phases."""
+"""What algorithms share: reward streams, advantages, minibatches, losses, Adam and phases."""

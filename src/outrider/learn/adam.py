@@ -1,18 +1,17 @@
-"""Gradient clipping and Adam on one flat vector of weights."""
+"""Gradient clipping and Adam (Kingma and Ba 2015) on one flat vector of weights."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from outrider.core.state import Stateful
+from outrider.state import Stateful
+
+BETA1, BETA2 = 0.9, 0.999
 
 
 class Adam(Stateful):
-    """`clip_grad_norm_` and `torch.optim.Adam`, as one call of the latter's fused kernel.
-
-    The parameters become views of `weights`. A step never waits for the device.
-    """
+    """The parameters become views of `weights`. A step never waits for the device."""
 
     saved = ("steps", "mean", "square")
 
@@ -29,20 +28,12 @@ class Adam(Stateful):
     def step(self, gradient: Tensor) -> Tensor:
         """Descend a flat gradient, which is used up, and give its norm before clipping."""
         norm = gradient.dot(gradient).sqrt_()
-        torch._fused_adam_(
-            [self.weights],
-            [gradient],
-            [self.mean],
-            [self.square],
-            [],
-            [self.steps.add_(1)],
-            lr=self.rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=self.epsilon,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=norm.div(self.max_norm).clamp_(min=1),
-        )
+        self.steps.add_(1)
+        self.descend(gradient, norm.div(self.max_norm).clamp_(min=1))
         return norm
+
+    def descend(self, gradient: Tensor, divisor: Tensor) -> None:
+        gradient = gradient / divisor
+        mean = self.mean.lerp_(gradient, 1 - BETA1) / (1 - BETA1**self.steps)
+        square = self.square.lerp_(gradient.square(), 1 - BETA2) / (1 - BETA2**self.steps)
+        self.weights.sub_(self.rate * mean / (square.sqrt() + self.epsilon))

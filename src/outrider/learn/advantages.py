@@ -3,26 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from outrider.core.moments import Moments, RunningMoments
-from outrider.core.returns import advantages
-from outrider.core.state import Stateful
-from outrider.core.team import ALONE, Member, Team
-from outrider.core.types import Array
+from outrider.learn.returns import generalized_advantages
+from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
-from outrider.rollout.record import Rollout
-
-
-class Discounting(NamedTuple):
-    """How one stream enters the estimate."""
-
-    gamma: float
-    weight: float
-    episodic: bool
+from outrider.nets.moments import Moments, RunningMoments
+from outrider.rollout.storage import Rollout
+from outrider.settings.learning import RewardSettings
+from outrider.state import Stateful
+from outrider.system.communicator import SINGLE_PROCESS, Communicator, Synchronized
+from outrider.types import Array
 
 
 @dataclass
@@ -36,29 +29,29 @@ class Experience:
     advantages: Array  # [T, N]
 
 
-class Estimator(Stateful, Member):
+class AdvantageEstimator(Stateful, Synchronized):
     saved = ("moments",)
 
     def __init__(
         self,
         network: ActorCritic,
-        streams: Sequence[Discounting],
-        gae_lambda: float,
+        streams: Sequence[Stream],
+        reward: RewardSettings,
         normalization: str,
-        normalize_values: bool,
         chunk: int,
     ) -> None:
-        self.network, self.gae_lambda, self.chunk = network, gae_lambda, chunk
-        self.gammas, self.weights, self.episodic = map(np.array, zip(*streams, strict=True))
-        self.normalization, self.normalize_values = normalization, normalize_values
+        self.network, self.normalization, self.chunk = network, normalization, chunk
+        self.gae_lambda, self.normalize_values = reward.gae_lambda, reward.normalize_values
+        rows = [(each.settings.gamma, each.settings.weight, each.episodic) for each in streams]
+        self.gammas, self.weights, self.episodic = map(np.array, zip(*rows, strict=True))
         self.moments = RunningMoments()  # of advantages
 
     def estimate(self, rollout: Rollout, rewards: Array) -> Experience:
         """With the values from acting. Running statistics take the rollout in here, once."""
         experience = self._estimate(rollout, rewards, rollout.values.cpu().numpy())
         if self.normalization == "running":
-            with self.team.turn(self):
-                self.moments.update(Moments.of(experience.advantages.ravel()), self.team)
+            with self.comm.exclusive(self):
+                self.moments.update(Moments.of(experience.advantages.ravel()), self.comm)
         if self.normalize_values:
             self.network.value_head.standardize_to(experience.returns.reshape(rollout.size, -1))
         return self._normalize(experience)
@@ -84,7 +77,7 @@ class Estimator(Stateful, Member):
             next_values[cut] = np.where(self.episodic, finals, next_values[cut])
         discounts = self.gammas * ~(rollout.terminated[..., None] & self.episodic)
         traces = self.gae_lambda * discounts * ~(cut[..., None] & self.episodic)
-        each = advantages(rewards, values, next_values, discounts, traces)
+        each = generalized_advantages(rewards, values, next_values, discounts, traces)
         return Experience(rollout, rewards, values, each + values, each @ self.weights)
 
     @torch.no_grad()
@@ -100,24 +93,21 @@ class Estimator(Stateful, Member):
     def _normalize(self, experience: Experience) -> Experience:
         raw = experience.advantages
         if self.normalization == "rollout":
-            return replace(experience, advantages=standardize([raw], self.team)[0])
+            return replace(experience, advantages=standardize([raw], self.comm)[0])
         if self.normalization == "running":
-            return replace(
-                experience, advantages=(raw - self.moments.mean) / (self.moments.std + 1e-8)
-            )
+            standard = (raw - self.moments.mean) / (self.moments.std + 1e-8)
+            return replace(experience, advantages=standard)
         return experience
 
 
-def standardize(groups: Sequence[Array], team: Team = ALONE) -> list[Array]:
-    """Each group with zero mean and unit deviation, taken over the whole team's like groups.
+def standardize(groups: Sequence[Array], comm: Communicator = SINGLE_PROCESS) -> list[Array]:
+    """(A - mean) / (std + 1e-8) for each group, over the like groups of all workers.
 
-    A lone value has neither, and stays as it is.
+    A lone value has no spread, and stays as it is.
     """
     own = np.array([(each.size, each.sum(), np.vdot(each, each)) for each in groups])
-    standard = []
-    for each, (size, total, squares) in zip(
-        groups, np.sum(team.gather(own), 0).tolist(), strict=True
-    ):
-        deviation = math.sqrt(max(squares - total * total / size, 0) / max(size - 1, 1))
-        standard.append((each - total / size) / (deviation + 1e-8) if size > 1 else each)
+    standard, sums = [], np.sum(comm.all_gather(own), 0).tolist()
+    for each, (size, total, squares) in zip(groups, sums, strict=True):
+        std = math.sqrt(max(squares - total * total / size, 0) / max(size - 1, 1))
+        standard.append((each - total / size) / (std + 1e-8) if size > 1 else each)
     return standard

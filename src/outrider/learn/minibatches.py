@@ -2,37 +2,49 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from torch import Tensor
 
-from outrider.core.team import Member
-from outrider.core.types import Array
 from outrider.learn.advantages import Experience, standardize
-from outrider.learn.augmentation import draw_shifts
 from outrider.nets.actor_critic import Inputs
-from outrider.rollout.record import Rollout
+from outrider.rollout.storage import Rollout
+from outrider.system.communicator import Synchronized
+from outrider.types import Array
 
+MAX_SHIFT = 4  # in pixels
 B = TypeVar("B")
 Slices: TypeAlias = Iterator[tuple[B, float]]
 """A minibatch, as parts that are each run at once, with each one's share of the whole."""
 
 
 class Batch(NamedTuple):
-    """What a loss sees. All but `inputs` have one row a step."""
+    """B steps of a minibatch, as a `Loss` is given them.
+
+    Attributes:
+        inputs: The network's. `inputs.observations` has a tensor for each field. If `inputs.rows`
+            is not None, those hold distinct observations, and `rows` [B] picks each step's.
+        actions: [B, width]: each sample as it was drawn, with the discrete columns first.
+        log_probs: [B]: of the actions, when they were drawn.
+        advantages: [B]: summed over streams, and standardised as the settings say.
+        values: [B, streams]: the critic's, when the advantages were estimated.
+        returns: [B, streams]: the λ-returns.
+        shifts: [B, 2]: each image's (down, right) for augmentation, or None without it.
+    """
 
     inputs: Inputs
     actions: Tensor
-    log_probs: Tensor  # of the actions, when they were drawn
+    log_probs: Tensor
     advantages: Tensor
-    values: Tensor  # [steps, streams], as the advantages were estimated
-    returns: Tensor  # [steps, streams]
-    shifts: Tensor | None  # [steps, 2], for augmentation
+    values: Tensor
+    returns: Tensor
+    shifts: Tensor | None
 
 
 @dataclass
-class Minibatches(Member):
+class Minibatches(Synchronized):
     """One epoch: every step once, in shuffled sequences of `length` steps."""
 
     size: int
@@ -40,7 +52,6 @@ class Minibatches(Member):
     slice_size: int
     rng: np.random.Generator
     standardize_advantages: bool = False
-    distinct: bool = False  # give each distinct observation of a slice once
     augment: bool = False
     _whole: tuple[Experience, list[tuple[Batch, float]]] | None = None
 
@@ -61,21 +72,20 @@ class Minibatches(Member):
         minibatches = _split(sequences, self.size // self.length)
         advantages = experience.advantages.flatten()
         if self.standardize_advantages:
-            groups = standardize([advantages[steps] for steps in minibatches], self.team)
+            groups = standardize([advantages[steps] for steps in minibatches], self.comm)
             for steps, group in zip(minibatches, groups, strict=True):
                 advantages[steps] = group
 
-        slices = [self._slice(rollout, steps) for steps in minibatches]
-        columns = self._columns(
-            experience, advantages, [part for parts in slices for part in parts]
-        )
+        slices = [self.slices(rollout, steps) for steps in minibatches]
+        columns = self._columns(experience, advantages, [*chain(*slices)])
         for steps, parts in zip(minibatches, slices, strict=True):
             yield self._batches(rollout, parts, [next(columns) for _ in parts], steps.size)
 
-    def _slice(self, rollout: Rollout, steps: Array) -> list[Array]:
-        if self.distinct and steps.size > self.slice_size:  # bring equal observations together
-            steps = steps[:, np.argsort(rollout.observation_ids[steps[0]], kind="stable")]
+    def slices(self, rollout: Rollout, steps: Array) -> list[Array]:
         return _split(steps, self.slice_size // self.length)
+
+    def inputs(self, rollout: Rollout, steps: Array) -> Inputs:
+        return rollout.inputs(steps)
 
     def _columns(
         self, experience: Experience, advantages: Array, parts: list[Array]
@@ -83,10 +93,8 @@ class Minibatches(Member):
         """Each part's fields of a Batch. They are gathered for the whole epoch at once."""
         rollout = experience.rollout
         order = np.concatenate([part.ravel() for part in parts])
-        targets = [
-            advantages,
-            *(x.reshape(rollout.size, -1) for x in (experience.values, experience.returns)),
-        ]
+        by_stream = experience.values, experience.returns
+        targets = [advantages, *(each.reshape(rollout.size, -1) for each in by_stream)]
         index = rollout.to_device(order)
         columns = [each.flatten(0, 1)[index] for each in (rollout.actions, rollout.log_probs)]
         columns += [rollout.to_device(each[order].astype(np.float32)) for each in targets]
@@ -96,13 +104,12 @@ class Minibatches(Member):
     def _batches(
         self, rollout: Rollout, parts: list[Array], columns: list[tuple[Tensor, ...]], total: int
     ) -> Slices[Batch]:
-        for steps, (actions, log_probs, advantages, values, returns) in zip(
-            parts, columns, strict=True
-        ):
-            shifts = rollout.to_device(draw_shifts(self.rng, steps.size)) if self.augment else None
-            inputs = rollout.inputs(steps, self.distinct)
-            batch = Batch(inputs, actions, log_probs, advantages, values, returns, shifts)
-            yield batch, steps.size / total
+        for steps, own in zip(parts, columns, strict=True):
+            shifts = rollout.to_device(self._draw_shifts(steps.size)) if self.augment else None
+            yield Batch._make((self.inputs(rollout, steps), *own, shifts)), steps.size / total
+
+    def _draw_shifts(self, count: int) -> Array:
+        return self.rng.integers(-MAX_SHIFT, MAX_SHIFT + 1, (count, 2))
 
 
 class Steps(NamedTuple):

@@ -7,15 +7,15 @@ from typing import Generic
 import torch
 from torch import Tensor
 
-from outrider.core.errors import NonFiniteError
-from outrider.core.team import Member
-from outrider.core.types import Metrics
+from outrider.errors import NonFiniteError
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import B, Slices
+from outrider.system.communicator import Synchronized
+from outrider.types import Metrics
 
 
-class Phase(Member, Generic[B]):
+class Phase(Synchronized, Generic[B]):
     """`loss` gives named terms, of which the one called "loss" is minimised and all are logged."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Phase(Member, Generic[B]):
         self.reestimate, self.target_kl = reestimate, target_kl
         self.parameters = [each for optimizer in optimizers for each in optimizer.parameters]
         self.term_names: list[str] = []
-        # The build may put a compiled version in its place.
+        # A fast path may put a compiled version in its place.
         self.gradient: Callable[[B], tuple[Tensor, Tensor]] = self._gradient
 
     def run(self, experience: Experience) -> Metrics:
@@ -46,20 +46,19 @@ class Phase(Member, Generic[B]):
             if self.target_kl and history[-1]["kl"] > 1.5 * self.target_kl:
                 break
         means = {name: sum(each[name] for each in history) / len(history) for name in history[0]}
-        return {
-            self.prefix + name: mean for name, mean in {**means, "epochs": len(history)}.items()
-        }
+        means["epochs"] = len(history)
+        return {self.prefix + name: mean for name, mean in means.items()}
 
     def _run_epoch(self, experience: Experience) -> Metrics:
-        team, logged = self.team, []
+        comm, logged = self.comm, []
         for slices in self.minibatches(experience):
-            team.fetch(self.optimizers[0])
+            comm.pull(self.optimizers[0])
             gradient, terms = self._accumulate(slices)
-            with team.turn(self.optimizers[0]):
-                logged += [terms, self._descend(team.average(gradient))[None]]
+            with comm.exclusive(self.optimizers[0]):
+                logged += [terms, self._descend(comm.all_reduce_mean(gradient))[None]]
         names = [*self.term_names, "grad_norm"]
         # The only place where an update waits for the device.
-        table = team.average(torch.cat(logged)).view(-1, len(names)).tolist()
+        table = comm.all_reduce_mean(torch.cat(logged)).view(-1, len(names)).tolist()
         for row in table:
             if not math.isfinite(sum(row)):
                 bad = [name for name, x in zip(names, row, strict=True) if not math.isfinite(x)]

@@ -1,1 +1,1 @@
-"""Encoders, memory, action distributions and the actor-critic that joins them."""
+"""Plain torch: encoders, memory, action distributions and the actor-critic that joins them."""

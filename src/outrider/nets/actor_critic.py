@@ -3,18 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.config.settings import NetworkSettings
-from outrider.core.fields import MASK, Field
 from outrider.nets.distributions import Policy
 from outrider.nets.heads import PolicyHead, ValueHead
 from outrider.nets.layers import Tensors, join
 from outrider.nets.memory import Memory
 from outrider.nets.normalizer import Normalizer
 from outrider.nets.words import Vocabulary
+from outrider.settings.learning import NetworkSettings
+from outrider.spaces.fields import MASK, Field
 
 
 class Inputs(NamedTuple):
@@ -25,15 +24,24 @@ class Inputs(NamedTuple):
 
     observations: Tensors
     starts: Tensor  # [time, batch]: where an episode begins
-    carry: Tensor  # [batch, carry size]: the memory before the first step
+    carry: Tensor  # [batch, carry size]: the recurrent state before the first step
     rows: Tensor | None = None  # each step's row of `observations`, if these are the distinct ones
 
 
 class Outputs(NamedTuple):
+    """What the network gives for the B steps of a `Batch`, with gradients.
+
+    Attributes:
+        policy: The action distribution, with `log_prob(actions)` and `entropy()`, each [B].
+        values: [B, streams]. The task's stream is first, and any bonus's second.
+        features: [B, features]: what the policy's head saw.
+        carries: [B, carry size]: the recurrent state after each step.
+    """
+
     policy: Policy
-    values: Tensor  # [steps, streams]
-    features: Tensor  # what the policy's head saw
-    carries: Tensor  # the memory after each step
+    values: Tensor
+    features: Tensor
+    carries: Tensor
 
 
 class Decision(NamedTuple):
@@ -53,7 +61,7 @@ class Statistics(nn.Module):
         for field in fields:
             if field.kind == "text":
                 layers[field.name] = Vocabulary(settings.vocabulary_size)
-            elif settings.normalize_observations and is_normalizable(field):
+            elif settings.normalize_observations and field.is_normalizable:
                 shape = (field.shape[0], 1, 1) if field.is_spatial else field.shape
                 layers[field.name] = Normalizer(shape, clip=10)
         self.names, self.layers = list(layers), nn.ModuleList(layers.values())
@@ -76,28 +84,19 @@ def fit(layers: dict[str, Any], seen: Iterable[tuple[Tensors, Tensor]]) -> None:
         layer.update(measured[name])
 
 
-def is_normalizable(field: Field) -> bool:
-    return field.kind == "vector" or (field.kind == "image" and field.dtype == np.float32)
-
-
 class Trunk(nn.Module):
     """An encoder, which sees all steps at once, and a memory, which is scanned through them."""
 
     def __init__(self, encoder: nn.Module, width: int, settings: NetworkSettings) -> None:
         super().__init__()
         self.encoder = encoder
-        self.use_bfloat16 = False
         kind, size = settings.memory, settings.memory_size
         self.memory = None if kind == "none" else Memory(kind, width, size)
         self.width = width + (size if self.memory else 0)
         self.carry_size = self.memory.carry_size if self.memory else 0
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        if self.use_bfloat16:
-            with torch.autocast(inputs.carry.device.type, torch.bfloat16):
-                features = self.encoder(inputs.observations).float()
-        else:
-            features = self.encoder(inputs.observations)
+        features = self.encoder(inputs.observations)
         if inputs.rows is not None:
             features = features.index_select(0, inputs.rows)
         if self.memory is None:

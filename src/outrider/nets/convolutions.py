@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.core.fields import Field
 from outrider.nets.layers import orthogonal
+from outrider.spaces.fields import Field
 
 
 class Conv(NamedTuple):
@@ -41,21 +41,18 @@ class ConvStack(nn.Module):
     ) -> None:
         super().__init__()
         self.floats, self.leak = floats, leak
-        self.share_patches = self.skip_zeros = self.onednn = False
         inputs = [channels, *(conv.channels for conv in convs[:-1])]
         self.convs = nn.ModuleList(
             orthogonal(nn.Conv2d(width, *conv)) for width, conv in zip(inputs, convs, strict=True)
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.share_patches and images.is_cpu:
-            from outrider.nets.patches import convolve_distinct
+        return self.convolve(self.floats(images.permute(0, 2, 3, 1)))
 
-            features, done = convolve_distinct(images, self)
-        else:
-            features, done = self.floats(images.permute(0, 2, 3, 1)), 0
+    def convolve(self, features: Tensor, first: int = 0) -> Tensor:
+        """Channels-last features through the layers from the `first`."""
         features = features.permute(0, 3, 1, 2)  # still channels-last in memory, which is faster
-        for conv in [*self.convs][done:]:
+        for conv in [*self.convs][first:]:
             features = self.activate(conv(features))
         return features.permute(0, 2, 3, 1)
 

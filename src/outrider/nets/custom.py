@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from outrider.core.fields import Field
 from outrider.nets.layers import Floats, Tensors
+from outrider.spaces.fields import Field
 
 
 class CustomEncoder(nn.Module):

@@ -13,16 +13,16 @@ HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 @dataclass
 class Categoricals:
-    """Independent choices. Illegal and padding options have a vanishing probability."""
+    """Independent discrete actions. Illegal and padding options have a vanishing probability."""
 
-    log_probs: Tensor  # [batch, choices, options]
+    log_probs: Tensor  # [batch, actions, options]
 
     @property
     def width(self) -> int:
         return self.log_probs.shape[1]
 
     def sample(self, noise: Tensor) -> Tensor:
-        """The Gumbel-max trick."""
+        """argmax(log π + Gumbel noise), the Gumbel-max trick."""
         return (self.log_probs + noise.view_as(self.log_probs)).argmax(-1).float()
 
     def log_prob(self, actions: Tensor) -> Tensor:
@@ -38,9 +38,9 @@ class Categoricals:
 
 @dataclass
 class Gaussian:
-    """Independent normal numbers."""
+    """A diagonal Gaussian."""
 
-    mean: Tensor  # [batch, numbers]
+    mean: Tensor  # [batch, actions]
     log_std: Tensor
 
     @property
@@ -68,7 +68,7 @@ class StateDependentNoise(Gaussian):
     """gSDE (Raffin et al. 2021): mean + features · W, for a random W that is held a while."""
 
     features: Tensor  # [batch, F]
-    weight_std: Tensor  # [F, numbers]
+    weight_std: Tensor  # [F, actions]
 
     def sample(self, noise: Tensor) -> Tensor:
         weights = noise.view(-1, *self.weight_std.shape) * self.weight_std
@@ -77,7 +77,7 @@ class StateDependentNoise(Gaussian):
 
 @dataclass
 class Policy:
-    """The distribution of whole actions: the choices' columns, then the numbers'."""
+    """The distribution of whole actions: the discrete columns, then the continuous."""
 
     parts: list[Categoricals | Gaussian]
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from outrider.config.settings import NetworkSettings
-from outrider.config.values import resolved
-from outrider.core.fields import Field
 from outrider.nets.convolutions import NATURE, ConvStack, Impala, is_picture, small_convs
 from outrider.nets.layers import Flat, Floats, Linear, Tensors, dense, join
 from outrider.nets.words import WordEncoder
+from outrider.settings.learning import NetworkSettings
+from outrider.settings.values import resolved
+from outrider.spaces.fields import Field
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
@@ -25,8 +25,8 @@ def encoder_for(fields: Sequence[Field]) -> str:
 class Encoder(nn.Module):
     """Convolves images and grids, flattens numbers, reads texts, and mixes all in dense layers.
 
-    Texts also rescale each channel of the convolved features, so that a mission can say what to
-    look for.
+    Texts also rescale each channel of the convolved features (FiLM, Perez et al. 2018), so that a
+    mission can say what to look for.
     """
 
     def __init__(self, fields: Sequence[Field], settings: NetworkSettings) -> None:
@@ -38,36 +38,24 @@ class Encoder(nn.Module):
         self.readers = nn.ModuleList(
             WordEncoder(settings.vocabulary_size, field.shape[0]) for field in texts
         )
-        self.parts = nn.ModuleList(
-            _Spatial(field, settings, text_width) if _is_convolved(field, settings) else Flat(field)
-            for field in others
-        )
-        width = text_width + sum(_width(part) for part in self.parts)
+        parts = [
+            ImageEncoder(f, settings, text_width) if _is_convolved(f, settings) else Flat(f)
+            for f in others
+        ]
+        self.parts, width = nn.ModuleList(parts), text_width + sum(part.width for part in parts)
         widths = [width, *resolved(settings.hidden)]
         self.dense = dense(widths, ACTIVATIONS[settings.activation], settings.layer_norm)
 
-    def skip_zeros(self) -> None:
-        """Switch that path on, if all that the first dense layer gets comes from ReLUs."""
-        is_rectified = not self.readers and all(isinstance(part, _Spatial) for part in self.parts)
-        if is_rectified and isinstance(first := next(iter(self.dense), None), Linear):
-            first.skip_zeros = True
-
     def forward(self, observations: Tensors) -> Tensor:
-        texts = [
-            read(observations[name])
-            for name, read in zip(self.text_names, self.readers, strict=True)
-        ]
-        parts = [
-            part(observations[name], texts)
-            if isinstance(part, _Spatial)
-            else part(observations[name])
-            for name, part in zip(self.names, self.parts, strict=True)
-        ]
+        readers = zip(self.text_names, self.readers, strict=True)
+        texts = [read(observations[name]) for name, read in readers]
+        others = zip(self.names, self.parts, strict=True)
+        parts = [part(observations[name], texts) for name, part in others]
         features: Tensor = self.dense(join(parts + texts))
         return features
 
 
-class _Spatial(nn.Module):
+class ImageEncoder(nn.Module):
     def __init__(self, field: Field, settings: NetworkSettings, text_width: int) -> None:
         super().__init__()
         channels, side = sum(field.sizes) or field.shape[0], min(field.shape[1:])
@@ -76,9 +64,8 @@ class _Spatial(nn.Module):
             self.stack = Impala(Floats(field), channels, settings.layer_norm)
         else:
             is_nature = settings.encoder == "nature" and is_picture(field)
-            self.stack = ConvStack(
-                Floats(field), channels, NATURE if is_nature else small_convs(side)
-            )
+            convs = NATURE if is_nature else small_convs(side)
+            self.stack = ConvStack(Floats(field), channels, convs)
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))
         self.width = features.numel()
@@ -93,8 +80,3 @@ class _Spatial(nn.Module):
 
 def _is_convolved(field: Field, settings: NetworkSettings) -> bool:
     return field.is_spatial and settings.encoder != "mlp" and min(field.shape[1:]) >= 3
-
-
-def _width(part: nn.Module) -> int:
-    assert isinstance(part, Flat | _Spatial)
-    return part.width

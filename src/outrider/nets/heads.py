@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.config.settings import PolicySettings
-from outrider.core.actions import Actions
-from outrider.core.moments import Moments, RunningMoments
-from outrider.core.team import Member
-from outrider.core.types import Array, State
 from outrider.nets.distributions import Categoricals, Gaussian, Policy, StateDependentNoise
 from outrider.nets.layers import Linear
+from outrider.nets.moments import Moments, RunningMoments, WithMoments
+from outrider.settings.learning import PolicySettings
+from outrider.spaces.actions import Actions
+from outrider.types import Array
 
 ILLEGAL = -1e9  # a logit with probability 0 whose products with that 0 stay finite
 LOG_STD_RANGE = (-7.0, 4.0)
@@ -21,11 +20,12 @@ LOG_STD_RANGE = (-7.0, 4.0)
 class PolicyHead(nn.Module):
     def __init__(self, features: int, actions: Actions, settings: PolicySettings) -> None:
         super().__init__()
-        self.choices = _ChoiceHead(features, actions.sizes) if actions.sizes else None
+        # Checkpoints know the discrete head as `choices`, and the continuous one as `numbers`.
+        self.choices = CategoricalHead(features, actions.sizes) if actions.sizes else None
         numbers = actions.num_continuous
-        self.numbers = _NumberHead(features, numbers, settings) if numbers else None
+        self.numbers = GaussianHead(features, numbers, settings) if numbers else None
         self.squash_from = len(actions.sizes) if numbers and settings.squash else None
-        # gSDE is for numbers alone, so holding its noise never holds a choice's.
+        # gSDE allows no discrete actions, so holding its noise never holds theirs.
         self.resample_every = settings.resample_every if settings.deviation == "gsde" else 1
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Policy:
@@ -52,7 +52,7 @@ class PolicyHead(nn.Module):
         return torch.cat([sample[:, : self.squash_from], sample[:, self.squash_from :].tanh()], 1)
 
 
-class _ChoiceHead(nn.Module):
+class CategoricalHead(nn.Module):
     columns: Tensor  # [choices, options]: where each option's logit is
     padding: Tensor
 
@@ -74,7 +74,7 @@ class _ChoiceHead(nn.Module):
         return Categoricals(logits.view(-1, *self.columns.shape).log_softmax(-1))
 
 
-class _NumberHead(nn.Module):
+class GaussianHead(nn.Module):
     def __init__(self, features: int, numbers: int, settings: PolicySettings) -> None:
         super().__init__()
         self.mean = Linear(features, numbers, 0.01)
@@ -96,8 +96,8 @@ class _NumberHead(nn.Module):
         return StateDependentNoise(mean, 0.5 * variance.log(), features, weight_std)
 
 
-class ValueHead(nn.Module, Member):
-    """Values in each stream's own units, from a layer that may work in standardised ones."""
+class ValueHead(WithMoments):
+    """Values in each stream's own units: V = σ·f(x) + μ. With PopArt, μ and σ follow returns."""
 
     mean: Tensor
     std: Tensor
@@ -114,24 +114,15 @@ class ValueHead(nn.Module, Member):
 
     @torch.no_grad()
     def standardize_to(self, returns: Array) -> None:
-        """Follow the scale of `returns`, leaving every value as it is (van Hasselt et al. 2016)."""
-        with self.team.turn(self):
-            self.moments.update(Moments.of(returns), self.team)
-            self._rescale()
-
-    def _rescale(self) -> None:
-        floor = 1e-4 + 1e-2 * np.abs(self.moments.mean)
-        mean, std = (
-            torch.from_numpy(each).float().to(self.mean.device)
-            for each in (self.moments.mean, np.maximum(self.moments.std, floor))
-        )
-        self.linear.weight.mul_(self.std / std)
-        self.linear.bias.mul_(self.std).add_(self.mean - mean).div_(std)
-        self.mean.copy_(mean)
-        self.std.copy_(std)
-
-    def get_extra_state(self) -> State:
-        return self.moments.state_dict()
-
-    def set_extra_state(self, state: State) -> None:
-        self.moments.load_state_dict(state)
+        """PopArt (van Hasselt et al. 2016): follow `returns` [B, streams], and change no value."""
+        with self.comm.exclusive(self):
+            self.moments.update(Moments.of(returns), self.comm)
+            floor = 1e-4 + 1e-2 * np.abs(self.moments.mean)
+            mean, std = (
+                torch.from_numpy(each).float().to(self.mean.device)
+                for each in (self.moments.mean, np.maximum(self.moments.std, floor))
+            )
+            self.linear.weight.mul_(self.std / std)
+            self.linear.bias.mul_(self.std).add_(self.mean - mean).div_(std)
+            self.mean.copy_(mean)
+            self.std.copy_(std)

@@ -8,13 +8,9 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from outrider.core.fields import Field
-from outrider.nets.products import affine
-from outrider.nets.zeros import active_part
+from outrider.spaces.fields import Field
 
-Tensors: TypeAlias = dict[str, Tensor]
-"""A batch of observations on the device: one tensor a field, batch axis first."""
-
+Tensors: TypeAlias = dict[str, Tensor]  # observations on the device: a tensor a field, batch first
 RELU_GAIN = math.sqrt(2)
 
 
@@ -25,13 +21,9 @@ class Linear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(inputs, outputs), gain))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.onednn = self.skip_zeros = False
 
     def forward(self, features: Tensor) -> Tensor:
-        weight: Tensor = self.weight
-        if self.skip_zeros and features.is_cpu:
-            features, weight = active_part(features, weight, 0, self.onednn)
-        return affine(features, weight, self.bias, self.onednn)
+        return torch.addmm(self.bias, features, self.weight)
 
 
 def orthogonal(conv: nn.Conv2d, gain: float = RELU_GAIN) -> nn.Conv2d:
@@ -92,6 +84,6 @@ class Flat(nn.Module):
         channels = field.shape[0]
         self.width = math.prod(field.shape) // channels * (sum(field.sizes) or channels)
 
-    def forward(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor, texts: object = None) -> Tensor:
         channels_last = values.permute(0, 2, 3, 1) if self.is_spatial else values
         return self.floats.forward(channels_last).flatten(1)

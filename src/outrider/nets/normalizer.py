@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from outrider.core.moments import Moments, RunningMoments, pooled
-from outrider.core.team import Member
-from outrider.core.types import State
+from outrider.nets.moments import Moments, RunningMoments, WithMoments, pooled
 
 
-class Normalizer(nn.Module, Member):
+class Normalizer(WithMoments):
     """clip((x - mean) / std). Axes of size 1 in `shape` share their statistics."""
 
     mean: Tensor
@@ -40,8 +38,8 @@ class Normalizer(nn.Module, Member):
         return Moments(counts.sum().item(), centre.numpy(), variance.cpu().double().numpy())
 
     def update(self, measured: Sequence[Moments]) -> None:
-        with self.team.turn(self):
-            self.moments.update(pooled(measured), self.team)
+        with self.comm.exclusive(self):
+            self.moments.update(pooled(measured), self.comm)
             std = np.maximum(self.moments.std, 1e-8 + 1e-6 * np.abs(self.moments.mean))
             self.mean.copy_(torch.from_numpy(self.moments.mean).float())
             self.scale.copy_(torch.from_numpy(1 / std).float())
@@ -49,9 +47,3 @@ class Normalizer(nn.Module, Member):
     def _average(self, values: Tensor, shares: Tensor) -> Tensor:
         each = torch.tensordot(shares, values, dims=1)
         return torch.mul(each.sum_to_size(self.mean.shape), self.mean.numel() / each.numel())
-
-    def get_extra_state(self) -> State:
-        return self.moments.state_dict()
-
-    def set_extra_state(self, state: State) -> None:
-        self.moments.load_state_dict(state)

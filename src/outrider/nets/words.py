@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.core.team import Member
+from outrider.system.communicator import Synchronized
 
 UNUSED = torch.iinfo(torch.int32).max
 
 
-class Vocabulary(nn.Module, Member):
+class Vocabulary(nn.Module, Synchronized):
     """Numbers word hashes from 1 in the order learned. Padding and unknown words give 0.
 
     Like a normaliser it changes only between rollouts, and it is saved with the weights.
@@ -24,8 +23,6 @@ class Vocabulary(nn.Module, Member):
         self.register_buffer("hashes", torch.full((size,), UNUSED, dtype=torch.int32))
 
     def forward(self, words: Tensor) -> Tensor:
-        if words.is_cpu:  # texts are far shorter than their padding; elsewhere shapes stay fixed
-            words = words[:, : max(1, int(words.amax(0).count_nonzero()))].contiguous()
         ordered, numbers = self.hashes.sort()
         places = torch.searchsorted(ordered, words).clamp_(max=len(ordered) - 1)
         return torch.where(ordered[places] == words, numbers[places] + 1, 0)
@@ -36,8 +33,8 @@ class Vocabulary(nn.Module, Member):
 
     def update(self, measured: Sequence[set[int]]) -> None:
         """Learn new words while there is room."""
-        words = set().union(*self.team.gather(set().union(*measured)))
-        with self.team.turn(self):
+        words = set().union(*self.comm.all_gather(set().union(*measured)))
+        with self.comm.exclusive(self):
             known = self.hashes[self.hashes != UNUSED].tolist()
             hashes = [*known, *sorted(words - set(known))][: len(self.hashes)]
             self.hashes[: len(hashes)] = self.hashes.new_tensor(hashes)
@@ -53,20 +50,11 @@ class WordEncoder(nn.Module):
 
     def __init__(self, vocabulary_size: int, max_words: int) -> None:
         super().__init__()
-        self.share_texts = False  # read each distinct text of a batch once
         self.words = nn.Embedding(vocabulary_size + 1, self.width, padding_idx=0)
         self.positions = nn.Embedding(max_words + 1, self.width)
         nn.init.normal_(self.positions.weight, mean=1, std=0.3)
 
     def forward(self, numbers: Tensor) -> Tensor:
-        if not (self.share_texts and numbers.is_cpu):
-            return self._read(numbers)
-        rows = numbers.numpy()
-        texts = rows.view(f"V{rows[0].nbytes}").ravel()
-        _, first, places = np.unique(texts, return_index=True, return_inverse=True)
-        return self._read(torch.from_numpy(rows[first])).index_select(0, torch.from_numpy(places))
-
-    def _read(self, numbers: Tensor) -> Tensor:
         positions = (numbers > 0).cumsum(1)
         total: Tensor = (self.words(numbers) * self.positions(positions)).sum(1)
         return total * positions[:, -1:].clamp(min=1).rsqrt()

@@ -1,4 +1,4 @@
-"""The team of synchronous ranks, on torch.distributed."""
+"""The communicator of synchronous ranks, on torch.distributed."""
 
 import os
 import re
@@ -15,9 +15,9 @@ from torch import Tensor, distributed
 from torch._C._distributed_c10d import FileStore, PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
-from outrider.core.errors import RunError, UsageError
-from outrider.core.launcher import Place
-from outrider.core.team import T, Team
+from outrider.errors import RunError, UsageError
+from outrider.system.communicator import Communicator, T
+from outrider.system.ranks import RankInfo
 
 SECONDS_TO_MEET = 600
 
@@ -26,13 +26,15 @@ class LostRankError(RunError):
     """Another rank died, or did not answer in time."""
 
 
-class AllReduce(Team):
+class AllReduce(Communicator):
     """Made on every rank at once. `connect` follows, when rank 0 has told them the settings."""
 
-    def __init__(self, place: Place, find_cause: Callable[[], str | None] = lambda: None) -> None:
+    def __init__(
+        self, place: RankInfo, find_cause: Callable[[], str | None] = lambda: None
+    ) -> None:
         if distributed.is_initialized():
             raise UsageError("torch.distributed is already set up. Leave that to Outrider.")
-        self.place, self.timeout = place, float(SECONDS_TO_MEET)
+        self.place, self.size, self.timeout = place, place.size, float(SECONDS_TO_MEET)
         self._find_cause = cache(find_cause)
         self._group: Any = None
         patience = timedelta(seconds=SECONDS_TO_MEET)
@@ -47,23 +49,23 @@ class AllReduce(Team):
             torch.cuda.set_device(self.place.local_rank % torch.cuda.device_count())
             # NCCL needs a GPU for each rank.
             has_own = self.place.local_size <= torch.cuda.device_count()
-            if all(self.gather(has_own and distributed.is_nccl_available())):
+            if all(self.all_gather(has_own and distributed.is_nccl_available())):
                 backend = "cpu:gloo,cuda:nccl"
         with self._watching():
             patience = timedelta(seconds=min(timeout, 1e6))
             self._group = distributed.new_group(timeout=patience, backend=backend)
 
-    def gather(self, value: T) -> list[T]:
-        values = [value] * self.place.size
+    def all_gather(self, value: T) -> list[T]:
+        values = [value] * self.size
         with self._watching():
             distributed.all_gather_object(values, value, self._group)
         return values
 
-    def average(self, values: Tensor) -> Tensor:
+    def all_reduce_mean(self, values: Tensor) -> Tensor:
         sent = values.cpu() if values.is_mps else values
         with self._watching():
             distributed.all_reduce(sent, group=self._group)
-        return sent.div_(self.place.size).to(values.device)
+        return sent.div_(self.size).to(values.device)
 
     def broadcast(self, value: Any = None) -> Any:
         """Rank 0's value."""
@@ -79,9 +81,9 @@ class AllReduce(Team):
             distributed.scatter_object_list(own, values, 0, self._group)
         return own[0]
 
-    def collect(self, value: Any) -> list[Any]:
-        """As `gather`, but only rank 0 gets them."""
-        values = None if self.place.rank else [None] * self.place.size
+    def gather(self, value: Any) -> list[Any]:
+        """As `all_gather`, but only rank 0 gets them."""
+        values = None if self.place.rank else [None] * self.size
         with self._watching():
             distributed.gather_object(value, values, 0, self._group)
         return values or []
@@ -114,7 +116,7 @@ def on_loopback() -> Iterator[None]:
         os.environ.pop(name) if before is None else os.environ.update({name: before})
 
 
-def _store(place: Place, patience: timedelta) -> Store:
+def _store(place: RankInfo, patience: timedelta) -> Store:
     if place.store:
         return FileStore(place.store, place.size)
     store = next(rendezvous("env://", timeout=patience))[0]
@@ -122,7 +124,7 @@ def _store(place: Place, patience: timedelta) -> Store:
     return PrefixStore(_attempt(store, place), store)
 
 
-def _attempt(store: Store, place: Place) -> str:
+def _attempt(store: Store, place: RankInfo) -> str:
     """A name that this attempt's ranks agree on. Launchers count their restarts differently."""
     question = f"outrider/{os.urandom(8).hex()}"
     if place.rank:

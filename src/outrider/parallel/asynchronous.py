@@ -14,16 +14,15 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from outrider.config.settings import Config
-from outrider.config.values import resolved
-from outrider.core.child import SECONDS_TO_EXIT, Child, ChildError
-from outrider.core.errors import RunError
-from outrider.core.types import State
-from outrider.envs.contract import Report
-from outrider.parallel.reports import join_outcomes
+from outrider.config.schema import Config
+from outrider.errors import RunError
+from outrider.parallel.outcomes import join_outcomes
 from outrider.parallel.shared_memory import SharedMemory, nameless_file
-from outrider.runs.checkpoint import on_host
-from outrider.trainer import Outcome, Trainer
+from outrider.runs.encoding import on_host
+from outrider.settings.values import resolved
+from outrider.system.child import SECONDS_TO_EXIT, Child, ChildError
+from outrider.trainer import Outcome, Trainer, TrainerState
+from outrider.types import Progress
 
 MAX_DEATHS = 3
 UPDATES_TO_RECOVER = 20  # after so many, a worker's earlier deaths are forgotten
@@ -35,21 +34,23 @@ OpenTrainer = Callable[[int], AbstractContextManager[Trainer]]
 class Worker:
     """Lives in a subprocess."""
 
-    def __init__(self, open_trainer: OpenTrainer, stream: int, state: State, file: int) -> None:
+    def __init__(
+        self, open_trainer: OpenTrainer, stream: int, state: TrainerState, file: int
+    ) -> None:
         stack = ExitStack()
         self.trainer, self.close = stack.enter_context(open_trainer(stream)), stack.close
         self.trainer.adopt(state)
-        self.team = SharedMemory(self.trainer, file)
-        self.trainer.join(self.team)
+        self.comm = SharedMemory(self.trainer, file)
+        self.trainer.join(self.comm)
 
     def update(self, steps: int, total: int) -> Outcome:
-        collector = self.trainer.collector
-        collector.clock.lap("recording")
-        collector.envs.steps = steps
-        self.team.fetch_all()
-        metrics, episodes = self.trainer.update(steps / total)
-        laps = {f"time/{name}": seconds for name, seconds in collector.clock.take().items()}
-        return {**metrics, "train/policy_lag": fmean(self.team.lags), **laps}, episodes
+        clock = self.trainer.collector.clock
+        clock.lap("recording")
+        self.comm.pull_all()
+        outcome = self.trainer.update(steps, total)
+        outcome.metrics["train/policy_lag"] = fmean(self.comm.lags)
+        outcome.metrics.update({f"time/{name}": seconds for name, seconds in clock.take().items()})
+        return outcome
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Report:
 
 
 @dataclass
-class _Post:
+class _Slot:
     """What passes from a worker to its replacement."""
 
     worker: int
@@ -90,32 +91,30 @@ class Supervisor:
     def begin(self) -> None:
         self.trainer.begin()
 
-    def restore(self, state: State, report: Report) -> str | None:
+    def restore(self, state: TrainerState, report: Progress) -> str | None:
         self.trainer.adopt(state)
-        return "asynchronous workers do not replay" if self.trainer.steps else None
+        return "asynchronous workers do not replay"
 
-    def update(self, progress: float) -> Outcome:
+    def update(self, step: int, total_steps: int) -> Outcome:
         """Every update that workers have finished since the last call, and at least one."""
-        shared = self._shared or self._start()
+        shared = self._shared or self._start(step)
         reports = [self._next_report()]
         while not self._reports.empty():
             reports.append(self._next_report())
-        shared.fetch_all()
-        envs, size = self.trainer.collector.envs, self.config.rollout_size
-        envs.steps += len(reports) * size
+        shared.pull_all()
         self.trainer.collector.clock.lap("waiting")
         outcomes = [(report.worker, report.outcome) for report in reports]
-        metrics, episodes = join_outcomes(outcomes, envs.num_envs)
+        steps, metrics, episodes = join_outcomes(outcomes, self.config.rollout.num_envs)
         for key in [key for key in metrics if key.startswith("time/")]:
             metrics[key] *= len(reports)
         # Workers tend to finish in bunches, so speed is taken over the last few of each.
         self._arrivals.extend(sorted(report.time for report in reports))
         seconds = max(self._arrivals) - min(self._arrivals)
-        metrics["time/sps"] = (len(self._arrivals) - 1) * size / seconds
-        return metrics, [replace(episode, step=envs.steps) for episode in episodes]
+        metrics["time/sps"] = (len(self._arrivals) - 1) * self.config.rollout_size / seconds
+        return Outcome(steps, metrics, [replace(each, step=step + steps) for each in episodes])
 
-    def state_dict(self) -> State:
-        return self.trainer.state_dict()
+    def capture(self) -> TrainerState:
+        return self.trainer.capture()
 
     def close(self) -> None:
         with self._guard:
@@ -130,12 +129,12 @@ class Supervisor:
             thread.join()
         self._file.close()
 
-    def _start(self) -> SharedMemory:
+    def _start(self, step: int) -> SharedMemory:
         self._shared = SharedMemory(self.trainer, self._file.fileno())
-        self._handed_out, state = self.trainer.steps, on_host(self.trainer.state_dict())
+        self._handed_out, state = step, on_host(self.trainer.capture())
         self._arrivals.append(time.monotonic())
         for worker in range(self.count):
-            self._threads.append(threading.Thread(None, self._keep, args=(worker, state)))
+            self._threads.append(threading.Thread(None, self._supervise, args=(worker, state)))
             self._threads[-1].start()
         return self._shared
 
@@ -144,40 +143,38 @@ class Supervisor:
             raise report
         return report
 
-    def _keep(self, worker: int, state: State) -> None:
+    def _supervise(self, worker: int, state: TrainerState) -> None:
         """Keep one worker alive until the steps run out."""
-        post = _Post(worker)
+        slot = _Slot(worker)
         try:
             while child := self._launch(worker):
                 try:
-                    return self._employ(child, post, state)
+                    return self._drive(child, slot, state)
                 except ChildError as error:
-                    self._note_death(post, error)
+                    self._note_death(slot, error)
                 finally:
                     child.end()
         except Exception as error:
             self._reports.put(error)
 
-    def _employ(self, child: Child, post: _Post, state: State) -> None:
+    def _drive(self, child: Child, slot: _Slot, state: TrainerState) -> None:
         total = self.config.run.total_steps
-        stream = (self._handed_out + post.deaths) * self.count + post.worker + 1
+        stream = (self._handed_out + slot.deaths) * self.count + slot.worker + 1
         child.call(Worker, self.open_trainer, stream, state, self._file.fileno())
-        if post.steps is None:
-            post.steps = self._hand_out()
-        while post.steps < total:
-            outcome = child.call("update", post.steps, total)
-            self._reports.put(_Report(post.worker, outcome, time.monotonic()))
-            post.steps, post.updates = self._hand_out(), post.updates + 1
+        if slot.steps is None:
+            slot.steps = self._hand_out()
+        while slot.steps < total:
+            outcome = child.call("update", slot.steps, total)
+            self._reports.put(_Report(slot.worker, outcome, time.monotonic()))
+            slot.steps, slot.updates = self._hand_out(), slot.updates + 1
 
-    def _note_death(self, post: _Post, error: ChildError) -> None:
-        post.deaths = 1 + (post.deaths if post.updates < UPDATES_TO_RECOVER else 0)
-        post.updates = 0
+    def _note_death(self, slot: _Slot, error: ChildError) -> None:
+        slot.deaths = 1 + (slot.deaths if slot.updates < UPDATES_TO_RECOVER else 0)
+        slot.updates = 0
         if self._closing:
             return
-        if post.deaths >= MAX_DEATHS:
-            raise RunError(
-                f"a worker failed {post.deaths} times in quick succession: {error}"
-            ) from None
+        if slot.deaths >= MAX_DEATHS:
+            raise RunError(f"a worker failed {slot.deaths} times in a row: {error}") from None
         self.warn(f"replacing a worker: {error}")
 
     def _launch(self, worker: int) -> Child | None:

@@ -1,4 +1,4 @@
-"""The team of asynchronous workers: weights, optimisers and statistics in one shared file.
+"""Asynchronous workers' communicator: weights, optimisers and statistics in one shared file.
 
 The system frees a dead worker's lock. Each thing is stored twice: a worker writes the copy that
 is not in use and then switches over, so one that dies while writing has changed nothing.
@@ -17,9 +17,9 @@ from typing import IO, Any
 import torch
 from torch import Tensor, nn
 
-from outrider.core.errors import NonFiniteError
-from outrider.core.team import Member, Team
+from outrider.errors import NonFiniteError
 from outrider.learn.adam import Adam
+from outrider.system.communicator import Communicator, Synchronized
 from outrider.trainer import Trainer
 
 
@@ -38,10 +38,10 @@ class _Region:
     version: Tensor  # how often it was written; its parity names the copy in use
     copies: list[list[Tensor]]
     seen: int = -1
-    missed: int = 0  # the writes of others that were fetched
+    missed: int = 0  # the writes of others that were pulled
 
 
-class SharedMemory(Team):
+class SharedMemory(Communicator):
     """The first one on an empty `file` fills it from its trainer."""
 
     def __init__(self, trainer: Trainer, file: int) -> None:
@@ -53,29 +53,27 @@ class SharedMemory(Team):
         memory = torch.frombuffer(mmap.mmap(file, sum(sizes)), dtype=torch.uint8)
         blocks = iter(memory.split_with_sizes(sizes))
         self._regions: list[_Region] = []
-        for owners, likenesses in zip(groups, shapes, strict=True):
-            version, *both = [
-                next(blocks)[: e.nbytes].view(e.dtype).view(e.shape) for e in likenesses
-            ]
+        for owners, like in zip(groups, shapes, strict=True):
+            version, *both = [next(blocks)[: e.nbytes].view(e.dtype).view(e.shape) for e in like]
             copies = [both[: len(both) // 2], both[len(both) // 2 :]]
             self._regions.append(_Region(owners, version, copies))
         self._homes = {id(owner): each for each in self._regions for owner in each.owners}
-        self.lags: list[int] = []  # at each step of the network: others' steps since `fetch_all`
+        self.lags: list[int] = []  # at each step of the network: others' steps since `pull_all`
         for region in self._regions if is_new else ():
             self._write(region)
 
-    def fetch_all(self) -> None:
+    def pull_all(self) -> None:
         with self._locked():
             for region in self._regions:
                 self._read(region)
         self._regions[0].missed, self.lags = 0, []
 
-    def fetch(self, owner: object) -> None:
+    def pull(self, owner: object) -> None:
         with self._locked():
             self._read(self._homes[id(owner)])
 
     @contextmanager
-    def turn(self, owner: object) -> Iterator[None]:
+    def exclusive(self, owner: object) -> Iterator[None]:
         region, is_step = self._homes[id(owner)], isinstance(owner, Adam)
         with self._locked():
             self._read(region)
@@ -90,9 +88,8 @@ class SharedMemory(Team):
     def _read(self, region: _Region) -> None:
         if (version := int(region.version)) != region.seen:
             before = _steps(region)
-            for own, shared in zip(
-                _tensors(region.owners), region.copies[version % 2], strict=True
-            ):
+            in_use = region.copies[version % 2]
+            for own, shared in zip(_tensors(region.owners), in_use, strict=True):
                 own.copy_(shared)
             region.seen, region.missed = version, region.missed + _steps(region) - before
 
@@ -117,7 +114,7 @@ def _groups(trainer: Trainer) -> list[list[Any]]:
     head, optimizers = trainer.network.value_head, dict(trainer.optimizers)
     of_bonus = [optimizers.pop("bonus")] if "bonus" in optimizers else []
     modules: list[Any] = [*trainer.network.modules(), *trainer.add_ons.modules()]
-    fitted = [each for each in modules if each is not head and isinstance(each, Member)]
+    fitted = [each for each in modules if each is not head and isinstance(each, Synchronized)]
     singles = [*of_bonus, *fitted, *trainer.streams.values(), trainer.estimator]
     return [[*optimizers.values(), head], *([each] for each in singles)]
 

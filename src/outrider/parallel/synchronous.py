@@ -9,53 +9,48 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from outrider.core.types import State
-from outrider.envs.contract import Report
 from outrider.parallel.all_reduce import AllReduce, LostRankError
-from outrider.parallel.reports import join_outcomes
-from outrider.runs.checkpoint import on_host
-from outrider.trainer import Outcome, Trainer
-
-OWN = ("collector", "rng", "streams", "torch_rng")  # what differs between ranks, besides add-ons
+from outrider.parallel.outcomes import join_outcomes
+from outrider.runs.encoding import on_host
+from outrider.trainer import Outcome, Trainer, TrainerState
+from outrider.types import Progress
 
 
 class Leader:
     """Rank 0's trainer, with the other ranks behind it."""
 
-    def __init__(self, trainer: Trainer, team: AllReduce) -> None:
-        self.trainer, self.team = trainer, team
+    def __init__(self, trainer: Trainer, comm: AllReduce) -> None:
+        self.trainer, self.comm = trainer, comm
         self._ordering, self._dismissed = threading.Lock(), threading.Event()
         self._reassuring = threading.Thread(target=self._reassure, daemon=True)
 
     def begin(self) -> None:
         self.trainer.begin()
-        with self._order("restore", on_host(self.trainer.state_dict())):
-            self.team.scatter([None] * self.team.place.size)
-            self.team.collect(None)
-        _join(self.trainer, self.team)
+        with self._order("restore", on_host(self.trainer.capture())):
+            self.comm.scatter([None] * self.comm.size)
+            self.comm.gather(None)
+        self.trainer.join(self.comm)
 
-    def restore(self, state: State, report: Report) -> str | None:
+    def restore(self, state: TrainerState, report: Progress) -> str | None:
         """A rank that the checkpoint lacks starts new episodes; one that is gone loses its own."""
-        common, others = {**state, "ranks": []}, state.get("ranks", [])
+        common, others = state | {"ranks": []}, state.get("ranks", [])
         with self._order("restore", common):
-            self.team.scatter(
-                [None, *others, *[None] * self.team.place.size][: self.team.place.size]
-            )
-            troubles = self.team.collect(self.trainer.restore(common, report))
-        _join(self.trainer, self.team)
-        return next(filter(None, troubles), None)
+            self.comm.scatter([None, *others, *[None] * self.comm.size][: self.comm.size])
+            causes = self.comm.gather(self.trainer.restore(common, report))
+        self.trainer.join(self.comm)
+        return next(filter(None, causes), None)
 
-    def update(self, progress: float) -> Outcome:
-        with self._order("update", progress):
-            answers = self.team.collect((self.trainer.update(progress), []))
+    def update(self, step: int, total_steps: int) -> Outcome:
+        with self._order("update", (step, total_steps)):
+            answers = self.comm.gather((self.trainer.update(step, total_steps), []))
         if any(signals for _, signals in answers):
             signal.raise_signal(signal.SIGTERM)  # not SIGINT: a second one would skip the saving
         outcomes = [(rank, outcome) for rank, (outcome, _) in enumerate(answers)]
         return join_outcomes(outcomes, self.trainer.collector.envs.num_envs)
 
-    def state_dict(self) -> State:
+    def capture(self) -> TrainerState:
         with self._order("save"):
-            return {**self.trainer.state_dict(), "ranks": self.team.collect(None)[1:]}
+            return {**self.trainer.capture(), "ranks": self.comm.gather(None)[1:]}
 
     def dismiss(self, result: Any) -> None:
         """End the job in good order. Every rank's `follow` gives `result`."""
@@ -77,7 +72,7 @@ class Leader:
     def _order(self, name: str, argument: Any = None) -> Iterator[None]:
         with self._ordering:
             try:
-                self.team.broadcast((name, argument))
+                self.comm.broadcast((name, argument))
                 yield
             except BaseException:
                 self._dismissed.set()  # the ranks are out of step, so nothing more may be sent
@@ -85,39 +80,36 @@ class Leader:
 
     def _reassure(self) -> None:
         """While rank 0 warms up or evaluates, the others should not take it for lost."""
-        while not self._dismissed.wait(min(self.team.timeout / 4, 60)):
+        while not self._dismissed.wait(min(self.comm.timeout / 4, 60)):
             with self._ordering, suppress(LostRankError):  # the next order will find that out
                 if not self._dismissed.is_set():
-                    self.team.broadcast(("wait", None))
+                    self.comm.broadcast(("wait", None))
 
 
-def follow(trainer: Trainer, team: AllReduce, signals: Sequence[int]) -> Any:
+def follow(trainer: Trainer, comm: AllReduce, signals: Sequence[int]) -> Any:
     """Be a rank other than 0. Any `signals` are passed on, so that rank 0 saves and stops."""
-    _join(trainer, team)
+    trainer.join(comm)
     while True:
-        match team.broadcast():
+        match comm.broadcast():
             case "restore", common:
-                trouble = None
-                if own := team.scatter():
+                cause = None
+                if own := comm.scatter():
                     own["add_ons"] = common["add_ons"] | own["add_ons"]
-                    trouble = trainer.restore(common | own, lambda *_: None)
+                    cause = trainer.restore(common | own, lambda *_: None)
                 else:
                     trainer.adopt(common)
-                team.collect(trouble)
-            case "update", progress:
-                team.collect((trainer.update(progress), list(signals)))
+                comm.gather(cause)
+            case "update", steps:
+                comm.gather((trainer.update(*steps), list(signals)))
             case "save", _:
-                team.collect(_own_part(trainer))
+                comm.gather(_own_part(trainer))
             case "stop", result:
                 return result
 
 
-def _join(trainer: Trainer, team: AllReduce) -> None:
-    trainer.join(team)
-    trainer.collector.envs.workers = team.place.size
-
-
-def _own_part(trainer: Trainer) -> State:
-    state, weights = trainer.state_dict(), dict(trainer.add_ons.named_parameters())
-    add_ons = {name: value for name, value in state["add_ons"].items() if name not in weights}
-    return on_host({"add_ons": add_ons, **{name: state[name] for name in OWN}})
+def _own_part(trainer: Trainer) -> TrainerState:
+    """What differs between ranks."""
+    own, weights = trainer.capture(), dict(trainer.add_ons.named_parameters())
+    del own["network"], own["optimizers"], own["estimator"]
+    own["add_ons"] = {name: value for name, value in own["add_ons"].items() if name not in weights}
+    return on_host(own)

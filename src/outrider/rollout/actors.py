@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.core.actions import Actions
-from outrider.core.fields import MASK
-from outrider.core.state import Stateful
-from outrider.core.types import Array, State
 from outrider.nets.actor_critic import ActorCritic, Decision
 from outrider.nets.layers import Tensors
+from outrider.spaces.actions import Actions
+from outrider.spaces.fields import MASK
+from outrider.state import Stateful
+from outrider.types import Array, State
 
 
 class Actor(Protocol):

@@ -5,14 +5,13 @@ import math
 import numpy as np
 import torch
 
-from outrider.core.clock import Clock
-from outrider.core.state import Stateful
-from outrider.core.types import State
-from outrider.envs.contract import Report
 from outrider.envs.vector import VectorEnv
 from outrider.rollout.actors import Actor
 from outrider.rollout.pool import Pool
-from outrider.rollout.record import Rollout
+from outrider.rollout.storage import Rollout
+from outrider.state import Stateful
+from outrider.system.clock import Clock
+from outrider.types import Progress, State
 
 ENVS_A_THREAD = 16  # with fewer, waking a thread after the simulator's step costs what it saves
 
@@ -28,6 +27,7 @@ class Collector(Stateful):
         capacity = (num_steps + spaces.frame_stack + 1) * count
         self.pool = Pool(spaces.stored_fields, spaces.frame_stack, capacity, device)
         self.clock = Clock()
+        self.step = 0  # how far the rollout in hand has come, in the run's steps
         self.current: State = {}  # the observations to act on next, packed by the pool
         self.starts = np.ones(count, bool)
         self.carry = torch.zeros(count, actor.carry_size, device=device)
@@ -38,22 +38,24 @@ class Collector(Stateful):
         self.current = {"frames": self.envs.reset(), "stacks": stacks}
         self.starts[:] = True
 
-    def replay(self, state: State, report: Report) -> bool:
+    def replay(self, state: State, report: Progress) -> bool:
         """Bring the simulators to a loaded state. If they do not get there, start new episodes."""
         if not (arrived := self.envs.replay(state["envs"], report)):
             self.reset()
         return arrived
 
-    def collect(self) -> Rollout:
+    def collect(self, start: int = 0, workers: int = 1) -> Rollout:
+        """A rollout that begins at the run's step `start`, in step with so many workers' own."""
+        self.step = start
         threads = torch.get_num_threads()
         torch.set_num_threads(min(threads, math.ceil(self.envs.num_envs / ENVS_A_THREAD)))
         try:
-            return self._collect()
+            return self._collect(self.envs.num_envs * workers)
         finally:
             torch.set_num_threads(threads)
 
     @torch.no_grad()
-    def _collect(self) -> Rollout:
+    def _collect(self, stride: int) -> Rollout:
         pool, shape = self.pool, (self.num_steps, self.envs.num_envs)
         stacks = np.empty((shape[0] + 1, shape[1], pool.frame_stack), np.int64)
         next_stacks, starts = np.empty_like(stacks[1:]), np.empty(stacks.shape[:2], bool)
@@ -66,7 +68,8 @@ class Collector(Stateful):
             decision = self.actor.act(pool.observations(stacks[t]), starting, carries[t])
             commands = decision.command.cpu().numpy()
             self.clock.lap("acting")
-            step, finished = self.envs.step(commands)
+            self.step += stride
+            step, finished = self.envs.step(commands, self.step)
             self.clock.lap("simulator")
 
             newest = pool.add(step.observations)
@@ -80,11 +83,8 @@ class Collector(Stateful):
             carries.append(decision.carry)
             episodes += finished
 
-        self.current, self.starts, self.carry = (
-            pool.pack(stacks[-1]),
-            starts[-1].copy(),
-            carries[-1],
-        )
+        self.current = pool.pack(stacks[-1])
+        self.starts, self.carry = starts[-1].copy(), carries[-1]
         rollout = Rollout(
             pool=pool,
             stacks=stacks,

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from outrider.core.fields import Field
-from outrider.core.fingerprints import fingerprints
-from outrider.core.types import Array, Arrays, State
 from outrider.nets.layers import Tensors
+from outrider.spaces.fields import Field
+from outrider.spaces.fingerprints import fingerprints
+from outrider.types import Array, Arrays, State
 
 
 class Pool:

@@ -1,109 +1,40 @@
-"""The checkpoint format: arrays in safetensors, all else as JSON in its metadata. No pickle."""
+"""A checkpoint: all that a run needs to go on, and an agent to act."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-import numpy as np
-import safetensors.numpy
-import torch
-from xxhash import xxh3_128
-
-from outrider.config.files import check_format
-from outrider.core.errors import UsageError
-from outrider.core.types import Arrays, State
-
-FORMAT = 1
+from outrider.runs import encoding
+from outrider.spaces.spaces import Spaces
+from outrider.trainer import TrainerState
+from outrider.types import State, Values
 
 
-class DamagedCheckpointError(UsageError):
-    """A checkpoint is cut short, altered, or not one of ours."""
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    settings: Values
+    spaces: Spaces
+    trainer: TrainerState
+    runner: State  # what the summary is made from; a published agent has none
 
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        tree = encoding.read(path)
+        step, settings, spaces, trainer = map(tree.pop, ("step", "config", "spaces", "trainer"))
+        return cls(step, settings, Spaces.from_state(spaces), trainer, runner=tree)
 
-@contextmanager
-def fitting_checkpoint() -> Iterator[None]:
-    """Around loading a whole checkpoint into objects, which a user's edited class may not match."""
-    try:
-        yield
-    except (RuntimeError, LookupError) as error:
-        raise UsageError(
-            f"the checkpoint does not fit the network ({' '.join(str(error).split())[:300]}). If"
-            " the run uses a class of your own, restore it as it was."
-        ) from None
+    def encode(self) -> bytes:
+        agent = {"step": self.step, "config": self.settings, "spaces": self.spaces.to_state()}
+        return encoding.encode({**agent, "trainer": self.trainer, **self.runner})
 
+    @property
+    def reward_unit(self) -> float:
+        """The task's raw reward that a value of 1 stands for."""
+        return float(self.trainer["streams"]["reward"]["unit"])
 
-def encode(state: State) -> bytes:
-    arrays: Arrays = {}
-    tree = json.dumps(_extract(state, "", arrays))
-    metadata = {"format": str(FORMAT), "state": tree, "checksum": _checksum(tree, arrays)}
-    return safetensors.numpy.save(arrays, metadata)
-
-
-def on_host(state: State) -> State:
-    """A copy that can be sent to another process, with every tensor on the CPU."""
-    arrays: Arrays = {}
-    tree = _extract(state, "", arrays)
-    copy: State = _insert(tree, {name: array.copy() for name, array in arrays.items()})
-    return copy
-
-
-def read(path: Path) -> State:
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            metadata = file.metadata() or {}
-            version = int(metadata["format"])
-            if version > FORMAT:
-                check_format(version, FORMAT, path)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if version < 1 or metadata["checksum"] != _checksum(metadata["state"], arrays):
-            raise ValueError("its checksum does not match")
-        state: State = _insert(json.loads(metadata["state"]), arrays)
-    except UsageError:
-        raise
-    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
-        raise DamagedCheckpointError(
-            f"{path} is damaged or is not an Outrider checkpoint ({error})."
-        ) from None
-    return state
-
-
-def _extract(value: Any, name: str, arrays: Arrays) -> Any:
-    """Move every array into `arrays`, leaving its name in its place."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        while name in arrays:  # keys that hold a slash could meet
-            name += "'"
-        if isinstance(value, np.ndarray):
-            arrays[name] = np.array(value, order="C", copy=None)
-            return {"$array": name}
-        arrays[name] = value.detach().cpu().contiguous().numpy()
-        return {"$tensor": name}
-    prefix = f"{name}/" if name else ""
-    if isinstance(value, Mapping):
-        if not all(isinstance(key, str) for key in value):
-            raise TypeError(f"cannot save {name}: the keys of a saved dict must be strings")
-        return {key: _extract(item, prefix + key, arrays) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_extract(item, f"{prefix}{i}", arrays) for i, item in enumerate(value)]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _insert(value: Any, arrays: Arrays) -> Any:
-    if isinstance(value, list):
-        return [_insert(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if value.keys() == {"$array"}:
-        return arrays[value["$array"]]
-    if value.keys() == {"$tensor"}:
-        return torch.from_numpy(arrays[value["$tensor"]])
-    return {key: _insert(item, arrays) for key, item in value.items()}
-
-
-def _checksum(tree: str, arrays: Arrays) -> str:
-    digest = xxh3_128(tree.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+    def for_others(self, settings: Values) -> Self:
+        """Without what only a resume needs."""
+        own = self.trainer
+        agent = TrainerState(network=own["network"], add_ons=own["add_ons"], streams=own["streams"])
+        return replace(self, settings=settings, trainer=agent, runner={})

@@ -5,16 +5,19 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from outrider.config.files import check_format
-from outrider.config.settings import Config
-from outrider.core.errors import UsageError
-from outrider.core.types import State
-from outrider.runs import checkpoint
-from outrider.runs.atomic import write_atomically
+from outrider.config.schema import Config
+from outrider.errors import UsageError
+from outrider.runs.checkpoint import Checkpoint
+from outrider.runs.encoding import DamagedCheckpointError
+from outrider.system.atomic import write_atomically
+from outrider.types import State
 
 SUMMARY_FORMAT = 1
 
@@ -38,6 +41,22 @@ def locked(folder: Path, option: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run on disk. It can be passed wherever a run's path can.
+
+    Attributes:
+        dir: Its directory.
+        summary: summary.json, as it was when training ended.
+    """
+
+    dir: Path
+    summary: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
 
 
 class RunDirectory:
@@ -85,56 +104,53 @@ class RunDirectory:
         check_format(summary.get("format", SUMMARY_FORMAT), SUMMARY_FORMAT, self.summary)
         return summary
 
-    def save(self, state: State, is_best: bool, milestone: int | None, keep: int | None) -> None:
+    def save(self, own: Checkpoint, is_best: bool, is_milestone: bool, keep: int | None) -> None:
         """`latest` is written last: whatever a crash cuts short is done again on resuming."""
-        data = checkpoint.encode(state)
+        data = own.encode()
         self.checkpoints.mkdir(exist_ok=True)
         if is_best:
             write_atomically(self.best, data)
-        if milestone is not None:
-            write_atomically(self.checkpoints / f"step-{milestone}.safetensors", data)
+        if is_milestone:
+            write_atomically(self.checkpoints / f"step-{own.step}.safetensors", data)
         write_atomically(self.latest, data, keep_old_as=self.previous)
         for old in self.milestones()[keep:] if keep else ():
             old.unlink()
 
     def milestones(self) -> list[Path]:
         """Newest first."""
-        found = [
-            each
-            for each in self.checkpoints.glob("step-*.safetensors")
-            if each.stem[5:].isdecimal()
-        ]
+        found = [e for e in self.checkpoints.glob("step-*.safetensors") if e.stem[5:].isdecimal()]
         return sorted(found, key=lambda each: -int(each.stem[5:]))
 
-    def read_latest(self, warn: Callable[[str], None]) -> State:
+    def read_latest(self, warn: Callable[[str], None]) -> Checkpoint:
         """The newest checkpoint that is whole."""
         candidates = [self.latest, self.previous, *self.milestones(), self.best, self.published]
         damage: list[str] = []
         for path in filter(Path.exists, candidates):
             try:
-                state = checkpoint.read(path)
-            except checkpoint.DamagedCheckpointError as error:
+                whole = Checkpoint.read(path)
+            except DamagedCheckpointError as error:
                 damage.append(str(error))
                 continue
             if path not in (self.latest, self.published):
-                warn(
-                    f"{' '.join(damage) or f'{self.latest} is missing.'} Using {path.name} instead."
-                )
-            return state
+                why = " ".join(damage) or f"{self.latest} is missing."
+                warn(f"{why} Using {path.name} instead.")
+            return whole
         if damage:
             raise UsageError(f"{damage[0]} No whole checkpoint is left; restore one from a copy.")
         if not self.path.exists():
             raise UsageError(f"there is no run at {self.path}. Check the path.")
         raise UsageError(f"{self.path} has no checkpoint. Name a run's folder, or train a new one.")
 
-    def read_checkpoint(self, which: str | Path, warn: Callable[[str], None]) -> State:
-        """`latest`, `best`, the name of a milestone, or any file."""
+    def read_checkpoint(self, which: str | Path, warn: Callable[[str], None]) -> Checkpoint:
+        """`latest`, `best`, the name of a milestone, or any file. `path` may itself be a file."""
+        if self.path.is_file():
+            return Checkpoint.read(self.path)
         self.read_summary()  # refuses a run of a newer format
         if which == "latest" or (which == "best" and self.published.exists()):
             return self.read_latest(warn)
         places = [self.checkpoints / f"{which}.safetensors", self.checkpoints / which, Path(which)]
         for path in filter(Path.is_file, places):
-            return checkpoint.read(path)
+            return Checkpoint.read(path)
         names = ", ".join(sorted(each.stem for each in self.checkpoints.glob("*.safetensors")))
         why = " An evaluation during training writes it." if which == "best" else ""
         raise UsageError(f"{self.path} has no checkpoint {which}.{why} It has: {names or 'none'}.")

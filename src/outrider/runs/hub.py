@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from outrider.core.errors import UsageError, require
+from outrider.errors import UsageError, require
 from outrider.runs.directory import RunDirectory
 
 FILE = RunDirectory(Path()).published.name

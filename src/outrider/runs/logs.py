@@ -17,9 +17,9 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from outrider.core.episodes import MAP_SIDE, Episode
-from outrider.core.types import Metrics, State
+from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.runs.directory import RunDirectory
+from outrider.types import Metrics, State
 
 
 class Logs:

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 from importlib import metadata
 
-from outrider.core.types import State
+from outrider.types import State
 
 PACKAGES = "outrider torch numpy gymnasium envpool minigrid ale-py crafter mujoco box2d"
 
@@ -20,10 +20,9 @@ def provenance() -> State:
 
 def _git_commit() -> str | None:
     """Of the repository that the user is working in."""
+    command = ["git", "rev-parse", "--verify", "HEAD"]
     try:
-        command = ["git", "rev-parse", "--verify", "HEAD"]
-        return subprocess.check_output(
-            command, stderr=subprocess.DEVNULL, text=True, timeout=5
-        ).strip()
+        done = subprocess.run(command, capture_output=True, text=True, timeout=5, check=True)
     except (OSError, subprocess.SubprocessError):
         return None
+    return done.stdout.strip()

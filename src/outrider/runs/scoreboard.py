@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outrider.config.running import RunSettings
-from outrider.core.episodes import Episode, achievement_scores, summarize, unlocked
-from outrider.core.types import Metrics, State
+from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
+from outrider.settings.running import RunSettings
+from outrider.types import Metrics, State
 
 WINDOW = 100
 SCORED_STEPS = 1_000_000  # Crafter's official score is over the episodes of these first steps
@@ -40,15 +40,10 @@ class Scoreboard:
         # Successes tend to end first, so an early window flatters even random play.
         if len(self.recent) < WINDOW or not self.has_finished.all():
             return {}
-        goals = [
-            ("return", "return_mean", settings.stop_at_return),
-            ("success", "success_rate", settings.stop_at_success),
-        ]
-        return {
-            name: goal
-            for name, key, goal in goals
-            if goal is not None and self._window.get(key, -np.inf) >= goal
-        }
+        goals = {"return": settings.stop_at_return, "success": settings.stop_at_success}
+        window = self._window
+        now = {"return": window["return_mean"], "success": window.get("success_rate", -1)}
+        return {key: goal for key, goal in goals.items() if goal is not None and now[key] >= goal}
 
     def metrics(self) -> Metrics:
         rooms = {"rooms_total": len(self.rooms)} if self.rooms else {}

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Self
 
-from outrider.config.settings import Config
-from outrider.core.errors import require
-from outrider.core.types import Metrics
-from outrider.runs.atomic import write_atomically
+from outrider.config.schema import Config
+from outrider.errors import require
+from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
-from outrider.runs.view import View
+from outrider.system.atomic import write_atomically
+from outrider.types import Metrics
 
 SECONDS_TO_CONNECT = 30
 
@@ -24,8 +24,8 @@ def import_wandb() -> ModuleType:
 class Tracker:
     """Does nothing unless `wandb.enabled`."""
 
-    def __init__(self, config: Config, directory: RunDirectory, view: View) -> None:
-        self.config, self.directory, self.view = config, directory, view
+    def __init__(self, config: Config, directory: RunDirectory, console: Console) -> None:
+        self.config, self.directory, self.console = config, directory, console
         self._run: Any = None
         self._is_working = config.wandb.enabled
 
@@ -78,4 +78,4 @@ class Tracker:
             yield
         except Exception as error:
             self._is_working = False
-            self.view.warn(f"W&B failed, and training goes on without it: {error!s:.300}")
+            self.console.warn(f"W&B failed, and training goes on without it: {error!s:.300}")

@@ -1,19 +1,9 @@
 """What is particular to each family of tasks, one file a family."""
 
 from outrider.envs.families.atari import Atari
-from outrider.envs.families.base import Family
 from outrider.envs.families.carracing import CarRacing
 from outrider.envs.families.control import Box2D, ClassicControl, MuJoCo
 from outrider.envs.families.crafter import Crafter
 from outrider.envs.families.minigrid import MiniGrid, MiniGridOnPython
 
-FAMILIES: tuple[type[Family], ...] = (
-    MiniGridOnPython,
-    MiniGrid,
-    Crafter,
-    CarRacing,
-    ClassicControl,
-    Box2D,
-    MuJoCo,
-    Atari,
-)
+FAMILIES = (MiniGridOnPython, MiniGrid, Crafter, CarRacing, ClassicControl, Box2D, MuJoCo, Atari)

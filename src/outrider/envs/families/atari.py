@@ -6,22 +6,14 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium import spaces
 
-from outrider.config.settings import EnvSettings
-from outrider.core.trees import Space
-from outrider.core.types import Arrays
 from outrider.envs.families.base import Env, Family, envpool
+from outrider.settings.learning import EnvSettings
+from outrider.spaces.trees import Space
+from outrider.types import Arrays
 
 ID = re.compile(r"(?P<ale>ALE/)?(?P<game>[A-Za-z0-9]+?)(?P<raw>NoFrameskip)?-v(?P<version>[045])")
 # The games on which reward is sparse and exploration hard (Bellemare et al. 2016).
-HARD_EXPLORATION = (
-    "Freeway",
-    "Gravitar",
-    "MontezumaRevenge",
-    "Pitfall",
-    "PrivateEye",
-    "Solaris",
-    "Venture",
-)
+HARD_EXPLORATION = "Freeway Gravitar MontezumaRevenge Pitfall PrivateEye Solaris Venture"
 ROOM_ADDRESS = 3  # in Montezuma's RAM
 NOOP_MAX = 30
 
@@ -33,7 +25,7 @@ class Atari(Family):
     same_on_envpool = True
     portable_kwargs = ("repeat_action_probability", "full_action_space", "mode", "difficulty")
     bytes_per_env = 1_500_000
-    ends_itself = True
+    ends_itself = is_atari = True
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
@@ -64,7 +56,7 @@ class Atari(Family):
 
     @property
     def preset(self) -> str:
-        return "atari-explore" if self.game in HARD_EXPLORATION else "atari"
+        return "atari-explore" if self.game in HARD_EXPLORATION.split() else "atari"
 
     @property
     def signals(self) -> tuple[str, ...]:

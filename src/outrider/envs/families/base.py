@@ -3,22 +3,21 @@
 import importlib
 import importlib.util
 import re
-from types import ModuleType
 from typing import Any, ClassVar
 
 import gymnasium as gym
 
-from outrider.config.settings import EnvSettings
-from outrider.core.errors import require
-from outrider.core.fields import Layout
-from outrider.core.trees import Space
-from outrider.core.types import Array, Arrays
+from outrider.errors import require
+from outrider.settings.learning import EnvSettings
+from outrider.spaces.fields import Layout
+from outrider.spaces.trees import Space
+from outrider.types import Array, Arrays
 
 Env = gym.Env[Any, Any]
 
 
-def envpool() -> ModuleType | None:
-    """EnvPool, on the platforms that have it."""
+def envpool() -> Any:
+    """EnvPool, or None on a platform that lacks it."""
     return importlib.import_module("envpool") if importlib.util.find_spec("envpool") else None
 
 
@@ -40,6 +39,7 @@ class Family:
     portable_kwargs: ClassVar[tuple[str, ...]] = ()  # those that both back ends understand
     worth_threads: ClassVar[bool] = True  # a step costs more than waking a thread
     bytes_per_env: ClassVar[int] = 50_000
+    is_atari: ClassVar[bool] = False
     ends_itself: ClassVar[bool] = False  # the simulator has a step limit of its own
 
     def __init__(self, settings: EnvSettings) -> None:

@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.trees import Space
-from outrider.core.types import Array
 from outrider.envs.families.base import Env, Family
+from outrider.spaces.trees import Space
+from outrider.types import Array
 
 FRAME = spaces.Box(0, 255, (84, 84), np.uint8)
 # Gymnasium's five actions as (steer, gas, brake); EnvPool has only the continuous form.

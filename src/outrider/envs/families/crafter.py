@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.types import Array
 from outrider.envs.families.base import Env, Family
+from outrider.types import Array
 
 
 class Crafter(Family):

@@ -9,10 +9,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.core.episodes import MAP_SIDE
-from outrider.core.trees import Space
-from outrider.core.types import Array, Arrays
+from outrider.envs.episodes import MAP_SIDE
 from outrider.envs.families.base import Env, Family
+from outrider.spaces.trees import Space
+from outrider.types import Array, Arrays
 
 MISSION = spaces.Text(512, min_length=0, charset=string.printable)
 

@@ -7,13 +7,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from outrider.core.errors import UsageError
-from outrider.core.trees import Space
 from outrider.envs.families.base import Env
 from outrider.envs.families.crafter import CrafterEnv
 from outrider.envs.families.minigrid import is_minigrid
+from outrider.errors import UsageError
 from outrider.evaluation.captions.crafter import describe_game
 from outrider.evaluation.captions.minigrid import describe_view
+from outrider.spaces.trees import Space
 
 DESCRIPTION = spaces.Text(100_000, charset=string.printable)
 
@@ -21,7 +21,7 @@ DESCRIPTION = spaces.Text(100_000, charset=string.printable)
 class Captions(gym.ObservationWrapper[Any, Any, Any]):
     """Adds `description` to each observation of a MiniGrid, BabyAI or Crafter environment.
 
-    An observation that is no dict moves to the key `image`. Crafter may be a `crafter.Env`.
+    An observation that is no dict moves to the key `image`. `env` may also be a `crafter.Env`.
     """
 
     def __init__(self, env: Any) -> None:

@@ -1,7 +1,7 @@
 """A MiniGrid view in words. It reads the view alone, so it can tell nothing that is hidden."""
 
-from outrider.core.types import Array
 from outrider.evaluation.captions.english import listing, offset, one, steps
+from outrider.types import Array
 
 THINGS = ("unseen", "empty", "wall", "floor", "door", "key", "ball", "box", "goal", "lava", "agent")
 COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")

@@ -1,0 +1,18 @@
+from .agent import Agent as Agent
+from .api import evaluate as evaluate
+from .api import load as load
+from .api import make_env as make_env
+from .api import resume as resume
+from .api import train as train
+from .bonuses.base import Bonus as Bonus
+from .config.schema import Config as Config
+from .errors import RunError as RunError
+from .errors import UsageError as UsageError
+from .evaluation.captions import Captions as Captions
+from .learn.extra_loss import Loss as Loss
+from .learn.minibatches import Batch as Batch
+from .nets.actor_critic import Outputs as Outputs
+from .rollout.storage import Rollout as Rollout
+from .runs.directory import Run as Run
+
+__version__: str

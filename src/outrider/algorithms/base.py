@@ -1,0 +1,41 @@
+"""What an algorithm is: its settings, and the phases that it makes of them."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from outrider.settings.learning import UpdateSettings
+from outrider.settings.values import resolved
+
+if TYPE_CHECKING:
+    from outrider.learn.builder import PhaseBuilder
+    from outrider.learn.phase import Phase
+    from outrider.spaces.spaces import Spaces
+
+
+class Algorithm(UpdateSettings):
+    @abstractmethod
+    def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
+        """What one update runs, in order."""
+
+    def choose(self, encoder: str) -> dict[str, Any]:
+        """What its own `auto` settings become."""
+        return {}
+
+    def conflicts(self, spaces: Spaces) -> Iterator[str]:
+        """Why these settings cannot work on a task, each with its remedy."""
+        return iter(())
+
+    def shares_trunk(self) -> bool:
+        """Whether actor and critic have one encoder and memory."""
+        return False
+
+    def augments(self) -> bool:
+        """Whether the loss shifts images, so that no two observations are alike."""
+        return False
+
+    def bonus_batches(self) -> tuple[int, int]:
+        """The epochs and the minibatch size of a bonus's own networks."""
+        return self.epochs, resolved(self.minibatch_size)

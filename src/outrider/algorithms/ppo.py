@@ -1,0 +1,133 @@
+"""Proximal policy optimisation (Schulman et al. 2017): epochs of one clipped loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from outrider.algorithms.base import Algorithm
+from outrider.learn import losses
+from outrider.settings import values as v
+from outrider.settings.learning import Shape, scheduled
+from outrider.settings.traits import Needs, Trait
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from outrider.learn.builder import PhaseBuilder, Terms
+    from outrider.learn.minibatches import Batch
+    from outrider.learn.phase import Phase
+    from outrider.nets.actor_critic import ActorCritic, Inputs, Outputs
+    from outrider.spaces.spaces import Spaces
+
+SEPARATE = Needs("--ppo.separate-optimizers true", lambda c: c.ppo.separate_optimizers)
+DRAC = Needs("--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac")
+
+
+class PPOSettings(Algorithm):
+    minibatch_size: v.Count = 256
+    """Steps in each gradient."""
+    clip: v.Positive = 0.2
+    """The clip range of the probability ratio at the start."""
+    clip_schedule: Shape = "constant"
+    """As learning_rate_schedule."""
+    clip_end: Annotated[v.Weight, scheduled("clip")] = 0.0
+    """The end or floor of that schedule."""
+    value_coef: v.Weight = 0.5
+    """The weight of the value heads' mean squared error."""
+    value_clip: v.OrNone[v.Positive] = None
+    """The clip range of the task's value."""
+    target_kl: v.OrNone[v.Positive] = None
+    """End the epochs when an epoch's mean KL estimate passes 1.5 times this."""
+    shared_network: Annotated[v.OrAuto[bool], Trait.INHERITED] = None
+    """Whether actor and critic share encoder and memory. auto shares all but mlp."""
+    separate_optimizers: bool = False
+    """Give separate networks an optimiser and a gradient clip each."""
+    value_learning_rate: Annotated[v.OrAuto[v.Positive], SEPARATE] = None
+    """The step size of a critic with its own optimiser. auto follows learning_rate."""
+    augmentation: v.Choice[Literal["none", "drac", "rad"]] = "none"
+    """Random shifts of images: in consistency terms (drac) or in the PPO loss (rad)."""
+    drac_coef: Annotated[v.Positive, DRAC] = 0.1
+    """The weight of drac's consistency terms."""
+
+    def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
+        extras = dict(build.extra_losses)
+        if self.augmentation == "drac":
+            extras["drac_loss"] = partial(drac_loss, build.network, build.shifted, self.drac_coef)
+        clip = build.schedule("clip", self.clip, self.clip_schedule, self.clip_end)
+        rad = build.shifted if self.augmentation == "rad" else None
+        loss = PPOLoss(self, build.network, clip, build.ent_coef, extras, rad)
+        if self.separate_optimizers:
+            optimizers = [build.actor_adam(), build.critic_adam(self.value_learning_rate)]
+        else:
+            optimizers = [build.network_adam()]
+        minibatches = build.minibatches(self.minibatch_size, self.augments())
+        return [build.phase("train/", loss, optimizers, minibatches, self.epochs, self.target_kl)]
+
+    def choose(self, encoder: str) -> dict[str, Any]:
+        return {"shared_network": encoder != "mlp" and not self.separate_optimizers}
+
+    def conflicts(self, spaces: Spaces) -> Iterator[str]:
+        if self.augments() and not spaces.has("image"):
+            yield "ppo.augmentation needs image observations. Set it to none."
+        if self.separate_optimizers and self.shared_network:
+            yield "ppo.separate_optimizers needs separate networks. Use --ppo.shared-network false."
+
+    def shares_trunk(self) -> bool:
+        return bool(self.shared_network)
+
+    def augments(self) -> bool:
+        return self.augmentation != "none"
+
+
+@dataclass
+class PPOLoss:
+    """L = L_clip + c₁·L_value - c₂·H, the paper's equation 9 with its sign turned."""
+
+    settings: PPOSettings
+    network: ActorCritic
+    clip: Tensor
+    ent_coef: Tensor
+    extras: Terms
+    augment: Callable[[Batch], Inputs] | None  # RAD (Laskin et al. 2020)
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        outputs = self.network.forward(self.augment(batch) if self.augment else batch.inputs)
+
+        log_ratio = outputs.policy.log_prob(batch.actions) - batch.log_probs
+        ratio = log_ratio.exp()
+        policy_loss = losses.clipped_surrogate(ratio, batch.advantages, self.clip)
+        value_loss = self._value_loss(outputs.values, batch)
+        entropy = outputs.policy.entropy().mean()
+        extras = {name: term(batch, outputs) for name, term in self.extras.items()}
+
+        loss = policy_loss + self.settings.value_coef * value_loss - self.ent_coef * entropy
+        return {
+            "loss": sum(extras.values(), loss),
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": losses.kl_estimate(log_ratio.detach()),
+            "clip_fraction": losses.clip_fraction(ratio.detach(), self.clip),
+            **extras,
+        }
+
+    def _value_loss(self, values: Tensor, batch: Batch) -> Tensor:
+        unit, clip = self.network.value_head.std, self.settings.value_clip  # 1 without PopArt
+        values, returns = values / unit, batch.returns / unit
+        if clip is None:
+            return losses.value_error(values, returns)
+        old = batch.values / unit  # only the task's stream, the first, is clipped
+        task = losses.clipped_value_error(values[:, :1], returns[:, :1], old[:, :1], clip)
+        return task + losses.value_error(values[:, 1:], returns[:, 1:])
+
+
+def drac_loss(
+    network: ActorCritic, shift: Callable[[Batch], Inputs], coef: float, batch: Batch, own: Outputs
+) -> Tensor:
+    """KL(π(s) ‖ π(s̃)) + (V(s̃) - V(s))² / 2, for s̃ a shifted s (Raileanu et al. 2021)."""
+    moved, unit = network.forward(shift(batch)), network.value_head.std
+    value_term = 0.5 * losses.value_error(moved.values / unit, own.values.detach() / unit)
+    return coef * (moved.policy.kl_from(own.policy).mean() + value_term)

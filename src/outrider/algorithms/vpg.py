@@ -1,0 +1,69 @@
+"""Vanilla policy gradient (Sutton et al. 2000): a step for the policy, then many for the value."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from outrider.algorithms.base import Algorithm
+from outrider.learn import losses
+from outrider.settings import values as v
+from outrider.settings.learning import Normalization
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from outrider.learn.builder import PhaseBuilder, Terms
+    from outrider.learn.minibatches import Batch
+    from outrider.learn.phase import Phase
+    from outrider.nets.actor_critic import ActorCritic
+
+
+class VPGSettings(Algorithm):
+    epochs: v.Count = 80
+    """Passes of the value phase over each rollout. The policy takes one step."""
+    minibatch_size: v.OrAuto[v.Count] = None
+    """Steps in each gradient of the value phase. auto is the whole rollout."""
+    value_learning_rate: v.OrAuto[v.Positive] = 1e-3
+    """The critic's step size. auto follows learning_rate."""
+    advantages: Normalization = "none"
+    """The statistics that standardise advantages."""
+    max_grad_norm: v.Positive = 10.0
+    """Each optimiser's gradient is clipped to this norm."""
+    adam_epsilon: v.Positive = 1e-8
+    """Added to Adam's denominator."""
+
+    def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
+        policy = partial(policy_loss, build.network, build.ent_coef, build.extra_losses)
+        value = partial(value_loss, build.network)
+        actor, critic = build.actor_adam(), build.critic_adam(self.value_learning_rate)
+        whole, parts = build.minibatches(), build.minibatches(self.minibatch_size)
+        return [
+            build.phase("train/", policy, [actor], whole, epochs=1),
+            build.phase("train/value_", value, [critic], parts, self.epochs),
+        ]
+
+    def bonus_batches(self) -> tuple[int, int]:
+        return 4, 256  # the policy has no minibatches for a bonus to share
+
+
+def policy_loss(
+    network: ActorCritic, ent_coef: Tensor, extra_losses: Terms, batch: Batch
+) -> dict[str, Tensor]:
+    outputs = network.forward(batch.inputs)
+    log_probs = outputs.policy.log_prob(batch.actions)
+    loss = losses.policy_gradient(log_probs, batch.advantages)
+    entropy = outputs.policy.entropy().mean()
+    extras = {name: term(batch, outputs) for name, term in extra_losses.items()}
+    return {
+        "loss": sum(extras.values(), loss - ent_coef * entropy),
+        "policy_loss": loss,
+        "entropy": entropy,
+        "kl": losses.kl_estimate(log_probs.detach() - batch.log_probs),  # 0: it is on-policy
+        **extras,
+    }
+
+
+def value_loss(network: ActorCritic, batch: Batch) -> dict[str, Tensor]:
+    unit = network.value_head.std  # 1 without PopArt
+    return {"loss": losses.value_error(network.values(batch.inputs) / unit, batch.returns / unit)}

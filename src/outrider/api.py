@@ -1,0 +1,220 @@
+"""The functions behind `outrider.__all__` and the commands."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+
+from outrider.agent import Agent
+from outrider.checks.inspection import Finding, inspect
+from outrider.config.keys import SHORT_NAMES, setting_at
+from outrider.config.layers import Layer, merge
+from outrider.config.schema import Config
+from outrider.envs.opening import choose_processes, on_gymnasium
+from outrider.errors import UsageError
+from outrider.evaluation.dataset import dataset_id
+from outrider.evaluation.video import refuse_unknown_format
+from outrider.experiment.launch import launch
+from outrider.experiment.plan import open_task
+from outrider.experiment.request import Request
+from outrider.experiment.runner import Callback
+from outrider.experiment.saved import SavedRun
+from outrider.publishing.publish import publish_runs
+from outrider.runs.console import Console
+from outrider.runs.directory import Run
+from outrider.runs.finding import find_runs
+from outrider.system.atomic import as_path, staged
+from outrider.system.machine import usable_cpus
+from outrider.system.seeds import Purpose, Seeds
+from outrider.types import Metrics, PathLike
+
+Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
+
+
+def train(
+    env: Maker = None,
+    *,
+    config: Config | PathLike | None = None,
+    run_dir: PathLike | None = None,
+    resume: str | None = None,
+    callback: Callback | None = None,
+    trust_code: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train an agent, and give its run.
+
+    Args:
+        env: An id, a reference such as `file.py:make`, or a callable that makes an environment.
+        config: A `Config` or a TOML file, laid over the preset.
+        run_dir: Where the run goes. The default is `runs/ENV-ALGO-TIME-seedN`.
+        resume: "auto" continues `run_dir` if it has a checkpoint, and starts it otherwise.
+        callback: Gets each update's metrics. Returning False saves and stops.
+        trust_code: Import code that a config file names, even if you have never named it.
+        quiet: Print only warnings.
+        settings: Any section of `Config`, as in `ppo={"clip": 0.1}`, or these. `encoder`, `bonus`
+            and `extra_loss` also take a class.
+    """
+    request = Request.of(settings if env is None else {"env": env, **settings}, config, trust_code)
+    if resume not in (None, "auto"):
+        raise UsageError(f"--resume takes only auto. To continue a run: outrider resume {resume}")
+    if resume and run_dir is None:
+        raise UsageError("--resume auto needs --run-dir, so that it finds the same run again.")
+    return launch(request, run_dir, "auto" if resume else "new", callback, Console(quiet))
+
+
+train.__doc__ = f"{train.__doc__}\n    Keywords:\n" + "".join(
+    f"        {name}: {setting_at(key).text}\n"
+    for name, key in {"preset": "preset", "algo": "algo", **SHORT_NAMES}.items()
+)
+
+
+def resume(
+    run: PathLike,
+    *,
+    callback: Callback | None = None,
+    trust_code: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Go on from the latest checkpoint; with a larger `total_steps`, extend a finished run.
+
+    Args:
+        run: A `Run`, or its directory.
+        callback, trust_code, quiet: As for `train`.
+        settings: These may change when to stop, the device, evaluation, checkpoints, speed,
+            workers and tracking. A lambda or a local class is needed again: `env=lambda: MyEnv()`.
+    """
+    return launch(Request.of(settings, None, trust_code), run, "resume", callback, Console(quiet))
+
+
+def load(
+    run: PathLike,
+    checkpoint: PathLike = "latest",
+    *,
+    device: str = "cpu",
+    seed: int | None = None,
+    encoder: Maker = None,
+    trust_code: bool = False,
+) -> Agent:
+    """A saved agent. No environment code is imported.
+
+    Args:
+        run: A run, a checkpoint file, a published folder or hf://OWNER/NAME.
+        checkpoint: "latest", "best", or a file.
+        device: "cpu", "cuda", "mps" or "auto".
+        seed: For the sampling in `predict`.
+        encoder: The run's own encoder class, if it was one that cannot be imported.
+        trust_code: Import code that the run names, even if you have never named it.
+    """
+    saved = SavedRun.open(run, checkpoint, trust_code, device=device, encoder=encoder)
+    return Agent(saved.network(), saved.checkpoint.spaces, saved.checkpoint.reward_unit, seed)
+
+
+def evaluate(
+    run: PathLike,
+    episodes: int | None = None,
+    *,
+    seed: int | None = None,
+    env: Maker = None,
+    env_kwargs: dict[str, Any] | str | None = None,
+    backend: str | None = None,
+    max_episode_steps: int | None = None,
+    greedy: bool | None = None,
+    checkpoint: PathLike = "latest",
+    device: str = "auto",
+    encoder: Maker = None,
+    video: PathLike | None = None,
+    render: bool = False,
+    overlay: bool = False,
+    force: bool = False,
+    trust_code: bool = False,
+) -> Metrics:
+    """Score a saved agent on seeds that no training uses. What is left at None is the run's own.
+
+    Gives `episodes`, `return_mean`, `return_std`, `length_mean`, `success_rate` where the task has
+    one, and the means of the task's extras.
+
+    Args:
+        run, checkpoint, device, encoder, trust_code: As for `load`.
+        episodes: How many to play.
+        seed: Picks those episodes, and the sampling in them.
+        env: Another task with the same spaces.
+        env_kwargs: Laid over the run's own.
+        backend: "auto", "envpool" or "gymnasium".
+        max_episode_steps: Cut episodes here.
+        greedy: Take the most likely action rather than a sample.
+        video: Also film one episode, into this .mp4 or .gif file.
+        render: Also show that episode in a window.
+        overlay: Draw the value and the bonus beside its frames.
+        force: Replace an existing video.
+    """
+    if overlay and not (video or render):
+        raise UsageError("--overlay draws on a film. Add --video FILE or --render.")
+    if video:
+        refuse_unknown_format(as_path(video))
+    settings = {"episodes": episodes, "greedy": greedy, "seed": seed, "device": device}
+    task = {"env_kwargs": env_kwargs, "backend": backend, "max_episode_steps": max_episode_steps}
+    saved = SavedRun.open(run, checkpoint, trust_code, env=env, encoder=encoder, **settings, **task)
+    with saved.evaluator() as evaluator:
+        if video or render:
+            with staged(as_path(video), force) if video else nullcontext() as file:
+                evaluator.film(file, render, saved.overlay() if overlay else None)
+        count = min(saved.config.eval.episodes, saved.config.rollout.num_envs)
+        return evaluator.score(choose_processes(evaluator.task, count, usable_cpus()))
+
+
+def make_env(run: PathLike, env: Maker = None, *, trust_code: bool = False) -> gym.Env[Any, Any]:
+    """One Gymnasium environment of a run's task, with the preprocessing that its agent expects.
+
+    Args:
+        run, trust_code: As for `load`.
+        env: Another task, or the run's own again if that was a lambda or a local class.
+    """
+    saved = SavedRun.open(run, "latest", trust_code, env=env)
+    task = on_gymnasium(open_task(saved.config, saved.code))
+    stack = task.family.frame_stack
+    return gym.wrappers.FrameStackObservation(task.make(), stack) if stack > 1 else task.make()
+
+
+def check(env: Maker, **settings: Any) -> list[Finding]:
+    """Play an environment briefly, and say what would go wrong in training."""
+    request = Request.of({"env": env, **settings})
+    for key in request.layers[-1].values:
+        if not key.startswith(("env.", "run.seed")):
+            raise UsageError(f"{key} has no effect on a check. Remove it.")
+    task = open_task(config := merge(request.layers), request.code)
+    spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
+    preset = merge([Layer.from_preset(task.family.preset)])
+    return [*inspect(task, Seeds(config.run.seed, Purpose.PROBE), preset.bonus.name), spaces]
+
+
+def collect(run: PathLike, out: PathLike, checkpoint: str, force: bool, **options: Any) -> Metrics:
+    """Record a saved agent's episodes as a Minari dataset, and give their scores."""
+    saved, folder = SavedRun.open(run, checkpoint, **options), as_path(out)
+    source = f"{Path(run).resolve().name}/{Path(checkpoint).name}"
+    metadata = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
+    with staged(folder, force) as draft, saved.evaluator() as own, Console().bar("Playing") as bar:
+        return own.record(draft, dataset_id(folder), metadata, bar)
+
+
+def export(out: PathLike, force: bool, **options: Any) -> tuple[list[str], list[str]]:
+    """Write a saved agent as ONNX, and give the names of its inputs and outputs."""
+    from outrider.publishing.export import write_onnx
+
+    return write_onnx(SavedRun.open(**options, speed={"fast_paths": False}), as_path(out), force)
+
+
+def report(runs: list[str], out: PathLike, force: bool, trust_code: bool) -> list[str]:
+    """Write one page about some runs, and give what looks wrong in them, a line each."""
+    from outrider.reports import write_report
+
+    return write_report(find_runs(runs), as_path(out), force, trust_code)
+
+
+def publish(runs: list[str], to: str, force: bool, private: bool, **options: Any) -> None:
+    """Write the best of some seeds, with its card and a video, to a folder or to the Hub."""
+    publish_runs(find_runs(runs), partial(SavedRun.open, **options), to, force, private, Console())

@@ -1,1 +1,0 @@
-"""The functions behind `outrider.__all__` and the commands."""

@@ -1,0 +1,11 @@
+"""Exploration bonuses. Nothing is imported here, so that settings can list them without torch."""
+
+# Each name is also its file's. Beside it: its class, then any settings that only some bonuses read.
+BONUSES = {
+    "rnd": ("RND", "input_clip"),
+    "noveld": ("NovelD", "input_clip"),
+    "count": ("Count", "input_clip"),
+    "e3b": ("E3B",),
+    "icm": ("ICM",),
+}
+WHICH_BONUS = "--bonus rnd, or count if layouts change, or e3b if observations are noisy"

@@ -1,0 +1,26 @@
+"""NovelD (Zhang et al. 2021): reward for crossing from the familiar into the new."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.bonuses.rnd import RND
+from outrider.bonuses.settings import BonusSettings
+from outrider.bonuses.visits import EpisodicVisits
+from outrider.rollout.storage import Rollout
+from outrider.spaces.spaces import Spaces
+
+
+class NovelD(RND):
+    """max(n(s') - n(s) / 2, 0) on an episode's first visit to s'; n is the norm of RND's error."""
+
+    is_positive = False
+
+    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
+        super().__init__(spaces, settings, chunk)
+        self.visits = EpisodicVisits(self.fields, chunk)
+
+    def score(self, rollout: Rollout) -> Tensor:
+        novelty = self.error_norms(rollout)
+        gain = novelty[rollout.next_stacks[..., -1]] - 0.5 * novelty[rollout.stacks[:-1, :, -1]]
+        return torch.from_numpy(np.maximum(gain, 0) * (self.visits.count(rollout) == 1))

@@ -1,0 +1,1 @@
+"""Trying an environment before training on it."""

@@ -1,0 +1,49 @@
+"""All the sections, as one typed object."""
+
+from typing import Annotated
+
+from outrider.algorithms.base import Algorithm
+from outrider.algorithms.ppo import PPOSettings
+from outrider.algorithms.vpg import VPGSettings
+from outrider.bonuses.settings import BonusSettings
+from outrider.settings import learning, running
+from outrider.settings.values import Choice, OneOf, OrAuto, Section, Text
+
+ALGORITHMS: list[str] = []  # the sections below that are algorithms
+
+
+class Config(Section):
+    """All the settings of a run, as in `Config(ppo={"clip": 0.1})`. The preset fills the rest."""
+
+    preset: OrAuto[Choice[Text]] = None
+    """The preset beneath these settings. auto picks that of the environment's family."""
+    algo: Annotated[str, OneOf(ALGORITHMS)] = "ppo"
+    """The algorithm."""
+    run: running.RunSettings = running.RunSettings()
+    env: learning.EnvSettings = learning.EnvSettings()
+    rollout: learning.RolloutSettings = learning.RolloutSettings()
+    network: learning.NetworkSettings = learning.NetworkSettings()
+    policy: learning.PolicySettings = learning.PolicySettings()
+    reward: learning.RewardSettings = learning.RewardSettings()
+    bonus: BonusSettings = BonusSettings()
+    ppo: PPOSettings = PPOSettings()
+    vpg: VPGSettings = VPGSettings()
+    eval: running.EvalSettings = running.EvalSettings()
+    checkpoint: running.CheckpointSettings = running.CheckpointSettings()
+    speed: running.SpeedSettings = running.SpeedSettings()
+    parallel: running.ParallelSettings = running.ParallelSettings()
+    wandb: running.WandbSettings = running.WandbSettings()
+
+    @property
+    def update(self) -> Algorithm:
+        """The chosen algorithm's section."""
+        algorithm: Algorithm = getattr(self, self.algo)
+        return algorithm
+
+    @property
+    def rollout_size(self) -> int:
+        """The steps that one worker collects for each update."""
+        return self.rollout.num_envs * self.rollout.num_steps
+
+
+ALGORITHMS += [name for name, section in Config() if isinstance(section, Algorithm)]

@@ -1,1 +1,0 @@
-"""Records, spaces and pure maths that every other package builds on."""

@@ -1,0 +1,68 @@
+"""Finished episodes, and what is reported about a set of them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from outrider.types import Metrics
+
+MAP_SIDE = 64  # cells beyond this are counted at the edge
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One whole game, with the task's raw score."""
+
+    env: int  # the index of the environment that played it
+    step: int  # the run's, when it ended
+    score: float
+    length: int
+    success: bool | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    cells: list[int] = field(default_factory=list)  # those it visited, as x·MAP_SIDE + y
+
+    def row(self) -> dict[str, Any]:
+        own = {"step": self.step, "return": self.score, "length": self.length}
+        extras = {f"info_{k}" if k in own else k: value for k, value in self.extras.items()}
+        return {**own, "success": self.success, **extras}
+
+
+def summarize(episodes: Sequence[Episode]) -> Metrics:
+    """Means of the score, length, success and every numeric extra. Empty for no episodes."""
+    if not episodes:
+        return {}
+    extras: dict[str, list[float]] = {}
+    for episode in episodes:
+        for key, value in episode.extras.items():
+            if isinstance(value, int | float):
+                extras.setdefault(f"{key}_mean", []).append(value)
+    summary = {key: float(np.mean(values)) for key, values in extras.items()}
+    scores = np.array([episode.score for episode in episodes])
+    summary |= {
+        "return_mean": float(scores.mean()),
+        "return_std": float(scores.std()),
+        "length_mean": float(np.mean([episode.length for episode in episodes])),
+    }
+    if any(episode.success is not None for episode in episodes):
+        summary["success_rate"] = float(np.mean([bool(episode.success) for episode in episodes]))
+    return summary
+
+
+def unlocked(episodes: Sequence[Episode]) -> Counter[str]:
+    """How many of the episodes unlocked each achievement."""
+    counts: Counter[str] = Counter()
+    for episode in episodes:
+        if isinstance(table := episode.extras.get("achievements"), dict):
+            counts.update({name: int(times > 0) for name, times in table.items()})
+    return counts
+
+
+def achievement_scores(counts: Counter[str], episodes: int) -> Metrics:
+    """Each achievement's rate, and Crafter's score exp(mean(ln(1 + percentage))) - 1."""
+    if not counts:
+        return {}
+    rates = {f"achievement_{name}": count / episodes for name, count in counts.items()}
+    return {"score": float(np.expm1(np.log1p(100 * np.array([*rates.values()])).mean())), **rates}

@@ -1,0 +1,1 @@
+"""One way down: a request, a plan with its resolved config, the objects, and the run."""

@@ -1,0 +1,140 @@
+"""The only place where settings become objects."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from outrider.bonuses import BONUSES
+from outrider.bonuses.base import Bonus, bonus_reward
+from outrider.config.code import Code
+from outrider.config.schema import Config
+from outrider.envs.vector import VectorEnv
+from outrider.errors import UsageError
+from outrider.learn.advantages import AdvantageEstimator
+from outrider.learn.builder import PhaseBuilder
+from outrider.learn.extra_loss import Loss
+from outrider.learn.minibatches import Minibatches, MinibatchShares
+from outrider.learn.phase import Phase
+from outrider.learn.streams import Stream, task_reward
+from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk
+from outrider.nets.custom import CustomEncoder
+from outrider.nets.encoder import Encoder
+from outrider.nets.heads import PolicyHead, ValueHead
+from outrider.rollout.actors import NetworkActor
+from outrider.rollout.collector import Collector
+from outrider.settings.values import resolved
+from outrider.spaces.spaces import Spaces
+from outrider.system.references import is_reference
+from outrider.system.seeds import Purpose, Seeds
+from outrider.trainer import Trainer
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) -> Trainer:
+    spaces, update, chunk = envs.spaces, config.update, resolved(config.speed.slice_size)
+    network = build_network(config, spaces, code)
+    bonus, extra_loss = build_bonus(config, spaces, code), None
+    if update.extra_loss:
+        arguments = spaces.observation, spaces.action, network.trunk.width
+        extra_loss = _users_class(code, "extra_loss", update.extra_loss, Loss, *arguments)
+        extra_loss = _deploy(extra_loss, config)
+
+    streams = [Stream("reward", task_reward, config.reward)]
+    if bonus is not None:
+        own, source = config.bonus, partial(bonus_reward, bonus)
+        streams.append(Stream("bonus", source, own, own.episodic, own.centered))
+    estimator = AdvantageEstimator(network, streams, config.reward, update.advantages, chunk)
+
+    rng = Seeds(config.run.seed, Purpose.MINIBATCHES, worker).generator()
+    length = resolved(config.network.sequence_length)
+    whole = Minibatches(config.rollout_size, length, chunk, rng, update.advantages == "minibatch")
+    builder = PhaseBuilder(update, spaces, estimator, whole, extra_loss)
+    phases = update.phases(builder)
+    if bonus is not None and any(each.requires_grad for each in bonus.parameters()):
+        epochs, size = update.bonus_batches()
+        adam = builder.adam("bonus", [*bonus.parameters()], "bonus_", config.bonus.learning_rate)
+        shares = MinibatchShares(size, config.bonus.share, chunk, rng)
+        phases.append(Phase("bonus/", lambda e: {"loss": bonus.loss(*e)}, [adam], shares, epochs))
+
+    actor = NetworkActor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
+    add_ons = {"bonus": bonus, "extra_loss": extra_loss}
+    return Trainer(
+        network=network,
+        add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
+        collector=Collector(envs, actor, config.rollout.num_steps, network.device),
+        streams={stream.name: stream for stream in streams},
+        estimator=estimator,
+        schedules=builder.schedules,
+        optimizers=builder.optimizers,
+        phases=phases,
+        rng=rng,
+    )
+
+
+def build_network(config: Config, spaces: Spaces, code: Code) -> ActorCritic:
+    trunk = _trunk(config, spaces, code)
+    network = ActorCritic(
+        Statistics(spaces.fields, config.network),
+        trunk,
+        None if config.update.shares_trunk() else _trunk(config, spaces, code),
+        PolicyHead(trunk.width, spaces.actions, config.policy),
+        ValueHead(trunk.width, streams=1 if config.bonus.name == "none" else 2),
+    )
+    return _deploy(network, config)
+
+
+def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
+    if (name := config.bonus.name) == "none":
+        return None
+    if name in BONUSES:
+        kind = getattr(importlib.import_module(f"outrider.bonuses.{name}"), BONUSES[name][0])
+        bonus: Bonus = kind(spaces, config.bonus, resolved(config.speed.slice_size))
+    else:
+        bonus = _users_class(code, "bonus", name, Bonus, spaces.observation, spaces.action)
+    return _deploy(bonus, config)
+
+
+def speed_up(made: nn.Module | Trainer, config: Config, say: Callable[[str], None] = print) -> None:
+    if config.speed.fast_paths:
+        from outrider.fast.switches import accelerate
+
+        accelerate(made, config, say)
+
+
+def _deploy(module: M, config: Config) -> M:
+    speed_up(module, config)
+    # Always evaluation mode: dropout or batch statistics would make acting and learning disagree.
+    return module.to(config.run.device).eval()
+
+
+def _users_class(code: Code, key: str, reference: str, base: type[M], *arguments: Any) -> M:
+    if not is_reference(reference):
+        raise UsageError(f"{key} cannot be {reference!r}. Name a class, as module:Class.")
+    maker = code.get(key, reference)
+    made = None if isinstance(maker, nn.Module) else maker(*arguments)
+    if not isinstance(made, base):
+        name = "torch.nn.Module" if base is nn.Module else f"outrider.{base.__name__}"
+        raise UsageError(f"{key} is {reference}. Give a subclass of {name}, not an instance.")
+    return made
+
+
+def _trunk(config: Config, spaces: Spaces, code: Code) -> Trunk:
+    settings = config.network
+    encoder: nn.Module
+    if is_reference(settings.encoder):
+        module = _users_class(code, "encoder", settings.encoder, nn.Module, spaces.observation)
+        encoder = CustomEncoder(spaces.fields, module).eval()
+    else:
+        encoder = Encoder(spaces.fields, settings)
+    blank = {f.name: torch.from_numpy(np.zeros((2, *f.shape), f.dtype)) for f in spaces.fields}
+    with torch.no_grad():
+        features = encoder(blank)
+    if not isinstance(features, torch.Tensor) or features.shape[:-1] != (2,):
+        raise UsageError(f"the encoder {settings.encoder} must return a [batch, features] tensor.")
+    return Trunk(encoder, features.shape[1], settings)

@@ -1,0 +1,135 @@
+"""From a request to a running loop, for a new run or a resumed one."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from signal import SIGTERM
+from typing import Literal
+
+from outrider.config.layers import Layer
+from outrider.config.relevance import to_toml
+from outrider.envs.opening import choose_processes
+from outrider.errors import UsageError
+from outrider.evaluation.evaluator import periodic_evaluation
+from outrider.experiment.plan import Plan, plan_new, plan_resumed
+from outrider.experiment.request import Request
+from outrider.experiment.runner import Callback, Runner
+from outrider.experiment.starting import start_from, warm_up
+from outrider.experiment.workers import follow_rank_zero, open_workers
+from outrider.parallel.synchronous import Leader
+from outrider.runs.checkpoint import Checkpoint
+from outrider.runs.console import Console
+from outrider.runs.directory import Run, RunDirectory, locked
+from outrider.runs.tracker import import_wandb
+from outrider.settings.values import resolved
+from outrider.system.atomic import as_path, reporting_full_disk, write_atomically
+from outrider.system.ranks import RankInfo, torchrun_rank
+from outrider.system.signals import deferred_signals
+from outrider.types import PathLike
+
+
+def launch(
+    request: Request,
+    run_dir: PathLike | None,
+    mode: Literal["new", "auto", "resume"],
+    callback: Callback | None,
+    console: Console,
+) -> Run:
+    if (own := torchrun_rank()) and own.rank:
+        return _follow(own, request)
+    directory = None if run_dir is None else RunDirectory(as_path(run_dir))
+    with ExitStack() as stack:
+        checkpoint = directory and _latest(directory, mode, request, stack, console)
+        if directory and checkpoint:
+            plan, source = plan_resumed(request, directory, checkpoint), None
+        else:
+            plan, source = plan_new(request, console)
+        config = plan.config
+        directory = directory or RunDirectory.named_after(config)
+        threads = resolved(config.run.threads)
+        plan.processes = choose_processes(plan.task, config.rollout.num_envs, threads)
+        if config.wandb.enabled:
+            import_wandb()
+
+        trainer, learner = stack.enter_context(open_workers(plan, console))
+        if source:
+            start_from(trainer, source.trainer)
+        evaluate = periodic_evaluation(trainer, config, plan.processes, directory, console)
+        runner = Runner(config, trainer, learner, evaluate, directory, console)
+
+        # Only now that the settings are known to work is anything written.
+        if checkpoint is None:
+            stack.enter_context(locked(directory.path, "--run-dir"))
+            if directory.has_trained():
+                _refuse_occupied(directory)  # another process was quicker
+        request.keep_callables(directory.path)
+        with reporting_full_disk(directory.path):
+            write_atomically(directory.config, to_toml(config, plan.task).encode())
+        console.log_to(directory.console)
+        _announce(plan, console)
+        console.say(f"{'Resuming' if checkpoint else 'Writing to'} {directory.path}")
+        with runner.recording_failure():
+            if checkpoint:
+                runner.restore(checkpoint)
+            else:
+                warm_up(trainer, config, plan.processes, console, network_too=source is None)
+                learner.begin()
+        runner.run(callback)
+        run = Run(directory.path, directory.read_summary())
+        if isinstance(learner, Leader):
+            learner.dismiss(run)
+    return run
+
+
+def _latest(
+    directory: RunDirectory, mode: str, request: Request, stack: ExitStack, console: Console
+) -> Checkpoint | None:
+    """The checkpoint to go on from, if the run is not to start afresh."""
+    if mode == "new":
+        _refuse_occupied(directory)
+    if mode == "new" or (mode == "auto" and not directory.has_trained()):
+        return None
+    request.recall_callables(directory.path)
+    if directory.config.is_file() and not directory.has_trained():
+        console.warn(f"{directory.path} was stopped before its first update. Starting it again.")
+        request.layers.insert(0, Layer.from_file(directory.config))
+        return None
+    if directory.checkpoints.exists():  # a run that is just stopping may still write a newer one
+        stack.enter_context(locked(directory.path, "--run-dir"))
+    return directory.read_checkpoint("latest", console.warn)
+
+
+def _refuse_occupied(directory: RunDirectory) -> None:
+    if directory.holds_run():
+        raise UsageError(
+            f"{directory.path} already holds a run. Continue it with --resume auto, or choose"
+            " another --run-dir."
+        )
+
+
+def _follow(own: RankInfo, request: Request) -> Run:
+    """Under torchrun, every rank but 0. It reads no run directory and writes none."""
+    code = replace(request.code, trust_all=True)  # rank 0 has vetted the code that it names
+    with deferred_signals() as signals:
+        run: Run | None = follow_rank_zero(own, code, None, signals)
+    if run is None:  # a signal reached another rank
+        raise SystemExit(128 + SIGTERM)
+    return run
+
+
+def _announce(plan: Plan, console: Console) -> None:
+    config, spaces, where = plan.config, plan.task.spaces(), plan.task.backend
+    bonus = "" if config.bonus.name == "none" else f" with the bonus {config.bonus.name}"
+    where += f", in {plan.processes} subprocesses" if plan.processes else ""
+    workers = f"{config.parallel.workers} {config.parallel.mode} workers, each with "
+    console.say(
+        f"{config.algo.upper()}{bonus} on {config.env.id}, from the preset {config.preset}.\n"
+        f"{'' if config.parallel.is_alone else workers}{config.rollout.num_envs} environments"
+        f" ({where}), {config.network.encoder} encoder on {config.run.device},"
+        f" {config.run.total_steps:,} steps."
+    )
+    for field in spaces.fields:
+        if field.kind == "image" and spaces.layout in ("auto", "grid"):
+            console.say(
+                f"Guessing that {field.name} is an image with its channels"
+                f" {'last' if field.channels_last else 'first'}; --env.image-layout overrides this."
+            )

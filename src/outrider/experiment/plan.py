@@ -1,0 +1,113 @@
+"""From a request to a resolved config and its task, for a new run or a resumed one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from outrider.config.code import Code, code_key, references_of
+from outrider.config.keys import has, replace, values_of
+from outrider.config.layers import Layer, merge
+from outrider.config.relevance import refuse_ignored, unmet_needs
+from outrider.config.schema import Config
+from outrider.envs.opening import find_task
+from outrider.envs.task import Task
+from outrider.errors import UsageError
+from outrider.experiment.request import Request
+from outrider.experiment.resolve import choose_device, resolve
+from outrider.experiment.resources import refuse_too_large
+from outrider.runs.checkpoint import Checkpoint
+from outrider.runs.console import Console
+from outrider.runs.directory import RunDirectory
+from outrider.settings.traits import Trait
+from outrider.spaces.spaces import Spaces
+from outrider.system.ranks import torchrun_rank
+from outrider.system.references import UNNAMED
+from outrider.types import Values
+
+
+@dataclass
+class Plan:
+    """All that a worker needs to build its trainer."""
+
+    config: Config
+    task: Task
+    code: Code
+    processes: int = 0  # that step its environments
+
+
+def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | None]:
+    """Also gives the checkpoint that `init_from` names."""
+    asked = merge(request.layers)
+    if asked.preset:
+        asked = merge([Layer.from_preset(asked.preset), *request.layers])
+    task = open_task(asked, request.code)
+    preset, source = Layer.from_preset(asked.preset or task.family.preset), None
+    if asked.run.init_from:
+        path = Path(asked.run.init_from)
+        source = RunDirectory(path).read_checkpoint("latest", console.warn)
+        request.recall_callables(path, only="encoder")
+        inherited = {k: v for k, v in source.settings.items() if has(k, Trait.INHERITED)}
+        preset = Layer(preset.source, preset.values | inherited)
+    layers = [preset, *request.layers]
+    config = replace(merge(layers), {"preset": preset.values["preset"]})
+    return _finish(config, task, request.code, layers, source), source
+
+
+def plan_resumed(request: Request, directory: RunDirectory, checkpoint: Checkpoint) -> Plan:
+    if not checkpoint.runner:
+        raise UsageError(f"{directory.path} is a published agent. Train on with --init-from.")
+    saved = Layer.of(checkpoint.settings, "the checkpoint")
+    on_disk = [Layer.from_file(directory.config)] if directory.config.exists() else []
+    layers = [saved, *on_disk, *request.layers]
+    before, asked = values_of(merge([saved])), merge(layers)
+    for key, value in values_of(asked).items():
+        is_given_again = code_key(key) and str(before[key]).startswith(UNNAMED)
+        if value == before[key] or has(key, Trait.CHANGEABLE) or is_given_again:
+            continue
+        has_shrunk = key.endswith(".minibatch_size") and before[key] == asked.rollout_size
+        if value == "auto" or (has_shrunk and value > before[key]):  # chosen when the run began
+            asked = replace(asked, {key: before[key]})
+            layers = [saved, *(layer.without(key, asked.algo) for layer in layers[1:])]
+        elif key not in unmet_needs(merge([saved])):
+            source = next(e.source for e in reversed(layers) if key in e.for_algorithm(asked.algo))
+            raise UsageError(
+                f"{key} is {value!r} in {source}, but the run in {directory.path} has"
+                f" {before[key]!r}. Leave it as it was, or start a new run with --init-from."
+            )
+    anew: Values = {}  # what was chosen for other hardware
+    if choose_device(asked.run.device) != before["run.device"]:
+        anew = {k: v for k, v in values_of(Config()).items() if has(k, Trait.HARDWARE)}
+    if rank := torchrun_rank():
+        anew["parallel.workers"] = rank.size
+    if (rank.size if rank else asked.parallel.workers) != before["parallel.workers"]:
+        anew["run.threads"] = "auto"
+    own = {key for layer in request.layers for key in layer.values}
+    asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
+    return _finish(asked, open_task(asked, request.code), request.code, layers, checkpoint)
+
+
+def open_task(config: Config, code: Code) -> Task:
+    code.authorize("env", config.env.id)
+    return find_task(config.env, code.given.get("env"))
+
+
+def refuse_other_spaces(saved: Spaces, task: Task) -> None:
+    found = task.spaces()
+    if found.signature() != saved.signature():
+        raise UsageError(
+            f"{task.settings.id} has other spaces than the saved agent: {found.describe()} against"
+            f" {saved.describe()}. Choose an environment with the same spaces."
+        )
+
+
+def _finish(
+    config: Config, task: Task, code: Code, layers: list[Layer], weights: Checkpoint | None
+) -> Plan:
+    task = task.with_settings(config.env)
+    config = resolve(config, task)
+    refuse_ignored(config, layers, task)
+    refuse_too_large(config, task)
+    for key, reference in references_of(config).items():  # before any other rank hears of them
+        code.authorize(key, reference)
+    if weights:
+        refuse_other_spaces(weights.spaces, task)
+    return Plan(config, task, code)

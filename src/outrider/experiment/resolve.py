@@ -1,0 +1,98 @@
+"""Choosing every `auto` setting, and refusing combinations that cannot work.
+
+No choice depends on a timing, and each is saved, so that a run repeats and resumes exactly.
+"""
+
+from collections.abc import Iterator
+
+import torch
+
+from outrider.config.keys import fill, replace
+from outrider.config.schema import Config
+from outrider.envs.task import Task
+from outrider.errors import UsageError
+from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
+from outrider.nets.encoder import encoder_for
+from outrider.settings.values import resolved
+from outrider.spaces.spaces import Spaces
+from outrider.system.machine import usable_cpus
+from outrider.system.ranks import local_workers, torchrun_rank
+from outrider.types import Values
+
+HIDDEN = {"mlp": (64, 64), "nature": (512,), "impala": (256,), "grid": (128,)}
+MAX_THREADS = 16  # more rarely help networks of this size
+MAX_SEQUENCE = 32
+
+
+def resolve(config: Config, task: Task) -> Config:
+    spaces, workers = task.spaces(), _workers(config)
+    threads = min(max(usable_cpus() // local_workers(workers), 1), MAX_THREADS)
+    here = {"run.device": choose_device(config.run.device), "env.backend": task.backend}
+    config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
+    config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
+    config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
+    for conflict in (*_conflicts(config, spaces), *config.update.conflicts(spaces)):
+        raise UsageError(conflict)
+    if config.speed.fast_paths:
+        from outrider.fast.switches import choose
+
+        return choose(config, spaces)
+    return config
+
+
+def choose_device(name: str) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return next(device for device, is_present in present.items() if is_present)
+    if not present.get(name):
+        raise UsageError(f"the device {name} is not available on this machine. Use --device cpu.")
+    return name
+
+
+def _workers(config: Config) -> int:
+    workers = config.parallel.workers
+    if (rank := torchrun_rank()) is None:
+        return workers or 1
+    if config.parallel.mode == "async":
+        raise UsageError("asynchronous workers share one machine. Start them without torchrun.")
+    if workers not in (None, rank.size):
+        raise UsageError(f"--workers is {workers}, but torchrun started {rank.size}. Use auto.")
+    return rank.size
+
+
+def _for_encoder(config: Config, spaces: Spaces) -> Values:
+    encoder, has_pictures = config.network.encoder, any(map(is_picture, spaces.fields))
+    slice_size = 128 if encoder == "impala" else 256 if has_pictures else 4096
+    return {
+        "network.hidden": HIDDEN.get(encoder, ()),
+        "network.activation": "tanh" if encoder == "mlp" else "relu",
+        "speed.slice_size": slice_size if config.run.device == "cpu" else 8192,
+        **{f"{config.algo}.{key}": value for key, value in config.update.choose(encoder).items()},
+    }
+
+
+def _batches(config: Config) -> Values:
+    """A preset's minibatch shrinks to a smaller rollout."""
+    size = min(config.update.minibatch_size or config.rollout_size, config.rollout_size)
+    length = config.network.sequence_length
+    if config.network.memory == "none":
+        length = 1
+    elif length is None:
+        fitting = range(1, MAX_SEQUENCE + 1)
+        length = max(n for n in fitting if config.rollout.num_steps % n == 0 and n <= size)
+    return {f"{config.algo}.minibatch_size": size, "network.sequence_length": length}
+
+
+def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
+    network, fields = config.network, spaces.fields
+    length, num_steps = resolved(network.sequence_length), config.rollout.num_steps
+    if config.policy.deviation == "gsde" and spaces.actions.sizes:
+        yield "gSDE cannot have discrete actions. Use --policy.deviation learned."
+    if network.encoder == "nature" and not any(map(is_picture, fields)):
+        yield f"the nature encoder needs images {NATURE_MIN_SIDE} pixels wide. Use --encoder auto."
+    if network.encoder in ("impala", "grid") and not any(field.is_spatial for field in fields):
+        yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
+    if num_steps % length or length > resolved(config.update.minibatch_size):
+        yield f"network.sequence_length must divide num_steps ({num_steps}) and fit in a minibatch."
+    if spaces.frame_stack > 1 and spaces.layout != "chw":
+        yield "stacked frames are channels-first images. Leave env.image_layout at auto."

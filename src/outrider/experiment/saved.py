@@ -1,0 +1,89 @@
+"""Using a saved agent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+from outrider.bonuses.base import Bonus
+from outrider.config.code import Code
+from outrider.config.keys import replace
+from outrider.config.layers import Layer, merge
+from outrider.config.schema import Config
+from outrider.errors import fitting_checkpoint
+from outrider.evaluation.evaluator import Evaluator
+from outrider.experiment.build import build_bonus, build_network
+from outrider.experiment.plan import open_task, refuse_other_spaces
+from outrider.experiment.request import Request
+from outrider.experiment.resolve import choose_device
+from outrider.experiment.resources import torch_fitted_to
+from outrider.nets.actor_critic import ActorCritic
+from outrider.runs import hub
+from outrider.runs.checkpoint import Checkpoint
+from outrider.runs.console import Console
+from outrider.runs.directory import RunDirectory
+from outrider.system.atomic import as_path
+from outrider.system.machine import usable_cpus
+from outrider.system.references import UNNAMED
+from outrider.system.seeds import Purpose, Seeds
+from outrider.types import PathLike, Values
+
+
+@dataclass
+class SavedRun:
+    """A checkpoint, with its config fitted to this machine."""
+
+    checkpoint: Checkpoint
+    config: Config
+    code: Code
+
+    @classmethod
+    def open(cls, run: PathLike, checkpoint: PathLike, trust_code: bool, **settings: Any) -> Self:
+        """The settings that are not None are laid over the saved ones."""
+        given = {"device": "cpu"} | {k: v for k, v in settings.items() if v is not None}
+        given["eval"] = {key: given.pop(key) for key in ("episodes", "greedy") if key in given}
+        request = Request.of(given, None, trust_code)
+        repository = hub.repository_of(run)
+        path = hub.download(repository) if repository else as_path(run)
+        request.recall_callables(path)
+        own = RunDirectory(path).read_checkpoint(str(checkpoint), Console().warn)
+        saved, asked = Layer.of(own.settings, "the checkpoint"), merge(request.layers)
+        device, before = choose_device(asked.run.device), merge([saved])
+        here: Values = {"run.device": device, "env.processes": "auto"}
+        here["run.threads"] = min(before.run.threads or 1, usable_cpus())
+        if "env.id" in request.layers[-1].values:
+            was = before.env.id or ""
+            if asked.env.id != was and not was.startswith(UNNAMED):  # those belong to the old task
+                here |= {"env.backend": "auto", "env.kwargs": {}, "env.max_episode_steps": "none"}
+        elif asked.env.kwargs:
+            here["env.backend"] = "auto"
+        config = merge([saved, Layer("this machine", here), *request.layers])
+        kwargs = {**here.get("env.kwargs", before.env.kwargs), **config.env.kwargs}
+        config = replace(config, {"run.device": device, "env.kwargs": kwargs})
+        return cls(own, config, request.code)
+
+    def network(self) -> ActorCritic:
+        with torch_fitted_to(self.config):
+            network = build_network(self.config, self.checkpoint.spaces, self.code)
+        with fitting_checkpoint():
+            network.load_state_dict(self.checkpoint.trainer["network"])
+        return network
+
+    def overlay(self) -> tuple[float, Bonus | None]:
+        """What a film draws beside its frames: the unit of values, and any bonus."""
+        with torch_fitted_to(self.config):
+            bonus = build_bonus(self.config, self.checkpoint.spaces, self.code)
+        add_ons = self.checkpoint.trainer["add_ons"].items()
+        own = {k.removeprefix("bonus."): v for k, v in add_ons if k.startswith("bonus.")}
+        if bonus is not None:
+            with fitting_checkpoint():
+                bonus.load_state_dict(own)
+        return self.checkpoint.reward_unit, bonus
+
+    @contextmanager
+    def evaluator(self) -> Iterator[Evaluator]:
+        task = open_task(self.config, self.code)
+        refuse_other_spaces(self.checkpoint.spaces, task)
+        seeds = Seeds(self.config.run.seed, Purpose.TEST)
+        with torch_fitted_to(self.config):
+            yield Evaluator(self.network(), task, self.config, seeds)

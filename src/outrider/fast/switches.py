@@ -1,0 +1,141 @@
+"""Choosing the fast paths of a run, and putting them in the place of the plain ones."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from outrider.config.keys import fill, keys_with, values_of
+from outrider.config.schema import Config
+from outrider.errors import UsageError
+from outrider.fast import distinct, products, tracing, zeros
+from outrider.fast.adam import fused_descend
+from outrider.learn.minibatches import Minibatches
+from outrider.nets.actor_critic import Trunk
+from outrider.nets.convolutions import ConvStack, is_picture
+from outrider.nets.encoder import Encoder
+from outrider.nets.layers import Linear, Tensors
+from outrider.nets.words import Vocabulary, WordEncoder
+from outrider.rollout.actors import NetworkActor
+from outrider.settings.running import SpeedSettings
+from outrider.settings.traits import Trait
+from outrider.settings.values import resolved
+from outrider.spaces.spaces import Spaces
+from outrider.trainer import Trainer
+
+# In gradient steps. A trace takes 2 s and saves 0.8 ms on each; compiling 35 s and 0.3 ms more.
+REPAY_TRACING, REPAY_COMPILING, BEFORE_COMPILING = 2_500, 100_000, 20_000
+
+
+def choose(config: Config, spaces: Spaces) -> Config:
+    """Settle each `auto` under [speed], and refuse paths that cannot go together."""
+    speed, network, on_cpu = config.speed, config.network, config.run.device == "cpu"
+    reshaping = [key for key in keys_with(Trait.RESHAPING) if values_of(config)[key] is True]
+    steps_a_gradient = resolved(config.update.minibatch_size) / config.update.epochs
+    own_steps = config.run.total_steps / resolved(config.parallel.workers)
+    gradients = own_steps / steps_a_gradient
+    calls = (gradients + own_steps / config.rollout.num_envs / 4) * resolved(
+        network.sequence_length
+    )
+    # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
+    is_small = on_cpu and network.encoder == "mlp"
+    is_small &= not (spaces.has("text") or config.update.extra_loss or reshaping)
+    repays = is_small and network.memory == "none" and gradients >= REPAY_COMPILING
+    traced = is_small and calls >= REPAY_TRACING if speed.trace is None else speed.trace
+    compiled = repays or speed.cuda_graphs if speed.compile is None else speed.compile
+    waits = speed.compile is None and not speed.cuda_graphs
+    is_eager = on_cpu and not (traced or compiled)
+    convolves = is_eager and network.encoder in ("nature", "impala", "grid")
+
+    if reshaping and (traced or compiled):
+        raise UsageError(f"a trace needs fixed shapes. Turn off {reshaping[0]}.")
+    if speed.cuda_graphs and not (config.run.device == "cuda" and compiled):
+        raise UsageError("speed.cuda_graphs needs --device cuda and --speed.compile true.")
+    if speed.bfloat16 and speed.shared_patches:
+        raise UsageError("speed.shared_patches works in float32 only. Turn it or bfloat16 off.")
+    choices = {
+        "speed.trace": traced,
+        "speed.compile": compiled,
+        "speed.compile_after": round(BEFORE_COMPILING * steps_a_gradient) if waits else 0,
+        "speed.distinct_observations": convolves and not config.update.augments(),
+        "speed.shared_patches": convolves and not speed.bfloat16,
+        "speed.skip_zeros": convolves and any(map(is_picture, spaces.fields)),
+        "speed.onednn": is_eager and products.is_onednn_quicker() and not speed.bfloat16,
+    }
+    return fill(config, choices)
+
+
+def accelerate(made: nn.Module | Trainer, config: Config, say: Callable[[str], None]) -> None:
+    if isinstance(made, Trainer):
+        return _accelerate_trainer(made, config, cache(say))
+    for part in made.modules():
+        if isinstance(part, Trunk) and config.speed.bfloat16:
+            _override(part.encoder, "forward", _in_bfloat16, config.run.device)
+    if config.run.device == "cpu":  # elsewhere, shapes stay fixed
+        _accelerate_on_cpu(made, config.speed)
+    return None
+
+
+def _accelerate_on_cpu(module: nn.Module, speed: SpeedSettings) -> None:
+    onednn, rectified = bool(speed.onednn), []
+    for part in module.modules():  # an encoder comes before its layers
+        if isinstance(part, Encoder) and speed.skip_zeros:
+            rectified.append(zeros.rectified_layer(part))
+        elif part in rectified:
+            _override(part, "forward", zeros.multiply_active, onednn)
+        elif isinstance(part, Linear) and onednn:
+            _override(
+                part, "forward", lambda own, x: products.affine(x, own.weight, own.bias, True)
+            )
+        elif isinstance(part, ConvStack) and speed.shared_patches:
+            from outrider.fast.patches import convolve_shared  # numba is slow to import
+
+            _override(part, "forward", convolve_shared, speed.skip_zeros and not part.leak, onednn)
+        elif isinstance(part, WordEncoder) and speed.distinct_observations:
+            _override(part, "forward", distinct.read_distinct_texts)
+        elif isinstance(part, Vocabulary):
+            _override(part, "forward", distinct.look_up_without_padding)
+
+
+def _accelerate_trainer(trainer: Trainer, config: Config, say: Callable[[str], None]) -> None:
+    speed, collector = config.speed, trainer.collector
+    compiler = partial(tracing.compile_for_gpu, speed.cuda_graphs)
+    if config.run.device == "cpu":
+        compiler = partial(tracing.compile_for_cpu, say)
+
+    def is_due() -> bool:
+        return collector.step >= resolved(speed.compile_after)
+
+    def traced(function: Callable[..., Any], state: list[Tensor]) -> Callable[..., Any]:
+        best = function
+        if speed.trace:
+            best = tracing.Traced(function, state, tracing.interpret, say, best)
+        if speed.compile:
+            best = tracing.Traced(function, state, compiler, say, best, is_due)
+        return best
+
+    network = [*trainer.network.parameters(), *trainer.network.buffers()]
+    add_ons = [*trainer.add_ons.parameters(), *trainer.add_ons.buffers()]
+    schedules = [schedule.value for schedule in trainer.schedules.values()]
+    assert isinstance(collector.actor, NetworkActor)
+    collector.actor.decide = traced(collector.actor.decide, network)
+    for optimizer in trainer.optimizers.values():
+        _override(optimizer, "descend", fused_descend)
+    for phase in trainer.phases:
+        if isinstance(phase.minibatches, Minibatches):  # a bonus's batches change shape
+            phase.gradient = traced(phase.gradient, network + add_ons + schedules)
+            if speed.distinct_observations:
+                _override(phase.minibatches, "slices", distinct.sorted_slices)
+                _override(phase.minibatches, "inputs", distinct.distinct_inputs)
+
+
+def _in_bfloat16(encoder: nn.Module, device: str, observations: Tensors) -> Tensor:
+    with torch.autocast(device, torch.bfloat16):
+        features: Tensor = type(encoder).forward(encoder, observations)
+    return features.float()
+
+
+def _override(owner: object, method: str, function: Callable[..., Any], *options: object) -> None:
+    setattr(owner, method, partial(function, owner, *options))

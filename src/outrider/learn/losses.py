@@ -1,0 +1,51 @@
+"""The loss terms, as pure functions. Each is a mean over the B steps of a minibatch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
+    """-E[min(r·A, clip(r, 1 - ε, 1 + ε)·A)] (Schulman et al. 2017, equation 7).
+
+    Args:
+        ratio: r = π(a|s) / π_old(a|s), [B].
+        advantages: A, [B].
+        clip: ε, a scalar.
+    """
+    clipped = ratio.clamp(1 - clip, 1 + clip)
+    return -(ratio * advantages).minimum(clipped * advantages).mean()
+
+
+def policy_gradient(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """-E[log π(a|s)·A] (Sutton et al. 2000), from `log_probs` [B] and `advantages` [B]."""
+    return -(log_probs * advantages).mean()
+
+
+def value_error(values: Tensor, returns: Tensor) -> Tensor:
+    """E[Σ_streams (V - R)²] (Schulman et al. 2017, equation 9). V and R are [B, streams]."""
+    return (values - returns).square().sum(-1).mean()
+
+
+def clipped_value_error(values: Tensor, returns: Tensor, old: Tensor, clip: float) -> Tensor:
+    """E[Σ_streams max((V - R)², (V_old + clip(V - V_old, -ε, ε) - R)²)] (Engstrom et al. 2020).
+
+    Args:
+        values, returns, old: V, R and V_old, each [B, streams].
+        clip: ε.
+    """
+    clipped = old + (values - old).clamp(-clip, clip)
+    return (values - returns).square().maximum((clipped - returns).square()).sum(-1).mean()
+
+
+def kl_estimate(log_ratio: Tensor) -> Tensor:
+    """E[r - 1 - log r], unbiased for KL(π_old ‖ π) (Schulman 2020). `log_ratio` is [B]."""
+    return (log_ratio.exp() - 1 - log_ratio).mean()
+
+
+def clip_fraction(ratio: Tensor, clip: Tensor) -> Tensor:
+    """E[|r - 1| > ε], from `ratio` [B] and the scalar `clip`."""
+    return ((ratio - 1).abs() > clip).float().mean()

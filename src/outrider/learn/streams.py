@@ -1,0 +1,75 @@
+"""A stream of reward: the task's own, or a bonus. Each has a value head and a discount."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from outrider.errors import NonFiniteError
+from outrider.learn.returns import discounted_sums
+from outrider.nets.moments import Moments, RunningMoments
+from outrider.rollout.storage import Rollout
+from outrider.settings.learning import StreamSettings
+from outrider.state import Stateful
+from outrider.system.communicator import Synchronized
+from outrider.types import Array, Metrics, State
+
+
+class Stream(Stateful, Synchronized):
+    saved = ("sums", "moments")
+
+    def __init__(
+        self,
+        name: str,
+        source: Callable[[Rollout], Array],
+        settings: StreamSettings,
+        episodic: bool = True,
+        centered: bool = False,
+    ) -> None:
+        self.name, self.source, self.settings = name, source, settings
+        self.episodic, self.centered = episodic, centered
+        self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
+        self.moments = RunningMoments()  # of those sums
+
+    @property
+    def unit(self) -> float:
+        """The raw reward that a scaled reward of 1 stands for."""
+        if self.settings.scaling != "running":
+            return 1 / self.settings.scale
+        # A reward that never varies is scaled by its size instead.
+        std = max(float(self.moments.std), 0.01 * abs(float(self.moments.mean)), 1e-12)
+        return std / self.settings.scale
+
+    def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
+        """The scaled reward of each step, as [T, N]."""
+        raw = rewards = self.source(rollout)
+        if not np.isfinite(raw).all():
+            env = np.argwhere(~np.isfinite(raw))[0, 1]
+            raise NonFiniteError(f"non-finite {self.name} in environment {env}")
+        if self.settings.scaling == "sign":
+            rewards = np.sign(rewards)
+        elif self.settings.scaling == "running":
+            self._follow_returns(rewards, rollout.starts[:-1])
+        if self.centered:
+            rewards = rewards - np.mean(self.comm.all_gather(rewards.mean()))
+        rewards = rewards / self.unit
+        metrics = {"unit": self.unit, **_describe("raw", raw), **_describe("scaled", rewards)}
+        return rewards, {f"{self.name}/{key}": value for key, value in metrics.items()}
+
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`
+
+    def _follow_returns(self, rewards: Array, starts: Array) -> None:
+        discounts = self.settings.gamma * ~(starts & self.episodic)
+        sums = discounted_sums(rewards, discounts, self.sums)
+        self.sums = sums[-1]
+        with self.comm.exclusive(self):
+            self.moments.update(Moments.of(sums.ravel()), self.comm)
+
+
+def task_reward(rollout: Rollout) -> Array:
+    return rollout.rewards
+
+
+def _describe(name: str, values: Array) -> Metrics:
+    statistics = {"mean": values.mean(), "std": values.std(), "max": values.max()}
+    return {f"{name}_{key}": float(value) for key, value in statistics.items()}

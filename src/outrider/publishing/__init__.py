@@ -1,0 +1,1 @@
+"""What is made for others from a saved agent: a model card, a dataset, an ONNX graph."""

@@ -1,0 +1,77 @@
+"""The model card of a published agent."""
+
+import json
+import re
+import shlex
+import statistics
+from collections.abc import Sequence
+
+from outrider.config.code import references_of
+from outrider.config.schema import Config
+from outrider.types import State
+
+
+def model_card(
+    config: Config, seeds: Sequence[State], chosen: State, place: str, video: str
+) -> str:
+    """`seeds` has each run's seed, steps and scores. `place` is what `load` should be given."""
+    env, algo = config.env.id or "", config.algo.upper()
+    bonus = "" if config.bonus.name == "none" else f" with the bonus {_code(config.bonus.name)}"
+    score = f"{chosen['return_mean']:.2f} +/- {chosen['return_std']:.2f}"
+    result = {
+        "task": {"type": "reinforcement-learning"},
+        "dataset": {"name": env, "type": re.sub(r"[^\w.-]+", "-", env)},
+        "metrics": [{"type": "mean_reward", "name": "mean_reward", "value": score}],
+    }
+    metadata = {  # JSON is YAML, and quotes any name safely
+        "library_name": "outrider",
+        "pipeline_tag": "reinforcement-learning",
+        "tags": [env, config.algo, "deep-reinforcement-learning", "reinforcement-learning"],
+        "model-index": [{"name": algo, "results": [result]}],
+    }
+    means = [each["return_mean"] for each in seeds]
+    references = references_of(config).values()
+    needs = filter(None, [*references, config.run.init_from])
+    trust = " --trust-code" * bool(references)
+    again = [f"outrider train --config config.toml --seed {each['seed']}{trust}" for each in seeds]
+    actions = "the most likely" if config.eval.greedy else "sampled"
+    lines = [
+        "---",
+        *(f"{key}: {json.dumps(value)}" for key, value in metadata.items()),
+        "---\n",
+        f"# {algo} on {_code(env)}\n",
+        f"Trained with Outrider: {algo}{bonus}, for {chosen['steps']:,} steps.\n",
+        *([f"[Watch an episode]({video})\n"] if video else []),
+        "## Results\n",
+        "| Seed | Steps | Episodes | Return | Success |\n|---|---|---|---|---|",
+        *(_row(each, each is chosen) for each in seeds),
+        f"\nOver {len(seeds)} seed{'s' * (len(seeds) > 1)} the mean return is"
+        f" {statistics.fmean(means):.2f} ± {statistics.pstdev(means):.2f}, with {actions} actions."
+        " No training used the episodes' seeds."
+        " The published agent has the highest mean minus deviation.\n",
+        "## Use it\n",
+        _block(f"import outrider\n\nagent = outrider.load({place!r})"),
+        "or\n",
+        _block(f"outrider eval {shlex.quote(place)}{trust}"),
+        "## Repeat it\n",
+        f"With `config.toml` from this folder{''.join(f', and {_code(e)}' for e in needs)}:\n",
+        _block("\n".join(again)),
+    ]
+    return "\n".join(lines)
+
+
+def _row(result: State, is_chosen: bool) -> str:
+    success = f"{result['success_rate']:.0%}" if "success_rate" in result else ""
+    score = f"{result['return_mean']:.2f} ± {result['return_std']:.2f}"
+    seed = f"{result['seed']}{' (published)' * is_chosen}"
+    return f"| {seed} | {result['steps']:,} | {result['episodes']} | {score} | {success} |"
+
+
+def _code(text: str) -> str:
+    """As a code span, in which Markdown and HTML mean nothing."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _block(text: str) -> str:
+    return "".join(f"    {line}".rstrip() + "\n" for line in text.splitlines())

@@ -1,0 +1,74 @@
+"""One self-contained HTML page about some runs."""
+
+import base64
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from outrider.errors import UsageError
+from outrider.experiment.saved import SavedRun
+from outrider.reports import plots
+from outrider.reports.diagnoses import diagnose
+from outrider.reports.history import Group, History, differences, group_seeds
+from outrider.reports.intervals import interquartile_band
+from outrider.runs.console import duration
+from outrider.runs.directory import RunDirectory
+from outrider.system.atomic import staged
+from outrider.types import State
+
+MAX_CLIPS, CLIP_FRAMES = 3, 400
+
+
+def write_report(
+    runs: Sequence[RunDirectory], out: Path, force: bool, trust_code: bool
+) -> list[str]:
+    """Gives what looks wrong, a line each."""
+    histories = [History.read(run) for run in runs]
+    if not any(history.rows for history in histories):
+        raise UsageError(f"{runs[0].path} has no metrics yet. Wait for its first update.")
+    with staged(out, force) as file:
+        groups = group_seeds([history for history in histories if history.rows])
+        findings = [(run, each) for group in groups for run in group.runs for each in diagnose(run)]
+        filmed = sorted(groups, key=lambda group: -group.best.final_return)[:MAX_CLIPS]
+        templates = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
+        templates.filters |= {"duration": duration, "base64": _base64}
+        page = templates.get_template("page.html").render(
+            title=", ".join(dict.fromkeys(str(group.settings.get("env.id")) for group in groups)),
+            groups=groups,
+            scores=[_scores(group) for group in groups],
+            differences=differences(groups),
+            findings=findings,
+            empty=[history for history in histories if not history.rows],
+            sections=plots.sections(groups),
+            clips=[(group, *_clip(group.best, trust_code)) for group in filmed],
+        )
+        file.write_text(page, "utf-8")
+    return [f"{run.name}: {each.title}. {each.advice}" for run, each in findings]
+
+
+def _scores(group: Group) -> State:
+    """Each final figure as its interquartile mean over seeds, with the interval's ends."""
+    scores = {}
+    for name in ("episode/return_mean", "episode/success_rate", "step", "time/elapsed"):
+        if finals := [values[-1:] for run in group.runs if len(values := run.column(name))]:
+            scores[name.rpartition("/")[2]] = [float(e[0]) for e in interquartile_band(finals)]
+    return scores
+
+
+def _clip(run: History, trust_code: bool) -> tuple[bytes, str]:
+    """An MP4 of the latest checkpoint, or else why there is none."""
+    try:
+        saved = SavedRun.open(run.directory.path, "latest", trust_code)
+        with saved.evaluator() as evaluator, tempfile.TemporaryDirectory() as folder:
+            evaluator.film(file := Path(folder) / "clip.mp4", False, saved.overlay(), CLIP_FRAMES)
+            return file.read_bytes(), f"{run.name} at step {saved.checkpoint.step:,}"
+    except Exception as error:  # the curves are worth having, whatever an environment does
+        if filmed := sorted(run.directory.videos.glob("*.mp4"), key=lambda e: e.stat().st_mtime):
+            return filmed[-1].read_bytes(), f"{run.name}, {filmed[-1].stem}"
+        return b"", str(error) if isinstance(error, UsageError) else repr(error)
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

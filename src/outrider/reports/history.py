@@ -1,0 +1,93 @@
+"""What a run has logged so far, and runs grouped over seeds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from outrider.config.keys import setting_at
+from outrider.runs.directory import RunDirectory
+from outrider.runs.finding import experiment_of
+from outrider.runs.logs import read_rows
+from outrider.types import Array, State, Values
+
+COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #555555".split()  # noqa: SIM905
+
+
+@dataclass
+class History:
+    directory: RunDirectory
+    settings: Values
+    summary: State
+    rows: list[State]
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> Self:
+        summary = directory.read_summary()
+        return cls(directory, experiment_of(directory), summary, read_rows(directory.metrics))
+
+    @property
+    def name(self) -> str:
+        return str(self.directory.path)
+
+    @property
+    def final_return(self) -> float:
+        returns = self.column("episode/return_mean")
+        return float(returns[-1]) if len(returns) else -np.inf
+
+    def column(self, key: str) -> Array:
+        """A metric's values, from the rows that have it."""
+        return self.curve(key)[1]
+
+    def curve(self, key: str, against: str = "step") -> tuple[Array, Array]:
+        pairs = [(row[against], row[key]) for row in self.rows if key in row and against in row]
+        xs, ys = np.array(pairs, float).reshape(-1, 2).T
+        return xs, ys
+
+
+@dataclass
+class Group:
+    """The seeds of one experiment."""
+
+    runs: list[History]
+    label: str = ""
+    colour: str = ""
+
+    @property
+    def settings(self) -> Values:
+        return self.runs[0].settings
+
+    @property
+    def best(self) -> History:
+        return max(self.runs, key=lambda run: run.final_return)
+
+
+def group_seeds(runs: Sequence[History]) -> list[Group]:
+    by_settings: dict[str, Group] = {}
+    for run in runs:
+        key = json.dumps(run.settings, sort_keys=True, default=str)
+        by_settings.setdefault(key, Group([])).runs.append(run)
+    groups = list(by_settings.values())
+    # A setting that only some have follows from another, such as the bonus.
+    telling = [key for key in differences(groups) if all(key in g.settings for g in groups)]
+    telling.sort(key=lambda key: "." in setting_at(key).short or key.startswith("run."))
+    for i, group in enumerate(groups):
+        keys = telling[:2] or ["algo", "bonus.name"]
+        words = ", ".join(f"{setting_at(k).short} {_brief(group.settings.get(k))}" for k in keys)
+        group.label = f"{i + 1}: {words}" if len(groups) > 1 else words
+        group.colour = COLOURS[i % len(COLOURS)]
+    return groups
+
+
+def differences(groups: Sequence[Group]) -> dict[str, list[str]]:
+    """Each setting that is not the same everywhere, with every group's value."""
+    keys = dict.fromkeys(key for group in groups for key in group.settings)
+    table = {key: [str(group.settings.get(key, "")) for group in groups] for key in keys}
+    return {key: values for key, values in table.items() if len(set(values)) > 1}
+
+
+def _brief(value: object) -> str:
+    text = f"{value:.3g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 32 else f"…{text[-31:]}"

@@ -1,1 +1,0 @@
-"""Reward streams, and one file for each exploration bonus."""

@@ -1,0 +1,116 @@
+"""A rollout: T steps of N environments, every one a real transition."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.envs.episodes import Episode
+from outrider.nets.actor_critic import Inputs
+from outrider.nets.layers import Tensors
+from outrider.rollout.pool import Pool
+from outrider.types import Array
+
+
+@dataclass
+class Rollout:
+    """T steps of N environments, as a `Bonus` is given them. Valid until the next is collected.
+
+    Step t of environment n has the number t·N + n; `steps` below are arrays of such numbers.
+
+    Attributes:
+        pool: Holds each distinct frame once, on the training device.
+        stacks: [T + 1, N, frames]: the pool's numbers of each observation that was acted on.
+        next_stacks: [T, N, frames]: of what followed; at an episode's end, the final observation.
+        starts: [T + 1, N]: whether an episode begins with this step.
+        carries: [T + 1, N, carry size]: the recurrent state before each step.
+        actions: [T, N, width]: each sample as it was drawn, with the discrete columns first.
+        log_probs: [T, N]: of those samples.
+        values: [T, N, streams]: the critic's, when acting.
+        rewards: [T, N]: the task's, raw.
+        terminated: [T, N]: whether the task ended, rather than was truncated.
+        episodes: Those that finished, each with `env`, `step`, `score`, `length` and `success`.
+    """
+
+    pool: Pool
+    stacks: Array
+    next_stacks: Array
+    starts: Array
+    carries: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+    rewards: Array
+    terminated: Array
+    episodes: list[Episode]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(T, N)."""
+        return self.rewards.shape[0], self.rewards.shape[1]
+
+    @property
+    def size(self) -> int:
+        """T·N."""
+        return self.rewards.size
+
+    @property
+    def ended(self) -> Array:
+        """[T, N]: whether the environment was reset after this step."""
+        return self.starts[1:]
+
+    def observations(self, steps: Array | slice = slice(None)) -> Tensors:
+        """s of these steps, as [steps, *shape] by field name. Images are channels-first."""
+        return self.pool.observations(self.stacks[:-1].reshape(self.size, -1)[steps])
+
+    def next_observations(self, steps: Array | slice = slice(None)) -> Tensors:
+        """s' of these steps, likewise. At an episode's end it is the true final observation."""
+        return self.pool.observations(self.next_stacks.reshape(self.size, -1)[steps])
+
+    def actions_at(self, steps: Array) -> Tensor:
+        """a of these steps, as [steps, width]."""
+        return self.actions.flatten(0, 1).index_select(0, self.to_device(steps))
+
+    def seen(self, chunk: int, newest_only: bool = False) -> Iterator[tuple[Tensors, Tensor]]:
+        """The distinct next observations (or newest frames) in chunks, with how often each came."""
+        stacks = self.next_stacks.reshape(self.size, -1)
+        numbers = stacks[:, -1] if newest_only else _number_rows(stacks)
+        _, steps, counts = np.unique(numbers, return_index=True, return_counts=True)
+        for start in range(0, len(steps), chunk):
+            part = steps[start : start + chunk]
+            found = self.pool.frames(numbers[part]) if newest_only else self.next_observations(part)
+            yield found, self.to_device(counts[start : start + chunk].astype(np.float32))
+
+    @cached_property
+    def observation_ids(self) -> Array:
+        """[T·N]: equal for two steps if they acted on equal observations."""
+        return _number_rows(self.stacks[:-1].reshape(self.size, -1))
+
+    def inputs(
+        self, steps: Array, distinct: bool = False, pad: Callable[[int], int] = int
+    ) -> Inputs:
+        """The network's inputs for [time, batch] step numbers, each column a run of steps.
+
+        With `distinct`, the n distinct observations are given once, and repeated to `pad(n)` rows.
+        """
+        chosen, rows = steps.ravel(), None
+        if distinct:
+            ids = self.observation_ids[chosen]
+            _, first, places = np.unique(ids, return_index=True, return_inverse=True)
+            chosen, rows = np.resize(chosen[first], pad(len(first))), self.to_device(places)
+        starts = self.to_device(self.starts.ravel()[steps])
+        carry = self.carries.flatten(0, 1).index_select(0, self.to_device(steps[0]))
+        return Inputs(self.observations(chosen), starts, carry, rows)
+
+    def to_device(self, array: Array) -> Tensor:
+        """An array as a tensor on the training device."""
+        return torch.from_numpy(array).to(self.pool.device)
+
+
+def _number_rows(stacks: Array) -> Array:
+    if stacks.shape[1] == 1:
+        return stacks[:, 0]
+    return np.unique(stacks, axis=0, return_inverse=True)[1].ravel()

@@ -1,0 +1,94 @@
+"""What the user sees: a live bar on a terminal, plain lines elsewhere, and console.log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console as Terminal
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from outrider.types import Metrics
+
+SECONDS_BETWEEN_LINES = 5.0
+
+Advance = Callable[..., None]
+"""Takes how much is done, of how much, and optionally a text to show beside it."""
+
+
+class Console:
+    def __init__(self, quiet: bool = False) -> None:
+        # Markup stays off: names and paths are the user's text.
+        self._rich = Terminal(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._quiet = quiet
+        self._log: Path | None = None
+        self._unlogged: list[str] = []
+
+    def log_to(self, path: Path) -> None:
+        """Keep every line in this file, also those said so far."""
+        self._log = path
+        self.note()
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            self._rich.print(text)
+        self.note(text)
+
+    def warn(self, text: str) -> None:
+        print(f"warning: {text}", file=sys.stderr, flush=True)
+        self.note(f"warning: {text}")
+
+    @contextmanager
+    def bar(self, label: str) -> Iterator[Advance]:
+        live = self._rich.is_terminal and not self._quiet
+        columns = TextColumn(label), BarColumn(20), TaskProgressColumn()
+        detail_column = TextColumn("{task.description}", markup=False)
+        progress = Progress(*columns, detail_column, console=self._rich, refresh_per_second=4)
+        task, next_line = progress.add_task("", total=None), 0.0
+
+        def advance(done: int, total: int, detail: str = "") -> None:
+            nonlocal next_line
+            if live:
+                progress.update(task, completed=done, total=total, description=detail)
+            if time.monotonic() >= next_line or done >= total:
+                next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+                line = f"{label} {min(done / total, 1):4.0%}  {detail}".rstrip()
+                self.note(line) if live else self.say(line)
+
+        with progress if live else nullcontext():
+            yield advance
+
+    def note(self, *lines: str) -> None:
+        """For the log alone."""
+        self._unlogged += lines
+        if self._log:
+            # A full disk is reported by the logs that matter more.
+            with suppress(OSError), self._log.open("a", encoding="utf-8", errors="replace") as file:
+                file.writelines(f"{line}\n" for line in self._unlogged)
+            self._unlogged.clear()
+
+
+def describe_progress(metrics: Metrics, total_steps: int) -> str:
+    seconds_left = max(total_steps - metrics["step"], 0) / metrics["time/sps"]
+    parts = [f"step {metrics['step']:,}", f"{metrics['time/sps']:,.0f}/s"]
+    parts.append(f"{duration(seconds_left)} left")
+    if "episode/return_mean" in metrics:
+        parts.append(f"return {metrics['episode/return_mean']:.4g}")
+    if "episode/success_rate" in metrics:
+        parts.append(f"success {metrics['episode/success_rate']:.0%}")
+    if "episode/rooms_total" in metrics:
+        parts.append(f"rooms {metrics['episode/rooms_total']}")
+    return "  ".join(parts)
+
+
+def describe_scores(scores: Metrics) -> str:
+    text = f"return {scores['return_mean']:.4g} +/- {scores['return_std']:.3g}"
+    if scores.get("success_rate") is not None:
+        text += f", success {scores['success_rate']:.0%}"
+    return text
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(min(seconds, 1e12))))

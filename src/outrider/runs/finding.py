@@ -1,0 +1,41 @@
+"""Finding runs, and telling which are seeds of one experiment."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from outrider.config.keys import has
+from outrider.config.layers import Layer
+from outrider.errors import UsageError
+from outrider.runs.directory import RunDirectory
+from outrider.settings.traits import Trait
+from outrider.system.atomic import as_path
+from outrider.types import PathLike, Values
+
+MAX_DEPTH = 3
+
+
+def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
+    """Each place is a run, or a folder with runs in it, such as a sweep's."""
+    found: dict[Path, RunDirectory] = {}
+    for path in map(as_path, places):
+        if not path.is_dir():
+            raise UsageError(f"there is no run at {path}. Check the path.")
+        if not (runs := [*_runs_in(path, MAX_DEPTH)]):
+            raise UsageError(f"{path} holds no run. Name a run's folder, or a folder of runs.")
+        found |= {run.path.resolve(): run for run in runs}
+    return list(found.values())
+
+
+def experiment_of(run: RunDirectory) -> Values:
+    """The settings that seeds of one experiment have in common."""
+    settings = Layer.from_file(run.config).values
+    return {key: value for key, value in settings.items() if not has(key, Trait.INCIDENTAL)}
+
+
+def _runs_in(path: Path, depth: int) -> Iterator[RunDirectory]:
+    run = RunDirectory(path)
+    if run.config.is_file() and (run.metrics.exists() or run.summary.exists()):
+        yield run
+    elif depth:
+        for folder in sorted(filter(Path.is_dir, path.iterdir())):
+            yield from _runs_in(folder, depth - 1)

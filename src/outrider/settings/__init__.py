@@ -1,0 +1,1 @@
+"""The sections of settings, as fields that describe themselves. Nothing here imports torch."""

@@ -1,0 +1,127 @@
+"""The settings of how a run is carried out, watched and kept. Most may change at a resume."""
+
+from typing import Annotated, Literal
+
+from outrider.settings import values as v
+from outrider.settings.traits import Needs, Short, Trait
+
+EVALUATED = Needs("--eval-every above 0", lambda c: c.eval.every)
+MILESTONES = Needs("--checkpoint-every above 0", lambda c: c.checkpoint.every)
+PARALLEL = Needs("--workers above 1", lambda c: not c.parallel.is_alone)
+FAST = Needs("--speed.fast-paths true", lambda c: c.speed.fast_paths)
+COMPILED = Needs("--speed.compile true", lambda c: c.speed.compile is not False)
+Device = v.Choice[Literal["auto", "cpu", "cuda", "mps"]]
+Tuning = Annotated[v.T, Trait.HARDWARE, Trait.INCIDENTAL]
+FastPath = Annotated[Tuning[v.OrAuto[bool]], FAST]
+
+
+class RunSettings(v.Section):
+    total_steps: Annotated[v.Count, Short(), Trait.CHANGEABLE] = 1_000_000
+    """Train until the first update that reaches this many steps."""
+    seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL] = 0
+    """The seed of every random stream."""
+    device: Annotated[Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL] = "auto"
+    """Where networks run. auto picks CUDA, then MPS, then the CPU."""
+    threads: Annotated[v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL] = None
+    """CPU threads for torch and the simulators. auto shares the usable CPUs among workers."""
+    stop_at_return: Annotated[v.OrNone[v.Real], Short(), Trait.CHANGEABLE] = None
+    """Stop when the last 100 episodes average this return."""
+    stop_at_success: Annotated[v.OrNone[v.Fraction], Short(), Trait.CHANGEABLE] = None
+    """Stop when this share of the last 100 episodes succeeds."""
+    time_limit: Annotated[v.OrNone[v.Positive], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL] = None
+    """Save and stop after this many seconds, counted anew at each resume."""
+    init_from: Annotated[v.OrNone[v.Text], Short()] = None
+    """Start from the weights and normalisers of this run or checkpoint."""
+
+
+class EvalSettings(v.Section):
+    traits = (Trait.CHANGEABLE, Trait.INCIDENTAL)
+    every: Annotated[v.Whole, Short("eval_every")] = 100_000
+    """Steps between evaluations; there is also one at the end. 0 turns them off."""
+    episodes: v.Count = 10
+    """Episodes in each evaluation."""
+    greedy: bool = False
+    """Take the most likely action rather than a sample."""
+    max_episode_steps: v.Count = 10_000
+    """Cut evaluation episodes here if the environment has no registered limit."""
+    stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
+    """Stop when an evaluation averages this return."""
+    video: Annotated[bool, EVALUATED] = False
+    """Film an episode at each evaluation, as videos/step-N.mp4."""
+    dataset: Annotated[bool, EVALUATED] = False
+    """Play each evaluation on Gymnasium, and keep it as the Minari dataset datasets/step-N-v0."""
+
+
+class CheckpointSettings(v.Section):
+    traits = (Trait.CHANGEABLE, Trait.INCIDENTAL)
+    every: Annotated[v.Whole, Short("checkpoint_every")] = 500_000
+    """Steps between milestone checkpoints. 0 turns them off."""
+    keep: Annotated[v.OrNone[v.Count], MILESTONES] = 10
+    """How many of the newest milestones to keep. none keeps all."""
+    seconds: v.Positive = 60.0
+    """Seconds after which the latest checkpoint is written again, when the update ends."""
+
+
+class SpeedSettings(v.Section):
+    """Fast paths. Each computes the same thing as the plain one, up to float rounding."""
+
+    traits = (Trait.CHANGEABLE,)
+    fast_paths: Annotated[bool, Trait.INCIDENTAL] = True
+    """false turns every fast path off, leaving plain torch: the same method, more slowly."""
+    trace: FastPath = None
+    """Replay traces of the acting step and the gradient. auto does for mlp on a CPU."""
+    compile: FastPath = None
+    """Compile those traces. auto does when the run is long enough to repay it."""
+    compile_after: Annotated[Tuning[v.OrAuto[v.Whole]], FAST, COMPILED] = None
+    """Steps before compiling. With an auto compile it waits, in case the run stops early."""
+    distinct_observations: Annotated[FastPath, Trait.RESHAPING] = None
+    """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
+    shared_patches: Annotated[FastPath, Trait.RESHAPING] = None
+    """Convolve each distinct patch once, when few enough are distinct. auto does on a CPU."""
+    skip_zeros: Annotated[FastPath, Trait.RESHAPING] = None
+    """Leave out convolved features that are zero in a whole batch. auto does for pictures."""
+    onednn: FastPath = None
+    """Multiply large matrices with oneDNN. auto does on AMD processors with AVX-512."""
+    slice_size: Tuning[v.OrAuto[v.Count]] = None
+    """A larger minibatch runs as slices of this many steps, with accumulated gradients."""
+    cuda_graphs: Annotated[Tuning[bool], FAST] = False
+    """Replay the compiled gradient as a CUDA graph."""
+    bfloat16: Annotated[bool, FAST, Trait.INCIDENTAL] = False
+    """Run encoders in bfloat16. Unlike the others, this changes results beyond rounding."""
+
+
+class ParallelSettings(v.Section):
+    """Several workers. num_envs, minibatch_size and threads count for each of them."""
+
+    traits = (Trait.CHANGEABLE,)
+    workers: Annotated[v.OrAuto[v.Size], Short()] = None
+    """Processes that collect and learn. auto is torchrun's number of ranks, or else 1."""
+    mode: Annotated[v.Choice[Literal["sync", "async"]], Short("worker_mode")] = "sync"
+    """sync averages every gradient; async applies each worker's to shared weights as it comes."""
+    timeout: Annotated[v.Positive, PARALLEL, Trait.INCIDENTAL] = 300.0
+    """Seconds after which a silent rank, or an unfinished asynchronous update, counts as lost."""
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the run's own process is its one worker."""
+        return self.workers == 1 and self.mode == "sync"
+
+
+class WandbSettings(v.Section):
+    """Weights & Biases."""
+
+    traits = (Trait.CHANGEABLE, Trait.INCIDENTAL, Needs("--wandb", lambda c: c.wandb.enabled))
+    enabled: Annotated[bool, Short("wandb"), Trait.SWITCH] = False
+    """Log the config, all metrics and videos."""
+    project: v.OrAuto[v.Text] = "outrider"
+    """The project to log to. auto, here and below, leaves the choice to W&B."""
+    entity: v.OrAuto[v.Text] = None
+    """The user or team."""
+    group: v.OrAuto[v.Text] = None
+    """A name that groups runs, such as the seeds of one experiment."""
+    job_type: v.OrAuto[v.Text] = None
+    """A label for the kind of run."""
+    name: v.OrAuto[v.Text] = None
+    """The run's name. auto is that of its folder."""
+    save_code: bool = False
+    """Also upload the main script and its git diff."""

@@ -1,0 +1,39 @@
+"""What a setting says about itself, as `Annotated` metadata. `Section.traits` hold for all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+
+class Trait(Enum):
+    CHANGEABLE = "a resume may change it"
+    INCIDENTAL = "runs that differ in it are still seeds of one experiment"
+    INHERITED = "--init-from takes it from its source, so that the weights fit"
+    HARDWARE = "it is chosen anew when a run resumes on another device"
+    CODE = "it may name code, which needs trust"
+    SWITCH = "it turns on the rest of its section, so it is never idle"
+    RESHAPING = "it is a fast path whose shapes vary, so it cannot be traced"
+
+
+@dataclass(frozen=True)
+class Short:
+    """The setting also goes by a name without its section: this one, or else its own."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The setting is idle unless `holds(config)`. `what` finishes the sentence "it needs"."""
+
+    what: str
+    holds: Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class NeedsTask:
+    """The setting is idle unless `holds(task, config)`."""
+
+    what: str
+    holds: Callable[[Any, Any], object]

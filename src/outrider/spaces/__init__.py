@@ -1,0 +1,1 @@
+"""Observations and actions of any Gymnasium space, as flat arrays."""

@@ -1,0 +1,110 @@
+"""Actions of any space as one flat row: the discrete ones first, then the continuous ones."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from outrider.errors import UsageError
+from outrider.spaces.trees import Path, Space, assemble, leaves, name_of
+from outrider.types import Array
+
+HUGE = 1e9  # a bound this large stands for "no bound", and is no scale for actions
+
+
+class Actions:
+    """Turns flat rows into actions inside `space`.
+
+    A discrete action counts from 0. A continuous one spans its bounds, if any, from -1 to 1.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.sizes: list[int] = []  # how many options each discrete action has
+        self.num_continuous = 0
+        self.parts: dict[Path, DiscreteActions | ContinuousActions] = {}
+        for path, leaf in sorted(leaves(space), key=lambda each: isinstance(each[1], spaces.Box)):
+            if isinstance(leaf, spaces.Box):
+                self.parts[path] = ContinuousActions(leaf, self.width)
+                self.num_continuous += leaf.low.size
+            else:
+                self.parts[path] = discrete = DiscreteActions(leaf, path, self.width)
+                self.sizes += discrete.sizes
+        if not self.width:
+            raise UsageError(f"the action space {space} is empty. Give the agent something to do.")
+        self.offsets = np.cumsum([0, *self.sizes])[:-1]  # of each discrete action within a mask
+
+    @property
+    def width(self) -> int:
+        return len(self.sizes) + self.num_continuous
+
+    def decode(self, rows: Array) -> Any:
+        """A batch of actions, nested like the space with the batch axis first in each leaf."""
+        return assemble(self.space, lambda path: self.parts[path].decode(rows))
+
+    def decode_each(self, rows: Array) -> list[Any]:
+        """One action a row, each as `env.step` takes it."""
+        batches = {path: part.decode_each(rows) for path, part in self.parts.items()}
+        if () in batches:
+            return batches[()]
+        singles = ({path: batch[i] for path, batch in batches.items()} for i in range(len(rows)))
+        return [assemble(self.space, single.__getitem__) for single in singles]
+
+    def sample(self, rng: np.random.Generator, count: int, masks: Array | None = None) -> Array:
+        """Uniformly random rows, legal under `masks`."""
+        scores = rng.uniform(1, 2, (count, sum(self.sizes))) * (1 if masks is None else masks)
+        options = np.split(scores, np.cumsum(self.sizes), axis=1)[:-1]
+        numbers = rng.uniform(-1, 1, (count, self.num_continuous))
+        return np.column_stack([*(each.argmax(1) for each in options), numbers]).astype(np.float32)
+
+    def stuck(self, masks: Array) -> Array:
+        """The rows of `masks` that leave some choice without a legal option."""
+        return np.flatnonzero(~np.logical_or.reduceat(masks, self.offsets, axis=1).all(axis=1))
+
+
+class DiscreteActions:
+    def __init__(self, space: Space, path: Path, offset: int) -> None:
+        if isinstance(space, spaces.Discrete):
+            sizes, start = np.ravel(space.n), np.ravel(space.start)
+        elif isinstance(space, spaces.MultiDiscrete):
+            sizes, start = space.nvec.ravel(), space.start.ravel()
+        elif isinstance(space, spaces.MultiBinary):
+            sizes, start = np.full(space.shape, 2).ravel(), np.zeros(1)
+        else:
+            raise UsageError(
+                f"{name_of(path, 'the action')} is a {type(space).__name__} space, which is not"
+                " supported. Use Discrete, MultiDiscrete, MultiBinary or Box actions."
+            )
+        self.sizes: list[int] = sizes.tolist()
+        self.dtype = np.dtype(space.dtype)
+        self.start = start.astype(self.dtype)
+        self.shape = (-1, *(space.shape or ()))
+        self.columns = slice(offset, offset + len(sizes))
+
+    def decode(self, rows: Array) -> Array:
+        chosen: Array = rows[:, self.columns].astype(self.dtype) + self.start
+        return chosen.reshape(self.shape)
+
+    def decode_each(self, rows: Array) -> list[Any]:
+        return list(self.decode(rows))
+
+
+class ContinuousActions:
+    def __init__(self, space: spaces.Box, offset: int) -> None:
+        self.dtype, self.shape = np.dtype(space.dtype), (-1, *space.shape)
+        self.low, self.high = (bound.ravel().astype(float) for bound in (space.low, space.high))
+        bounded = (self.low > -HUGE) & (self.high < HUGE)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre = np.clip((low + high) / 2, self.low, self.high)
+        self.scale = (high - low) / 2
+        self.columns = slice(offset, offset + self.low.size)
+
+    def decode(self, rows: Array) -> Array:
+        numbers: Array = self.centre + self.scale * rows[:, self.columns]
+        numbers = np.minimum(np.maximum(numbers, self.low), self.high)
+        if self.dtype.kind != "f":
+            numbers = np.rint(numbers)
+        return np.reshape(numbers, self.shape).astype(self.dtype)
+
+    def decode_each(self, rows: Array) -> list[Any]:
+        return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes

@@ -1,0 +1,181 @@
+"""Running a sweep's trials, and ranking them."""
+
+import json
+import math
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
+from pathlib import Path
+from statistics import fmean, pstdev
+
+import tomli_w
+
+from outrider.config.files import FORMAT as CONFIG_FORMAT
+from outrider.config.files import check_format
+from outrider.config.keys import nest, setting_at
+from outrider.config.layers import Layer, merge
+from outrider.errors import RunError, UsageError, suggest
+from outrider.runs.console import Console
+from outrider.runs.directory import RunDirectory, locked
+from outrider.runs.logs import read_rows
+from outrider.sweeps.file import SweepFile
+from outrider.sweeps.pools import LocalPool, Pool, RayPool
+from outrider.sweeps.trials import Grid, Search, Trial
+from outrider.system.atomic import reporting_full_disk, write_atomically
+from outrider.types import State
+
+FORMAT = 1
+STAGES = (0.25, 0.5, 0.75)  # where a search may prune, and where Ray brings a run home
+SECONDS_BETWEEN_LOOKS = 1
+RANKS = {"finished": 0, "pruned": 1, "failed": 2, "waiting": 3}
+
+
+class Sweep:
+    def __init__(self, file: SweepFile, folder: Path, console: Console) -> None:
+        self.file, self.folder, self.console, self.settings = file, folder, console, file.settings
+        self._stopping = threading.Event()
+        self._failures: list[Exception] = []
+
+    def run(self) -> list[Trial]:
+        """Gives the trials, best first."""
+        with locked(self.folder, "--out"), reporting_full_disk(self.folder):
+            self._refuse_another_sweep()
+            source = Search(self.file, self.folder) if self.file.is_search else Grid(self.file)
+            self._record(source.known)
+            seeds = len(self.settings.seeds) or 1
+            pool = self._open_pool(source.total * seeds)
+            self.console.say(f"{source.total} trials of {seeds} seeds, {pool.jobs} runs at a time.")
+            with ThreadPoolExecutor(pool.jobs) as runs, ThreadPoolExecutor(pool.jobs) as drivers:
+                count = math.ceil(pool.jobs / seeds) if self.file.is_search else pool.jobs
+                with self._stopped_on_leaving(pool), self.console.bar("Sweep") as advance:
+                    busy = [drivers.submit(self._drive, source, pool, runs) for _ in range(count)]
+                    while True:
+                        ended = wait(busy, SECONDS_BETWEEN_LOOKS, "FIRST_EXCEPTION").done
+                        done = sum(each.status != "waiting" for each in source.known)
+                        advance(done, source.total, f"{done} of {source.total} trials")
+                        if len([each.result() for each in ended]) == count:
+                            break
+            ranked = sorted(source.known, key=self._rank)
+            self._record(ranked)
+            if ranked[0].status == "finished":
+                best = {"format": CONFIG_FORMAT, **nest(self.file.settings_at(ranked[0].point))}
+                write_atomically(self.folder / "best.toml", tomli_w.dumps(best).encode())
+            elif self._failures and all(isinstance(each, UsageError) for each in self._failures):
+                raise self._failures[0]
+            return ranked
+
+    @contextmanager
+    def _stopped_on_leaving(self, pool: Pool) -> Iterator[None]:
+        with closing(pool):
+            try:
+                yield
+            finally:
+                self._stopping.set()
+
+    def _open_pool(self, runs: int) -> Pool:
+        jobs, cpus = self.settings.jobs, self.file.cpus_a_run()
+        ray = self.settings.ray
+        return RayPool(ray, jobs, cpus) if ray else LocalPool(jobs, runs, cpus)
+
+    def _drive(self, source: Grid | Search, pool: Pool, runs: ThreadPoolExecutor) -> None:
+        while not self._stopping.is_set() and (trial := source.ask()):
+            try:
+                status = self._try(trial, source, pool, runs)
+            except (RunError, UsageError) as error:
+                self._failures.append(error)
+                status, trial.scores, trial.reason = "failed", [], str(error)
+            if self._stopping.is_set():
+                return
+            trial.status = status
+            source.tell(trial, fmean(trial.scores) if trial.scores else None)
+            self.console.say(f"{trial.name} {status}: {trial.reason or _score(trial)}")
+
+    def _try(
+        self, trial: Trial, source: Grid | Search, pool: Pool, runs: ThreadPoolExecutor
+    ) -> str:
+        settings = self.file.settings_at(trial.point)
+        prunes = self.file.is_search and self.settings.prune
+        seeds = self.settings.seeds or [merge([Layer("the sweep", settings)]).run.seed]
+        folders = {seed: self.folder / trial.name / f"seed-{seed}" for seed in seeds}
+        for stage, until in enumerate((*STAGES, 1) if prunes or self.settings.ray else (1,)):
+            started = [
+                runs.submit(pool.train, {**settings, "run.seed": seed}, self.file.code, path, until)
+                for seed, path in folders.items()
+                if not _has_reached(RunDirectory(path), until)
+            ]
+            for each in wait(started).done:
+                each.result()
+            scores = [self._score_of(folder, is_final=until == 1) for folder in folders.values()]
+            trial.scores = [score for score in scores if score is not None]
+            if prunes and until < 1 and trial.scores:  # noqa: SIM102
+                if source.is_hopeless(trial, stage, fmean(trial.scores)):
+                    return "pruned"
+        return "finished"
+
+    def _score_of(self, folder: Path, is_final: bool) -> float | None:
+        metric, rows = self.settings.metric, read_rows(RunDirectory(folder).metrics)
+        score = next((float(row[metric]) for row in reversed(rows) if metric in row), None)
+        if score is None and is_final:
+            hint = suggest(metric, rows[-1] if rows else ())
+            raise UsageError(f"the run never logged the metric {metric}.{hint}")
+        return score
+
+    def _rank(self, trial: Trial) -> tuple[int, float]:
+        sign = -1 if self.settings.goal == "max" else 1
+        return RANKS[trial.status], sign * fmean(trial.scores or [0])
+
+    def _identity(self) -> State:
+        """What the runs in the folder depend on. A grid may grow, and a search go on longer."""
+        identity: State = {"settings": self.file.base}
+        if self.file.is_search:
+            ranges = {key: span.model_dump() for key, span in self.file.ranges.items()}
+            identity["search"] = ranges | self.file.choices
+            identity["scoring"] = self.settings.model_dump(include={"metric", "goal", "seeds"})
+        return dict(json.loads(json.dumps(identity)))
+
+    def _record(self, trials: list[Trial]) -> None:
+        record = {"format": FORMAT, "identity": self._identity(), "trials": [*map(vars, trials)]}
+        write_atomically(self.folder / "sweep.json", json.dumps(record, indent=1).encode())
+
+    def _refuse_another_sweep(self) -> None:
+        if RunDirectory(self.folder).holds_run():
+            raise UsageError(f"{self.folder} holds a run. Choose another --out.")
+        if not (path := self.folder / "sweep.json").exists():
+            return
+        try:
+            record = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError):
+            raise UsageError(f"{path} is damaged. Delete it; its runs are kept.") from None
+        check_format(record.get("format"), FORMAT, path)
+        if not any(self.folder.glob("*/*/checkpoints/*")):  # nothing has trained, so start afresh
+            (self.folder / "study.db").unlink(missing_ok=True)
+        elif record.get("identity") != self._identity():
+            raise UsageError(
+                f"{self.folder} holds a sweep with other settings than {self.file.path} has now."
+                " Choose another --out."
+            )
+
+
+def table(trials: list[Trial], metric: str) -> list[str]:
+    """The ranking, as lines of aligned columns."""
+    keys = list(trials[0].point)
+    rows = [["rank", metric, "status", *(setting_at(key).short for key in keys), "folder"]]
+    for rank, trial in enumerate(trials, start=1):
+        point = [trial.point[key] for key in keys]
+        values = [f"{each:.4g}" if isinstance(each, float) else str(each) for each in point]
+        rows.append([str(rank), _score(trial), trial.status, *values, trial.name])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _score(trial: Trial) -> str:
+    spread = f" +/- {pstdev(trial.scores):.2g}" if len(trial.scores) > 1 else ""
+    return f"{fmean(trial.scores):.4g}{spread}" if trial.scores else "-"
+
+
+def _has_reached(run: RunDirectory, until: float) -> bool:
+    summary = run.read_summary()
+    if until == 1 or not summary.get("steps") or summary["status"] == "finished":
+        return summary.get("status") == "finished"
+    return bool(summary["steps"] >= until * merge([Layer.from_file(run.config)]).run.total_steps)

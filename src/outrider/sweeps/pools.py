@@ -1,0 +1,142 @@
+"""Where a sweep's runs train: in local processes, or on a Ray cluster."""
+
+import os
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+import outrider
+from outrider.config.code import Code
+from outrider.config.layers import Layer, merge
+from outrider.errors import RunError, UsageError, require
+from outrider.experiment.launch import launch
+from outrider.experiment.request import Request
+from outrider.runs.console import Console
+from outrider.system.atomic import staged
+from outrider.system.child import Child
+from outrider.system.machine import usable_cpus
+from outrider.types import State, Values
+
+Files = dict[str, bytes]
+
+
+class Pool(Protocol):
+    jobs: int
+
+    def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
+        """Start or resume the run in `folder`, up to the share `until` of its steps."""
+
+    def close(self) -> None: ...
+
+
+def train_until(settings: Values, code: Code, folder: Path, until: float) -> None:
+    request = Request([Layer.of(settings, "the sweep")], code)
+    limits: list[float] = []
+
+    def go_on(metrics: State) -> bool:
+        if not limits:  # the budget may come from a preset, so it is known only now
+            limits.append(until * merge([Layer.from_file(folder / "config.toml")]).run.total_steps)
+        return bool(metrics["step"] < limits[0])
+
+    launch(request, folder, "auto", go_on, Console(quiet=True))
+
+
+def _train_here(*arguments: Any) -> None:
+    # Until there is something to save. A handler that raised would do so again while exiting.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    train_until(*arguments)
+
+
+class LocalPool:
+    """A new process for each run, so that a crash costs no other."""
+
+    def __init__(self, jobs: int | None, runs: int, cpus_a_run: int) -> None:
+        self.jobs = min(jobs or max(usable_cpus() // cpus_a_run, 1), runs)
+        self._threads = max(usable_cpus() // self.jobs // cpus_a_run, 1)
+        self._children: set[Child] = set()
+        self._guard, self._is_closed = threading.Lock(), False
+
+    def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
+        with self._guard:
+            if self._is_closed:
+                raise RunError("the sweep was stopped")
+            self._children.add(child := Child("the run"))
+        try:
+            child.call(_train_here, {"run.threads": self._threads, **settings}, code, folder, until)
+        finally:
+            child.end()
+            self._children.discard(child)
+
+    def close(self) -> None:
+        """Runs in progress save and stop."""
+        with self._guard:
+            self._is_closed = True
+        while children := [*self._children]:  # one that is just starting does not listen yet
+            for child in children:
+                child.process.terminate()
+            time.sleep(0.2)
+
+
+class RayPool:
+    """A run's folder travels with its task, so the cluster needs no shared disk."""
+
+    def __init__(self, address: str, jobs: int | None, cpus_a_run: int) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        self._ray, self._cpus = require("ray", "ray", "A sweep on a cluster"), cpus_a_run
+        try:
+            self._ray.init(address, log_to_driver=False, logging_level="ERROR")
+        except (ConnectionError, ValueError) as error:
+            raise UsageError(
+                f"cannot reach Ray at {address}: {error!s:.200} Start it with: ray start --head"
+            ) from None
+        self.jobs = jobs or max(int(self._ray.cluster_resources().get("CPU", 1)) // cpus_a_run, 1)
+        self._tasks: set[Any] = set()
+
+    def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
+        remote = self._ray.remote(num_cpus=self._cpus, max_calls=1)(_train_elsewhere)
+        arguments = {"run.threads": 1, **settings}, code, _pack(folder), until, outrider.__version__
+        self._tasks.add(task := remote.remote(*arguments))
+        try:
+            files, failure = self._ray.get(task)
+        except self._ray.exceptions.RayError as error:
+            raise RunError(f"Ray lost the run: {error}") from None
+        finally:
+            self._tasks.discard(task)
+        if files:
+            with staged(folder, replace=True) as draft:
+                _unpack(files, draft)
+        if failure:
+            raise RunError(failure)
+
+    def close(self) -> None:
+        for task in [*self._tasks]:
+            self._ray.cancel(task, force=True)
+
+
+def _train_elsewhere(
+    settings: Values, code: Code, files: Files, until: float, version: str
+) -> tuple[Files, str]:
+    """Gives the run's files, and why it failed if it did."""
+    if version != outrider.__version__:
+        return {}, f"the cluster has Outrider {outrider.__version__}. Install {version} there."
+    with tempfile.TemporaryDirectory() as scratch:
+        _unpack(files, folder := Path(scratch) / "run")
+        try:
+            train_until(settings, code, folder, until)
+        except Exception as error:
+            return _pack(folder), f"{type(error).__name__}: {error}"
+        return _pack(folder), ""
+
+
+def _pack(folder: Path) -> Files:
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def _unpack(files: Files, folder: Path) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)

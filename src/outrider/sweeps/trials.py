@@ -1,0 +1,119 @@
+"""Where trials come from: every point of a grid, or an Optuna study."""
+
+import hashlib
+import json
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from outrider.config.keys import setting_at
+from outrider.errors import UsageError, require
+from outrider.sweeps.file import SweepFile
+from outrider.types import Values
+
+STARTUP_TRIALS = 5  # before any is pruned, or sampled other than at random
+
+
+@dataclass
+class Trial:
+    name: str  # of its folder
+    point: Values  # the settings that vary
+    status: str = "waiting"  # then finished, pruned or failed
+    scores: list[float] = field(default_factory=list)  # one a seed
+    reason: str = ""
+
+
+class Grid:
+    def __init__(self, sweep: SweepFile) -> None:
+        self.known = [Trial(_name(point), point) for point in sweep.grid()]
+        self.total = len(self.known)
+        self._waiting: Iterator[Trial] = iter(self.known)
+
+    def ask(self) -> Trial | None:
+        return next(self._waiting, None)
+
+    def is_hopeless(self, trial: Trial, stage: int, score: float) -> bool:
+        return False
+
+    def tell(self, trial: Trial, score: float | None) -> None:
+        pass
+
+
+class Search:
+    """The study remembers every trial, so a sweep that is run again goes on where it was."""
+
+    def __init__(self, sweep: SweepFile, folder: Path) -> None:
+        self.sweep, self.total, settings = sweep, sweep.settings.trials, sweep.settings
+        self._optuna = optuna = require("optuna", "optuna", "A search")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        file = str((folder / "study.db").resolve()).replace("%", "%25").replace("?", "%3F")
+        try:
+            self._study = optuna.create_study(
+                storage=settings.storage or f"sqlite:///{file}",
+                study_name=folder.resolve().name if settings.storage else "sweep",
+                direction="maximize" if settings.goal == "max" else "minimize",
+                pruner=optuna.pruners.MedianPruner(STARTUP_TRIALS),
+                load_if_exists=True,
+            )
+        except Exception as error:  # SQLAlchemy's, or its driver's
+            raise UsageError(f"cannot open the study: {error!s:.200}. Check storage.") from None
+        self._guard, self.known = threading.Lock(), []
+        self._handles: dict[str, Any] = {}
+        self._unfinished: list[Trial] = []
+        self._study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=STARTUP_TRIALS, seed=len(self._study.trials)
+        )
+        for past in self._study.trials:
+            if past.state.is_finished():
+                self.known.append(Trial(**past.user_attrs["trial"]))
+            else:
+                self._unfinished.append(self._open(optuna.Trial(self._study, past._trial_id)))
+
+    def ask(self) -> Trial | None:
+        with self._guard:
+            if self._unfinished:
+                return self._unfinished.pop(0)
+            return self._open(self._study.ask()) if len(self.known) < self.total else None
+
+    def is_hopeless(self, trial: Trial, stage: int, score: float) -> bool:
+        with self._guard:
+            handle = self._handles[trial.name]
+            if stage in self._study.trials[handle.number].intermediate_values:
+                return False  # it passed this stage before the sweep was stopped
+            handle.report(score, stage)
+            return bool(handle.should_prune())
+
+    def tell(self, trial: Trial, score: float | None) -> None:
+        state = {"finished": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}[trial.status]
+        with self._guard:
+            self._handles[trial.name].set_user_attr("trial", vars(trial))
+            value = score if trial.status == "finished" else None
+            self._study.tell(self._handles[trial.name], value, self._optuna.trial.TrialState[state])
+
+    def _open(self, handle: Any) -> Trial:
+        """A trial that already has its values gives them again."""
+        point = {}
+        for key, span in self.sweep.ranges.items():
+            if _is_whole(key):
+                point[key] = handle.suggest_int(key, int(span.low), int(span.high), log=span.log)
+            else:
+                point[key] = handle.suggest_float(key, span.low, span.high, log=span.log)
+        for key, values in self.sweep.choices.items():
+            point[key] = json.loads(handle.suggest_categorical(key, [*map(json.dumps, values)]))
+        self.known.append(trial := Trial(f"trial-{handle.number:03}", point))
+        self._handles[trial.name] = handle
+        return trial
+
+
+def _is_whole(key: str) -> bool:
+    return bool(re.search(r"\bint\b", str(setting_at(key).field.annotation)))
+
+
+def _name(point: Values) -> str:
+    """From its values, so that a grid which grows finds the trials that it has already run."""
+    words = "-".join(map(str, point.values())) or "trial"
+    digest = hashlib.sha256(json.dumps(point, sort_keys=True).encode()).hexdigest()
+    return f"{re.sub(r'[^A-Za-z0-9.]+', '-', words).strip('-.')[-60:]}-{digest[:6]}"

@@ -1,0 +1,1 @@
+"""The machine: signals, child processes, CPUs, ranks, files and random streams."""

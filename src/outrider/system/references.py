@@ -1,0 +1,96 @@
+"""Code by reference: `package.module:Name` or `file.py:Name`. `config.code` says what may run."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from outrider.errors import UsageError, suggest
+
+UNNAMED = "<python>:"  # marks a lambda or a local class, which a config cannot lead back to
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, str) and ":" in value
+
+
+def reference_to(target: Any) -> str:
+    """What a config calls a Python callable: `module:Name` if that leads back to it."""
+    module = getattr(target, "__module__", None) or "__main__"
+    name = getattr(target, "__qualname__", type(target).__name__)
+    with suppress(KeyError, AttributeError):
+        if module != "__main__" and _attribute(sys.modules[module], name) is target:
+            return f"{module}:{name}"
+    return UNNAMED + name.rpartition(".")[2]
+
+
+def absolute(reference: str) -> str:
+    """A reference to a file by its absolute path; any other as it is."""
+    where, _, name = reference.rpartition(":")
+    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else reference
+
+
+def import_module(reference: str) -> ModuleType:
+    """The module or file before the colon."""
+    where = reference.rpartition(":")[0]
+    if where.endswith(".py"):
+        return _import_file(Path(where).expanduser().resolve())
+    if not all(part.isidentifier() for part in where.split(".")):
+        raise UsageError(f"{reference!r} should look like package.module:Name or file.py:Name.")
+    if str(Path.cwd()) not in sys.path:  # `python -m` looks here, but a console script does not
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(where)
+    except ModuleNotFoundError as error:
+        if not f"{where}.".startswith(f"{error.name}."):
+            raise  # the user's module lacks a dependency of its own
+        raise UsageError(
+            f"there is no module {where!r}. Install it, run from its folder, or name its file."
+        ) from None
+
+
+def load_reference(reference: str) -> Callable[..., Any]:
+    """The function or class that a reference names."""
+    module, name = import_module(reference), reference.rpartition(":")[2]
+    try:
+        target: Callable[..., Any] = _attribute(module, name)
+    except AttributeError:
+        hint = suggest(name, (each for each in vars(module) if not each.startswith("_")))
+        raise UsageError(f"{reference!r}: that module has no {name!r}.{hint}") from None
+    if not callable(target):
+        raise UsageError(f"{reference!r} is a {type(target).__name__}. Name a function or a class.")
+    return target
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    return reduce(getattr, name.split("."), module)
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"{path.stem}_{digest(str(path))[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if not path.is_file() or spec is None or spec.loader is None:
+            raise UsageError(f"there is no file {path}. Check the path.")
+        sys.path.append(str(path.parent))  # as for a script, its neighbours can be imported
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+        # A subprocess could not import the file under this name, so its code travels whole.
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    return sys.modules[name]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,201 @@
+"""Each bonus against its formula."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import batches_of, experience_of, rows, train, trainer_for
+from toys import Counting, Match, Sprite, Toy
+
+import outrider
+
+
+def rnd_errors(bonus, frames, clip=5):
+    """The plain way: whiten and clip each frame, and compare the two networks."""
+    moments = bonus.whiteners[0].normalizer.moments
+    std = np.maximum(moments.std, 1e-8 + 1e-6 * np.abs(moments.mean))
+    inputs = torch.tensor(((frames.numpy() - moments.mean) / std).clip(-clip, clip)).float()
+    with torch.no_grad():
+        return (bonus.predictor([inputs]) - bonus.target([inputs])).numpy()
+
+
+def scored(trainer):
+    rollout = trainer.collector.collect()
+    return rollout, trainer.streams["bonus"].source(rollout)
+
+
+def test_rnd_scores_the_newest_frame_of_the_next_observation():
+    settings = {"num_envs": 2, "rollout": {"warmup_steps": 8}, "max_episode_steps": 7}
+    with trainer_for("ALE/Pong-v5", bonus="rnd", **settings) as trainer:
+        rollout, scores = scored(trainer)
+        errors = rnd_errors(trainer.bonuses[0], rollout.next_observations()["observation"][:, -1:])
+    assert rollout.ended.any()
+    assert errors.shape == (32, 512)
+    np.testing.assert_allclose(scores.ravel(), np.square(errors).mean(1), rtol=1e-3)
+
+
+def test_rnd_scores_the_true_final_observation():
+    with trainer_for(lambda: Counting(3), bonus="rnd", num_envs=1, num_steps=5) as trainer:
+        _, scores = scored(trainer)
+        errors = rnd_errors(trainer.bonuses[0], torch.tensor([[1.0], [2], [3], [1], [2]]))
+    np.testing.assert_allclose(scores.ravel(), np.square(errors).mean(1), rtol=1e-4)
+
+
+def test_rnd_clips_its_input_where_it_is_told_to():
+    settings = {"num_envs": 1, "num_steps": 3, "bonus.input_clip": 0.5}
+    with trainer_for(lambda: Counting(3), bonus="rnd", **settings) as trainer:
+        _, scores = scored(trainer)
+        frames = torch.tensor([[1.0], [2], [3]])
+        narrow, wide = (rnd_errors(trainer.bonuses[0], frames, clip) for clip in (0.5, 5))
+    np.testing.assert_allclose(scores.ravel(), np.square(narrow).mean(1), rtol=1e-4)
+    assert not np.allclose(narrow, wide)
+
+
+class Pacing(Counting):
+    """Shows 0, 1, 0, 1, 2, 1 in each episode."""
+
+    def observe(self):
+        return np.array([[0, 1, 0, 1, 2, 1][self.t]], np.float32)
+
+
+@pytest.mark.parametrize("name", ["count", "noveld"])
+def test_episodic_bonuses_by_hand_across_rollouts_and_episodes(name):
+    with trainer_for(Pacing, bonus=name, num_envs=2, num_steps=3) as trainer:
+        before, after = [0, 1, 0, 1, 2, 0, 1, 0, 1], [1, 0, 1, 2, 1, 1, 0, 1, 2]
+        visits = np.array([1, 2, 2, 1, 3, 1, 2, 2, 1])
+        for part in (slice(0, 3), slice(3, 6), slice(6, 9)):
+            _, scores = scored(trainer)
+            errors = rnd_errors(trainer.bonuses[0], torch.tensor([[0.0], [1], [2]]))
+            n = np.linalg.norm(errors, axis=1)
+            if name == "count":
+                expected = n[after] / np.sqrt(visits)
+            else:
+                expected = np.maximum(n[after] - 0.5 * n[before], 0) * (visits == 1)
+            np.testing.assert_allclose(scores.T, [expected[part]] * 2, rtol=1e-4)
+
+
+def test_warm_up_seeds_the_statistics_and_counts_in_nothing():
+    with trainer_for(Counting, bonus="rnd", rollout={"warmup_steps": 10}) as trainer:
+        moments = trainer.bonuses[0].whiteners[0].normalizer.moments
+        assert (moments.count, moments.mean, trainer.collector.step) == (40, 3, 0)
+    run = train(Counting, bonus="rnd", total_steps=64)
+    assert [row["step"] for row in rows(run, "episodes")] == [20] * 4 + [40] * 4 + [60] * 4
+    assert "Warm-up" in (run.dir / "console.log").read_text()
+
+
+def test_the_predictor_trains_on_its_share_and_the_target_never():
+    with trainer_for(Sprite, bonus={"name": "rnd", "share": 0.25}, minibatch_size=16) as trainer:
+        (bonus,) = trainer.bonuses
+        shares = batches_of(trainer, experience_of(trainer), phase=1)
+        assert [len(each.numbers) for each in shares] == [4] * 4
+        target = [each.clone() for each in bonus.target.parameters()]
+        losses = [trainer.update(0, 1).metrics["bonus/loss"] for _ in range(3)]
+    assert losses[-1] < 0.8 * losses[0]
+    assert all(map(torch.equal, target, bonus.target.parameters()))
+
+
+def test_the_advantage_is_the_weighted_sum_of_the_streams():
+    settings = {"reward": {"weight": 2}, "bonus": {"name": "rnd", "weight": 1}}
+    with trainer_for(Match, **settings) as trainer:
+        experience = experience_of(trainer)
+    task, bonus = np.moveaxis(experience.returns - experience.values, -1, 0)
+    np.testing.assert_allclose(experience.advantages, 2 * task + bonus, atol=1e-6)
+
+
+def test_a_bonus_is_logged_and_stays_out_of_the_score():
+    run = train(Counting, bonus={"name": "count", "centered": True})
+    row = rows(run)[-1]
+    assert row["episode/return_mean"] == 5
+    assert row["bonus/raw_mean"] > 0
+    assert row["bonus/scaled_mean"] == pytest.approx(0, abs=1e-9)
+    assert row["bonus/scaled_std"] == pytest.approx(row["bonus/raw_std"] / row["bonus/unit"])
+    assert {"bonus/loss", "bonus/observation_std", "bonus/explained_variance"} <= row.keys()
+
+
+def features_of(bonus, values):
+    with torch.no_grad():
+        observations = bonus.statistics({"observation": torch.tensor(values)[:, None].float()})
+        return bonus.embedding(observations)
+
+
+def test_e3b_by_hand_across_rollouts_and_episodes():
+    shown, seen = itertools.cycle([1, 0, 1, 2, 1]), []
+    with trainer_for(Pacing, bonus="e3b", num_envs=2, num_steps=3) as trainer:
+        for _ in range(3):
+            rollout, scores = scored(trainer)
+            features = features_of(trainer.bonuses[0], [0, 1, 2]).double().numpy()
+            for is_start, score in zip(rollout.starts, scores, strict=False):
+                seen, new = [features[0]] if is_start[0] else seen, features[next(shown)]
+                covariance = 0.1 * np.eye(32) + sum(np.outer(each, each) for each in seen)
+                np.testing.assert_allclose(score, new @ np.linalg.solve(covariance, new), rtol=1e-3)
+                seen.append(new)
+
+
+class Flicker(Toy):
+    """Shows the last action, beside a number that no action changes."""
+
+    observation_space = spaces.Box(0, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def begin(self):
+        self.last = 0
+
+    def observe(self):
+        return np.array([self.last, self.np_random.random()], np.float32)
+
+    def outcome(self, action):
+        self.last = action
+        return 0.0, self.t == 8, False
+
+
+@pytest.mark.parametrize("name", ["e3b", "icm"])
+def test_features_learn_what_actions_change(name):
+    def moves(bonus):
+        """How far φ moves with the action, over how far it moves with the noise."""
+        corners = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
+        with torch.no_grad():
+            features = bonus.embedding(bonus.statistics({"observation": corners})).view(2, 2, -1)
+        return features.diff(dim=0).norm() / features.diff(dim=1).norm()
+
+    with trainer_for(Flicker, bonus={"name": name, "share": 1}) as trainer:
+        before = moves(trainer.bonuses[0])
+        for _ in range(5):
+            trainer.update(0, 1)
+        assert moves(trainer.bonuses[0]) > 4 * before
+
+
+def test_icm_by_hand():
+    with trainer_for(Pacing, bonus="icm", num_envs=1, num_steps=6) as trainer:
+        (rollout, scores), (bonus,) = scored(trainer), trainer.bonuses
+        before, after = (features_of(bonus, e) for e in ([0, 1, 0, 1, 2, 0], [1, 0, 1, 2, 1, 1]))
+        actions = rollout.actions.flatten().long()
+        errors = (bonus.model(torch.cat([before, torch.eye(2)[actions]], 1)) - after).square()
+        logits = bonus.guess.choices.logits(bonus.inverse(torch.cat([before, after], 1)))
+        expected = 0.8 * torch.nn.functional.cross_entropy(logits, actions) + 0.2 * errors.mean()
+        torch.testing.assert_close(bonus.loss(rollout, np.arange(6)), expected)
+    np.testing.assert_allclose(scores.ravel(), errors.detach().mean(1), rtol=1e-4)
+
+
+def test_icms_forward_model_does_not_train_the_features():
+    with trainer_for(Pacing, bonus="icm") as trainer:
+        (rollout, _), (bonus,) = scored(trainer), trainer.bonuses
+        bonus.score(rollout).sum().backward()
+    assert all(each.grad.any() for each in bonus.model.parameters())
+    assert not any(
+        each.grad is not None and each.grad.any() for each in bonus.embedding.parameters()
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        (Match, {"name": "count", "scaling": "sign"}, "always 1"),
+        ("MiniGrid-Fetch-5x5-N2-v0", {"observation_keys": ["image", "mission"]}, "Remove mission"),
+    ],
+)
+def test_a_useless_setting_is_refused(env, settings, words):
+    with pytest.raises(outrider.UsageError, match=words):
+        train(env, bonus=settings)
+    train(env, total_steps=64)  # the directory is still free

@@ -1,0 +1,94 @@
+"""onnxruntime gives what `agent.predict` gives."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import train
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import Aim, Masked, Noise, Sprite
+
+import outrider
+from outrider.publishing.export import _hash_words
+from outrider.spaces.fields import field_of
+from outrider.spaces.trees import dig, leaves
+
+NESTED = spaces.Dict(
+    memory=spaces.Box(90, 110, (2, 3), np.float64),
+    parts=spaces.Tuple(
+        [spaces.Discrete(4, start=-2), spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3)]
+    ),
+)
+MIXED = spaces.Dict(
+    pick=spaces.Discrete(3, start=5),
+    many=spaces.Tuple([spaces.MultiDiscrete([2, 4]), spaces.MultiBinary(2)]),
+    push=spaces.Box(np.float32([-0.01, 3]), np.float32([np.inf, 4])),
+    whole=spaces.Box(0, 9, (1,), np.int32),
+)
+PICTURE = spaces.Box(0, 255, (16, 18, 3), np.uint8)
+
+
+def as_input(values):
+    if isinstance(values[0], str):
+        texts = np.array([text.encode() for text in values])
+        return texts.view(np.uint8).reshape(len(values), -1)
+    return np.array(values)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("MiniGrid-Fetch-5x5-N2-v0", {"memory": "gru"}),
+        (lambda: Noise(NESTED, MIXED), {"memory": "lstm", "policy.deviation": "state"}),
+        (Aim, {"policy": {"deviation": "gsde", "squash": True}}),
+        (lambda: Masked("observation"), {"algo": "vpg"}),
+        (Sprite, {"bonus": "rnd"}),
+        (
+            lambda: Noise(PICTURE, Aim.action_space),
+            {"encoder": "impala", "network.layer_norm": True},
+        ),
+    ],
+)
+def test_the_graph_matches_the_agent(env, settings, command):
+    run = train(env, learning_rate=0.01, epochs=1, **settings)
+    assert command("export", run.dir, "--out", "agent.onnx")[0] == 0
+    session, agent = onnxruntime.InferenceSession("agent.onnx"), outrider.load(run)
+    names = [each.name for each in session.get_inputs()]
+    source, state, memory = outrider.make_env(run), None, None
+    for step, count in enumerate((5, 5, 1)):
+        batch = [source.reset(seed=10 * step + i)[0] for i in range(count)]
+        feed = {
+            ".".join(map(str, path)) or "observation": as_input([dig(each, path) for each in batch])
+            for path, _ in leaves(agent.observation_space)
+        }
+        if "action_mask" in feed:
+            feed["action_mask"] = feed["action_mask"].astype(bool)
+        starts = np.arange(count) == 1
+        if "episode_start" in names:
+            width = session.get_inputs()[-2].shape[1]
+            state = np.zeros((count, width), np.float32) if memory is None else memory[:count]
+            feed |= {names[-2]: state, "episode_start": starts}
+        outputs = dict(
+            zip([e.name for e in session.get_outputs()], session.run(None, feed), strict=True)
+        )
+        memory = outputs.get("next_memory")
+        for i, observation in enumerate(batch):
+            own = None if state is None else (state[i : i + 1],)
+            action, after = agent.predict(observation, own, starts[i], deterministic=True)
+            for path, leaf in leaves(agent.action_space):
+                exported = outputs[".".join(map(str, ("action", *path)))]
+                assert exported.dtype == leaf.dtype
+                np.testing.assert_allclose(exported[i], dig(action, path), atol=1e-4)
+            value = agent.value(observation, own, starts[i])
+            assert outputs["value"][i] == pytest.approx(value, rel=1e-4, abs=1e-4)
+            if after:
+                np.testing.assert_allclose(memory[i], after[0][0], atol=1e-4)
+
+
+@given(st.text(" ,aZ9_é\n", max_size=40) | st.just("x" * 70 + " y"))
+def test_the_graph_reads_words_as_training_does(text):
+    field = field_of((), spaces.Text(9), "auto")
+    raw = torch.tensor([[*text.encode(), 0, 0]])
+    assert _hash_words(raw, 5).tolist() == field.read([text]).tolist()
