@@ -1,6 +1,5 @@
 """A run that is stopped and resumed equals one that was never touched."""
 
-import json
 import re
 import shutil
 import sys
@@ -183,7 +182,7 @@ def test_with_no_whole_checkpoint_nothing_starts_afresh():
     assert untimed("run") == before
 
 
-FIXTURE = TESTS / "format-1"
+FIXTURE = TESTS / "compat" / "fixtures" / "format-1"
 
 
 @settings(max_examples=300)
@@ -202,19 +201,6 @@ def test_a_mutated_checkpoint_gives_a_clear_error_or_the_same_state(data):
         assert "mutant" in str(error)
     else:
         assert_identical(state, checkpoint.read(original))
-
-
-def test_a_run_of_format_1_loads_resumes_and_repeats():
-    shutil.copytree(FIXTURE, "old")
-    before, expected = rows("old"), json.loads((FIXTURE / "expected.json").read_text())
-    value = outrider.load("old").value(expected["observation"])
-    assert value == pytest.approx(expected["value"], rel=1e-4)
-    run = outrider.resume("old", total_steps=96, quiet=True)
-    assert rows(run)[:2] == before
-    assert [row["step"] for row in rows(run)] == [32, 64, 96]
-    assert run.summary["episodes_restarted_at"] == []
-    again = outrider.train(config=FIXTURE / "config.toml", run_dir="again", quiet=True)
-    assert again.summary["steps"] == 64
 
 
 @pytest.mark.parametrize("part", ["config.toml", "summary.json", "checkpoints/latest.safetensors"])
