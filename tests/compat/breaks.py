@@ -1,0 +1,42 @@
+"""Which changes to the public surface would break a program."""
+
+POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+def breaks(old, new):
+    """A line for each fact of `old` that `new` does not keep."""
+    found = []
+    for name, was in old.items():
+        if name not in new:
+            found.append(f"{name} is gone")
+        elif isinstance(was, list) and isinstance(new[name], list):
+            found += [f"{name}: {each}" for each in _in_signature(was, new[name])]
+        elif was not in (new[name], "present"):
+            found.append(f"{name} was {was}, and is {new[name]}")
+    return found
+
+
+def _in_signature(old, new):
+    old, new = _by_name(old), _by_name(new)
+    for name, (place, kind, default) in old.items():
+        if name not in new:
+            yield f"{name} is gone"
+            continue
+        new_place, new_kind, new_default = new[name]
+        if new_kind not in (kind, "POSITIONAL_OR_KEYWORD"):
+            yield f"{name} is now {new_kind}"
+        elif kind in POSITIONAL and place != new_place:
+            yield f"{name} has moved"
+        if default not in (None, new_default):
+            yield f"the default of {name} was {default}, and is {new_default}"
+    for name, (_, kind, default) in new.items():
+        if name not in old and default is None and not kind.startswith("VAR_"):
+            yield f"{name} is new, and has no default"
+
+
+def _by_name(parameters):
+    """No caller can tell what *args and **keywords are called."""
+    return {
+        kind if kind.startswith("VAR_") else name: (place, kind, default)
+        for place, (name, kind, default) in enumerate(parameters)
+    }
