@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs faults soak bench bench-steadiness bench-scaling results
+.PHONY: demo test lint docs compat faults soak bench bench-steadiness bench-scaling results
 
 demo: $(INSTALLED)
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
@@ -19,6 +19,9 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_settings.py
 	$(BIN)/python benchmarks/document.py
+
+compat: $(INSTALLED)
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/tests $(BIN)/python -m compat $(ARGS)
 
 faults: $(INSTALLED)
 	$(BIN)/python tests/injecting.py
