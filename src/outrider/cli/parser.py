@@ -31,7 +31,9 @@ class Parser(argparse.ArgumentParser):
         super().__init__(**options, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        message = re.sub(r"argument (\S+): expected one argument", r"\1 needs a value", message)
+        message = re.sub(
+            r"argument ([^/:]+)\S* expected one argument", r"\1 needs a value", message
+        )
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
     def add_settings(self, is_shown: Callable[[str], bool]) -> None:
