@@ -61,6 +61,14 @@ def test_a_healthy_run_triggers_none(env):
     assert not [*diagnose(History.read(RunDirectory(Path("run"))))]
 
 
+def test_an_algorithm_need_not_log_kl_or_entropy():
+    train(Match, total_steps=640)
+    history = History.read(RunDirectory(Path("run")))
+    for row in history.rows:
+        del row["train/kl"], row["train/entropy"]
+    assert not any("KL" in each.title or "Entropy" in each.title for each in diagnose(history))
+
+
 def test_the_interquartile_mean_ignores_outliers_and_lies_in_its_interval():
     middle, low, high = interquartile_band(np.array([[-100.0, 1, 2, 3, 4, 5, 6, 100]]).T)
     assert low < middle == 3.5 < high

@@ -39,7 +39,7 @@ def diagnose(run: History) -> Iterator[Diagnosis]:
         )
     if len(run.rows) < MIN_UPDATES:
         return
-    if (kl := np.quantile(run.column("train/kl"), 0.8)) > HIGH_KL:
+    if len(kls := run.column("train/kl")) and (kl := np.quantile(kls, 0.8)) > HIGH_KL:
         yield Diagnosis(
             "KL is too high",
             f"One update in five moves the policy by {kl:.2g} nats or more; 0.01 is usual.",
