@@ -16,7 +16,8 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import outrider
-from outrider.envs.opening import find_task, open_envs
+from outrider.envs.finding import find_task
+from outrider.envs.opening import open_envs
 from outrider.experiment.build import build_trainer, speed_up
 from outrider.experiment.plan import plan_new
 from outrider.experiment.request import Request
@@ -24,7 +25,7 @@ from outrider.experiment.resources import torch_fitted_to
 from outrider.experiment.starting import warm_up
 from outrider.runs import encoding
 from outrider.runs.console import Console
-from outrider.settings.learning import EnvSettings
+from outrider.settings.task import EnvSettings
 from outrider.system.seeds import Purpose, Seeds
 
 TESTS = Path(__file__).parent

@@ -26,7 +26,7 @@ FAULTS = [
     ),
     (
         "both flags bootstrap",
-        "envs/gymnasium_backend.py",
+        "envs/reading.py",
         "reward, bool(terminated), ended",
         "reward, bool(terminated and not truncated), ended",
         "a_cut_bootstraps",
@@ -153,8 +153,8 @@ FAULTS = [
     (
         "extras come from the reset",
         "envs/gymnasium_backend.py",
-        "infos.append(_plain(info))",
-        "infos.append(_plain(self.envs[i].reset()[1]))",
+        "infos.append(scalars_of(info))",
+        "infos.append(scalars_of(self.envs[i].reset()[1]))",
         "extras_come",
     ),
     (

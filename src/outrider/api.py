@@ -13,7 +13,8 @@ from outrider.checks.inspection import Finding, inspect
 from outrider.config.keys import SHORT_NAMES, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
-from outrider.envs.opening import choose_processes, on_gymnasium
+from outrider.envs.finding import on_gymnasium
+from outrider.envs.opening import choose_processes
 from outrider.errors import UsageError
 from outrider.evaluation.dataset import dataset_id
 from outrider.evaluation.video import refuse_unknown_format

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from outrider.bonuses.base import Bonus
 from outrider.envs.episodes import Episode
+from outrider.envs.replaying import why_not_replayed
 from outrider.errors import fitting_checkpoint
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator, Experience
@@ -22,6 +23,7 @@ from outrider.rollout.collector import Collector
 from outrider.rollout.storage import Rollout
 from outrider.state import Stateful
 from outrider.system.communicator import Communicator, Synchronized
+from outrider.system.generators import globals_state, load_globals
 from outrider.types import Metrics, Progress, State
 
 OBSERVED_AT_ONCE = 1024
@@ -43,7 +45,8 @@ class TrainerState(TypedDict, total=False):
     estimator: State
     collector: State
     rng: State
-    torch_rng: Tensor  # only a user's own classes draw from it
+    torch_rng: Tensor  # only a user's own classes draw from this and the next
+    global_rngs: State
     ranks: list["TrainerState"]  # what differs in each synchronous rank after the first
 
 
@@ -114,7 +117,8 @@ class Trainer(Stateful, Synchronized):
         self.collector.reset()
 
     def capture(self) -> TrainerState:
-        return cast(TrainerState, {**self.state_dict(), "torch_rng": torch.get_rng_state()})
+        generators = {"torch_rng": torch.get_rng_state(), "global_rngs": globals_state()}
+        return cast(TrainerState, self.state_dict() | generators)
 
     def restore(self, state: TrainerState, report: Progress) -> str | None:
         """Go back to a saved moment. If episodes had to restart, gives the reason."""
@@ -122,9 +126,9 @@ class Trainer(Stateful, Synchronized):
             self.load_state_dict({**state})
         arrived = self.collector.replay(state["collector"], report)
         torch.set_rng_state(state["torch_rng"])
-        if arrived:
-            return None
-        return "the environment does not replay: the same seeds and actions led elsewhere"
+        if "global_rngs" in state:
+            load_globals(state["global_rngs"])
+        return None if arrived else why_not_replayed(state["collector"]["envs"]["backend"])
 
     def adopt(self, state: TrainerState) -> None:
         """Take what another trainer has learned, and begin episodes of this one's own."""

@@ -65,7 +65,7 @@ def test_a_file_as_people_save_it_means_the_same(variant):
         ('memory = "gur"', r"Did you mean gru\?"),
         ('bonus = "rdn"', r"Did you mean rnd\?"),
         ("seed = 1\n[run]\nseed = 2", "sets run.seed twice"),
-        ("format = 2", "newer Outrider"),
+        ("format = 99", "newer Outrider"),
         (b"seed = 1 # \xe9", "Save it as UTF-8"),
         pytest.param("#" * (MAX_BYTES + 1), "256 KiB limit", id="huge"),
         pytest.param("seed = " + "[" * 5000, "not valid TOML", id="deep"),

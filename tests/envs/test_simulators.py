@@ -9,8 +9,8 @@ from helpers import assert_identical, envs_of, random_steps, trainer_for
 
 from outrider import RunError
 from outrider.envs.families.carracing import FIVE_ACTIONS
-from outrider.envs.opening import find_task
-from outrider.settings.learning import EnvSettings
+from outrider.envs.finding import find_task
+from outrider.settings.task import EnvSettings
 
 BACKENDS = ["envpool", "gymnasium"]
 WALL, DOOR, GOAL, LOCKED = 2, 4, 8, 2  # MiniGrid's codes

@@ -15,10 +15,10 @@ from PIL import Image
 from toys import Match, Sprite
 
 import outrider
-from outrider.envs.opening import find_task
+from outrider.envs.finding import find_task
 from outrider.evaluation import video
 from outrider.evaluation.camera import Camera
-from outrider.settings.learning import EnvSettings
+from outrider.settings.task import EnvSettings
 
 NEEDS_EGL = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="there is no EGL")
 

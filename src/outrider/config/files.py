@@ -8,13 +8,13 @@ from typing import Any
 
 from outrider.errors import UsageError, suggest
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 256 * 1024
 PRESETS = Path(__file__).parent / "presets"
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """The settings in a config file, without its format version."""
+def read_toml(path: Path) -> tuple[dict[str, Any], int]:
+    """The settings in a config file, and its format version: today's, unless it states one."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -30,14 +30,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Text and numbers such as "500k" need quotes.'
         ) from None
-    check_format(settings.pop("format", FORMAT), FORMAT, path)
-    return settings
+    check_format(version := settings.pop("format", FORMAT), FORMAT, path)
+    return settings, version
 
 
 def check_format(found: Any, supported: int, path: Path) -> None:
     """Refuse a stored file whose format version this release cannot read."""
     if type(found) is not int or found < 1:
-        raise UsageError(f"{path} has format {found!r}, which is no version. It should be 1.")
+        raise UsageError(f"{path} has format {found!r}, which is no version. Try {supported}.")
     if found > supported:
         raise UsageError(
             f"{path} has format {found}, from a newer Outrider; this one reads up to format"
@@ -63,4 +63,4 @@ def read_preset(name: str) -> dict[str, Any]:
     if name not in names:
         hint = suggest(name, names) or " `outrider presets` lists them."
         raise UsageError(f"unknown preset {name!r}.{hint}")
-    return read_toml(PRESETS / f"{name}.toml")
+    return read_toml(PRESETS / f"{name}.toml")[0]

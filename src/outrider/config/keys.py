@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from outrider.config.schema import ALGORITHMS, Config
 from outrider.errors import UsageError, suggest
-from outrider.settings.traits import Needs, Short, Trait
+from outrider.settings.traits import Needs, Short, Since, Trait
 from outrider.settings.values import OneOf, Section
 from outrider.types import Values
 
@@ -73,6 +73,12 @@ def has(key: str, trait: Trait) -> bool:
 
 def keys_with(trait: Trait) -> list[str]:
     return [key for key in SETTINGS if has(key, trait)]
+
+
+def former_values(version: int) -> Values:
+    """What the settings that came after this format are, for a run that was stored in it."""
+    marks = [(key, e) for key in SETTINGS for e in SETTINGS[key].traits if isinstance(e, Since)]
+    return {key: since.before for key, since in marks if version < since.format}
 
 
 def for_algorithm(key: str, algo: str) -> str:

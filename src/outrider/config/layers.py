@@ -1,7 +1,7 @@
 """Later wins: built-in defaults, preset, config file, flags."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from outrider.config.files import read_preset, read_toml
-from outrider.config.keys import flatten, for_algorithm, nest
+from outrider.config.keys import flatten, for_algorithm, former_values, nest
 from outrider.config.schema import Config
 from outrider.errors import UsageError, suggest
 from outrider.types import Values
@@ -22,6 +22,7 @@ class Layer:
     source: str
     values: Values
     typed: bool = False  # by this user, just now: flags or Python, rather than a file
+    implied: Collection[str] = ()  # the keys that come from an older format, and not from a user
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], source: str, typed: bool = False) -> Self:
@@ -31,11 +32,21 @@ class Layer:
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        return cls.of(read_toml(path), str(path))
+        settings, version = read_toml(path)
+        return cls.of(settings, str(path)).of_format(version)
+
+    @classmethod
+    def from_checkpoint(cls, settings: Values) -> Self:
+        """A checkpoint holds every setting of its time, so one that it lacks is newer."""
+        return cls.of(settings, "the checkpoint").of_format(1)
 
     @classmethod
     def from_preset(cls, name: str) -> Self:
         return cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
+
+    def of_format(self, version: int) -> Self:
+        former = former_values(version)
+        return replace(self, values=former | self.values, implied=former.keys() - self.values)
 
     def without(self, key: str, algo: str) -> Self:
         kept = {name: value for name, value in self.for_algorithm(algo).items() if name != key}

@@ -6,7 +6,7 @@ from outrider.algorithms.base import Algorithm
 from outrider.algorithms.ppo import PPOSettings
 from outrider.algorithms.vpg import VPGSettings
 from outrider.bonuses.settings import BonusSettings
-from outrider.settings import learning, running
+from outrider.settings import learning, running, task
 from outrider.settings.values import Choice, OneOf, OrAuto, Section, Text
 
 ALGORITHMS: list[str] = []  # the sections below that are algorithms
@@ -20,7 +20,7 @@ class Config(Section):
     algo: Annotated[str, OneOf(ALGORITHMS)] = "ppo"
     """The algorithm."""
     run: running.RunSettings = running.RunSettings()
-    env: learning.EnvSettings = learning.EnvSettings()
+    env: task.EnvSettings = task.EnvSettings()
     rollout: learning.RolloutSettings = learning.RolloutSettings()
     network: learning.NetworkSettings = learning.NetworkSettings()
     policy: learning.PolicySettings = learning.PolicySettings()

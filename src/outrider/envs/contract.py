@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
 
@@ -30,8 +31,11 @@ class Backend(Protocol):
     def reset(self) -> Arrays:
         """Start a new episode, on new seeds, in every environment."""
 
-    def step(self, actions: Array) -> Step:
-        """Take one flat row of actions for each environment."""
+    def step(self, actions: Array, ids: Array | None = None) -> Step:
+        """Take one flat row of actions for each environment, or for those with these rising ids."""
+
+    def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        """Gymnasium: from the next `reset`, play these seeds' episodes, and cut them at `limit`."""
 
     def state_dict(self) -> State:
         """The seeds and actions that lead back to this moment."""

@@ -81,23 +81,29 @@ class EnvPoolBackend:
         self.generations.clear()
         return take(self._begin_generation().first, self.everyone)
 
-    def step(self, actions: Array) -> Step:
-        newest = self.generations[-1]
+    def step(self, actions: Array, ids: Array | None = None) -> Step:
+        newest, ids = self.generations[-1], self.everyone if ids is None else self.everyone[ids]
         if len(self.generations) == 1:
             if len(newest.log) // newest.entry.itemsize < self.task.settings.reseed_every:
-                return newest.step(self.everyone, actions)
+                return newest.step(ids, actions)
             self.behind[:] = True
             newest = self._begin_generation()
-        behind, moved = self.everyone[self.behind], self.everyone[~self.behind]
-        step = self.generations[0].step(behind, actions[behind])
+        is_behind = self.behind[ids]
+        behind, moved = ids[is_behind], ids[~is_behind]
+        if not len(behind):
+            return newest.step(ids, actions)
+        step = self.generations[0].step(behind, actions[is_behind])
         moving = behind[step.ended]
         put(step.observations, step.ended, take(newest.first, moving))
         self.behind[moving] = False
         if not self.behind.any():
             del self.generations[0]
         if len(moved):
-            step = _interleave(behind, step, moved, newest.step(moved, actions[moved]))
+            step = _interleave(behind, step, moved, newest.step(moved, actions[~is_behind]))
         return step
+
+    def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        raise NotImplementedError("EnvPool cannot be seeded again")
 
     def state_dict(self) -> State:
         logs = [generation.state_dict() for generation in self.generations]

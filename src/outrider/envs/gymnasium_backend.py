@@ -9,17 +9,23 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from outrider.envs.carried import own_attributes, users_layers
 from outrider.envs.contract import Backend, Step, concatenate
+from outrider.envs.copies import Copies, watchdog_for
 from outrider.envs.families.base import Family, envpool_ids
 from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
 from outrider.envs.making import OLD_API, Factory, make, mask_of, registered, time_limits
+from outrider.envs.reading import Transition, read_observation, read_step, scalars_of
 from outrider.envs.subprocess_backend import SubprocessBackend
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space
+from outrider.system.generators import own_globals
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
+
+MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 100_000, 16 << 20  # of one episode's actions
 
 
 def find(family: Family, factory: Factory | None) -> Task:
@@ -28,11 +34,16 @@ def find(family: Family, factory: Factory | None) -> Task:
             factory = registered(family.id)
         elif family.id in envpool_ids():
             raise UsageError(f"Gymnasium has no {family.id!r}. Use --backend envpool.")
-    with closing(make(family, factory)) as env:
+    with (
+        own_globals(seed := Seeds(0, Purpose.PROBE).integer()),
+        closing(watchdog_for(family.settings)) as watchdog,
+        watchdog.starting(),
+        closing(make(family, factory)) as env,
+    ):
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
             raise UsageError(OLD_API)
-        first = env.reset(seed=Seeds(0, Purpose.PROBE).integer())
+        first = env.reset(seed=seed)
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
             raise UsageError(OLD_API)
         if type(family) is Family and is_minigrid(env):
@@ -41,11 +52,12 @@ def find(family: Family, factory: Factory | None) -> Task:
         masked = has_choices and mask_of(env, *first) is not None
         limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
         observation = _with_text_missions(env.observation_space)
-        return Task(family, factory, "gymnasium", observation, env.action_space, masked, limit)
+        facts = observation, env.action_space, masked, limit, bool([*users_layers(env)])
+        return Task(family, factory, "gymnasium", *facts)
 
 
 def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
-    if processes:
+    if processes := num_envs if task.copies == "isolated" and not task.wrap else processes:
         return SubprocessBackend(GymnasiumBackend, task, num_envs, seeds, processes)
     return GymnasiumBackend(task, range(num_envs), seeds)
 
@@ -53,29 +65,39 @@ def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int)
 class GymnasiumBackend:
     """The environments numbered `indices`, stepped one after another."""
 
-    def __init__(self, task: Task, indices: Sequence[int], seeds: Seeds) -> None:
-        self.task, self.indices, self.seeds = task, indices, seeds
-        self.spaces = task.spaces()
-        self.envs = [task.make() for _ in indices]
-        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
-            raise UsageError("the factory returns the same environment each time. Make a new one.")
-        self.episodes = [0] * len(indices)
-        self.scores = [0.0] * len(indices)
-        self.actions = [bytearray() for _ in indices]  # the flat rows of each current episode
+    def __init__(
+        self, task: Task, indices: Sequence[int], seeds: Seeds, is_watched: bool = True
+    ) -> None:
+        self.task, self.indices, self.spaces = task, indices, task.spaces()
+        self.copies = Copies(task, [seeds.integer(index, 0) for index in indices], is_watched)
+        self.envs = list(self.copies.envs)
+        self._as_made = own_attributes(self.envs[0])
+        self._most_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
+        self.restart(seeds)
+
+    def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        self.seeds, self.limit, count = seeds, limit, len(self.envs)
+        self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
+        self.actions = [bytearray() for _ in self.envs]  # the flat rows of each current episode
 
     def reset(self) -> Arrays:
-        return concatenate([self._begin(i, episode + 1) for i, episode in enumerate(self.episodes)])
+        with self.copies.kept_apart():
+            return concatenate([self._begin(i, n + 1) for i, n in enumerate(self.episodes)])
 
-    def step(self, actions: Array) -> Step:
+    def step(self, actions: Array, ids: Array | None = None) -> Step:
+        with self.copies.kept_apart():
+            return self._step_all(actions, range(len(self.envs)) if ids is None else ids.tolist())
+
+    def _step_all(self, actions: Array, ids: Sequence[int]) -> Step:
         observations, outcomes, finals, infos, readings = [], [], [], [], []
-        signals = self.task.family.signals
-        for i, action in enumerate(self.spaces.actions.decode_each(actions)):
-            observation, reward, terminated, ended, info = self._step(i, actions[i], action)
+        signals, decoded = self.task.family.signals, self.spaces.actions.decode_each(actions)
+        for i, row, action in zip(ids, actions, decoded, strict=True):
+            observation, reward, terminated, ended, info = self._step(i, row, action)
             outcomes.append((reward, terminated, ended))
             readings.append(self.task.family.read_signals(self.envs[i], info))
             if ended:
                 finals.append(observation)
-                infos.append(_plain(info))
+                infos.append(scalars_of(info))
                 observation = self._begin(i, self.episodes[i] + 1)
             observations.append(observation)
         rewards, terminations, ends = map(np.array, zip(*outcomes, strict=True))
@@ -86,63 +108,59 @@ class GymnasiumBackend:
     def state_dict(self) -> State:
         width = self.spaces.actions.width
         logs = [np.frombuffer(bytes(log), np.float32).reshape(-1, width) for log in self.actions]
-        return {"episodes": list(self.episodes), "scores": list(self.scores), "actions": logs}
+        return {
+            "episodes": list(self.episodes),
+            "scores": list(self.scores),
+            "actions": logs,
+            "lengths": list(self.lengths),
+            "attributes": [self._attributes(i) for i in range(len(self.envs))],
+        }
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
-        observations, faithful = [], True
-        for i, rows in enumerate(state["actions"]):
-            observation = self._begin(i, state["episodes"][i])
-            for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
-                # A game that has gone another way may end, or forbid the logged action.
-                faithful = faithful and self._is_legal(row, observation)
-                if faithful:
+        observations, lengths = [], [*map(len, state["actions"])]
+        self.episodes = list(state["episodes"])
+        if state.get("lengths", lengths) != lengths:
+            return None
+        with self.copies.kept_apart():
+            for i, rows in enumerate(state["actions"]):
+                observation, ended = self._begin(i, state["episodes"][i]), False
+                for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
+                    # A game that has gone another way may end, or forbid the logged action.
+                    if ended or not self._is_legal(row, observation):
+                        return None
                     observation, _, _, ended, _ = self._step(i, row, action)
-                    faithful = not ended
-            observations.append(observation)
-            report(i + 1, len(self.envs))
-        return concatenate(observations) if faithful and self.scores == state["scores"] else None
+                if ended:
+                    return None
+                observations.append(observation)
+                report(i + 1, len(self.envs))
+        return concatenate(observations) if self.scores == state["scores"] else None
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        self.copies.close()
 
     def _begin(self, i: int, episode: int) -> Arrays:
-        self.episodes[i], self.scores[i] = episode, 0.0
+        self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
         self.actions[i].clear()
-        return self._read(i, *self.envs[i].reset(seed=self.seeds.integer(self.indices[i], episode)))
+        env, seed = self.envs[i], self.seeds.integer(self.indices[i], episode)
+        return self.copies.call(
+            i, lambda: read_observation(self.spaces, env, *env.reset(seed=seed)), seed
+        )
 
-    def _step(self, i: int, row: Array, action: Any) -> tuple[Arrays, float, bool, bool, State]:
-        outcome = self.envs[i].step(action)
-        if len(outcome) != 5:
-            raise UsageError(OLD_API)
-        observation, given, terminated, truncated, info = outcome
-        try:
-            reward = float(given.item() if isinstance(given, np.ndarray) else given)
-        except (TypeError, ValueError):
-            raise UsageError(f"step gave the reward {given!r:.80}. Return one number.") from None
-        if not isinstance(info, dict):
-            raise UsageError(f"step gave the info {info!r:.80}. Return a dict, such as {{}}.")
-        self.scores[i] += reward
-        self.actions[i] += row.tobytes()
-        ended = bool(terminated or truncated)
-        return self._read(i, observation, info), reward, bool(terminated), ended, info
+    def _step(self, i: int, row: Array, action: Any) -> Transition:
+        env = self.envs[i]
+        outcome = self.copies.call(i, lambda: read_step(self.spaces, env, env.step(action)))
+        self.scores[i] += outcome.reward
+        self.lengths[i] += 1
+        if self.lengths[i] * row.nbytes <= self._most_bytes:
+            self.actions[i] += row.tobytes()
+        else:  # too long to replay
+            self.actions[i].clear()
+        return outcome._replace(ended=True) if self.lengths[i] == self.limit else outcome
 
-    def _read(self, i: int, observation: Any, info: State) -> Arrays:
-        """A copy, made at once: an environment may reuse its buffer."""
-        try:
-            arrays = self.spaces.read_one(observation)
-        except (LookupError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"an observation does not fit {self.spaces.observation} ({error!r:.200}). Correct"
-                " the space; `outrider check` tells more."
-            ) from None
-        if MASK in info and not self.spaces.masked and self.spaces.actions.sizes:
-            raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
-        if self.spaces.masked:
-            mask = mask_of(self.envs[i], observation, info)
-            everything = np.ones(self.spaces.mask.shape)
-            arrays[MASK] = self.spaces.read_masks(everything if mask is None else mask, 1)
-        return arrays
+    def _attributes(self, i: int) -> dict[str, str]:
+        """Those of the very first environment that have changed since it was made."""
+        now = {} if self.indices[i] else own_attributes(self.envs[i])
+        return {name: digest for name, digest in now.items() if digest != self._as_made.get(name)}
 
     def _is_legal(self, row: Array, observation: Arrays) -> bool:
         if not self.spaces.masked:
@@ -151,23 +169,6 @@ class GymnasiumBackend:
         return bool(
             observation[MASK][0, actions.offsets + row[: len(actions.sizes)].astype(int)].all()
         )
-
-
-def _plain(info: State) -> State:
-    """The scalars of an `info`, and a table of achievements, as JSON values."""
-    plain = {
-        str(key): float(value) if isinstance(value, np.floating) else np.asarray(value).item()
-        for key, value in info.items()
-        if isinstance(value, int | float)
-        or (
-            isinstance(value, np.ndarray | np.generic)
-            and value.size == 1
-            and value.dtype.kind in "biuf"
-        )
-    }
-    if isinstance(info.get("achievements"), dict):
-        plain["achievements"] = _plain(info["achievements"])
-    return plain
 
 
 def _with_text_missions(space: Space) -> Space:

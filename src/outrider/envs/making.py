@@ -12,7 +12,7 @@ from outrider.envs import builtin  # noqa: F401 (registers its tasks)
 from outrider.envs.families.base import Env, Family, envpool_ids
 from outrider.envs.families.control import MuJoCo
 from outrider.errors import UsageError, suggest
-from outrider.settings.learning import EnvSettings
+from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import MASK
 from outrider.system.references import import_module, load_reference
 

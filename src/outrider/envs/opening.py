@@ -1,67 +1,58 @@
-"""From the name of an environment to its task, and to running copies of it."""
+"""Starting copies of a task's environment."""
 
-import importlib
 import time
+from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
-import gymnasium as gym
-
-from outrider.envs.families import FAMILIES
-from outrider.envs.families.base import Family
-from outrider.envs.making import Factory, factory_of
+from outrider.envs.contract import Backend
+from outrider.envs.finding import backend_module
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
-from outrider.settings.learning import BACKENDS, EnvSettings
 from outrider.spaces.fields import MASK
 from outrider.system.child import obstacle_to_sending
-from outrider.system.references import is_reference
 from outrider.system.seeds import Purpose, Seeds
 
 SLOW_STEP = 250e-6  # seconds; below this, talking to a subprocess costs more than it saves
 TIMED_STEPS = 15
 
 
-def find_task(settings: EnvSettings, factory: Factory | None = None) -> Task:
-    """Look up `settings.id`, importing any code that it names."""
-    if settings.id is None:
-        raise UsageError("no environment was given. Try: outrider train MiniGrid-DoorKey-8x8-v0")
-    if factory is None and is_reference(settings.id):
-        factory = factory_of(settings.id)
-    kind = next((kind for kind in FAMILIES if not factory and kind.has(settings.id)), Family)
-    names = BACKENDS if settings.backend == "auto" else [settings.backend]
-    tasks = (_backend(name).find(kind(settings), factory) for name in names)
-    return next(task for task in tasks if isinstance(task, Task))
-
-
-def on_gymnasium(task: Task) -> Task:
-    """The same task as single environments, which can be filmed, recorded and handed to users."""
-    if task.backend == "gymnasium":
-        return task
-    if type(task.family) is Family and task.family.id not in gym.registry:
-        raise UsageError(
-            f"only EnvPool has {task.family.id}. Videos, datasets and make_env need a task that"
-            " Gymnasium has too."
-        )
-    return find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
-
-
 def open_envs(
-    task: Task, num_envs: int, seeds: Seeds, threads: int = 1, processes: int = 0
+    task: Task,
+    num_envs: int,
+    seeds: Seeds,
+    threads: int = 1,
+    processes: int = 0,
+    lazily: bool = False,
 ) -> VectorEnv:
-    """`threads` serve EnvPool, and `processes` Gymnasium."""
-    backend = _backend(task.backend).start(task, num_envs, seeds, threads, processes)
-    return VectorEnv(task, backend, num_envs)
+    """`threads` serve EnvPool, and `processes` Gymnasium. `lazily` waits for their first use."""
+    start = partial(backend_module(task.backend).start, task, num_envs, seeds, threads, processes)
+    return VectorEnv(task, cast(Backend, _Lazy(start)) if lazily else start(), num_envs)
 
 
-def _backend(name: str) -> Any:
-    return importlib.import_module(f"outrider.envs.{name}_backend")
+class _Lazy:
+    """So that the copies of a warm-up have closed before those of training open."""
+
+    def __init__(self, start: Callable[[], Backend]) -> None:
+        self._start = start
+        self._backend: Backend | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        self._backend = self._backend or self._start()
+        return getattr(self._backend, name)
+
+    def close(self) -> None:
+        if self._backend:
+            self._backend.close()
 
 
 def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
     """How many subprocesses to use. A timing may decide, since results are the same either way."""
     wanted = task.settings.processes
+    if task.copies == "isolated":
+        return num_envs
     if task.backend != "gymnasium" or wanted == 0 or (wanted is None and min(num_envs, cpus) == 1):
         return 0
     obstacle = obstacle_to_sending(task)

@@ -17,12 +17,13 @@ class SubprocessBackend:
     """Gives exactly what one back end of that `kind` would, whatever the number of processes."""
 
     def __init__(self, kind: type, task: Task, count: int, seeds: Seeds, processes: int) -> None:
+        self.seeds = seeds
         parts = np.array_split(np.arange(count), min(processes, count))
         self.slices = [slice(part[0], part[-1] + 1) for part in parts]
         names = [f"the subprocess of environments {part[0]} to {part[-1]}" for part in parts]
         self.children = [Child(name, task.settings.timeout, "env.timeout") for name in names]
         try:
-            self._ask(kind, [(task, part.tolist(), seeds) for part in parts])
+            self._ask(kind, [(task, part.tolist(), seeds, False) for part in parts])
         except BaseException:
             self.close()
             raise
@@ -30,8 +31,20 @@ class SubprocessBackend:
     def reset(self) -> Arrays:
         return concatenate(self._ask("reset"))
 
-    def step(self, actions: Array) -> Step:
-        return join_steps(self._ask("step", [(actions[rows],) for rows in self.slices]))
+    def step(self, actions: Array, ids: Array | None = None) -> Step:
+        ids, busy = np.arange(len(actions)) if ids is None else ids, []
+        for child, rows in zip(self.children, self.slices, strict=True):
+            first, last = ids.searchsorted((rows.start, rows.stop))
+            if first < last:
+                is_all = last - first == rows.stop - rows.start
+                own = None if is_all else ids[first:last] - rows.start
+                child.send("step", actions[first:last], own)
+                busy.append(child)
+        return join_steps([child.receive() for child in busy])
+
+    def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        self.seeds = seeds
+        self._ask("restart", [(seeds, limit)] * len(self.children))
 
     def state_dict(self) -> State:
         states = self._ask("state_dict")

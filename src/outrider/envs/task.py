@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import gymnasium as gym
 
 from outrider.envs.families.base import Env, Family
 from outrider.envs.making import Factory, make
-from outrider.settings.learning import EnvSettings
+from outrider.settings.task import EnvSettings
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import Space
 
@@ -24,6 +24,8 @@ class Task:
     action_space: Space
     masked: bool = False
     registered_limit: int | None = None
+    is_users: bool = False  # it has classes that nothing is known about
+    copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
     wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
 
     @property

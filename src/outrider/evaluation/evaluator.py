@@ -1,32 +1,34 @@
-"""Putting a network into new environments: to score it, record it or film it."""
+"""Putting a network into environments: to score it, record it or film it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
 from outrider.bonuses.base import Bonus
+from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
 from outrider.envs.episodes import achievement_scores, summarize, unlocked
 from outrider.envs.families.base import Env
-from outrider.envs.opening import on_gymnasium, open_envs
+from outrider.envs.finding import on_gymnasium
+from outrider.envs.opening import open_envs
+from outrider.envs.probing import CannotCopyError, probe
 from outrider.envs.task import Task
-from outrider.errors import UsageError
+from outrider.envs.vector import VectorEnv
 from outrider.evaluation import video
+from outrider.evaluation.borrowing import TaskFor, borrowed
 from outrider.evaluation.camera import Camera
-from outrider.evaluation.dataset import Dataset, Recorder, import_minari
+from outrider.evaluation.dataset import Dataset, Recorder
 from outrider.evaluation.playing import play, shares_of
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.actors import NetworkActor
 from outrider.rollout.collector import Collector
-from outrider.runs.console import Console
-from outrider.runs.directory import RunDirectory
+from outrider.runs.console import Advance, Console
 from outrider.settings.values import resolved
-from outrider.system.atomic import staged
-from outrider.system.seeds import Purpose, Seeds
-from outrider.trainer import Trainer
-from outrider.types import Metrics, Progress, State
+from outrider.system.seeds import Seeds
+from outrider.types import Metrics, State
 
 MAX_ENVS, MAX_RECORDED_ENVS = 64, 8  # each recorded one holds its episode in memory
 STEPS_BETWEEN_LOOKS = 16
@@ -36,28 +38,38 @@ MAX_FPS = 50  # what a GIF can show
 
 @dataclass
 class Evaluator:
-    """Nothing of training's is touched."""
+    """Plays in new copies, or in those of `training`, which it then brings back by a replay."""
 
     network: ActorCritic
     task: Task
     config: Config
     seeds: Seeds
+    console: Console = field(default_factory=Console)
+    training: Collector | None = None
+
+    def __post_init__(self) -> None:
+        self._warn_once = cache(self.console.warn)
 
     def score(self, processes: int = 0) -> Metrics:
         """Play `config.eval.episodes`."""
-        return self._score(self.task, self._num_envs(MAX_ENVS), processes, lambda *_: None)
+        with self.console.bar("Evaluating", if_slow=True) as report:
+            return self._score(lambda _: self.task, MAX_ENVS, processes, report)
 
     def record(
-        self, folder: Path, dataset_id: str, metadata: State, report: Progress = lambda *_: None
+        self, folder: Path, dataset_id: str, metadata: State, report: Advance = lambda *_: None
     ) -> Metrics:
         """As `score`, but on Gymnasium and into a Minari dataset."""
-        task, count = on_gymnasium(self.task), self._num_envs(MAX_RECORDED_ENVS)
+        task = on_gymnasium(self.task)
         about = {"algorithm_name": f"Outrider {self.config.algo.upper()}", "env": task.family.id}
         metadata = {**about, "seed": self.seeds.seed, "greedy": self.config.eval.greedy, **metadata}
         dataset = Dataset(folder, dataset_id, task, metadata)
-        shares = iter(shares_of(self.config.eval.episodes, count))
-        task = replace(task, wrap=lambda env: Recorder(env, dataset, next(shares)))
-        return self._score(task, count, 0, report)
+
+        def recorded(count: int) -> Task:
+            shares = iter(shares_of(self.config.eval.episodes, count))
+            return replace(task, wrap=lambda env: Recorder(env, dataset, next(shares)))
+
+        most = 1 if self._probed().copies == "isolated" else MAX_RECORDED_ENVS  # in this process
+        return self._score(recorded, most, 0, report)
 
     def film(
         self,
@@ -71,58 +83,86 @@ class Evaluator:
 
         def mount(env: Env) -> Env:
             cameras.append(Camera(env, task.spaces()))
-            return cameras[0]
+            return cameras[-1]
 
-        with self._collector(replace(task, wrap=mount), 1, 0) as collector:
-            rate = (cameras[0].metadata or {}).get("render_fps") or 10
+        with self._collector(lambda _: replace(task, wrap=mount), 1, 0) as collector:
+            rate = (cameras[-1].metadata or {}).get("render_fps") or 10
             fps = min(rate / task.family.action_repeat, MAX_FPS)
-            film = video.moments(collector, cameras[0], *(overlay or (1, None)))
+            film = video.moments(collector, cameras[-1], *(overlay or (1, None)))
             pictures = video.pictures(islice(film, max_frames), overlay is not None)
             video.show(pictures, path, task.family.id if in_window else None, fps)
 
-    def _score(self, task: Task, count: int, processes: int, report: Progress) -> Metrics:
-        with self._collector(task, count, processes) as collector:
-            episodes = play(collector, self.config.eval.episodes, report)
+    def _score(self, task_for: TaskFor, most: int, processes: int, report: Advance) -> Metrics:
+        with self._collector(task_for, self._num_envs(most), processes) as collector:
+            played = play(collector, self.config.eval.episodes, report)
+        episodes = [episode for episode, _ in played]
         achievements = achievement_scores(unlocked(episodes), len(episodes))
-        return {"episodes": len(episodes), **summarize(episodes), **achievements}
+        scores = {"episodes": len(episodes), **summarize(episodes), **achievements}
+        if cut := sum(each.length == self._limit and not is_over for each, is_over in played):
+            scores["episodes_cut"] = cut
+            self._warn_once(
+                f"{cut} of {len(episodes)} evaluation episodes were cut short at {self._limit:,}"
+                " steps, so their returns are partial. Raise --eval.max-episode-steps in training,"
+                " or --max-episode-steps afterwards."
+            )
+        return scores
+
+    @property
+    def _limit(self) -> int | None:
+        """Where episodes are cut that might never end."""
+        has_own = self.task.family.ends_itself or (self.task.limit or NO_REAL_LIMIT) < NO_REAL_LIMIT
+        return None if has_own else self.config.eval.max_episode_steps
+
+    @property
+    def _is_sparing(self) -> bool:
+        """Whether to do without more copies than training had."""
+        if self.config.eval.copies == "auto":
+            return self.task.is_users and self.config.rollout.num_envs == 1
+        return self.config.eval.copies == "training" and self.task.backend == "gymnasium"
+
+    def _probed(self) -> Task:
+        if self.task.copies == "unknown" and not (self._is_sparing or self.training):
+            try:
+                self.task = probe(self.task, 2).task
+            except CannotCopyError as error:
+                self._do_without_copies(error)
+        return self.task
 
     def _num_envs(self, most: int) -> int:
-        # With few training environments, more of them still make a batch worth its cost.
-        return min(self.config.eval.episodes, max(self.config.rollout.num_envs, 8), most)
+        count = self.config.rollout.num_envs
+        if self._probed().copies != "isolated" and not self._is_sparing:
+            count = max(count, 8)  # with few, more of them still make a batch worth its cost
+        elif not self.training and self.task.copies != "isolated":
+            count = 1
+        return min(self.config.eval.episodes, count, most)
 
     @contextmanager
-    def _collector(self, task: Task, count: int, processes: int) -> Iterator[Collector]:
-        settings, threads = self.config.eval, resolved(self.config.run.threads)
-        if not task.family.ends_itself and (task.limit or NO_REAL_LIMIT) >= NO_REAL_LIMIT:
-            cut = {"max_episode_steps": settings.max_episode_steps}
-            task = task.with_settings(task.settings.model_copy(update=cut))
-        actor = NetworkActor(self.network, self.seeds.generator(), settings.greedy)
-        with closing(open_envs(task, count, self.seeds, threads, processes)) as envs:
+    def _collector(self, task_for: TaskFor, count: int, processes: int) -> Iterator[Collector]:
+        actor = NetworkActor(self.network, self.seeds.generator(), self.config.eval.greedy)
+        with ExitStack() as stack:
+            envs = None
+            if not (self.training and self._is_sparing):
+                try:
+                    envs = stack.enter_context(
+                        closing(self._open(task_for(count), count, processes))
+                    )
+                except Exception as error:
+                    if not self.task.is_users or (count == 1 and not self.training):
+                        raise
+                    self._do_without_copies(error)
+            if envs is None and self.training:
+                lending = self.seeds, self._limit, self._warn_once
+                envs = stack.enter_context(borrowed(self.training, task_for, *lending))
+            envs = envs or stack.enter_context(closing(self._open(task_for(1), 1, 0)))
             yield Collector(envs, actor, STEPS_BETWEEN_LOOKS, self.network.device)
 
+    def _open(self, task: Task, count: int, processes: int) -> VectorEnv:
+        if self._limit:
+            cut = {"max_episode_steps": self._limit}
+            task = task.with_settings(task.settings.model_copy(update=cut))
+        task = replace(task, copies=self.task.copies)
+        return open_envs(task, count, self.seeds, resolved(self.config.run.threads), processes)
 
-def periodic_evaluation(
-    trainer: Trainer, config: Config, processes: int, directory: RunDirectory, console: Console
-) -> Callable[[int], Metrics]:
-    """What a run calls with its step, every `eval.every`. A video that fails does not stop it."""
-    settings, task = config.eval, trainer.collector.envs.task
-    evaluator = Evaluator(trainer.network, task, config, Seeds(config.run.seed, Purpose.VALIDATION))
-    if settings.every and (settings.dataset or settings.video):
-        on_gymnasium(task)  # so that what is missing is reported now
-    if settings.every and settings.dataset:
-        import_minari()
-
-    def evaluate(step: int) -> Metrics:
-        name = f"step-{step}"
-        if settings.video:
-            try:
-                with staged(directory.videos / f"{name}.mp4", replace=True) as file:
-                    evaluator.film(file)
-            except Exception as error:
-                console.warn(f"no video: {error if isinstance(error, UsageError) else repr(error)}")
-        if not settings.dataset:
-            return evaluator.score(processes)
-        with staged(directory.datasets / f"{name}-v0", replace=True) as folder:
-            return evaluator.record(folder, f"{name}-v0", {"checkpoint_step": step})
-
-    return evaluate
+    def _do_without_copies(self, error: Exception) -> None:
+        self.config = replace_settings(self.config, {"eval.copies": "training"})
+        self._warn_once(f"evaluation does without more copies, which failed: {error!s:.300}")

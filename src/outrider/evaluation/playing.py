@@ -1,10 +1,16 @@
 """Playing whole episodes with a policy, on seeds that training never uses."""
 
 import math
+from dataclasses import replace
+from typing import Any, cast
 
+import numpy as np
+
+from outrider.envs.contract import Backend, Step, put, take
 from outrider.envs.episodes import Episode
 from outrider.rollout.collector import Collector
-from outrider.types import Progress
+from outrider.runs.console import Advance
+from outrider.types import Array
 
 
 def shares_of(episodes: int, num_envs: int) -> list[int]:
@@ -15,14 +21,42 @@ def shares_of(episodes: int, num_envs: int) -> list[int]:
     return [math.ceil((episodes - env) / num_envs) for env in range(num_envs)]
 
 
-def play(collector: Collector, episodes: int, report: Progress = lambda *_: None) -> list[Episode]:
-    shares = shares_of(episodes, collector.envs.num_envs)
-    played: list[Episode] = []
+def play(collector: Collector, episodes: int, report: Advance) -> list[tuple[Episode, bool]]:
+    """Each episode, and whether the task itself ended it."""
+    shares = np.array(shares_of(episodes, collector.envs.num_envs))
+    played: list[tuple[Episode, bool]] = []
     collector.reset()
+    collector.envs.backend = cast(Backend, _Resting(collector.envs.backend, shares))
     while len(played) < episodes:
-        for episode in collector.collect(collector.step).episodes:
+        rollout = collector.collect(collector.step)
+        for episode, ended in zip(rollout.episodes, rollout.terminated[rollout.ended], strict=True):
             if shares[episode.env]:
                 shares[episode.env] -= 1
-                played.append(episode)
-        report(len(played), episodes)
+                played.append((episode, bool(ended)))
+        steps = collector.step // len(shares)
+        report(len(played), episodes, f"{len(played)} of {episodes} episodes, step {steps:,}")
     return played
+
+
+class _Resting:
+    """Steps only the environments with a share left to play. The others stand still."""
+
+    def __init__(self, backend: Backend, shares: Array) -> None:
+        self.backend, self.shares, self.close = backend, shares, backend.close
+        self.last: Step | None = None
+
+    def step(self, actions: Array) -> Step:
+        if self.last is None or self.shares.all():
+            self.last = self.backend.step(actions)
+            return self.last
+        everyone, ids = np.arange(len(actions)), np.flatnonzero(self.shares)
+        step = self.backend.step(actions[ids], ids)
+        seen, signals = take(self.last.observations, everyone), take(self.last.signals, everyone)
+        put(seen, ids, step.observations)
+        put(signals, ids, step.signals)
+        outcome = {}
+        for name in ("rewards", "terminated", "ended"):
+            outcome[name] = np.zeros(len(actions), getattr(step, name).dtype)
+            outcome[name][ids] = getattr(step, name)
+        self.last = replace(step, observations=seen, signals=signals, **cast(Any, outcome))
+        return self.last

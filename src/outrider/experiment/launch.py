@@ -8,8 +8,9 @@ from typing import Literal
 from outrider.config.layers import Layer
 from outrider.config.relevance import to_toml
 from outrider.envs.opening import choose_processes
+from outrider.envs.probing import probe
 from outrider.errors import UsageError
-from outrider.evaluation.evaluator import periodic_evaluation
+from outrider.evaluation.periodic import periodic_evaluation
 from outrider.experiment.plan import Plan, plan_new, plan_resumed
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Callback, Runner
@@ -18,7 +19,7 @@ from outrider.experiment.workers import follow_rank_zero, open_workers
 from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
-from outrider.runs.directory import Run, RunDirectory, locked
+from outrider.runs.directory import Run, RunDirectory
 from outrider.runs.tracker import import_wandb
 from outrider.settings.values import resolved
 from outrider.system.atomic import as_path, reporting_full_disk, write_atomically
@@ -40,10 +41,11 @@ def launch(
     with ExitStack() as stack:
         checkpoint = directory and _latest(directory, mode, request, stack, console)
         if directory and checkpoint:
-            plan, source = plan_resumed(request, directory, checkpoint), None
+            plan, source = plan_resumed(request, directory, checkpoint, console), None
         else:
             plan, source = plan_new(request, console)
         config = plan.config
+        plan.task, cautions = probe(plan.task, config.rollout.num_envs)
         directory = directory or RunDirectory.named_after(config)
         threads = resolved(config.run.threads)
         plan.processes = choose_processes(plan.task, config.rollout.num_envs, threads)
@@ -58,14 +60,16 @@ def launch(
 
         # Only now that the settings are known to work is anything written.
         if checkpoint is None:
-            stack.enter_context(locked(directory.path, "--run-dir"))
+            stack.enter_context(directory.held())
             if directory.has_trained():
                 _refuse_occupied(directory)  # another process was quicker
         request.keep_callables(directory.path)
+        console.log_to(directory.console, directory.is_lost)
         with reporting_full_disk(directory.path):
             write_atomically(directory.config, to_toml(config, plan.task).encode())
-        console.log_to(directory.console)
         _announce(plan, console)
+        for caution in cautions:
+            console.warn(caution)
         console.say(f"{'Resuming' if checkpoint else 'Writing to'} {directory.path}")
         with runner.recording_failure():
             if checkpoint:
@@ -84,6 +88,11 @@ def _latest(
     directory: RunDirectory, mode: str, request: Request, stack: ExitStack, console: Console
 ) -> Checkpoint | None:
     """The checkpoint to go on from, if the run is not to start afresh."""
+    if directory.holds_users_config() and not directory.has_trained():
+        raise UsageError(
+            f"{directory.path} has a config.toml that no run wrote, and a run would replace it."
+            " Give that file another name and pass it as --config, or choose another --run-dir."
+        )
     if mode == "new":
         _refuse_occupied(directory)
     if mode == "new" or (mode == "auto" and not directory.has_trained()):
@@ -94,7 +103,7 @@ def _latest(
         request.layers.insert(0, Layer.from_file(directory.config))
         return None
     if directory.checkpoints.exists():  # a run that is just stopping may still write a newer one
-        stack.enter_context(locked(directory.path, "--run-dir"))
+        stack.enter_context(directory.held())
     return directory.read_checkpoint("latest", console.warn)
 
 

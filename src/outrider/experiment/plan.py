@@ -8,17 +8,18 @@ from outrider.config.keys import has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, unmet_needs
 from outrider.config.schema import Config
-from outrider.envs.opening import find_task
+from outrider.envs.finding import find_task
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.request import Request
-from outrider.experiment.resolve import choose_device, resolve
+from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
 from outrider.spaces.spaces import Spaces
+from outrider.system.devices import choose_device
 from outrider.system.ranks import torchrun_rank
 from outrider.system.references import UNNAMED
 from outrider.types import Values
@@ -52,10 +53,12 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
     return _finish(config, task, request.code, layers, source), source
 
 
-def plan_resumed(request: Request, directory: RunDirectory, checkpoint: Checkpoint) -> Plan:
+def plan_resumed(
+    request: Request, directory: RunDirectory, checkpoint: Checkpoint, console: Console
+) -> Plan:
     if not checkpoint.runner:
         raise UsageError(f"{directory.path} is a published agent. Train on with --init-from.")
-    saved = Layer.of(checkpoint.settings, "the checkpoint")
+    saved = Layer.from_checkpoint(checkpoint.settings)
     on_disk = [Layer.from_file(directory.config)] if directory.config.exists() else []
     layers = [saved, *on_disk, *request.layers]
     before, asked = values_of(merge([saved])), merge(layers)
@@ -73,6 +76,7 @@ def plan_resumed(request: Request, directory: RunDirectory, checkpoint: Checkpoi
                 f"{key} is {value!r} in {source}, but the run in {directory.path} has"
                 f" {before[key]!r}. Leave it as it was, or start a new run with --init-from."
             )
+    asked = _with_budget(asked, before["run.total_steps"], checkpoint.step, console)
     anew: Values = {}  # what was chosen for other hardware
     if choose_device(asked.run.device) != before["run.device"]:
         anew = {k: v for k, v in values_of(Config()).items() if has(k, Trait.HARDWARE)}
@@ -83,6 +87,23 @@ def plan_resumed(request: Request, directory: RunDirectory, checkpoint: Checkpoi
     own = {key for layer in request.layers for key in layer.values}
     asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
     return _finish(asked, open_task(asked, request.code), request.code, layers, checkpoint)
+
+
+def _with_budget(asked: Config, budget: int, step: int, console: Console) -> Config:
+    """A smaller budget may be a job's first line, run again after the run was extended."""
+    total = asked.run.total_steps
+    if total >= budget:
+        return asked
+    if total > step:
+        console.warn(f"the budget falls from {budget:,} steps to {total:,}, and schedules with it.")
+        return asked
+    if step < budget:
+        raise UsageError(
+            f"the run is at step {step:,} of {budget:,}, so --total-steps {total:,} would only"
+            " lower its budget. Leave it out, or give the steps to reach in all."
+        )
+    console.warn(f"the run is already past step {total:,}, and keeps its budget of {budget:,}.")
+    return replace(asked, {"run.total_steps": budget})
 
 
 def open_task(config: Config, code: Code) -> Task:

@@ -5,8 +5,6 @@ No choice depends on a timing, and each is saved, so that a run repeats and resu
 
 from collections.abc import Iterator
 
-import torch
-
 from outrider.config.keys import fill, replace
 from outrider.config.schema import Config
 from outrider.envs.task import Task
@@ -15,6 +13,7 @@ from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
 from outrider.nets.encoder import encoder_for
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
+from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
 from outrider.system.ranks import local_workers, torchrun_rank
 from outrider.types import Values
@@ -38,15 +37,6 @@ def resolve(config: Config, task: Task) -> Config:
 
         return choose(config, spaces)
     return config
-
-
-def choose_device(name: str) -> str:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    if name == "auto":
-        return next(device for device, is_present in present.items() if is_present)
-    if not present.get(name):
-        raise UsageError(f"the device {name} is not available on this machine. Use --device cpu.")
-    return name
 
 
 def _workers(config: Config) -> int:

@@ -12,6 +12,7 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.settings.values import resolved
+from outrider.system.generators import own_globals
 from outrider.system.machine import keep_freed_memory, usable_memory
 from outrider.system.ranks import local_workers
 from outrider.system.seeds import Purpose, Seeds
@@ -29,8 +30,7 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
     torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower
     torch.set_num_threads(1 if is_tiny else resolved(config.run.threads))
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(Seeds(config.run.seed, Purpose.WEIGHTS).integer())
+        with own_globals(Seeds(config.run.seed, Purpose.WEIGHTS).integer()), torch.enable_grad():
             yield
     finally:
         torch.set_flush_denormal(was_flushing)

@@ -1,6 +1,6 @@
 """Runs a trainer to the end: evaluates, records, saves and decides when to stop."""
 
-import shlex
+import math
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,9 +10,13 @@ from typing import Any
 
 from outrider.config.keys import values_of
 from outrider.config.schema import Config
+from outrider.envs.episodes import Episode
+from outrider.envs.replaying import carried_between
 from outrider.errors import NonFiniteError, RunError, UsageError
+from outrider.experiment.farewell import say_goodbye, suffices
+from outrider.experiment.saving import Saver
 from outrider.runs.checkpoint import Checkpoint
-from outrider.runs.console import Console, describe_progress, describe_scores, duration
+from outrider.runs.console import Console, describe_progress
 from outrider.runs.directory import RunDirectory
 from outrider.runs.logs import Logs
 from outrider.runs.provenance import provenance
@@ -20,10 +24,12 @@ from outrider.runs.scoreboard import Scoreboard
 from outrider.runs.tracker import Tracker
 from outrider.settings.values import resolved
 from outrider.state import Stateful
+from outrider.system import watchdog
 from outrider.system.atomic import reporting_full_disk
+from outrider.system.generators import callers_globals
 from outrider.system.signals import deferred_signals
-from outrider.trainer import Learner, Trainer
-from outrider.types import Metrics
+from outrider.trainer import Learner, Outcome, Trainer
+from outrider.types import Metrics, State
 
 Callback = Callable[[Metrics], Any]
 
@@ -47,13 +53,15 @@ class Runner(Stateful):
         self.best: Metrics = {}  # the evaluation with the highest mean, and its step
         self.seconds = 0.0
         self.restarts: list[int] = []  # steps at which a resume had to begin new episodes
+        self.unlogged: Outcome | None = None  # an update that waits for its evaluation
         self._provenance = provenance()
-        self._saved_at = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step = checkpoint.step
         self.load_state_dict(checkpoint.runner)
-        if self._goal_reached() and self.directory.latest.exists():
+        if row := checkpoint.runner.get("unlogged"):
+            self.unlogged = Outcome(row[0], row[1], [Episode(**each) for each in row[2]])
+        if self._goal_reached() and self.directory.latest.exists() and not row:
             return  # there is nothing to train or save, and a replay can take minutes
         with self.console.bar("Replaying") as advance:
             cause = self.learner.restore(checkpoint.trainer, advance)
@@ -67,17 +75,26 @@ class Runner(Stateful):
                 f"{cause}. Episodes restart where they must and all else is kept, so the run"
                 " differs from an unbroken one."
             )
+        elif self.config.parallel.mode == "sync":
+            now = self.trainer.collector.envs.backend.state_dict()
+            if kept := carried_between(checkpoint.simulators, now):
+                self.console.warn(
+                    f"the environment keeps {', '.join(kept[:5])} across episodes, which a resume"
+                    " does not bring back. The run may differ from an unbroken one."
+                )
 
     def run(self, callback: Callback | None) -> None:
+        logged = self.step - (self.unlogged.steps if self.unlogged else 0)
         with (
             deferred_signals() as signals,
             self.recording_failure(),
-            closing(Logs(self.directory, self.step)) as logs,
+            closing(Logs(self.directory, logged, self.console.warn)) as logs,
             Tracker(self.config, self.directory, self.console) as tracker,
+            self._rescuing(logs) as saver,
         ):
-            reason = self._train(logs, tracker, callback, signals)
-            self._write_summary("finished" if self._goal_reached() else "stopped", reason)
-            self._say_goodbye(reason)
+            reason = self._train(saver, tracker, callback, signals)
+            summary = self._write_summary("finished" if self._goal_reached() else "stopped", reason)
+            say_goodbye(self.console, self.config, self.directory.path, summary, self.scoreboard)
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -90,141 +107,140 @@ class Runner(Stateful):
             known = isinstance(error, RunError | UsageError)
             reason = str(error) if known else repr(error)
             self.console.note(f"error: {reason}" if known else traceback.format_exc())
-            with suppress(OSError):
+            with suppress(OSError, RunError):
                 self._write_summary("failed" if isinstance(error, Exception) else "stopped", reason)
             raise
 
+    @contextmanager
+    def _rescuing(self, logs: Logs) -> Iterator[Saver]:
+        """Whatever ends the run inside, the updates since its last save are not lost."""
+        is_fragile = self.trainer.collector.envs.task.is_users and self.config.parallel.is_alone
+        saver = Saver(self.directory, self.config.checkpoint, logs, self._capture, is_fragile)
+
+        def last_words(cause: str) -> None:
+            saver.rescue()
+            self._write_summary("failed", cause)
+
+        watchdog.rescues.append(last_words)
+        try:
+            yield saver
+        except BaseException:
+            if where := saver.rescue():
+                self.console.warn(where)
+            raise
+        finally:
+            watchdog.rescues.remove(last_words)
+
     def _train(
-        self, logs: Logs, tracker: Tracker, callback: Callback | None, signals: list[Signals]
+        self, saver: Saver, tracker: Tracker, callback: Callback | None, signals: list[Signals]
     ) -> str:
         """Gives the reason for stopping."""
         settings, total, started = self.config.run, self.config.run.total_steps, time.monotonic()
         if not self.directory.latest.exists():
-            self._save(logs)
+            saver.save()
         self.trainer.collector.clock.lap("starting")
-        reason = self._goal_reached()
+        reason = "" if self.unlogged else self._goal_reached()
         with self.console.bar("Training") as advance:
             while not reason:
-                before = self.step
-                metrics = self._update(logs)
+                outcome = self.unlogged or self._update()
+                metrics = self._evaluate_and_log(outcome, saver)
                 tracker.log(metrics)
                 advance(self.step, total, describe_progress(metrics, total))
+                if self.console.is_unread and not (signals or self._goal_reached()):
+                    signals.append(getattr(Signals, "SIGPIPE", Signals.SIGTERM))
+                reason = "the callback failed"  # the update is sound, so even then it is saved
                 try:
-                    answer = callback(dict(metrics)) if callback else None
+                    with callers_globals():
+                        answer = callback(dict(metrics)) if callback else None
                     reason = self._goal_reached() or _interruption(
                         signals, answer, time.monotonic() - started, settings.time_limit
                     )
-                except Exception:
-                    reason = "the callback failed"  # the update is sound, so it is saved
-                    raise
                 finally:
                     is_best = self.best.get("step") == self.step
-                    is_milestone = self._crossed(before, self.config.checkpoint.every)
-                    is_due = time.monotonic() - self._saved_at >= self.config.checkpoint.seconds
-                    if reason or is_best or is_milestone or is_due:
-                        self._save(logs, is_best, is_milestone)
+                    is_milestone = self._crossed(outcome, self.config.checkpoint.every)
+                    if reason or is_milestone or "time/evaluation" in metrics or saver.is_due():
+                        saver.save(is_best, is_milestone)
+                        self._write_summary("running")
+                    else:
+                        saver.keep_in_memory()
         return reason
 
-    def _update(self, logs: Logs) -> Metrics:
-        """One update, any evaluation that is due, and their row in the logs."""
-        before, collector, clock = self.step, self.trainer.collector, self.trainer.collector.clock
-        clock.lap("recording")
+    def _update(self) -> Outcome:
+        collector = self.trainer.collector
+        collector.clock.lap("recording")
         try:
-            steps, learned, episodes = self.learner.update(before, self.config.run.total_steps)
+            outcome = self.learner.update(self.step, self.config.run.total_steps)
         except NonFiniteError as error:
             raise RunError(
                 f"{error} while training on {self.config.env.id} at step"
-                f" {max(before, collector.step)}. Look for extreme observations or rewards with"
+                f" {max(self.step, collector.step)}. Look for extreme observations or rewards with"
                 " `outrider check`, or lower --learning-rate."
             ) from None
-        self.step += steps
-        self.scoreboard.add(episodes)
-        scores = {"finished": len(episodes), **self.scoreboard.metrics()}
-        metrics = {"step": self.step, **_under("episode", scores), **learned}
+        self.step += outcome.steps
+        self.scoreboard.add(outcome.episodes)
+        return outcome
 
-        every = self.config.eval.every
-        if self._crossed(before, every) or (every and self._goal_reached()):
+    def _evaluate_and_log(self, outcome: Outcome, saver: Saver) -> Metrics:
+        clock, every = self.trainer.collector.clock, self.config.eval.every
+        scores = {"finished": len(outcome.episodes), **self.scoreboard.metrics()}
+        metrics = {"step": self.step, **_under("episode", scores), **outcome.metrics}
+        if self._crossed(outcome, every) or (every and self._goal_reached()):
+            if not self.unlogged:
+                self.unlogged = outcome
+                saver.save()
             evaluation = self.evaluate(self.step)
-            if not self.best or evaluation["return_mean"] > self.best["return_mean"]:
+            if evaluation and evaluation["return_mean"] > self.best.get("return_mean", -math.inf):
                 self.best = {"step": self.step, **evaluation}
             metrics |= _under("eval", evaluation)
             clock.lap("evaluation")
 
         laps = clock.take()
         self.seconds += sum(laps.values())
-        training = [laps[name] for name in laps if name not in ("starting", "evaluation")]
-        speed = steps / sum(training)
-        # Asynchronous workers bring their own times.
-        metrics |= _under("time", {"elapsed": self.seconds, "sps": speed, **laps}) | learned
-        logs.write(metrics, episodes)
+        # After a resume, the seconds of an update that waited are gone.
+        training = sum(laps[name] for name in laps if name not in ("starting", "evaluation"))
+        speed = outcome.steps / training if training else self.step / self.seconds
+        times = _under("time", {"elapsed": self.seconds, "sps": speed, **laps})
+        metrics |= times | outcome.metrics  # asynchronous workers bring their own times
+        saver.logs.write(metrics, outcome.episodes)
+        self.unlogged = None
         return metrics
 
-    def _crossed(self, before: int, every: int) -> bool:
-        return every > 0 and self.step // every > before // every
+    def _capture(self) -> Checkpoint:
+        own = self.state_dict()
+        if row := self.unlogged:
+            own["unlogged"] = row.steps, row.metrics, [*map(vars, row.episodes)]
+        agent = values_of(self.config), self.trainer.collector.envs.spaces, self.learner.capture()
+        return Checkpoint(self.step, *agent, own)
+
+    def _crossed(self, outcome: Outcome, every: int) -> bool:
+        return every > 0 and self.step // every > (self.step - outcome.steps) // every
 
     def _goal_reached(self) -> str:
         for name, goal in self.scoreboard.goals_met(self.config.run).items():
             return f"{name} reached {goal:g}"
-        if self._evaluation_suffices():
+        if suffices(self.best, self.config):
             return f"an evaluation reached {self.config.eval.stop_at_return:g}"
         return "all steps done" if self.step >= self.config.run.total_steps else ""
 
-    def _evaluation_suffices(self) -> bool:
-        goal = self.config.eval.stop_at_return
-        return goal is not None and bool(self.best) and self.best["return_mean"] >= goal
-
-    def _save(self, logs: Logs, is_best: bool = False, is_milestone: bool = False) -> None:
-        logs.sync()
-        agent = values_of(self.config), self.trainer.collector.envs.spaces, self.learner.capture()
-        checkpoint = Checkpoint(self.step, *agent, self.state_dict())
-        self.directory.save(checkpoint, is_best, is_milestone, self.config.checkpoint.keep)
-        self._write_summary("running")
-        self._saved_at = time.monotonic()
-
-    def _write_summary(self, status: str, reason: str | None = None) -> None:
+    def _write_summary(self, status: str, reason: str | None = None) -> State:
         scores, actions = self.scoreboard.metrics(), self.trainer.collector.envs.spaces.actions
-        self.directory.write_summary(
-            {
-                "status": status,
-                "reason": reason,
-                "env": self.config.env.id,
-                "steps": self.step,
-                "seconds": self.seconds,
-                "episodes": scores.pop("total"),
-                **dict.fromkeys(("return_mean", "return_std", "success_rate")),
-                **scores,
-                "best_evaluation": self.best or None,
-                "episodes_restarted_at": self.restarts,
-                "actions": {"choices": actions.sizes, "numbers": actions.num_continuous},
-                "device": self.config.run.device,
-                **self._provenance,
-            }
-        )
-
-    def _say_goodbye(self, reason: str) -> None:
-        say, steps = self.console.say, self.step
-        outcome = "Finished" if self._goal_reached() else "Stopped"
-        say(f"{outcome} at step {steps:,} after {duration(self.seconds)}: {reason}.")
-        if recent := self.scoreboard.recent:
-            say(f"Last {len(recent)} episodes: {describe_scores(self.scoreboard.metrics())}.")
-        if self.best:
-            say(f"Best evaluation, at step {self.best['step']:,}: {describe_scores(self.best)}.")
-        scores = self.scoreboard.metrics()
-        if self.config.run.stop_at_success is not None and recent and "success_rate" not in scores:
-            self.console.warn("--stop-at-success had no effect: no episode reported is_success.")
-        run = shlex.quote(str(self.directory.path))
-        say(f"The run is in {self.directory.path}. Next:")
-        say(f"  outrider report {run}")
-        say(f"  outrider eval {run}")
-        say(f"  outrider resume {run}{self._options_to_go_on()}")
-
-    def _options_to_go_on(self) -> str:
-        settings, steps, options = self.config.run, self.step, ""
-        if steps >= settings.total_steps:
-            options += f" --total-steps {2 * steps}"
-        for name in self.scoreboard.goals_met(settings):
-            options += f" --stop-at-{name} none"
-        return options + " --eval.stop-at-return none" * self._evaluation_suffices()
+        summary = {
+            "status": status,
+            "reason": reason,
+            "env": self.config.env.id,
+            "steps": self.step,
+            "seconds": self.seconds,
+            "episodes": scores.pop("total"),
+            **dict.fromkeys(("return_mean", "return_std", "success_rate")),
+            **scores,
+            "best_evaluation": self.best or None,
+            "episodes_restarted_at": self.restarts,
+            "actions": {"choices": actions.sizes, "numbers": actions.num_continuous},
+            "device": self.config.run.device,
+            **self._provenance,
+        }
+        self.directory.write_summary(summary)
+        return summary
 
 
 def _interruption(signals: list[Signals], answer: Any, seconds: float, limit: float | None) -> str:

@@ -15,7 +15,6 @@ from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.build import build_bonus, build_network
 from outrider.experiment.plan import open_task, refuse_other_spaces
 from outrider.experiment.request import Request
-from outrider.experiment.resolve import choose_device
 from outrider.experiment.resources import torch_fitted_to
 from outrider.nets.actor_critic import ActorCritic
 from outrider.runs import hub
@@ -23,6 +22,7 @@ from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.system.atomic import as_path
+from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
 from outrider.system.references import UNNAMED
 from outrider.system.seeds import Purpose, Seeds
@@ -47,7 +47,7 @@ class SavedRun:
         path = hub.download(repository) if repository else as_path(run)
         request.recall_callables(path)
         own = RunDirectory(path).read_checkpoint(str(checkpoint), Console().warn)
-        saved, asked = Layer.of(own.settings, "the checkpoint"), merge(request.layers)
+        saved, asked = Layer.from_checkpoint(own.settings), merge(request.layers)
         device, before = choose_device(asked.run.device), merge([saved])
         here: Values = {"run.device": device, "env.processes": "auto"}
         here["run.threads"] = min(before.run.threads or 1, usable_cpus())

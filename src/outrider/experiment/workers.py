@@ -36,7 +36,7 @@ def open_trainer(
     count, threads = config.rollout.num_envs, resolved(config.run.threads)
     with (
         torch_fitted_to(config),
-        closing(open_envs(plan.task, count, seeds, threads, plan.processes)) as envs,
+        closing(open_envs(plan.task, count, seeds, threads, plan.processes, lazily=True)) as envs,
     ):
         trainer = build_trainer(config, envs, plan.code, stream)
         speed_up(trainer, config, say)

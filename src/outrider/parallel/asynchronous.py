@@ -5,7 +5,6 @@ shared state to evaluate and save.
 """
 
 import queue
-import signal
 import threading
 import time
 from collections import deque
@@ -120,7 +119,7 @@ class Supervisor:
         with self._guard:
             self._closing = True
             for child in self._children.values():
-                child.process.send_signal(signal.SIGUSR1)  # it closes its environments and exits
+                child.dismiss()
         for thread in self._threads:
             thread.join(SECONDS_TO_EXIT)
         for child in self._children.values():

@@ -78,7 +78,7 @@ def _write(
         console.warn(f"no video: {error}")
         video = ""
     agent, directory = _for_others(saved), RunDirectory(folder)
-    config = merge([Layer.of(agent.settings, "the checkpoint")])
+    config = merge([Layer.from_checkpoint(agent.settings)])
     directory.published.write_bytes(agent.encode())
     text = to_toml(replace(config, {"run.device": "auto"}), only=Layer.from_file(run.config).values)
     directory.config.write_text(text, "utf-8")

@@ -33,6 +33,11 @@ class Checkpoint:
         """The task's raw reward that a value of 1 stands for."""
         return float(self.trainer["streams"]["reward"]["unit"])
 
+    @property
+    def simulators(self) -> State:
+        """The back end's state."""
+        return dict(self.trainer["collector"]["envs"]["backend"])
+
     def for_others(self, settings: Values) -> Self:
         """Without what only a resume needs."""
         own = self.trainer

@@ -1,7 +1,9 @@
 """The layout of a run directory."""
 
 import json
+import os
 import re
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from outrider.config.files import check_format
 from outrider.config.schema import Config
-from outrider.errors import UsageError
+from outrider.errors import RunError, UsageError
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.encoding import DamagedCheckpointError
 from outrider.system.atomic import write_atomically
@@ -61,7 +63,9 @@ class Run:
 
 class RunDirectory:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, path = path, path.absolute()  # a simulator may change the working folder
+        self._root = path
+        self._held: os.stat_result | None = None  # of the lock's file
         self.config, self.summary = path / "config.toml", path / "summary.json"
         self.metrics, self.episodes = path / "metrics.jsonl", path / "episodes.jsonl"
         self.visits, self.console = path / "visits.jsonl", path / "console.log"
@@ -84,6 +88,30 @@ class RunDirectory:
                 return cls(path)
             time.sleep(0.2)
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes out, and notice if the folder is replaced all the same."""
+        with locked(self.path, "--run-dir"):
+            self._held = (self._root / ".lock").stat()
+            yield
+
+    def is_lost(self) -> bool:
+        """Whether the folder that is held has been deleted, moved or replaced."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            held = self._held
+            return held is not None and not os.path.samestat(held, (self._root / ".lock").stat())
+        return True
+
+    def beside(self, suffix: str) -> "RunDirectory":
+        """A new folder next to this one."""
+        self._root.parent.mkdir(parents=True, exist_ok=True)
+        prefix = f"{self._root.name}-{suffix}-"
+        return RunDirectory(Path(tempfile.mkdtemp(prefix=prefix, dir=self._root.parent)))
+
+    def holds_users_config(self) -> bool:
+        """Whether config.toml was put here by someone else: a run begins with console.log."""
+        return self.config.exists() and not (self.console.exists() or self.summary.exists())
+
     def holds_run(self) -> bool:
         return any(each.exists() for each in (self.config, self.summary, self.metrics, self.latest))
 
@@ -93,6 +121,7 @@ class RunDirectory:
         return logged or self.published.exists() or any(self.checkpoints.glob("*.safetensors"))
 
     def write_summary(self, summary: State) -> None:
+        self._refuse_lost()
         text = json.dumps({"format": SUMMARY_FORMAT, **summary}, indent=2, allow_nan=False)
         write_atomically(self.summary, f"{text}\n".encode())
 
@@ -104,14 +133,14 @@ class RunDirectory:
         check_format(summary.get("format", SUMMARY_FORMAT), SUMMARY_FORMAT, self.summary)
         return summary
 
-    def save(self, own: Checkpoint, is_best: bool, is_milestone: bool, keep: int | None) -> None:
+    def save(self, data: bytes, is_best: bool, milestone: int | None, keep: int | None) -> None:
         """`latest` is written last: whatever a crash cuts short is done again on resuming."""
-        data = own.encode()
+        self._refuse_lost()
         self.checkpoints.mkdir(exist_ok=True)
         if is_best:
             write_atomically(self.best, data)
-        if is_milestone:
-            write_atomically(self.checkpoints / f"step-{own.step}.safetensors", data)
+        if milestone is not None:
+            write_atomically(self.checkpoints / f"step-{milestone}.safetensors", data)
         write_atomically(self.latest, data, keep_old_as=self.previous)
         for old in self.milestones()[keep:] if keep else ():
             old.unlink()
@@ -154,3 +183,7 @@ class RunDirectory:
         names = ", ".join(sorted(each.stem for each in self.checkpoints.glob("*.safetensors")))
         why = " An evaluation during training writes it." if which == "best" else ""
         raise UsageError(f"{self.path} has no checkpoint {which}.{why} It has: {names or 'none'}.")
+
+    def _refuse_lost(self) -> None:
+        if self.is_lost():
+            raise RunError(f"{self.path} was deleted, moved or replaced while the run was in it.")

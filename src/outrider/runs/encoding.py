@@ -14,7 +14,7 @@ from outrider.config.files import check_format
 from outrider.errors import UsageError
 from outrider.types import Arrays, State
 
-FORMAT = 1
+FORMAT = 2
 S = TypeVar("S")
 
 

@@ -25,7 +25,7 @@ from outrider.types import Metrics, State
 class Logs:
     """Opens each log cut back to `step`, so that a resumed run neither repeats nor skips a row."""
 
-    def __init__(self, directory: RunDirectory, step: int) -> None:
+    def __init__(self, directory: RunDirectory, step: int, warn: Callable[[str], None]) -> None:
         directory.events.parent.mkdir(exist_ok=True)
         self._metrics = _open_cut(directory.metrics, _json_records, step)
         self._episodes = _open_cut(directory.episodes, _json_records, step)

@@ -1,28 +1,22 @@
-"""The settings of the task, the rollout, the network and the update. See also `running`."""
+"""The settings of the rollout, the network and the update. See also `running`."""
 
 from typing import Annotated, Literal
 
 from outrider.settings import values as v
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
-BACKENDS = ("envpool", "gymnasium")  # each is envs/NAME_backend.py; auto asks them in this order
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
 
 Shape = v.Choice[Literal["constant", "linear", "floor"]]
 Scaling = v.Choice[Literal["none", "sign", "running"]]
 Normalization = v.Choice[Literal["minibatch", "rollout", "running", "none"]]
-ImageLayout = v.Choice[Literal["auto", "chw", "hwc", "grid", "flat"]]
 
-ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool")
-ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend != "gymnasium")
 BUILT_IN = Needs("a built-in encoder", lambda c: c.network.encoder in ENCODERS)
 MEMORY = Needs("--memory gru or lstm", lambda c: c.network.memory != "none")
 GSDE = Needs("--policy.deviation gsde", lambda c: c.policy.deviation == "gsde")
-ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
 CONTINUOUS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
 TEXT = NeedsTask("text observations", lambda task, _: task.spaces().has("text"))
 FLOATS = NeedsTask("vector or float observations", lambda task, _: task.spaces().has_floats)
-PLANES = NeedsTask("a Box observation of 2 or 3 axes", lambda task, _: task.spaces().has_planes)
 STATISTICS = NeedsTask(
     "a normaliser, text or a bonus",
     lambda task, c: (
@@ -36,31 +30,6 @@ STATISTICS = NeedsTask(
 def scheduled(name: str) -> Needs:
     what = f"{'an' if name[0] in 'aeiou' else 'a'} {name}_schedule"
     return Needs(what, lambda c: getattr(c.update, f"{name}_schedule", "constant") != "constant")
-
-
-class EnvSettings(v.Section):
-    id: Annotated[v.OrNone[v.Text], Short("env"), Trait.CODE] = None
-    """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
-    kwargs: Annotated[v.Keywords, Short("env_kwargs")] = {}  # noqa: RUF012 (pydantic copies it)
-    """Keyword arguments for the environment, as a JSON object."""
-    backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
-    """auto picks EnvPool where it has the same task."""
-    max_episode_steps: Annotated[v.OrNone[v.Count], Short()] = None
-    """Cut episodes after this many steps, in place of the registered limit."""
-    observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
-    """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
-    image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
-    """How a 3-D Box is read: channels first, channels last, MiniGrid cells, or plain numbers."""
-    sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
-    """Atari: the chance that a frame repeats the last action. auto follows the id."""
-    life_loss_ends_episode: Annotated[bool, ATARI] = False
-    """Atari: a lost life ends the return that is learned. Scores stay those of whole games."""
-    processes: Annotated[v.OrAuto[v.Whole], ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
-    """Gymnasium: subprocesses that step the environments. auto is 0 unless a step is slow."""
-    timeout: Annotated[v.Positive, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
-    """Gymnasium: seconds that a subprocess may take to answer before it counts as hung."""
-    reseed_every: Annotated[v.Count, ON_ENVPOOL] = 500_000
-    """EnvPool: steps until episodes move to freshly seeded simulators. Bounds a resume's replay."""
 
 
 class RolloutSettings(v.Section):

@@ -3,13 +3,14 @@
 from typing import Annotated, Literal
 
 from outrider.settings import values as v
-from outrider.settings.traits import Needs, Short, Trait
+from outrider.settings.traits import Needs, Short, Since, Trait
 
 EVALUATED = Needs("--eval-every above 0", lambda c: c.eval.every)
 MILESTONES = Needs("--checkpoint-every above 0", lambda c: c.checkpoint.every)
 PARALLEL = Needs("--workers above 1", lambda c: not c.parallel.is_alone)
 FAST = Needs("--speed.fast-paths true", lambda c: c.speed.fast_paths)
 COMPILED = Needs("--speed.compile true", lambda c: c.speed.compile is not False)
+EvalCopies = v.Choice[Literal["auto", "separate", "training"]]
 Device = v.Choice[Literal["auto", "cpu", "cuda", "mps"]]
 Tuning = Annotated[v.T, Trait.HARDWARE, Trait.INCIDENTAL]
 FastPath = Annotated[Tuning[v.OrAuto[bool]], FAST]
@@ -46,6 +47,8 @@ class EvalSettings(v.Section):
     """Cut evaluation episodes here if the environment has no registered limit."""
     stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
     """Stop when an evaluation averages this return."""
+    copies: Annotated[EvalCopies, Since(2, before="separate")] = "auto"
+    """Whether to play in new copies or in training's. auto takes those if there is only one."""
     video: Annotated[bool, EVALUATED] = False
     """Film an episode at each evaluation, as videos/step-N.mp4."""
     dataset: Annotated[bool, EVALUATED] = False

@@ -37,3 +37,11 @@ class NeedsTask:
 
     what: str
     holds: Callable[[Any, Any], object]
+
+
+@dataclass(frozen=True)
+class Since:
+    """The setting came with this `format`. What was stored before it behaves as `before` says."""
+
+    format: int
+    before: Any

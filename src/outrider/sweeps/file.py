@@ -59,7 +59,7 @@ class SweepFile:
     @classmethod
     def read(cls, path: Path, flags: Values, trust_code: bool) -> Self:
         """`flags` override [sweep]."""
-        content = {spell(key): value for key, value in read_toml(path).items()}
+        content = {spell(key): value for key, value in read_toml(path)[0].items()}
         options, grid, search = (_table(content, e, path) for e in ("sweep", "grid", "search"))
         if grid and search:
             raise UsageError(f"{path} has [grid] and [search]. In [search], a list is a choice.")

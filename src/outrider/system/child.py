@@ -4,6 +4,7 @@ Unlike multiprocessing, this neither forks torch's threads nor runs the user's s
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,8 +16,8 @@ from typing import Any
 import cloudpickle
 
 from outrider.errors import RunError
+from outrider.system.watchdog import SECONDS_TO_START
 
-SECONDS_TO_START = 60  # at least, whatever the timeout: imports are slow on a busy machine
 SECONDS_TO_EXIT = 3
 Method = str | Callable[..., Any]
 
@@ -91,6 +92,10 @@ class Child:
     def call(self, method: Method, *arguments: Any) -> Any:
         self.send(method, *arguments)
         return self.receive()
+
+    def dismiss(self) -> None:
+        """Have it close its object and exit, in the middle of a call."""
+        self.process.send_signal(signal.SIGVTALRM)  # one that no scheduler sends
 
     def end(self) -> int:
         """Let it close its object and exit, or else kill it. Gives its exit status."""

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 
 from outrider.errors import RunError, UsageError
+from outrider.system.signals import ALWAYS, WARNINGS
 
 PR_SET_PDEATHSIG = 1
 
@@ -40,9 +41,9 @@ def serve(connection: Connection, on_leaving: ExitStack) -> None:
 
 def follow_parent() -> None:
     """Leave stopping to the parent, which saves first, and die at once if it is killed."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (*ALWAYS, *WARNINGS):
         signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to a simulator's processes
-    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))  # the parent's way to say: leave now
+    signal.signal(signal.SIGVTALRM, lambda *_: sys.exit(128 + signal.SIGTERM))  # `Child.dismiss`
     if sys.platform == "linux":  # works even if a simulator hangs while it holds the GIL
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 

@@ -1,31 +1,73 @@
-"""Turning SIGINT and SIGTERM into a request to save and stop."""
+"""Turning the signals that end a process into a request to save and stop."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+ALWAYS = (signal.SIGINT, signal.SIGTERM)
+# A closed terminal, and schedulers' warnings. These are left alone if the user has set them.
+WARNINGS = [e for e in signal.Signals if e.name in ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")]
+SECONDS_OF_GRACE = 10  # torchrun and Kubernetes kill after 30
+
+
+def stopping_signals() -> list[signal.Signals]:
+    """Those that this thread should handle."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    return [*ALWAYS, *(e for e in WARNINGS if signal.getsignal(e) in (signal.SIG_DFL, exit_on))]
+
+
+def usual_effect(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def is_from_signal(error: SystemExit) -> bool:
+    return error.code in [128 + each for each in (*ALWAYS, *WARNINGS)]
+
+
+def exit_on(number: int, _: object) -> None:
+    """A handler for when there is nothing to save, but things to close."""
+    raise usual_effect(number)
+
+
+@contextmanager
+def handling(numbers: list[signal.Signals], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, signal.SIG_DFL if old is None else old)
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[signal.Signals]]:
     """Gives a list that signals are added to. On leaving, the first one takes its usual effect.
 
-    That is KeyboardInterrupt, or exit status 143. A second SIGINT does not wait.
+    It does so at once on a second SIGINT, and when the seconds of grace have passed.
     """
     received: list[signal.Signals] = []
+    left, overdue, main = threading.Event(), threading.Event(), threading.get_ident()
+
+    def insist() -> None:
+        if not left.wait(SECONDS_OF_GRACE):
+            overdue.set()
+            signal.pthread_kill(main, received[0])
 
     def handle(number: int, _: object) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
+        if received and (number == signal.SIGINT or overdue.is_set()):
+            overdue.clear()  # once, so that the saving which follows is left in peace
+            raise usual_effect(received[0])
         received.append(signal.Signals(number))
+        if len(received) == 1 and hasattr(signal, "pthread_kill"):
+            threading.Thread(target=insist, daemon=True).start()
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    handlers = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+    with handling(stopping_signals(), handle):
+        try:
+            yield received
+        finally:
+            left.set()
     if received:
-        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+        raise usual_effect(received[0])

@@ -7,7 +7,7 @@ import gymnasium as gym
 from gymnasium import spaces
 
 from outrider.envs.families.base import Env, Family, envpool
-from outrider.settings.learning import EnvSettings
+from outrider.settings.task import EnvSettings
 from outrider.spaces.trees import Space
 from outrider.types import Arrays
 

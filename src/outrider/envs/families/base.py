@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 
 from outrider.errors import require
-from outrider.settings.learning import EnvSettings
+from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import Layout
 from outrider.spaces.trees import Space
 from outrider.types import Array, Arrays

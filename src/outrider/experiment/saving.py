@@ -1,0 +1,73 @@
+"""When a run is saved: by the clock, and whenever something ends it between two such times."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from outrider.runs.checkpoint import Checkpoint
+from outrider.runs.directory import RunDirectory
+from outrider.runs.logs import Logs
+from outrider.settings.running import CheckpointSettings
+
+# A checkpoint is also kept in memory, at a cost of about a hundredth of the time. With a user's
+# simulator, which may fail at any step, it is kept after each update unless it is slow to make.
+PATIENCE, MIN_SECONDS, QUICK = 100, 1.0, 0.02
+
+
+class Saver:
+    """`capture` may be called only between updates."""
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        settings: CheckpointSettings,
+        logs: Logs,
+        capture: Callable[[], Checkpoint],
+        is_fragile: bool,
+    ) -> None:
+        self.directory, self.settings, self.logs = directory, settings, logs
+        self._capture, self._is_fragile, self._writing = capture, is_fragile, threading.Lock()
+        self._saved_at = self._kept_at = monotonic()
+        self._unsaved: tuple[bytes, int] | None = None
+        self._cost = 0.0
+
+    def is_due(self) -> bool:
+        return monotonic() - self._saved_at >= self.settings.seconds or self.directory.is_lost()
+
+    def save(self, is_best: bool = False, is_milestone: bool = False) -> None:
+        self._keep()
+        self._write(self.directory, is_best, is_milestone)
+
+    def keep_in_memory(self) -> None:
+        is_due = monotonic() - self._kept_at >= max(PATIENCE * self._cost, MIN_SECONDS)
+        if is_due or (self._is_fragile and self._cost < QUICK):
+            self._keep()
+
+    def rescue(self) -> str:
+        """Write what is kept in memory, from any thread. Gives a sentence on where it went."""
+        if self._unsaved is None:
+            return ""
+        directory, step = self.directory, self._unsaved[1]
+        with suppress(OSError):  # the cause of the end matters more
+            if directory.is_lost():
+                directory = directory.beside(f"rescued-{step}")
+            self._write(directory)
+            return f"The run is saved at step {step:,}, in {directory.path}."
+        return ""
+
+    def _keep(self) -> None:
+        began, checkpoint = monotonic(), self._capture()
+        self._unsaved = checkpoint.encode(), checkpoint.step
+        self._kept_at = monotonic()
+        self._cost = self._kept_at - began
+
+    def _write(
+        self, directory: RunDirectory, is_best: bool = False, is_milestone: bool = False
+    ) -> None:
+        with self._writing:
+            if self._unsaved:
+                data, step = self._unsaved
+                self.logs.sync()
+                directory.save(data, is_best, step if is_milestone else None, self.settings.keep)
+            self._unsaved, self._saved_at = None, monotonic()

@@ -1,0 +1,41 @@
+"""The settings of the environment."""
+
+from typing import Annotated, Literal
+
+from outrider.settings import values as v
+from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
+
+BACKENDS = ("envpool", "gymnasium")  # each is envs/NAME_backend.py; auto asks them in this order
+ImageLayout = v.Choice[Literal["auto", "chw", "hwc", "grid", "flat"]]
+ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool")
+ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend != "gymnasium")
+ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
+USERS = NeedsTask("an environment of your own", lambda task, _: task.is_users)
+PLANES = NeedsTask("a Box observation of 2 or 3 axes", lambda task, _: task.spaces().has_planes)
+
+
+class EnvSettings(v.Section):
+    id: Annotated[v.OrNone[v.Text], Short("env"), Trait.CODE] = None
+    """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
+    kwargs: Annotated[v.Keywords, Short("env_kwargs")] = {}  # noqa: RUF012 (pydantic copies it)
+    """Keyword arguments for the environment, as a JSON object."""
+    backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
+    """auto picks EnvPool where it has the same task."""
+    max_episode_steps: Annotated[v.OrNone[v.Count], Short()] = None
+    """Cut episodes after this many steps, in place of the registered limit."""
+    observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
+    """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
+    image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
+    """How a 3-D Box is read: channels first, channels last, MiniGrid cells, or plain numbers."""
+    sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
+    """Atari: the chance that a frame repeats the last action. auto follows the id."""
+    life_loss_ends_episode: Annotated[bool, ATARI] = False
+    """Atari: a lost life ends the return that is learned. Scores stay those of whole games."""
+    processes: Annotated[v.OrAuto[v.Whole], ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
+    """Gymnasium: subprocesses that step the environments. auto is 0 unless a step is slow."""
+    timeout: Annotated[v.Positive, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
+    """Gymnasium: seconds that a step or a reset may take before it counts as hung."""
+    own_generators: Annotated[bool, USERS, Since(2, before=False)] = True
+    """Seed the global generators of Python, NumPy and torch for each episode, in each copy."""
+    reseed_every: Annotated[v.Count, ON_ENVPOOL] = 500_000
+    """EnvPool: steps until episodes move to freshly seeded simulators. Bounds a resume's replay."""

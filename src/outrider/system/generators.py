@@ -1,0 +1,86 @@
+"""Private streams for users' code that draws from the global generators of Python, NumPy or torch.
+
+There is one set of those in a process, so runs in several threads take turns.
+"""
+
+import random
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from outrider.types import State
+
+_turn = threading.RLock()
+_callers = threading.local()
+
+
+class Generators:
+    """What the global generators held when this was made, or last captured."""
+
+    def __init__(self) -> None:
+        self.capture()
+
+    def capture(self) -> None:
+        torch = sys.modules.get("torch")  # a subprocess of environments need not have it
+        self._python, self._numpy = random.getstate(), np.random.get_bit_generator()
+        self._torch = torch and torch.default_generator.get_state()
+
+    def install(self) -> None:
+        random.setstate(self._python)
+        np.random.set_bit_generator(self._numpy)
+        if self._torch is not None:
+            sys.modules["torch"].default_generator.set_state(self._torch)
+
+
+def seed_globals(seed: int, detach: bool = False) -> None:
+    """NumPy's is seeded in place, so `detach` it first from a `Generators` that must stay."""
+    if detach:
+        np.random.set_bit_generator(np.random.MT19937(0))
+    random.seed(seed)
+    np.random.seed(seed + 1)  # torch's is the same generator, and would give the same numbers
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+def globals_state() -> State:
+    """Of Python's and NumPy's, for a checkpoint."""
+    version, words, spare = random.getstate()
+    python = [version, np.array(words, np.uint32), spare]
+    return {"python": python, "numpy": np.random.get_state(legacy=False)}
+
+
+def load_globals(state: State) -> None:
+    version, words, spare = state["python"]
+    random.setstate((version, tuple(words.tolist()), spare))
+    np.random.set_state(state["numpy"])
+
+
+@contextmanager
+def own_globals(seed: int | None = None) -> Iterator[None]:
+    """Take this thread's turn at the global generators, and put the caller's back afterwards."""
+    with _turn:
+        outer, _callers.own = getattr(_callers, "own", None), Generators()
+        try:
+            if seed is not None:
+                seed_globals(seed, detach=True)
+            yield
+        finally:
+            _callers.own.install()
+            _callers.own = outer
+
+
+@contextmanager
+def callers_globals() -> Iterator[None]:
+    """Within `own_globals`: hand the generators and the turn back for a while."""
+    own = Generators()
+    _callers.own.install()
+    _turn.release()
+    try:
+        yield
+    finally:
+        _turn.acquire()
+        _callers.own.capture()
+        own.install()

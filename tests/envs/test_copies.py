@@ -1,0 +1,237 @@
+"""A user's simulator is precious: copies may be scarce, or share a world or the generators."""
+
+import fcntl
+import os
+import random
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same_run, envs_of, random_steps, rows, saved, summary, train, untimed
+from toys import Counting, Match, Sprite, Unseeded
+
+import outrider
+from outrider import RunError, UsageError
+
+EVALUATED = {"eval_every": 64, "eval.episodes": 3}
+
+
+def stop(_):
+    return False
+
+
+def trained_only(run):
+    return [{k: v for k, v in row.items() if not k.startswith("eval/")} for row in untimed(run)]
+
+
+class Licensed(Match):
+    """There are `seats` on the machine. Every request for one more is noted."""
+
+    def __init__(self, seats=1):
+        super().__init__()
+        for seat in range(seats):
+            self.seat = Path(f"seat-{seat}").open("w")  # noqa: SIM115
+            try:
+                fcntl.flock(self.seat, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except OSError:
+                self.seat.close()
+        Path("refused").touch()
+        raise RuntimeError("no licence is left")
+
+    def close(self):
+        self.seat.close()
+
+
+def test_one_copy_is_trained_warmed_up_evaluated_and_resumed_and_no_second_is_asked_for():
+    settings = {"num_envs": 1, "num_steps": 60, "total_steps": 180}  # updates end in mid-episode
+    train(Licensed, callback=stop, **settings, **EVALUATED)
+    run = outrider.resume("run", quiet=True)
+    assert trained_only(run) == untimed(train(Match, "plain", **settings))
+    assert run.summary["best_evaluation"]["episodes"] == outrider.evaluate(run)["episodes"] == 3
+    assert not Path("refused").exists()
+
+
+def test_with_as_many_seats_as_environments_evaluation_borrows_them(capsys):
+    run = train(lambda: Licensed(4), num_steps=15, **EVALUATED)
+    assert capsys.readouterr().err.count("does without more copies") == 1
+    assert trained_only(run) == untimed(train(Match, "plain", num_steps=15))
+    assert "eval/return_mean" in rows(run)[-1]
+    assert outrider.evaluate(run, 9)["episodes"] == 9
+
+
+def test_more_environments_than_seats_are_refused_with_the_remedy():
+    with pytest.raises(UsageError, match=r"no licence is left.*--num-envs 1"):
+        train(Licensed)
+    assert not Path("run").exists()
+
+
+def test_the_one_copy_is_filmed_and_recorded_too():
+    class Scarce(Sprite, Licensed):
+        action_space = Sprite.action_space
+        observation_space = property(lambda _: Sprite.observation_space, lambda *_: None)
+
+    settings = {"num_envs": 1, "total_steps": 32, "epochs": 1}
+    run = train(
+        Scarce, eval={"video": True, "dataset": True, "episodes": 2}, eval_every=16, **settings
+    )
+    assert len([*run.dir.glob("videos/*.mp4"), *run.dir.glob("datasets/*/data")]) == 4
+    assert trained_only(run) == untimed(train(Scarce, "plain", **settings))
+    assert not Path("refused").exists()
+
+
+class OneWorld(Match):
+    world: ClassVar = {}
+    target = property(lambda self: self.world["at"], lambda self, at: self.world.update(at=at))
+
+
+class OneWindow(Match):
+    """Closing any copy closes the window of all."""
+
+    window: ClassVar = []
+
+    def __init__(self):
+        super().__init__()
+        self.window[:] = ["open"]
+
+    def outcome(self, action):
+        assert self.window, "the window is closed"
+        return super().outcome(action)
+
+    def close(self):
+        self.window.clear()
+
+
+@pytest.mark.parametrize("env", [OneWorld, OneWindow])
+def test_copies_that_share_state_get_a_process_each(env, capsys):
+    settings = {"num_envs": 2, "total_steps": 64, "rollout.warmup_steps": 0, **EVALUATED}
+    run = train(env, **settings)
+    assert "share state in one process" in capsys.readouterr().err
+    assert trained_only(run) == trained_only(train(Match, "plain", **settings))
+
+
+def test_shared_state_that_may_not_be_isolated_is_named():
+    with pytest.raises(UsageError, match=r"share state.*world.*--env\.processes"):
+        train(OneWorld, **{"env.processes": 0})
+
+
+class Careless(Match):
+    def begin(self):
+        self.target = (np.random.randint(3) + random.randrange(3) + int(torch.randint(3, ()))) % 3
+
+
+def test_the_global_generators_are_seeded_for_each_copy_and_the_callers_are_left_alone():
+    def draws():
+        return random.random(), np.random.random(), torch.rand(()).item()
+
+    def seed():
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+
+    seed()
+    expected = draws()
+    seed()
+    train(Careless, "whole", num_steps=15, **EVALUATED)
+    assert draws() == expected
+    train(Careless, "parts", num_steps=15, callback=stop, **EVALUATED)
+    assert outrider.resume("parts", quiet=True).summary["episodes_restarted_at"] == []
+    assert_same_run("whole", "parts")
+    assert untimed(train(Careless, "other", seed=1, num_steps=15)) != trained_only("whole")
+
+
+def test_an_environment_that_seeds_the_global_generators_itself_keeps_its_numbers():
+    class Fixed(Counting):
+        def begin(self):
+            np.random.seed(7)
+
+        def observe(self):
+            return np.float32([np.random.random()])
+
+    with envs_of(Fixed, 2) as envs:
+        seen = [step.observations["observation"].ravel() for step, _ in random_steps(envs, 3)]
+    np.testing.assert_allclose(seen, np.random.RandomState(7).rand(4)[1:, None].repeat(2, 1), 1e-6)
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_a_run_that_cannot_repeat_says_so(num_envs, capsys):
+    train(Unseeded, num_envs=num_envs, total_steps=1)
+    assert "may not repeat" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("env", [Match, Careless, "FrozenLake-v1"])
+def test_a_sound_environment_draws_no_warning(env, capsys):
+    train(env, callback=stop, num_steps=15, **EVALUATED)
+    outrider.resume("run", quiet=True)
+    assert capsys.readouterr().err == ""
+
+
+class Curriculum(Match):
+    wins = 0
+
+    def outcome(self, action):
+        self.wins += self.t == 8
+        return super().outcome(action)
+
+
+def test_state_that_is_kept_across_episodes_is_named_at_a_resume(capsys):
+    train(Curriculum, callback=stop)
+    outrider.resume("run", quiet=True)
+    assert "keeps wins across episodes" in capsys.readouterr().err
+
+
+def test_and_when_an_evaluation_changes_it(capsys):
+    train(Curriculum, num_envs=1, **EVALUATED)
+    assert capsys.readouterr().err.count("an evaluation changes wins") == 1
+    train(Curriculum, "apart", num_envs=1, **EVALUATED, **{"eval.copies": "separate"})
+    assert capsys.readouterr().err == ""
+
+
+def test_an_endless_episode_has_a_bounded_log_and_restarts_at_a_resume(monkeypatch, capsys):
+    monkeypatch.setattr("outrider.envs.gymnasium_backend.MAX_REPLAY_STEPS", 20)
+    train(lambda: Counting(truncated=False), total_steps=128)
+    assert not any(map(len, saved("run")["trainer"]["collector"]["envs"]["backend"]["actions"]))
+    run = outrider.resume("run", total_steps=192, quiet=True)
+    assert run.summary["episodes_restarted_at"] == [128]
+    assert "too long" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("where", ["__init__", "reset", "step"])
+def test_sys_exit_in_an_environment_is_a_failure(where):
+    quitting = type("Quitting", (Match,), {where: lambda *_, **__: sys.exit(0)})
+    with pytest.raises(RunError, match=r"called sys\.exit\(0\)"):
+        train(quitting)
+    assert where != "step" or summary("run")["status"] == "failed"
+
+
+class Drawing(outrider.Bonus):
+    def score(self, rollout):
+        return torch.rand(rollout.shape) + np.random.random() + random.random()
+
+
+def test_runs_in_two_threads_equal_runs_alone():
+    meeting = threading.Barrier(2, timeout=60)
+
+    def run(name, seed, callback=None):
+        return train(Careless, name, seed=seed, bonus=Drawing, callback=callback)
+
+    with ThreadPoolExecutor(2) as pool:
+        both = [pool.submit(run, f"thread{i}", i, lambda _: meeting.wait() >= 0) for i in (0, 1)]
+    for seed, each in enumerate(both):
+        assert_same_run(each.result(), run(f"alone{seed}", seed))
+
+
+def test_an_environment_may_change_the_working_folder(tmp_path):
+    class Wandering(gym.Wrapper):
+        def step(self, action):
+            if Path("run/metrics.jsonl").exists():
+                os.chdir(tmp_path / "elsewhere")
+            return super().step(action)
+
+    Path("elsewhere").mkdir()
+    train(lambda: Wandering(Match()), **EVALUATED)
+    assert (saved(tmp_path / "run")["step"], [*Path().iterdir()]) == (192, [])
