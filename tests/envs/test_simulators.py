@@ -88,7 +88,7 @@ def test_a_bad_action_never_reaches_envpool(env, actions):
 )
 def test_an_id_means_the_same_task_on_both_back_ends(env):
     pooled, plain = (task_of(env, backend=backend) for backend in BACKENDS)
-    assert task_of(env).backend == "envpool"
+    assert task_of(env).backend == ("gymnasium" if pooled.family.pool_flaw else "envpool")
     assert pooled.spaces().signature() == plain.spaces().signature()
     assert pooled.action_space == plain.action_space
     if not pooled.family.ends_itself and env != "CarRacing-v3":

@@ -14,18 +14,19 @@ from gymnasium import spaces
 
 from outrider.envs.contract import Backend, Step, join_steps, put, take
 from outrider.envs.families.base import Family, envpool, envpool_ids
-from outrider.envs.making import Factory, bad_kwargs
+from outrider.envs.making import Factory, bad_kwargs, similar
 from outrider.envs.task import Task
-from outrider.errors import UsageError, suggest
+from outrider.errors import UsageError
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
 
 def find(family: Family, factory: Factory | None) -> Task | None:
     is_asked = family.settings.backend == "envpool"
-    if factory is not None and is_asked:
-        raise UsageError(f"EnvPool cannot run {family.id}. Use --backend gymnasium.")
-    if factory is not None or not (is_asked or _suits_auto(family)):
+    is_users = factory is not None or family.spec is not None
+    if is_users and is_asked:
+        raise UsageError(f"EnvPool cannot run {family.settings.id}. Use --backend gymnasium.")
+    if is_users or not (is_asked or _suits_auto(family)):
         return None
     if family.pool_task()[0] in envpool_ids():
         return _task(family)
@@ -33,7 +34,7 @@ def find(family: Family, factory: Factory | None) -> Task | None:
         return None
     if envpool() is None:
         raise UsageError("EnvPool is not installed. Use --backend gymnasium.")
-    hint = suggest(family.id, envpool_ids())
+    hint = similar(family.id, envpool_ids())
     raise UsageError(f"EnvPool has no {family.id!r}.{hint} Or try --backend gymnasium.")
 
 
@@ -44,6 +45,8 @@ def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int)
 
 def _suits_auto(family: Family) -> bool:
     """Whether EnvPool's task would be Gymnasium's, or Gymnasium has none."""
+    if family.settings.exact_ids and family.pool_flaw:
+        return False
     portable = set(family.settings.kwargs) <= set(family.portable_kwargs)
     is_same = family.same_on_envpool and portable and not family.settings.processes
     return is_same or (type(family) is Family and family.id not in gym.registry)
@@ -53,7 +56,9 @@ def _task(family: Family) -> Task:
     pool_id, options = family.pool_task()
     try:
         spec = envpool().make_spec(pool_id, **options)
-    except (TypeError, ValueError, AssertionError) as error:
+        if family.is_atari and family.settings.kwargs:  # only a loaded game knows its modes
+            envpool().make_gymnasium(pool_id, **options)
+    except (TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise bad_kwargs(family, error) from None
     except ImportError as error:
         raise UsageError(f"cannot make {family.id}: {error}") from None

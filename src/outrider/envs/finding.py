@@ -1,13 +1,15 @@
 """From the name of an environment to its task."""
 
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 
 from outrider.envs.families import FAMILIES
 from outrider.envs.families.base import Family
-from outrider.envs.making import Factory, factory_of
+from outrider.envs.families.spelling import is_home, plain_id
+from outrider.envs.making import Factory, factory_of, names_an_id, registered
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.settings.task import BACKENDS, EnvSettings
@@ -18,24 +20,63 @@ def find_task(settings: EnvSettings, factory: Factory | None = None) -> Task:
     """Look up `settings.id`, importing any code that it names."""
     if settings.id is None:
         raise UsageError("no environment was given. Try: outrider train MiniGrid-DoorKey-8x8-v0")
-    if factory is None and is_reference(settings.id):
-        factory = factory_of(settings.id)
-    kind = next((kind for kind in FAMILIES if not factory and kind.has(settings.id)), Family)
+    family, factory = (Family(settings), factory) if factory else family_of(settings)
     names = BACKENDS if settings.backend == "auto" else [settings.backend]
-    tasks = (backend_module(name).find(kind(settings), factory) for name in names)
+    tasks = (backend_module(name).find(family, factory) for name in names)
     return next(task for task in tasks if isinstance(task, Task))
+
+
+def family_of(settings: EnvSettings) -> tuple[Family, Factory | None]:
+    """With the user's factory, if the id is not one that Outrider makes itself."""
+    spelled, spec = settings.id or "", None
+    if is_reference(spelled) and not (settings.exact_ids and names_an_id(spelled)):
+        return Family(settings), factory_of(spelled)
+    env_id, module = plain_id(settings), spelled.rpartition(":")[0]
+    kind = next((kind for kind in FAMILIES if kind.has(env_id)), Family)
+    if module and not is_home(module):
+        if (spec := gym.registry.get(env_id)) is None:
+            return Family(settings), factory_of(spelled)
+        if kind is Family or not is_home(spec.entry_point):
+            return Family(settings), registered(env_id)
+    return kind(settings, env_id, spec), None
+
+
+def notices(task: Task) -> Iterator[str]:
+    """What a user should hear once about how the id and its keywords were read."""
+    family, spelled = task.family, task.settings.id or ""
+    if family.id not in (spelled, spelled.rpartition(":")[2]):
+        yield f"{spelled} is read as {family.id}."
+    yield from family.notices()
+    if task.backend != "envpool":
+        return
+    if family.pool_flaw:
+        yield (
+            f"EnvPool's {family.id} is not Gymnasium's: {family.pool_flaw}. For that one, start a"
+            " run with --backend gymnasium."
+        )
+    elif _is_envpools_alone(family):
+        yield (
+            f"Gymnasium has no {family.id}, so this is EnvPool's own. For a package's version, name"
+            f" its module too: MODULE:{family.id}."
+        )
+    for key in sorted(task.settings.kwargs.keys() & {"num_envs", "num_threads", "seed"}):
+        yield f"{key} in --env-kwargs has no effect: the run's own setting replaces it."
 
 
 def on_gymnasium(task: Task) -> Task:
     """The same task as single environments, which can be filmed, recorded and handed to users."""
     if task.backend == "gymnasium":
         return task
-    if type(task.family) is Family and task.family.id not in gym.registry:
+    if _is_envpools_alone(task.family):
         raise UsageError(
             f"only EnvPool has {task.family.id}. Videos, datasets and make_env need a task that"
             " Gymnasium has too."
         )
     return find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
+
+
+def _is_envpools_alone(family: Family) -> bool:
+    return type(family) is Family and family.id not in gym.registry
 
 
 def backend_module(name: str) -> Any:

@@ -1,8 +1,7 @@
 """Making one Gymnasium environment, from an id, a reference or a factory."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,9 @@ import gymnasium as gym
 from outrider.envs import builtin  # noqa: F401 (registers its tasks)
 from outrider.envs.families.base import Env, Family, envpool_ids
 from outrider.envs.families.control import MuJoCo
+from outrider.envs.families.layouts import BoundedReset
+from outrider.envs.families.minigrid import is_minigrid
+from outrider.envs.families.spelling import VERSION, newest, register_families
 from outrider.errors import UsageError, suggest
 from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import MASK
@@ -23,14 +25,19 @@ OLD_API = (
 )
 
 
-def factory_of(reference: str) -> Factory:
+def names_an_id(reference: str) -> bool:
+    """Whether it is module:Id rather than module:factory. The module is imported."""
     module, name = import_module(reference), reference.rpartition(":")[2]
-    is_id = re.search(r"[-/]", name) or (name in gym.registry and not hasattr(module, name))
-    if not is_id:
+    is_registered = not hasattr(module, name) and newest(name) in gym.registry
+    return is_registered or bool(re.search(r"[-/]", name))
+
+
+def factory_of(reference: str) -> Factory:
+    if not names_an_id(reference):
         return load_reference(reference)
-    if name not in gym.registry:
+    if (name := reference.rpartition(":")[2]) not in gym.registry:
         raise UsageError(
-            f"{reference}: that module registers no {name!r}.{suggest(name, gym.registry)}"
+            f"{reference}: that module registers no {name!r}.{similar(name, gym.registry)}"
         )
     return registered(name)
 
@@ -47,16 +54,23 @@ def make(family: Family, factory: Factory | None) -> Env:
     except gym.error.UnregisteredEnv:
         if factory is not None:
             raise
-        hint = suggest(family.id, _all_ids()) or " Name your own as module:Id or file.py:factory."
-        raise UsageError(f"unknown environment {family.id!r}.{hint}") from None
-    except TypeError as error:
-        if re.search(r"unexpected keyword|required (positional|keyword-only)", str(error)) and (
-            not settings.kwargs or any(repr(key) in str(error) for key in settings.kwargs)
-        ):
+        raise _unknown(family.id) from None
+    except ImportError as error:
+        if family.id not in gym.registry:
+            raise
+        raise _broken(family.id, error) from None
+    except UsageError:
+        raise
+    except (TypeError, ValueError, AssertionError, RuntimeError) as error:
+        is_signature = re.search(
+            r"unexpected keyword|required (positional|keyword-only)", str(error)
+        )
+        is_named = not settings.kwargs or any(repr(key) in str(error) for key in settings.kwargs)
+        if (is_signature and is_named) or (factory is None and settings.kwargs):
             raise bad_kwargs(family, error) from None
         raise
     except gym.error.Error as error:
-        hint = suggest(family.id, _all_ids()) if family.id not in gym.registry else ""
+        hint = similar(family.id, _all_ids()) if family.id not in gym.registry else ""
         raise UsageError(f"cannot make {family.id!r}: {error}{hint}") from None
     if not isinstance(env, gym.Env):
         found = f"{family.id} gave a {type(env).__name__}, not a gymnasium.Env"
@@ -64,7 +78,7 @@ def make(family: Family, factory: Factory | None) -> Env:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):
             raise UsageError(f"{family.id} has no {name}. Set it to a gymnasium.spaces space.")
-    limit = settings.max_episode_steps
+    env, limit = BoundedReset(env) if is_minigrid(env) else env, settings.max_episode_steps
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 
@@ -84,14 +98,37 @@ def time_limits(env: Any) -> Iterator[gym.wrappers.TimeLimit[Any, Any]]:
 
 
 def bad_kwargs(family: Family, error: Exception) -> UsageError:
-    cause = str(error).splitlines()[0].partition(" was raised")[0]
+    cause = (str(error) or repr(error)).splitlines()[0].partition(" was raised")[0]
     return UsageError(f"cannot make {family.id}: {cause}. Check --env-kwargs.")
 
 
+def similar(env_id: str, ids: Iterable[str]) -> str:
+    """Offers an id that this may be a slip for. All ids share a version, so that is left out."""
+    by_name = {VERSION.sub("", each): each for each in sorted(ids)}  # the newest of each
+    name = VERSION.sub("", env_id)
+    near = [by_name[each] for each in by_name if suggest(name, [each], cutoff=0.8)]
+    return suggest(env_id, near)
+
+
+def _unknown(env_id: str) -> UsageError:
+    namespace, slash, _ = env_id.partition("/")
+    module = namespace if slash and namespace.isidentifier() and namespace != "ALE" else "MODULE"
+    return UsageError(
+        f"unknown environment {env_id!r}.{similar(env_id, _all_ids())} If a package registers it,"
+        f" install that and name its module too: {module}:{env_id}. Name your own as"
+        " file.py:factory."
+    )
+
+
+def _broken(env_id: str, error: ImportError) -> UsageError:
+    """Gymnasium keeps ids that it can no longer make, or makes only with another package."""
+    remedy = f"Use {newest(env_id)}" if MuJoCo.has(newest(env_id)) else "Install what it needs"
+    remedy += ", or train with --backend envpool" if env_id in envpool_ids() else ""
+    return UsageError(f"Gymnasium cannot make {env_id}: {str(error).rstrip('.')}. {remedy}.")
+
+
 def _all_ids() -> list[str]:
-    for module in ("minigrid", "ale_py"):
-        with suppress(ImportError):
-            __import__(module)
+    register_families()
     pooled = envpool_ids()
     games = [f"ALE/{name}" for name in pooled if name.endswith("-v5") and not MuJoCo.has(name)]
     return [*pooled, *games, *gym.registry, "CrafterReward-v1", "CrafterNoReward-v1"]

@@ -39,7 +39,7 @@ class Task:
 
     def with_settings(self, settings: EnvSettings) -> Self:
         """The same task under settings that leave its id, arguments and back end alone."""
-        return replace(self, family=type(self.family)(settings))
+        return replace(self, family=self.family.with_settings(settings))
 
     def spaces(self) -> Spaces:
         observation, stack = self.observation_space, self.family.frame_stack

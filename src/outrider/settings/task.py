@@ -21,6 +21,8 @@ class EnvSettings(v.Section):
     """Keyword arguments for the environment, as a JSON object."""
     backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
     """auto picks EnvPool where it has the same task."""
+    exact_ids: Annotated[bool, Since(2, before=False)] = True
+    """An id is Gymnasium's task however it is spelled or run. false reads it as 0.1.0 did."""
     max_episode_steps: Annotated[v.OrNone[v.Count], Short()] = None
     """Cut episodes after this many steps, in place of the registered limit."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()

@@ -4,6 +4,16 @@ from outrider.envs.families.atari import Atari
 from outrider.envs.families.carracing import CarRacing
 from outrider.envs.families.control import Box2D, ClassicControl, MuJoCo
 from outrider.envs.families.crafter import Crafter
-from outrider.envs.families.minigrid import MiniGrid, MiniGridOnPython
+from outrider.envs.families.minigrid import MiniGrid, MiniGridOnPython, ObstructedMaze
 
-FAMILIES = (MiniGridOnPython, MiniGrid, Crafter, CarRacing, ClassicControl, Box2D, MuJoCo, Atari)
+FAMILIES = (
+    MiniGridOnPython,
+    ObstructedMaze,
+    MiniGrid,
+    Crafter,
+    CarRacing,
+    ClassicControl,
+    Box2D,
+    MuJoCo,
+    Atari,
+)

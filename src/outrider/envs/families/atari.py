@@ -1,21 +1,29 @@
 """Atari: 84×84 grey frames, four to a step and four to a stack, scored by the whole game."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 
 from outrider.envs.families.base import Env, Family, envpool
-from outrider.settings.task import EnvSettings
+from outrider.errors import UsageError
 from outrider.spaces.trees import Space
 from outrider.types import Arrays
 
 ID = re.compile(r"(?P<ale>ALE/)?(?P<game>[A-Za-z0-9]+?)(?P<raw>NoFrameskip)?-v(?P<version>[045])")
 # The games on which reward is sparse and exploration hard (Bellemare et al. 2016).
 HARD_EXPLORATION = "Freeway Gravitar MontezumaRevenge Pitfall PrivateEye Solaris Venture"
+# The games whose screens have more than 210 rows.
+TALL = (
+    "Adventure|AirRaid|Carnival|JourneyEscape|KeystoneKapers|KingKong|Klax|LaserGates|MrDo|Pacman"
+    "|Pooyan|SirLancelot|SpaceWar"
+)
 ROOM_ADDRESS = 3  # in Montezuma's RAM
 NOOP_MAX = 30
+FRAME_SKIP = 4
 
 
 class Atari(Family):
@@ -23,13 +31,14 @@ class Atari(Family):
     layout = "chw"
     frame_stack = 4
     same_on_envpool = True
+    pool_flaws: ClassVar = {f"(ALE/)?({TALL})(NoFrameskip)?-v.": "it cuts off the screen's foot"}
     portable_kwargs = ("repeat_action_probability", "full_action_space", "mode", "difficulty")
     bytes_per_env = 1_500_000
     ends_itself = is_atari = True
 
-    def __init__(self, settings: EnvSettings) -> None:
-        super().__init__(settings)
-        parts = ID.fullmatch(self.id)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        settings, parts = self.settings, ID.fullmatch(self.id)
         assert parts
         self.game = parts["game"]
         # `Pong-v4` and `Pong-v0` skip a random number of frames themselves.
@@ -38,6 +47,9 @@ class Atari(Family):
         if sticky is None:
             sticky = 0.25 if parts["ale"] or parts["version"] == "0" else 0.0
         self.kwargs = {"repeat_action_probability": sticky, **settings.kwargs}
+        self.reads_ram = self.kwargs.get("obs_type") == "ram"
+        if self.reads_ram:
+            self.layout, self.frame_stack = "auto", 1
 
     @classmethod
     def has(cls, env_id: str) -> bool:
@@ -56,20 +68,48 @@ class Atari(Family):
 
     @property
     def preset(self) -> str:
+        if self.reads_ram:
+            return self.default_preset
         return "atari-explore" if self.game in HARD_EXPLORATION.split() else "atari"
 
     @property
     def signals(self) -> tuple[str, ...]:
         return ("lives", "room") if self.game == "MontezumaRevenge" else ("lives",)
 
+    def notices(self) -> Iterator[str]:
+        yield from super().notices()
+        if self.kwargs.get("obs_type") == "rgb":
+            yield "The agent still sees 84×84 grey frames. For colour, name a factory of your own."
+        if self.settings.sticky_actions not in (None, self.kwargs["repeat_action_probability"]):
+            yield "repeat_action_probability in --env-kwargs replaces env.sticky_actions."
+
     def make(self) -> Env:
-        if self.random_skip:
-            env, skip = self._make(self.id, self.kwargs), 1
-        else:
-            env, skip = self._make(f"ALE/{self.game}-v5", {**self.kwargs, "frameskip": 1}), 4
-        return _Readings(gym.wrappers.AtariPreprocessing(env, NOOP_MAX, skip), self.signals)
+        if self.kwargs.get("sound_obs"):
+            raise UsageError(
+                f"{self.id} is preprocessed as frames, without sound. Remove sound_obs from"
+                " --env-kwargs, or name a factory of your own."
+            )
+        env_id, skip = self.id, self.kwargs.get("frameskip")
+        if not self.random_skip:
+            env_id = f"ALE/{self.game}-v5"
+            skip = FRAME_SKIP if skip is None or not self.settings.exact_ids else skip
+        # The wrapper repeats actions where it can, since it also merges the last two frames.
+        repeats = 1
+        if isinstance(skip, int) and not (self.random_skip or self.reads_ram):
+            repeats, skip = skip, 1
+        own = {} if skip is None else {"frameskip": tuple(skip) if isinstance(skip, list) else skip}
+        env = self._make(env_id, {**self.kwargs, **own})
+        if not self.reads_ram:
+            env = _NoopAsZero(env) if self.kwargs.get("continuous") else env
+            env = gym.wrappers.AtariPreprocessing(env, NOOP_MAX, repeats)
+        return _Readings(env, self.signals)
 
     def pool_task(self) -> tuple[str, dict[str, Any]]:
+        if self.kwargs.get("stack_num", 1) != 1 or not self.kwargs.get("gray_scale", True):
+            raise UsageError(
+                f"{self.id} is always a stack of four grey frames. Remove stack_num and gray_scale"
+                " from --env-kwargs."
+            )
         options = {"stack_num": 1, "noop_max": NOOP_MAX, "use_fire_reset": False, **self.kwargs}
         return self.id if self.random_skip else f"{self.game}-v5", options
 
@@ -80,6 +120,13 @@ class Atari(Family):
     def pool_info(self, info: dict[str, Any]) -> Arrays:
         readings = {"lives": info["lives"], "room": info["ram"][:, ROOM_ADDRESS]}
         return {name: readings[name] for name in self.signals}
+
+
+class _NoopAsZero(gym.ActionWrapper[Any, Any, Any]):
+    """The no-ops of a reset are sent as the number 0, also where actions are continuous."""
+
+    def action(self, action: Any) -> Any:
+        return action if np.ndim(action) else np.zeros(3, np.float32)
 
 
 class _Readings(gym.Wrapper[Any, Any, Any, Any]):

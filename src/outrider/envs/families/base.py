@@ -3,9 +3,11 @@
 import importlib
 import importlib.util
 import re
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from outrider.errors import require
 from outrider.settings.task import EnvSettings
@@ -32,19 +34,27 @@ class Family:
     ids: ClassVar[str] = "(?!)"  # a regular expression
     needs: ClassVar[dict[str, str]] = {}  # Gymnasium's version imports these modules' packages
     default_preset: ClassVar[str] = "default"
-    layout: ClassVar[Layout] = "auto"
-    frame_stack: ClassVar[int] = 1
+    layout: Layout = "auto"
+    frame_stack: int = 1
     action_repeat: ClassVar[int] = 1
     same_on_envpool: ClassVar[bool] = False  # known to be the task that Gymnasium has
+    # Except for the ids that match these, each with what differs. `make bench-backends` finds them.
+    pool_flaws: ClassVar[dict[str, str]] = {"Taxi-v3": "it gives no action mask"}
     portable_kwargs: ClassVar[tuple[str, ...]] = ()  # those that both back ends understand
     worth_threads: ClassVar[bool] = True  # a step costs more than waking a thread
     bytes_per_env: ClassVar[int] = 50_000
     is_atari: ClassVar[bool] = False
     ends_itself: ClassVar[bool] = False  # the simulator has a step limit of its own
 
-    def __init__(self, settings: EnvSettings) -> None:
+    def __init__(
+        self, settings: EnvSettings, env_id: str | None = None, spec: EnvSpec | None = None
+    ) -> None:
         self.settings = settings
-        self.id = settings.id or ""
+        self.id = env_id or settings.id or ""  # however the settings spell it
+        self.spec = spec  # its registration, if a user's module may have changed it
+
+    def with_settings(self, settings: EnvSettings) -> Self:
+        return type(self)(settings, self.id, self.spec)
 
     @classmethod
     def has(cls, env_id: str) -> bool:
@@ -63,6 +73,11 @@ class Family:
         flag = info.get("is_success", info.get("success"))
         return None if flag is None else bool(flag)
 
+    def notices(self) -> Iterator[str]:
+        """Which keywords do not do what they seem to."""
+        if self.settings.max_episode_steps and "max_episode_steps" in self.settings.kwargs:
+            yield "--max-episode-steps replaces the max_episode_steps in --env-kwargs."
+
     # Gymnasium
 
     def import_simulator(self) -> None:
@@ -79,9 +94,15 @@ class Family:
     def _make(self, env_id: str, kwargs: dict[str, Any]) -> Env:
         self.import_simulator()
         replaced = {"max_episode_steps": -1} if self.settings.max_episode_steps else {}
-        return gym.make(env_id, **{"disable_env_checker": True, **kwargs, **replaced})
+        return gym.make(self.spec or env_id, **{"disable_env_checker": True, **kwargs, **replaced})
 
     # EnvPool
+
+    @property
+    def pool_flaw(self) -> str | None:
+        """How EnvPool's task is known to differ from Gymnasium's, after any correction."""
+        flaws = self.pool_flaws.items()
+        return next((flaw for ids, flaw in flaws if re.fullmatch(ids, self.id)), None)
 
     def pool_task(self) -> tuple[str, dict[str, Any]]:
         """EnvPool's id and options for this task."""

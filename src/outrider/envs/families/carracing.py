@@ -32,6 +32,7 @@ class CarRacing(Family):
     frame_stack = 4
     action_repeat = 4
     same_on_envpool = True
+    pool_flaws: ClassVar = {ids: "it draws other frames, without smoothing"}
     portable_kwargs = ("continuous", "lap_complete_percent")
 
     @property

@@ -1,6 +1,6 @@
 """Control tasks with vector observations, which both back ends run alike."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from outrider.envs.families.base import Family
 
@@ -27,3 +27,9 @@ class MuJoCo(Family):
     needs: ClassVar = {"mujoco": "gymnasium[mujoco]"}
     default_preset = "mujoco"
     same_on_envpool = True
+
+    def pool_task(self) -> tuple[str, dict[str, Any]]:
+        pool_id, options = super().pool_task()
+        if self.settings.exact_ids and self.id.startswith("Humanoid"):
+            options = {"post_constraint": True, **options}  # or the contact forces in -v4 are 0
+        return pool_id, options

@@ -1,5 +1,6 @@
 """Crafter, brought to Gymnasium's API and made deterministic."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -16,6 +17,11 @@ class Crafter(Family):
     default_preset = "crafter"
     layout = "hwc"
     ends_itself = True
+
+    def notices(self) -> Iterator[str]:
+        yield from super().notices()
+        if "seed" in self.settings.kwargs:
+            yield "The seed in --env-kwargs has no effect: Crafter's worlds come from --seed."
 
     def make(self) -> Env:
         self.import_simulator()

@@ -11,10 +11,12 @@ from gymnasium import spaces
 
 from outrider.envs.episodes import MAP_SIDE
 from outrider.envs.families.base import Env, Family
+from outrider.errors import UsageError
 from outrider.spaces.trees import Space
 from outrider.types import Array, Arrays
 
 MISSION = spaces.Text(512, min_length=0, charset=string.printable)
+BOX, GREY = 7, 5  # MiniGrid's codes
 
 
 def is_minigrid(env: Env) -> bool:
@@ -36,6 +38,10 @@ class MiniGrid(Family):
     default_preset = "minigrid"
     layout = "grid"
     same_on_envpool = True
+    pool_flaws: ClassVar = {
+        "MiniGrid-ObstructedMaze-1Dl.*": "its grid is 16×16, not 11×6",
+        "BabyAI-(SynthS5R2|MiniBossLevel)-v0": "a reset never ends if the agent's room is crowded",
+    }
     ends_itself = True
 
     @property
@@ -68,14 +74,33 @@ class MiniGrid(Family):
         return {"cell": _cell(info["agent_pos"])}
 
 
-class MiniGridOnPython(MiniGrid):
-    """Tasks whose layouts EnvPool gets wrong, so that many cannot be solved.
+class ObstructedMaze(MiniGrid):
+    """EnvPool's, corrected: it paints the grey boxes blue, and starts Full in a side room."""
 
-    Its MultiRoom has doors that open onto walls, and its ActionObjDoor locks doors.
-    """
+    ids = r"MiniGrid-ObstructedMaze-.+"
+
+    def pool_task(self) -> tuple[str, dict[str, Any]]:
+        pool_id, options = super().pool_task()
+        if self.settings.exact_ids and "-Full-" in self.id:
+            options = {"agent_room": (1, 1), **options}
+        return pool_id, options
+
+    def pool_observations(self, observations: Any) -> Any:
+        if self.settings.exact_ids:
+            cells = observations["image"]
+            np.copyto(cells[..., 1], GREY, where=cells[..., 0] == BOX)
+        return super().pool_observations(observations)
+
+
+class MiniGridOnPython(MiniGrid):
+    """Tasks whose layouts EnvPool gets wrong, so that many cannot be solved."""
 
     ids = r"MiniGrid-MultiRoom-.+|BabyAI-ActionObjDoor-.+"
     same_on_envpool = False
+    pool_flaws: ClassVar = {
+        "MiniGrid-MultiRoom-.+": "many of its doors open onto walls",
+        "BabyAI-ActionObjDoor-.+": "it locks doors",
+    }
 
 
 def _cell(positions: Array) -> Array:
@@ -87,5 +112,11 @@ class _QuietReset(gym.Wrapper[Any, Any, Any, Any]):
     """BabyAI prints every layout that it rejects."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        with redirect_stdout(io.StringIO()):
-            return self.env.reset(**kwargs)
+        try:
+            with redirect_stdout(io.StringIO()):
+                return self.env.reset(**kwargs)
+        except FileNotFoundError as error:  # minigrid 3.3 lacks the patterns of its WFC tasks
+            raise UsageError(
+                f"the minigrid package lacks its file {error.filename}. Install minigrid from its"
+                " source, or train with --backend envpool."
+            ) from None
