@@ -62,8 +62,8 @@ FAULTS = [
     (
         "the predictor trains under newer statistics",
         "bonuses/base.py",
-        "    return scores.detach()",
-        "    bonus.observe(rollout)\n    return scores.detach()",
+        "    raw = scores.detach()",
+        "    bonus.observe(rollout)\n    raw = scores.detach()",
         "predictor_trains_on_the_inputs",
     ),
     (

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces as gym_spaces
 
 from outrider.errors import UsageError
 from outrider.nets.actor_critic import ActorCritic, Inputs
-from outrider.spaces.fields import MASK
+from outrider.rollout.actors import NetworkActor
+from outrider.spaces.fields import MASK, Field
+from outrider.spaces.reading import as_array, fits, part_of, read, wrong_shape
 from outrider.spaces.spaces import Spaces
-from outrider.spaces.trees import dig
-from outrider.types import Array
+from outrider.types import Array, Arrays
 
 
 class Agent:
@@ -23,7 +23,7 @@ class Agent:
     ) -> None:
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
-        self._rng = np.random.default_rng(seed)
+        self._actor = NetworkActor(network, np.random.default_rng(seed))
 
     @torch.no_grad()
     def predict(
@@ -36,6 +36,9 @@ class Agent:
     ) -> tuple[Any, tuple[Array] | None]:
         """The action for one observation or a batch, and the memory to pass in next time.
 
+        As in training, gSDE keeps each row's noise for `policy.resample_every` calls, also across
+        episodes. A batch of another size draws it anew.
+
         Args:
             observation: As the environment gives it, or with a batch axis first in each part.
             state: What the last call gave. It is None without memory.
@@ -44,10 +47,8 @@ class Agent:
             action_masks: True where an action is legal. One in a Dict observation is found anyway.
         """
         inputs, is_batch = self._inputs(observation, state, episode_start, action_masks)
-        head = self._network.policy_head
-        noise = head.draw_noise(self._rng, len(inputs.carry))
-        scaled = [self._tensor(np.zeros_like(each) if deterministic else each) for each in noise]
-        decision = self._network.decide(inputs.observations, inputs.starts[0], inputs.carry, scaled)
+        self._actor.greedy = deterministic
+        decision = self._actor.act(inputs.observations, inputs.starts[0], inputs.carry)
         rows, actions = decision.command.cpu().numpy(), self._spaces.actions
         memory = (decision.carry.cpu().numpy(),) if self._network.carry_size else None
         return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], memory
@@ -66,15 +67,8 @@ class Agent:
     def _inputs(
         self, observation: Any, state: Any, episode_start: Any, masks: Any, masked: bool = True
     ) -> tuple[Inputs, bool]:
-        spaces, is_batch = self._spaces, self._is_batch(observation)
-        arrays = spaces.read_batch(observation) if is_batch else spaces.read_one(observation)
+        spaces, (arrays, is_batch) = self._spaces, self._read(observation)
         count = len(next(iter(arrays.values())))
-        for name, values in arrays.items():
-            if not np.isfinite(values).all():
-                raise UsageError(f"{name} is not finite. Check the environment.")
-        for field in spaces.fields:
-            if field.kind == "category" and field.is_outside(arrays[field.name]).any():
-                raise UsageError(f"{field.name} is outside its space. Check the environment.")
         if masks is None and spaces.masked and isinstance(observation, dict):
             masks = observation.get(MASK)
         if masks is None and spaces.masked and masked:
@@ -91,25 +85,38 @@ class Agent:
         observations = {name: self._tensor(array) for name, array in arrays.items()}
         return Inputs(observations, self._tensor(starts), self._tensor(carry)), is_batch
 
-    def _is_batch(self, observation: Any) -> bool:
-        """Whether there is a batch axis. Refuses an observation that does not fit the space."""
-        batch_shapes = set()
-        for field in self._spaces.fields:
-            space = dig(self.observation_space, field.path)
-            try:
-                shape = np.shape(dig(observation, field.path))
-            except (KeyError, IndexError, TypeError):
-                raise UsageError(f"the observation lacks {field.name!r}.") from None
-            expected = () if isinstance(space, gym_spaces.Text) else space.shape
-            if expected not in (shape, shape[1:]):
-                raise UsageError(
-                    f"{field.name} has shape {shape}, but the agent takes {expected} or a batch of"
-                    " those. outrider.make_env(run) gives the environment as the agent knows it."
-                )
-            batch_shapes.add(shape[: len(shape) - len(expected)])
-        if len(batch_shapes) > 1:
-            raise UsageError("the parts of the observation are batches of different sizes.")
-        return batch_shapes != {()}
+    def _read(self, observation: Any) -> tuple[Arrays, bool]:
+        """The fields as a batch, and whether they were given as one."""
+        spaces, arrays = self._spaces, {}
+        given = {field: as_array(field, part_of(observation, field)) for field in spaces.fields}
+        spaces.refuse_longer_tuples(observation)
+        is_batch = _is_batch({field: array.shape for field, array in given.items()})
+        for field, array in given.items():
+            arrays[field.name] = read(field, array if is_batch else array[None], spaces.exact)
+            if (invalid := field.is_invalid(arrays[field.name])) is not None:
+                raise UsageError(field.complaint(arrays[field.name][np.argmax(invalid)]))
+        return arrays, is_batch
 
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(array).to(self._network.device)
+
+
+def _is_batch(shapes: dict[Field, tuple[int, ...]]) -> bool:
+    """Whether every part has a batch axis first. One of size 1 counts, if nothing else is added."""
+    lengths = {shape[:1] for shape in shapes.values()}
+    if len(lengths) == 1 and all(e and e[1:] == field.declared for field, e in shapes.items()):
+        return True
+    if all(fits(field, shape) for field, shape in shapes.items()):
+        return False
+    for field, shape in shapes.items():
+        is_many = len(shape) > len(field.declared) and fits(field, shape[1:])
+        if not (is_many or fits(field, shape)):
+            remedy = "outrider.make_env(run) gives the environment as the agent knows it."
+            raise wrong_shape(field, shape, f"Give that or a batch of it; {remedy}")
+    if len(lengths) > 1 or not all(fits(field, shape[1:]) for field, shape in shapes.items()):
+        sizes = {field.name: shape for field, shape in shapes.items()}
+        raise UsageError(
+            f"the observation does not fit its space: its parts are batches of different sizes,"
+            f" {sizes!s:.300}. Give one of each, or equally many."
+        )
+    return True

@@ -103,7 +103,7 @@ class Trainer(Stateful, Synchronized):
 
     def observe(self, rollout: Rollout) -> None:
         """Let the network's normalisers and vocabulary take a rollout in."""
-        self.network.statistics.update(rollout.seen(OBSERVED_AT_ONCE))
+        self.network.statistics.update(rollout.seen(OBSERVED_AT_ONCE, terminal=False))
 
     def join(self, comm: Communicator) -> None:
         """From now on, gradients and statistics are those of all workers."""

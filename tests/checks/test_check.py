@@ -28,10 +28,10 @@ class Miserly(Match):
 @pytest.mark.parametrize(
     ("env", "level", "text"),
     [
-        (Outside, "problem", "outside its space"),
-        (Misshapen, "problem", "not shaped like its space"),
-        (lambda: Faulty("observation"), "problem", "observation is not finite"),
-        (lambda: Faulty("reward"), "problem", "reward is not finite"),
+        (Outside, "warning", "outside its space"),
+        (Misshapen, "problem", "it has shape (1,), and the space has shape (2,)"),
+        (lambda: Faulty("observation"), "problem", "non-finite observation"),
+        (lambda: Faulty("reward"), "problem", "non-finite reward"),
         (Stuck, "problem", "no legal action"),
         (Unseeded, "warning", "seed is ignored"),
         (Reusing, "warning", "reuses its observation buffer"),

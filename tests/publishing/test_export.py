@@ -13,6 +13,7 @@ from toys import Aim, Masked, Noise, Sprite
 import outrider
 from outrider.publishing.export import _hash_words
 from outrider.spaces.fields import field_of
+from outrider.spaces.reading import as_array, read
 from outrider.spaces.trees import dig, leaves
 
 NESTED = spaces.Dict(
@@ -91,4 +92,4 @@ def test_the_graph_matches_the_agent(env, settings, command):
 def test_the_graph_reads_words_as_training_does(text):
     field = field_of((), spaces.Text(9), "auto")
     raw = torch.tensor([[*text.encode(), 0, 0]])
-    assert _hash_words(raw, 5).tolist() == field.read([text]).tolist()
+    assert _hash_words(raw, 5).tolist() == read(field, as_array(field, [text])).tolist()

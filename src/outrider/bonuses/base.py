@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,7 +30,10 @@ class Bonus(nn.Module):
         """Update statistics. Called on the warm-up's random play, and before each `score`."""
 
     def score(self, rollout: Rollout) -> Tensor:
-        """The raw bonus of every step, as [T, N] or [T·N]. Called without gradients."""
+        """The raw bonus of every step, as [T, N] or [T·N]. Called without gradients.
+
+        Where `rollout.has_next` is false, there is no s' to score, and the bonus is taken as 0.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method score(rollout)")
 
     def loss(self, rollout: Rollout, steps: Array) -> Tensor:
@@ -65,4 +69,5 @@ def bonus_reward(bonus: Bonus, rollout: Rollout) -> Array:
     """A bonus as the source of a stream."""
     bonus.observe(rollout)
     scores = torch.as_tensor(bonus.score(rollout))
-    return scores.detach().cpu().double().numpy().reshape(rollout.shape)
+    raw = scores.detach().cpu().double().numpy().reshape(rollout.shape)
+    return np.where(rollout.has_next, raw, 0.0)

@@ -1,6 +1,5 @@
 """Random network distillation (Burda et al. 2018)."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,10 +27,8 @@ class RND(BuiltInBonus):
 
     def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
         super().__init__(spaces, settings, chunk)
-        frames = [
-            dataclasses.replace(each, shape=(each.shape[0] // spaces.frame_stack, *each.shape[1:]))
-            for each in self.fields
-        ]
+        names = {field.name for field in self.fields}
+        frames = [frame for frame in spaces.frames if frame.name in names]
         self.whiteners = nn.ModuleList(_Whitener(frame, settings.input_clip) for frame in frames)
         self.target = _Network(frames, is_predictor=False).requires_grad_(False)
         self.predictor = _Network(frames, is_predictor=True)

@@ -16,6 +16,7 @@ from outrider.envs.families.spelling import VERSION, newest, register_families
 from outrider.errors import UsageError, suggest
 from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import MASK
+from outrider.spaces.trees import refuse_sprawling
 from outrider.system.references import import_module, load_reference
 
 Factory = Callable[..., Any]
@@ -78,6 +79,7 @@ def make(family: Family, factory: Factory | None) -> Env:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):
             raise UsageError(f"{family.id} has no {name}. Set it to a gymnasium.spaces space.")
+        refuse_sprawling(getattr(env, name), name)
     env, limit = BoundedReset(env) if is_minigrid(env) else env, settings.max_episode_steps
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 

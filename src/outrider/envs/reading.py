@@ -1,5 +1,9 @@
 """What one Gymnasium environment returns, as arrays and numbers."""
 
+import sys
+import warnings
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +12,15 @@ from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
+from outrider.spaces.reading import MisfitError
 from outrider.spaces.spaces import Spaces
-from outrider.types import Arrays, State
+from outrider.types import Array, Arrays, State
+
+# In a terminated state that could not be read, this key is true and the fields are zeros. Every
+# last observation has it, so that they join into one batch. No field has this name.
+UNREAD = ""
+MAX_INFO, MAX_KEY = 1000, 200  # the entries of an `info` that are looked at; a key's characters
+ALWAYS_READ = ("is_success", "success")
 
 
 class Transition(NamedTuple):
@@ -28,42 +39,82 @@ def read_step(spaces: Spaces, env: Env, outcome: Any) -> Transition:
         reward = float(given.item() if isinstance(given, np.ndarray) else given)
     except (TypeError, ValueError):
         raise UsageError(f"step gave the reward {given!r:.80}. Return one number.") from None
+    if terminated and not isinstance(info, dict):
+        info = {}
     if not isinstance(info, dict):
         raise UsageError(f"step gave the info {info!r:.80}. Return a dict, such as {{}}.")
-    arrays, ended = read_observation(spaces, env, observation, info), bool(terminated or truncated)
+    if ended := bool(terminated or truncated):
+        arrays = _read_last(spaces, env, observation, info, bool(terminated))
+    else:
+        arrays = _read(spaces, env, observation, info)
     return Transition(arrays, reward, bool(terminated), ended, info)
 
 
 def read_observation(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
-    """A copy, made at once: an environment may reuse its buffer."""
-    try:
-        arrays = spaces.read_one(observation)
-    except (LookupError, TypeError, ValueError) as error:
-        raise UsageError(
-            f"an observation does not fit {spaces.observation} ({error!r:.200}). Correct"
-            " the space; `outrider check` tells more."
-        ) from None
-    if MASK in info and not spaces.masked and spaces.actions.sizes:
-        raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
-    if spaces.masked:
-        mask = mask_of(env, observation, info)
-        everything = np.ones(spaces.mask.shape)
-        arrays[MASK] = spaces.read_masks(everything if mask is None else mask, 1)
+    """An episode's first."""
+    arrays = _read(spaces, env, observation, info)
+    if isinstance(observation, dict | tuple) and (warning := spaces.undeclared(observation)):
+        warnings.warn(warning, stacklevel=1)
     return arrays
 
 
 def scalars_of(info: State) -> State:
-    """The scalars of an `info`, and a table of achievements, as JSON values."""
-    plain = {
-        str(key): float(value) if isinstance(value, np.floating) else np.asarray(value).item()
-        for key, value in info.items()
-        if isinstance(value, int | float)
-        or (
-            isinstance(value, np.ndarray | np.generic)
-            and value.size == 1
-            and value.dtype.kind in "biuf"
-        )
-    }
+    """The finite scalars of an `info`, and a table of achievements, as JSON values."""
+    plain = _scalars(info)
     if isinstance(info.get("achievements"), dict):
-        plain["achievements"] = scalars_of(info["achievements"])
+        plain["achievements"] = _scalars(info["achievements"])
+    return plain
+
+
+def excess_of(info: State) -> str | None:
+    """A warning, if an `info` is too large to log."""
+    if len(info) <= MAX_INFO:
+        return None
+    return f"info has over {MAX_INFO:,} entries, and the rest are not logged. Put yours first."
+
+
+def _read(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
+    """A copy, made at once: an environment may reuse its buffer."""
+    arrays = spaces.read_one(observation)
+    if MASK in info and not spaces.masked and spaces.actions.sizes:
+        raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
+    if spaces.masked:
+        arrays[MASK] = _read_mask(spaces, env, observation, info)
+    return arrays
+
+
+def _read_last(spaces: Spaces, env: Env, observation: Any, info: State, is_over: bool) -> Arrays:
+    """Nobody acts on it, so it needs no mask. Only one that is cut short is valued."""
+    try:
+        arrays = spaces.read_one(observation, is_last=True) | {UNREAD: np.zeros(1, bool)}
+    except MisfitError as error:
+        if not is_over:
+            raise MisfitError(
+                f"{error} The last observation of a truncated episode is needed, for its value."
+            ) from None
+        arrays = {field.name: np.zeros((1, *field.shape), field.dtype) for field in spaces.frames}
+        arrays[UNREAD] = np.ones(1, bool)
+    if spaces.masked:
+        arrays[MASK] = np.ones((1, *spaces.mask.shape), bool)
+        with suppress(Exception):  # the user's action_masks() need not work in a finished game
+            arrays[MASK] = _read_mask(spaces, env, observation, info)
+    return arrays
+
+
+def _read_mask(spaces: Spaces, env: Env, observation: Any, info: State) -> Array:
+    return spaces.read_masks(mask_of(env, observation, info), 1)
+
+
+def _scalars(table: State) -> State:
+    if warning := excess_of(table):
+        warnings.warn(warning, stacklevel=1)
+    entries = [*islice(table.items(), MAX_INFO), *((k, table.get(k)) for k in ALWAYS_READ)]
+    plain = {}
+    for key, value in entries:
+        if isinstance(value, np.ndarray | np.generic):
+            if value.size != 1 or value.dtype.kind not in "biuf":
+                continue
+            value = float(value.item()) if value.dtype.kind == "f" else value.item()
+        if isinstance(value, int | float) and abs(value) <= sys.float_info.max:  # and not NaN
+            plain[str(key)[:MAX_KEY]] = np.asarray(value).item()
     return plain

@@ -48,7 +48,9 @@ class Task:
         layout = self.settings.image_layout
         layout = self.family.layout if layout == "auto" else layout
         keys = self.settings.observation_keys
-        return Spaces(observation, self.action_space, layout, stack, keys, self.masked)
+        guess = "bounds" if self.settings.layout_guess == "auto" else self.settings.layout_guess
+        reading = guess, self.settings.exact_observations, self.settings.action_scale
+        return Spaces(observation, self.action_space, layout, stack, keys, self.masked, *reading)
 
     def make(self) -> Env:
         env = make(self.family, self.factory)

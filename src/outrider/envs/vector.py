@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from outrider.envs.contract import Backend, Step
+from outrider.envs.contract import Backend, Step, put, take
 from outrider.envs.episodes import MAP_SIDE, Episode
+from outrider.envs.reading import UNREAD
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
@@ -14,6 +15,7 @@ from outrider.state import Stateful
 from outrider.types import Array, Arrays, Progress, State
 
 PLACES = {"room": 256, "cell": MAP_SIDE**2}  # the signals that say where, and their ranges
+NO_LEGAL_ACTION = "the action mask has no legal action{}. Always allow one, or end the episode."
 
 
 class VectorEnv(Stateful):
@@ -24,6 +26,7 @@ class VectorEnv(Stateful):
         self.spaces = task.spaces()
         self._step = 0  # as last told, to date episodes and errors
         self.observations: Arrays = {}
+        self.without_final: Array | None = None  # those that just terminated in no valid state
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, int)
         self.lives = np.zeros(num_envs, int)
@@ -37,6 +40,7 @@ class VectorEnv(Stateful):
     def reset(self) -> Arrays:
         self.observations = self.backend.reset()
         self._check_observations(self.observations, self._everyone)
+        self._check_masks()
         self._clear(self._everyone)
         return self.observations
 
@@ -45,9 +49,10 @@ class VectorEnv(Stateful):
         self._step = number
         self._check_actions(actions)
         step = self.backend.step(actions)
-        self.observations = step.observations
-        self._check_finite("reward", step.rewards, self._everyone)
+        before, self.observations, self.without_final = self.observations, step.observations, None
+        self._check_rewards(step.rewards)
         self._check_observations(step.observations, self._everyone)
+        self._check_masks()
         self.scores += step.rewards
         self.lengths += 1
         if self._place:
@@ -58,7 +63,7 @@ class VectorEnv(Stateful):
         if not step.infos:
             return step, []
         ended = np.flatnonzero(step.ended)
-        self._check_observations(step.finals, ended)
+        self._settle_finals(step, ended, before)
         episodes = [self._finish(int(i), info) for i, info in zip(ended, step.infos, strict=True)]
         self._clear(ended)
         return step, episodes
@@ -102,29 +107,37 @@ class VectorEnv(Stateful):
             env = int(np.argmin(valid.all(axis=1)))
             raise RunError(f"non-finite or out-of-range action {actions[env]} {self._where(env)}.")
 
+    def _settle_finals(self, step: Step, ended: Array, before: Arrays) -> None:
+        """Where a task terminated in no valid state, the one before stands in for it."""
+        unread = step.finals.pop(UNREAD, None)
+        valid = self.spaces.is_valid(step.finals, within_bounds=self.spaces.exact)
+        if unread is not None and unread.any():
+            valid = ~unread if valid is None else valid & ~unread
+        if valid is None:
+            return
+        if (rows := ~valid & step.terminated[ended]).any():
+            self.without_final = ended[rows]
+            put(step.finals, rows, take(before, self.without_final))
+        self._check_observations(step.finals, ended)  # those that were cut short
+
     def _check_observations(self, observations: Arrays, envs: Array) -> None:
         for field in self.spaces.fields:
-            values = observations[field.name]
-            name = field.name if not field.path else f"observation {field.name!r}"
-            if field.dtype == np.float32:
-                self._check_finite(name, values, envs)
-            elif field.kind == "category" and (outside := field.is_outside(values)).any():
-                where = self._where(envs[np.argmax(outside)])
-                raise UsageError(f"{name} is outside its space {where}. Correct the space.")
-        if self.spaces.masked and observations is self.observations:  # no one acts on a final one
-            for env in self.spaces.actions.stuck(observations[MASK]):
-                raise UsageError(
-                    f"the action mask has no legal action {self._where(env)}. Always allow one,"
-                    " or end the episode."
-                )
+            if (invalid := field.is_invalid(observations[field.name])) is not None:
+                row = np.argmax(invalid)
+                text = field.complaint(observations[field.name][row], f" {self._where(envs[row])}")
+                if field.kind == "category":
+                    raise UsageError(text)
+                raise RunError(f"{text} `outrider check` can help to find why.")
 
-    def _check_finite(self, name: str, values: Array, envs: Array) -> None:
-        finite = np.isfinite(values)
-        if not finite.all():
-            env = envs[np.argmin(finite.reshape(len(values), -1).all(axis=1))]
-            raise RunError(
-                f"non-finite {name} {self._where(env)}. `outrider check` can help to find why."
-            )
+    def _check_masks(self) -> None:
+        if self.spaces.masked:
+            for env in self.spaces.actions.stuck(self.observations[MASK]):
+                raise UsageError(NO_LEGAL_ACTION.format(f" {self._where(env)}"))
+
+    def _check_rewards(self, rewards: Array) -> None:
+        if not (finite := np.isfinite(rewards)).all():
+            where = self._where(int(np.argmin(finite)))
+            raise RunError(f"non-finite reward {where}. `outrider check` can help to find why.")
 
     def _where(self, env: int) -> str:
         return f"in environment {env} of {self.task.settings.id} at step {self._step}"

@@ -14,8 +14,9 @@ from PIL import Image
 
 from outrider.envs.families.base import Env
 from outrider.errors import UsageError
+from outrider.spaces.fields import Field
+from outrider.spaces.reading import as_array, part_of, read
 from outrider.spaces.spaces import Spaces
-from outrider.spaces.trees import dig
 from outrider.types import Array
 
 
@@ -33,9 +34,10 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, spaces: Spaces) -> None:
         super().__init__(env)
         self.frames: deque[Array] = deque()
-        self._image = next((field for field in spaces.fields if field.kind == "image"), None)
+        self._image = next((field for field in spaces.frames if field.kind == "image"), None)
         self._is_over = False
         self._size: tuple[int, int] | None = None
+        self._last: Array = np.empty(0)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
@@ -44,7 +46,12 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, _, terminated, truncated, _ = outcome = self.env.step(action)
-        self._shoot(observation)
+        try:
+            self._shoot(observation)
+        except Exception:
+            if not terminated:
+                raise
+            self.frames.append(self._last)  # a terminated state need not have a picture
         self._is_over |= bool(terminated or truncated)
         return outcome
 
@@ -52,18 +59,16 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
         if self._is_over:
             return
         frame = self._render()
-        if frame is None and (field := self._image):
-            planes = field.read([dig(observation, field.path)])[0].astype(float)
-            low, high = (0, field.peak) if field.dtype == np.uint8 else (planes.min(), planes.max())
-            frame = np.moveaxis(planes if len(planes) == 3 else planes[-1:], 0, -1)
-            frame = 255 * (frame - low) / (high - low or 1)
+        if frame is None and self._image:
+            frame = _as_frame(self._image, observation)
         if frame is None:
             raise UsageError(
                 "the environment has nothing to film. Give it a render() that returns an RGB array."
             )
         picture = _as_picture(np.asarray(frame))
         self._size = self._size or picture.size  # a video has one size
-        self.frames.append(np.asarray(picture.resize(self._size, Image.Resampling.NEAREST)))
+        self._last = np.asarray(picture.resize(self._size, Image.Resampling.NEAREST))
+        self.frames.append(self._last)
 
     def _render(self) -> Any:
         if not has_screen():
@@ -110,6 +115,17 @@ def _renderer(env: Env) -> Env:
     while isinstance(env, gym.Wrapper) and type(env).render.__module__.startswith("gymnasium."):
         env = env.env
     return env
+
+
+def _as_frame(field: Field, observation: Any) -> Array:
+    """An image observation from 0 to 255. Of a stack, the newest frame."""
+    planes = read(field, as_array(field, part_of(observation, field))[None], exact=False)
+    if field.is_invalid(planes) is not None:
+        raise UsageError(field.complaint(planes[0]))
+    newest = np.split(planes[0], field.declared[0])[-1] if len(field.declared) == 4 else planes[0]
+    low, high = (0, field.peak) if field.dtype == np.uint8 else (newest.min(), newest.max())
+    frame = np.moveaxis(newest if len(newest) == 3 else newest[-1:], 0, -1).astype(float)
+    return np.asarray(255 * (frame - low) / (high - low or 1))
 
 
 def _as_picture(frame: Array) -> Image.Image:

@@ -77,6 +77,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._dataset, self._left = dataset, episodes
         self._describe: Callable[[], str] | None = captioner(env)
         self._episode: State = {}
+        self._spaces = dataset.task.spaces()
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
@@ -90,16 +91,27 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, _ = outcome = self.env.step(action)
         if self._left:
             flags = {"terminations": bool(terminated), "truncations": bool(truncated)}
+            if terminated and not self._can_store(observation):
+                observation = self._newest
             self._note(observation, actions=sent, rewards=np.asarray(reward, float).item(), **flags)
             if terminated or truncated:
                 self._dataset.add(self._episode, self._describe is not None)
                 self._left -= 1
         return outcome
 
+    def _can_store(self, observation: Any) -> bool:
+        """Minari needs a last observation, which a terminated state need not have."""
+        try:
+            arrays = self._spaces.read_one(observation, is_last=True)
+        except UsageError:
+            return False
+        return self._spaces.is_valid(arrays, within_bounds=False) is None
+
     def _note(self, observation: Any, **more: Any) -> None:
+        self._newest = observation = deepcopy(observation)
         if self._describe:
             observation = with_description(observation, self._describe())
-        for name, value in {"observations": deepcopy(observation), **more}.items():
+        for name, value in {"observations": observation, **more}.items():
             self._episode[name].append(value)
 
 
@@ -110,7 +122,7 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
         items = [dig(value, path) for value in values]
         if isinstance(leaf := dig(space, path), spaces.Text):
             return items
-        given = np.array(items)
+        given = np.array([np.reshape(item, leaf.shape) for item in items])
         declared = given.astype(leaf.dtype, copy=False)
         return declared if np.array_equal(given, declared) else given
 

@@ -42,7 +42,7 @@ def moments(
             scores = torch.as_tensor(bonus.score(rollout)).ravel().tolist() if bonus else []
         for t, value in enumerate(rollout.values[:, 0, 0].tolist()):
             yield camera.frames.popleft(), {"value": value * reward_unit, **arrival}
-            arrival = {"bonus": scores[t]} if bonus else {}
+            arrival = {"bonus": scores[t] if rollout.has_next[t, 0] else 0.0} if bonus else {}
             if rollout.ended[t, 0]:
                 yield camera.frames.popleft(), arrival
                 return

@@ -22,6 +22,7 @@ from outrider.runs.console import Console
 from outrider.runs.directory import Run, RunDirectory
 from outrider.runs.tracker import import_wandb
 from outrider.settings.values import resolved
+from outrider.spaces.notices import notices
 from outrider.system.atomic import as_path, reporting_full_disk, write_atomically
 from outrider.system.ranks import RankInfo, torchrun_rank
 from outrider.system.signals import deferred_signals
@@ -136,9 +137,5 @@ def _announce(plan: Plan, console: Console) -> None:
         f" ({where}), {config.network.encoder} encoder on {config.run.device},"
         f" {config.run.total_steps:,} steps."
     )
-    for field in spaces.fields:
-        if field.kind == "image" and spaces.layout in ("auto", "grid"):
-            console.say(
-                f"Guessing that {field.name} is an image with its channels"
-                f" {'last' if field.channels_last else 'first'}; --env.image-layout overrides this."
-            )
+    for notice in notices(spaces):
+        (console.warn if notice.is_warning else console.say)(notice.text)

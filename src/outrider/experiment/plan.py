@@ -12,7 +12,7 @@ from outrider.envs.finding import find_task
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.request import Request
-from outrider.experiment.resolve import resolve
+from outrider.experiment.resolve import resolve, settle_layout_guess
 from outrider.experiment.resources import refuse_too_large
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
@@ -46,7 +46,8 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
         path = Path(asked.run.init_from)
         source = RunDirectory(path).read_checkpoint("latest", console.warn)
         request.recall_callables(path, only="encoder")
-        inherited = {k: v for k, v in source.settings.items() if has(k, Trait.INHERITED)}
+        stored = Layer.from_checkpoint(source.settings).values
+        inherited = {k: v for k, v in stored.items() if has(k, Trait.INHERITED)}
         preset = Layer(preset.source, preset.values | inherited)
     layers = [preset, *request.layers]
     config = replace(merge(layers), {"preset": preset.values["preset"]})
@@ -123,6 +124,7 @@ def refuse_other_spaces(saved: Spaces, task: Task) -> None:
 def _finish(
     config: Config, task: Task, code: Code, layers: list[Layer], weights: Checkpoint | None
 ) -> Plan:
+    config = settle_layout_guess(config, task)
     task = task.with_settings(config.env)
     config = resolve(config, task)
     refuse_ignored(config, layers, task)

@@ -16,11 +16,22 @@ from outrider.spaces.spaces import Spaces
 from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
 from outrider.system.ranks import local_workers, torchrun_rank
+from outrider.system.references import is_reference
 from outrider.types import Values
 
 HIDDEN = {"mlp": (64, 64), "nature": (512,), "impala": (256,), "grid": (128,)}
 MAX_THREADS = 16  # more rarely help networks of this size
 MAX_SEQUENCE = 32
+
+
+def settle_layout_guess(config: Config, task: Task) -> Config:
+    """Before `resolve`, since it decides the task's fields. What asks for an image keeps it."""
+    encoder, fields = config.network.encoder, task.with_settings(config.env).spaces().fields
+    lacks_picture = encoder == "nature" and not any(map(is_picture, fields))
+    convolves = encoder in ("impala", "grid") or config.update.augments()
+    lacks_image = convolves and not any(field.is_spatial for field in fields)
+    by_shape = is_reference(encoder) or lacks_picture or lacks_image
+    return fill(config, {"env.layout_guess": "shape" if by_shape else "bounds"})
 
 
 def resolve(config: Config, task: Task) -> Config:

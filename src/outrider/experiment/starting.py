@@ -34,7 +34,8 @@ def warm_up(
         console.bar("Warm-up") as advance,
     ):
         actor = RandomActor(envs.spaces.actions, seeds.generator())
-        collector = Collector(envs, actor, WARM_UP_STEPS, trainer.network.device)
+        sees_starts = config.rollout.first_observations
+        collector = Collector(envs, actor, WARM_UP_STEPS, trainer.network.device, sees_starts)
         collector.reset()
         while (done := collector.step) < total:
             collector.num_steps = min(WARM_UP_STEPS, math.ceil((total - done) / count))

@@ -129,9 +129,12 @@ class MinibatchShares:
     rng: np.random.Generator
 
     def __call__(self, experience: Experience) -> Iterator[Slices[Steps]]:
-        rollout = experience.rollout
+        rollout, has_next = experience.rollout, experience.rollout.has_next.ravel()
         for minibatch in _split(self.rng.permutation(rollout.size), self.size):
-            steps = minibatch[: max(1, round(self.share * len(minibatch)))]
+            steps = minibatch[has_next[minibatch]][: max(1, round(self.share * len(minibatch)))]
+            if not len(steps):  # a gradient of 0, since every worker must take the same steps
+                yield iter([(Steps(rollout, minibatch[:1]), 0.0)])
+                continue
             parts = _split(steps, self.slice_size)
             yield iter([(Steps(rollout, part), len(part) / len(steps)) for part in parts])
 

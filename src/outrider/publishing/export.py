@@ -17,8 +17,9 @@ from outrider.nets.actor_critic import Inputs
 from outrider.nets.distributions import Categoricals
 from outrider.nets.words import Vocabulary
 from outrider.spaces.actions import ContinuousActions, DiscreteActions
-from outrider.spaces.fields import BYTE_WEIGHTS, HASHES, MASK, WORD, Field
+from outrider.spaces.fields import MASK, Field
 from outrider.spaces.trees import dig
+from outrider.spaces.words import BYTE_WEIGHTS, HASHES, WORD
 from outrider.system.atomic import staged
 
 FORMAT = 1
@@ -55,6 +56,9 @@ def write_onnx(saved: SavedRun, out: Path, force: bool) -> tuple[list[str], list
         program.model.metadata_props["outrider_format"] = str(FORMAT)
         for node in program.model.graph:
             node.metadata_props.clear()  # stack traces, with the paths of this machine
+            for value in node.outputs:
+                if value.name in examples:  # a part may be called view or select, as operations are
+                    value.name = f"{node.name}/{value.name}"
         program.save(file, external_data=False)
     return list(examples), outputs
 
@@ -117,14 +121,24 @@ class _Lookup(nn.Module):
 
 
 def _read(field: Field, values: Tensor) -> Tensor:
-    """`Field.read`."""
+    """`reading.read` and `Field.is_invalid`. The runtime itself refuses other shapes and dtypes."""
     if field.kind == "text":
         return _hash_words(values.long(), field.shape[0])
     values = values.long() if field.sizes else values.float()
     if field.channels_last:
-        values = values.permute(0, 3, 1, 2)
+        values = values.movedim(-1, -3)
     values = values.reshape(-1, *field.shape)
-    return values - torch.tensor(field.starts) if field.starts else values
+    if field.kind == "category":
+        values = values - torch.tensor(field.starts or 0)
+        return _refusing(values, (values < 0) | (values >= torch.tensor(field.sizes)))
+    return _refusing(values, ~values.isfinite()) if field.dtype == np.float32 else values
+
+
+def _refusing(values: Tensor, invalid: Tensor) -> Tensor:
+    """ONNX cannot raise an error, but a runtime refuses an index that is out of bounds."""
+    index = invalid.flatten(1).long().sum(1)
+    zeros = torch.zeros(1, dtype=values.dtype).index_select(0, index)
+    return values + zeros.reshape(-1, *[1] * (values.ndim - 1))
 
 
 def _hash_words(text: Tensor, length: int) -> Tensor:

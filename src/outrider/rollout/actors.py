@@ -38,7 +38,7 @@ class NetworkActor(Stateful):
         self.age = 0  # of the noise, in steps
 
     def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
-        if self.age % self.head.resample_every == 0:
+        if self.age % self.head.resample_every == 0 or len(self.noise[0]) != len(starts):
             self.noise, self.age = self.head.draw_noise(self.rng, len(starts)), 0
         self.age += 1
         noise = [np.zeros_like(each) for each in self.noise] if self.greedy else self.noise

@@ -21,7 +21,15 @@ class Collector(Stateful):
 
     saved = ("envs", "actor", "current", "starts", "carry")
 
-    def __init__(self, envs: VectorEnv, actor: Actor, num_steps: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        envs: VectorEnv,
+        actor: Actor,
+        num_steps: int,
+        device: torch.device,
+        sees_starts: bool = True,
+    ) -> None:
+        self.sees_starts = sees_starts
         self.envs, self.actor, self.num_steps, self.device = envs, actor, num_steps, device
         spaces, count = envs.spaces, envs.num_envs
         capacity = (num_steps + spaces.frame_stack + 1) * count
@@ -60,6 +68,7 @@ class Collector(Stateful):
         stacks = np.empty((shape[0] + 1, shape[1], pool.frame_stack), np.int64)
         next_stacks, starts = np.empty_like(stacks[1:]), np.empty(stacks.shape[:2], bool)
         rewards, terminated = np.empty(shape), np.empty(shape, bool)
+        has_next = np.ones(shape, bool)
         stacks[0], starts[0] = pool.restart(self.current), self.starts
         decisions, carries, episodes = [], [self.carry], []
 
@@ -78,6 +87,8 @@ class Collector(Stateful):
             if finished:
                 next_stacks[t, step.ended, -1] = pool.add(step.finals)
                 stacks[t + 1, step.ended] = newest[step.ended, None]
+                if self.envs.without_final is not None:
+                    has_next[t, self.envs.without_final] = False
             rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.ended
             decisions.append(decision)
             carries.append(decision.carry)
@@ -97,6 +108,8 @@ class Collector(Stateful):
             rewards=rewards,
             terminated=terminated,
             episodes=episodes,
+            has_next=has_next,
+            sees_starts=self.sees_starts,
         )
         self.clock.lap("acting")
         return rollout

@@ -1,7 +1,7 @@
 """A rollout: T steps of N environments, every one a real transition."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,9 @@ class Rollout:
         rewards: [T, N]: the task's, raw.
         terminated: [T, N]: whether the task ended, rather than was truncated.
         episodes: Those that finished, each with `env`, `step`, `score`, `length` and `success`.
+        has_next: [T, N]: false where the task terminated without a valid observation. There s
+            stands in for s', any bonus is 0, and `seen` and a bonus's `loss` pass the step over.
+        sees_starts: Whether `seen` includes each episode's first observation.
     """
 
     pool: Pool
@@ -46,6 +49,11 @@ class Rollout:
     rewards: Array
     terminated: Array
     episodes: list[Episode]
+    has_next: Array = field(default_factory=lambda: np.array(True))
+    sees_starts: bool = False
+
+    def __post_init__(self) -> None:
+        self.has_next = np.broadcast_to(self.has_next, self.shape)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,14 +82,25 @@ class Rollout:
         """a of these steps, as [steps, width]."""
         return self.actions.flatten(0, 1).index_select(0, self.to_device(steps))
 
-    def seen(self, chunk: int, newest_only: bool = False) -> Iterator[tuple[Tensors, Tensor]]:
-        """The distinct next observations (or newest frames) in chunks, with how often each came."""
-        stacks = self.next_stacks.reshape(self.size, -1)
+    def seen(
+        self, chunk: int, newest_only: bool = False, terminal: bool = True
+    ) -> Iterator[tuple[Tensors, Tensor]]:
+        """The distinct observations (or newest frames) that came, in chunks, with how often.
+
+        Without `terminal`, an episode's first observation takes the place of a terminated state.
+        """
+        if self.sees_starts:
+            following = self.next_stacks[self.has_next if terminal else ~self.terminated]
+            stacks = np.concatenate([following, self.stacks[:-1][self.starts[:-1]]])
+        else:
+            stacks = self.next_stacks[self.has_next]
+        if not len(stacks):  # every worker must bring something to the statistics
+            stacks = self.stacks[0]
         numbers = stacks[:, -1] if newest_only else _number_rows(stacks)
-        _, steps, counts = np.unique(numbers, return_index=True, return_counts=True)
-        for start in range(0, len(steps), chunk):
-            part = steps[start : start + chunk]
-            found = self.pool.frames(numbers[part]) if newest_only else self.next_observations(part)
+        _, rows, counts = np.unique(numbers, return_index=True, return_counts=True)
+        for start in range(0, len(rows), chunk):
+            part, pool = rows[start : start + chunk], self.pool
+            found = pool.frames(numbers[part]) if newest_only else pool.observations(stacks[part])
             yield found, self.to_device(counts[start : start + chunk].astype(np.float32))
 
     @cached_property

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from outrider.settings import values as v
-from outrider.settings.traits import Needs, NeedsTask, Short, Trait
+from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
 
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
 
@@ -39,6 +39,8 @@ class RolloutSettings(v.Section):
     """Steps of each environment between updates."""
     warmup_steps: Annotated[v.Whole, STATISTICS] = 64
     """Random steps an environment that seed the normalisers, vocabulary and bonus statistics."""
+    first_observations: Annotated[bool, STATISTICS, Since(2, before=False)] = True
+    """Statistics take in each episode's first observation, and the policy's no terminated state."""
 
 
 class NetworkSettings(v.Section):

@@ -11,7 +11,9 @@ ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool"
 ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend != "gymnasium")
 ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
 USERS = NeedsTask("an environment of your own", lambda task, _: task.is_users)
-PLANES = NeedsTask("a Box observation of 2 or 3 axes", lambda task, _: task.spaces().has_planes)
+PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spaces().has_planes)
+LayoutGuess = v.Choice[Literal["auto", "bounds", "shape"]]
+NUMBERS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
 
 
 class EnvSettings(v.Section):
@@ -28,7 +30,13 @@ class EnvSettings(v.Section):
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
-    """How a 3-D Box is read: channels first, channels last, MiniGrid cells, or plain numbers."""
+    """How a Box is read: channels first, channels last, MiniGrid cells, or plain numbers."""
+    layout_guess: Annotated[LayoutGuess, PLANES, Trait.INHERITED, Since(2, before="shape")] = "auto"
+    """What tells an image from a table. auto is bounds, unless an encoder needs it otherwise."""
+    exact_observations: Annotated[bool, Since(2, before=False)] = True
+    """Refuse an observation that reading would change: by reshaping, casting or rounding it."""
+    action_scale: Annotated[v.OrAuto[v.Positive], NUMBERS, Trait.INHERITED] = None
+    """The size of a useful continuous action. auto is half the range of its bounds, or else 1."""
     sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
     """Atari: the chance that a frame repeats the last action. auto follows the id."""
     life_loss_ends_episode: Annotated[bool, ATARI] = False

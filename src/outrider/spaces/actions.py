@@ -16,16 +16,17 @@ class Actions:
     """Turns flat rows into actions inside `space`.
 
     A discrete action counts from 0. A continuous one spans its bounds, if any, from -1 to 1.
+    With a `scale`, it spans that much on each side of 0, or as near to 0 as its bounds allow.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, scale: float | None = None) -> None:
         self.space = space
         self.sizes: list[int] = []  # how many options each discrete action has
         self.num_continuous = 0
         self.parts: dict[Path, DiscreteActions | ContinuousActions] = {}
         for path, leaf in sorted(leaves(space), key=lambda each: isinstance(each[1], spaces.Box)):
             if isinstance(leaf, spaces.Box):
-                self.parts[path] = ContinuousActions(leaf, self.width)
+                self.parts[path] = ContinuousActions(leaf, self.width, scale)
                 self.num_continuous += leaf.low.size
             else:
                 self.parts[path] = discrete = DiscreteActions(leaf, path, self.width)
@@ -90,13 +91,17 @@ class DiscreteActions:
 
 
 class ContinuousActions:
-    def __init__(self, space: spaces.Box, offset: int) -> None:
+    def __init__(self, space: spaces.Box, offset: int, scale: float | None) -> None:
         self.dtype, self.shape = np.dtype(space.dtype), (-1, *space.shape)
         self.low, self.high = (bound.ravel().astype(float) for bound in (space.low, space.high))
-        bounded = (self.low > -HUGE) & (self.high < HUGE)
-        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-        self.centre = np.clip((low + high) / 2, self.low, self.high)
-        self.scale = (high - low) / 2
+        if scale is None:
+            bounded = (self.low > -HUGE) & (self.high < HUGE)
+            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            self.centre = np.clip((low + high) / 2, self.low, self.high)
+            self.scale = (high - low) / 2
+        else:
+            self.scale = np.minimum(scale, self.high / 2 - self.low / 2)
+            self.centre = np.clip(0, self.low + self.scale, self.high - self.scale)
         self.columns = slice(offset, offset + self.low.size)
 
     def decode(self, rows: Array) -> Array:

@@ -1,28 +1,22 @@
 """Observations as flat, named arrays: one field for each leaf of the space."""
 
-import re
+import math
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import cycle
-from operator import mul
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from outrider.errors import UsageError
+from outrider.spaces.layouts import Guess, Layout, layout_of
 from outrider.spaces.trees import Path, Space, name_of
+from outrider.spaces.words import MAX_WORDS
 from outrider.types import Array
 
 Kind: TypeAlias = Literal["vector", "category", "image", "grid", "text", "mask"]
-Layout: TypeAlias = Literal["auto", "chw", "hwc", "grid", "flat"]
 
 MASK = "action_mask"
-MAX_WORDS = 64
-# A word's hash is a weighted sum of its bytes, which an exported graph can compute too.
-WORD = re.compile(rb"[a-z0-9_\x80-\xff]+")
-HASHES = 2**31 - 2
-BYTE_WEIGHTS = tuple(pow(742_938_285, place + 1, 2**31 - 1) for place in range(32))
 CELL_SIZES = (11, 6, 4)  # MiniGrid's objects, colours and states
 
 
@@ -40,9 +34,21 @@ class Field:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     sizes: tuple[int, ...] = ()  # how many values each category or grid channel takes
-    starts: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()  # of the categories; empty if all count from 0
     channels_last: bool = False  # as the environment gives it
     peak: int = 1  # the brightest value of a uint8 image
+    declared: tuple[int, ...] = ()  # the shape of its space
+
+    @property
+    def title(self) -> str:
+        return f"observation {self.name!r}" if self.path else self.name
+
+    @property
+    def options(self) -> str:
+        """The values of its categories, in words."""
+        ranges = zip(self.starts or [0] * len(self.sizes), self.sizes[:8], strict=False)
+        text = ", ".join(f"{start} to {start + size - 1}" for start, size in ranges)
+        return f"the whole numbers {text}{', …' * (len(self.sizes) > 8)}"
 
     @property
     def is_spatial(self) -> bool:
@@ -52,76 +58,54 @@ class Field:
     def is_normalizable(self) -> bool:
         return self.kind == "vector" or (self.kind == "image" and self.dtype == np.float32)
 
-    def is_outside(self, categories: Array) -> Array:
-        """Which rows of a batch that was read hold a value beyond the space."""
-        return np.asarray(((categories < 0) | (categories >= self.sizes)).any(axis=1))
+    def is_invalid(self, batch: Array) -> Array | None:
+        """Which rows that were read no network can take, or None if it can take them all."""
+        if self.dtype == np.float32:
+            valid = np.isfinite(batch)
+        elif self.kind == "category":
+            valid = (batch >= 0) & (batch < self.sizes)
+        else:
+            return None
+        return None if valid.all() else np.asarray(~valid.reshape(len(batch), -1).all(axis=1))
 
-    def read(self, values: Any) -> Array:
-        """Copy a batch of this leaf, as an environment gives it, into the stored form."""
-        if self.kind == "text":
-            hashes = bytearray().join(_hash_words(text, self.shape[0]) for text in values)
-            return np.frombuffer(hashes, self.dtype).reshape(-1, *self.shape)
-        array = np.asarray(values)
-        if self.channels_last:
-            array = array.transpose(0, 3, 1, 2)
-        if any(self.starts):
-            array = array.reshape(len(array), -1) - self.starts
-        # A stacked image arrives whole or as its newest frame, so channels are left open.
-        shape = (-1, *self.shape[1:]) if self.kind == "image" else self.shape
-        return array.astype(self.dtype, order="C").reshape(len(array), *shape)
+    def complaint(self, row: Array, where: str = "") -> str:
+        """What is wrong with an invalid row."""
+        if self.kind != "category":
+            return f"non-finite {self.title}{where}: it is NaN, infinite or beyond float32."
+        given = f"{(row + np.array(self.starts or 0)).tolist()}"
+        return (
+            f"{self.title} is outside its space{where}: it is {given:.80}, and the space has"
+            f" {self.options}. Correct the space."
+        )
 
 
-def field_of(path: Path, space: Space, layout: Layout) -> Field:
+def field_of(path: Path, space: Space, layout: Layout, guess: Guess = "bounds") -> Field:
     """The field for one leaf of an observation space."""
     name = name_of(path, "observation")
+    field = partial(Field, name, path, declared=space.shape or ())
     if isinstance(space, spaces.Text):
         words = min(MAX_WORDS, (space.max_length + 1) // 2)
-        return Field(name, path, "text", (max(words, 1),), np.dtype(np.int32))
+        return field("text", (max(words, 1),), np.dtype(np.int32))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         sizes, starts = (tuple(np.ravel(each).tolist()) for each in (counts, space.start))
-        return Field(name, path, "category", (len(sizes),), np.dtype(np.int32), sizes, starts)
+        return field("category", (len(sizes),), np.dtype(np.int32), sizes, starts * any(starts))
     if isinstance(space, spaces.MultiBinary):
-        return Field(name, path, "vector", space.shape, np.dtype(np.uint8))
-    if isinstance(space, spaces.Box):
-        return _box_field(name, path, space, layout)
-    raise UsageError(
-        f"{name} is a {type(space).__name__} space, which is not supported. Wrap the environment"
-        " so that it gives Box, Discrete, MultiDiscrete, MultiBinary or Text observations."
-    )
-
-
-def guess_layout(space: spaces.Box) -> Layout:
-    """How a Box is most likely meant: as an image with channels first or last, or as numbers."""
-    shape = space.shape
-    if len(shape) == 2 and min(shape) >= (16 if space.dtype == np.uint8 else 36):
-        return "chw"
-    if len(shape) == 3 and min(shape[:2]) >= 5 and shape[2] < shape[0]:
-        return "hwc"
-    if len(shape) == 3 and min(shape[1:]) >= 5:
-        return "chw"
-    return "flat"
-
-
-def _box_field(name: str, path: Path, space: spaces.Box, layout: Layout) -> Field:
-    shape = space.shape
+        return field("vector", space.shape, np.dtype(np.uint8))
+    if not isinstance(space, spaces.Box):
+        raise UsageError(
+            f"{name} is a {type(space).__name__} space, which is not supported. Wrap the"
+            " environment so that it gives Box, Discrete, MultiDiscrete, MultiBinary or Text"
+            " observations."
+        )
+    shape, layout = space.shape, layout_of(space, layout, guess)
     # Bytes stay bytes. All else becomes float32, which every device has.
     dtype = np.dtype(np.uint8 if space.dtype in (np.uint8, np.bool_) else np.float32)
-    if layout == "grid" and len(shape) == 3 and shape[2] == 3 and max(shape) <= 32:
-        return Field(name, path, "grid", (3, *shape[:2]), np.dtype(np.uint8), CELL_SIZES, (), True)
-    if layout in ("auto", "grid") or (layout != "flat" and len(shape) != 3):
-        layout = guess_layout(space)
+    if layout == "grid":
+        return field("grid", (3, *shape[:2]), np.dtype(np.uint8), CELL_SIZES, channels_last=True)
     if layout == "flat":
-        return Field(name, path, "vector", shape or (1,), dtype)
-    channels_last = layout == "hwc"
-    shape = (shape[2], *shape[:2]) if channels_last else (1, *shape)[-3:]
+        return field("vector", shape or (1,), dtype)
+    sides = shape[-3:-1] if layout == "hwc" else shape[-2:]
+    shape = (math.prod(shape) // math.prod(sides), *sides)  # a stack's frames become channels
     peak = max(1, int(space.high.max())) if dtype == np.uint8 else 1
-    return Field(name, path, "image", shape, dtype, channels_last=channels_last, peak=peak)
-
-
-@lru_cache(maxsize=4096)
-def _hash_words(text: str | bytes, length: int) -> bytes:
-    """Words become positive hashes, so tokenising needs no state and agrees across processes."""
-    words = WORD.findall((text if isinstance(text, bytes) else text.encode()).lower())
-    hashes = [1 + sum(map(mul, word, cycle(BYTE_WEIGHTS))) % HASHES for word in words[:length]]
-    return np.array(hashes + [0] * (length - len(hashes)), np.int32).tobytes()
+    return field("image", shape, dtype, channels_last=layout == "hwc", peak=peak)

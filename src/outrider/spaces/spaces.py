@@ -1,7 +1,7 @@
 """What an agent sees and does, in a form that can be saved with it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,9 +10,18 @@ from gymnasium import spaces
 
 from outrider.errors import UsageError, suggest
 from outrider.spaces.actions import Actions
-from outrider.spaces.fields import MASK, Field, Kind, Layout, field_of
-from outrider.spaces.trees import Space, dig, leaves
+from outrider.spaces.fields import MASK, Field, Kind, field_of
+from outrider.spaces.layouts import Guess, Layout
+from outrider.spaces.masks import flatten_masks
+from outrider.spaces.reading import MisfitError, as_array, part_of, read
+from outrider.spaces.rounding import Rounding
+from outrider.spaces.saving import describe, rebuild
+from outrider.spaces.trees import Path, Space, branches, dig, leaves, name_of
 from outrider.types import Array, Arrays, State
+
+LARGEST = float(np.finfo(np.float32).max)
+# What a checkpoint that lacks these options was saved with.
+FORMER: State = {"guess": "shape", "exact": False, "action_scale": None}
 
 
 @dataclass(frozen=True)
@@ -25,20 +34,52 @@ class Spaces:
     frame_stack: int = 1  # the observation is this many frames; simulators send the newest
     keys: tuple[str, ...] = ()  # the fields that the agent sees; empty for all
     masked: bool = False
+    guess: Guess = "bounds"
+    exact: bool = True  # refuse an observation that reading would change
+    action_scale: float | None = None
 
     @cached_property
     def actions(self) -> Actions:
-        return Actions(self.action)
+        return Actions(self.action, self.action_scale)
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
         """The network's inputs, without the mask."""
         found = [
-            field_of(path, leaf, self.layout)
+            field_of(path, leaf, self.layout, self.guess)
             for path, leaf in leaves(self.observation)
             if path[:1] != (MASK,)
         ]
         return select(tuple(found), self.keys, "env.observation_keys")
+
+    @cached_property
+    def frames(self) -> tuple[Field, ...]:
+        """The fields as a simulator sends them: of a stack, the newest frame alone."""
+        if self.frame_stack == 1:
+            return self.fields
+        return tuple(
+            replace(
+                e, shape=(e.shape[0] // self.frame_stack, *e.shape[1:]), declared=e.declared[1:]
+            )
+            for e in self.fields
+        )
+
+    @cached_property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return tuple(map(Rounding, self.frames))
+
+    @cached_property
+    def bounds(self) -> dict[str, tuple[Array, Array]]:
+        """The lowest and highest stored values of each Box that is not of all bytes."""
+        found = {}
+        for field in self.frames:
+            box = dig(self.observation, field.path)
+            if isinstance(box, spaces.Box) and field.kind != "grid":
+                ends = np.clip(np.array([box.low, box.high], float), -LARGEST, LARGEST)
+                low, high = read(field, ends[:, 0] if self.frame_stack > 1 else ends)
+                if field.dtype != np.uint8 or low.any() or high.min() < 255:
+                    found[field.name] = low, high
+        return found
 
     @cached_property
     def mask(self) -> Field:
@@ -56,22 +97,65 @@ class Spaces:
     def has_planes(self) -> bool:
         """Whether any part of the observation could be read as an image."""
         boxes = [leaf for _, leaf in leaves(self.observation) if isinstance(leaf, spaces.Box)]
-        return any(len(box.shape) in (2, 3) for box in boxes)
+        return any(len(box.shape) in (2, 3, 4) for box in boxes)
 
     def has(self, kind: Kind) -> bool:
         return any(field.kind == kind for field in self.fields)
 
     def read_batch(self, observations: Any) -> Arrays:
-        """The fields of a batch that is nested like the space."""
-        return {field.name: field.read(dig(observations, field.path)) for field in self.fields}
+        """The fields of a simulator's batch, which is nested like the space."""
+        return self._read(observations, slice(None), is_watched=True)
 
-    def read_one(self, observation: Any) -> Arrays:
-        """The fields of one observation, as a batch of one."""
-        return {field.name: field.read([dig(observation, field.path)]) for field in self.fields}
+    def read_one(self, observation: Any, is_last: bool = False) -> Arrays:
+        """The fields of a simulator's observation, as a batch of one."""
+        arrays = self._read(observation, np.newaxis, is_watched=not is_last)
+        if self._tuples:
+            self.refuse_longer_tuples(observation)
+        return arrays
+
+    def refuse_longer_tuples(self, observation: Any) -> None:
+        """With a part too many, there is no telling which is which."""
+        for path, length in self._tuples:
+            if isinstance(given := dig(observation, path), Sized) and len(given) > length:
+                raise MisfitError(
+                    f"{name_of(path, 'the observation')} does not fit its space: it has"
+                    f" {len(given)} parts, and the space has {length}. Correct the space."
+                )
+
+    def undeclared(self, observation: Any) -> str | None:
+        """A warning, if an observation that was read has keys that its space lacks."""
+        names = [
+            name_of((*path, key), "")
+            for path, space in (() if self.keys else branches(self.observation))
+            if isinstance(space, spaces.Dict) and path in self._read_branches
+            if isinstance(given := dig(observation, path), Mapping)
+            for key in given
+            if key not in space.spaces and key != MASK
+        ]
+        if not names:
+            return None
+        return (
+            f"the observation has the keys {names[:8]}, which its space lacks, so the agent does"
+            " not see them. Declare them, or move them to info."
+        )
+
+    def is_valid(self, batch: Arrays, within_bounds: bool) -> Array | None:
+        """Which rows a network can take, and are also `within_bounds`. None if all are."""
+        valid = None
+        for field in self.frames:
+            values = batch[field.name]
+            if within_bounds and (ends := self.bounds.get(field.name)):
+                inside = (ends[0] <= values) & (values <= ends[1])
+                bad = None if inside.all() else ~inside.reshape(len(values), -1).all(axis=1)
+            else:
+                bad = field.is_invalid(values)
+            if bad is not None:
+                valid = ~bad if valid is None else valid & ~bad
+        return valid
 
     def read_masks(self, masks: Any, count: int) -> Array:
         """`count` flat masks, from an array or from a tuple or dict with one mask a choice."""
-        flat = _flatten_masks(masks, self.action, count)
+        flat = flatten_masks(masks, self.action, count)
         if flat.shape[1:] != self.mask.shape:
             raise UsageError(
                 f"an action mask has {flat.shape[1]} entries, but {self.action} has"
@@ -89,14 +173,43 @@ class Spaces:
         return f"{inputs} with actions {self.action}"
 
     def to_state(self) -> State:
-        options = {"layout": self.layout, "frame_stack": self.frame_stack, "masked": self.masked}
-        described = {"observation": _describe(self.observation), "action": _describe(self.action)}
+        options: State = {
+            "layout": self.layout,
+            "frame_stack": self.frame_stack,
+            "masked": self.masked,
+        }
+        options |= {name: getattr(self, name) for name in FORMER}
+        described = {"observation": describe(self.observation), "action": describe(self.action)}
         return {**options, **described, "keys": list(self.keys)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        both, keys = (_rebuild(state["observation"]), _rebuild(state["action"])), state["keys"]
-        return cls(*both, state["layout"], state["frame_stack"], tuple(keys), state["masked"])
+        both, keys = (rebuild(state["observation"]), rebuild(state["action"])), state["keys"]
+        newer = {name: state.get(name, before) for name, before in FORMER.items()}
+        layout, stack = state["layout"], state["frame_stack"]
+        return cls(*both, layout, stack, tuple(keys), state["masked"], **newer)
+
+    @cached_property
+    def _read_branches(self) -> set[Path]:
+        return {field.path[:depth] for field in self.fields for depth in range(len(field.path))}
+
+    @cached_property
+    def _tuples(self) -> list[tuple[Path, int]]:
+        return [
+            (path, len(space))
+            for path, space in branches(self.observation)
+            if self.exact and isinstance(space, spaces.Tuple) and path in self._read_branches
+        ]
+
+    def _read(self, given: Any, batch_axis: slice | None, is_watched: bool) -> Arrays:
+        arrays = {}
+        for rounding in self.roundings:
+            field = rounding.field
+            array = as_array(field, part_of(given, field))[batch_axis]
+            arrays[field.name] = read(field, array, self.exact)
+            if rounding.is_watching and is_watched and self.exact:
+                rounding.watch(array)
+        return arrays
 
 
 def select(fields: tuple[Field, ...], keys: tuple[str, ...], setting: str) -> tuple[Field, ...]:
@@ -112,73 +225,3 @@ def select(fields: tuple[Field, ...], keys: tuple[str, ...], setting: str) -> tu
     if not fields:
         raise UsageError("the observation is empty. Give the agent something to see.")
     return tuple(field for field in fields if not keys or field.name in keys)
-
-
-def _flatten_masks(masks: Any, space: Space, count: int) -> Array:
-    if masks is None:  # a part without a mask allows everything
-        return np.ones((count, sum(Actions(space).sizes)), np.bool_)
-    if parts := _parts_of_masks(masks, space):
-        return np.concatenate([_flatten_masks(*part, count) for part in parts], axis=1)
-    if np.size(masks) % count:
-        raise UsageError(f"the action masks have shape {np.shape(masks)}. Give {count} of them.")
-    return np.array(masks, dtype=np.bool_).reshape(count, -1)
-
-
-def _parts_of_masks(masks: Any, space: Space) -> list[tuple[Any, Space]]:
-    """Nested masks with their spaces, in the order of `space`. A flat mask has no parts."""
-    if isinstance(masks, Mapping):
-        if not isinstance(space, spaces.Dict):
-            return [(each, space) for each in masks.values()]
-        if unknown := masks.keys() - space.keys():
-            raise UsageError(f"the action mask has the keys {unknown}, which {space} lacks.")
-        return [(masks.get(key), part) for key, part in space.items()]
-    if not isinstance(masks, tuple | list):
-        return []
-    is_ragged = len({np.shape(e) for e in masks if not isinstance(e, Mapping | tuple)}) > 1
-    if not is_ragged and (isinstance(masks, list) or np.isscalar(masks[0])):
-        return []
-    if isinstance(space, spaces.Tuple) and len(space) == len(masks):
-        return list(zip(masks, space, strict=True))
-    return [(each, space) for each in masks if each is not None]
-
-
-def _describe(space: Space) -> State:
-    state: State
-    match space:
-        case spaces.Dict():
-            state = {"keys": list(space), "parts": [_describe(part) for part in space.values()]}
-            return {"type": "Dict", **state}
-        case spaces.Tuple():
-            return {"type": "Tuple", "parts": [_describe(part) for part in space]}
-        case spaces.Box():
-            return {"type": "Box", "low": space.low, "high": space.high}
-        case spaces.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-        case spaces.MultiDiscrete():
-            return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
-        case spaces.MultiBinary():
-            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
-        case spaces.Text():
-            state = {"max_length": space.max_length, "min_length": space.min_length}
-            return {"type": "Text", "charset": space.characters, **state}
-    raise TypeError(space)
-
-
-def _rebuild(state: State) -> Space:
-    match state["type"]:
-        case "Dict":
-            return spaces.Dict(list(zip(state["keys"], map(_rebuild, state["parts"]), strict=True)))
-        case "Tuple":
-            return spaces.Tuple(map(_rebuild, state["parts"]))
-        case "Box":
-            return spaces.Box(state["low"], state["high"], dtype=state["low"].dtype)
-        case "Discrete":
-            return spaces.Discrete(state["n"], start=state["start"])
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(state["nvec"], state["nvec"].dtype, start=state["start"])
-        case "MultiBinary":
-            return spaces.MultiBinary(state["n"])
-        case "Text":
-            lengths = {"max_length": state["max_length"], "min_length": state["min_length"]}
-            return spaces.Text(charset=state["charset"], **lengths)
-    raise ValueError(f"unknown space {state['type']!r}")

@@ -1,22 +1,47 @@
 """Walking the Dict and Tuple nesting of a Gymnasium space."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from gymnasium import spaces
 
+from outrider.errors import UsageError
+
 Space: TypeAlias = spaces.Space[Any]
 Path: TypeAlias = tuple[str | int, ...]
+
+MAX_DEPTH, MAX_PARTS = 64, 10_000
+
+
+def refuse_sprawling(space: Space, name: str) -> None:
+    """Before anything else walks a space. Its cost is bounded, even if the space holds itself."""
+    level, parts = [space], 0
+    for _ in range(MAX_DEPTH + 1):
+        nests = [each for each in level if isinstance(each, spaces.Dict | spaces.Tuple)]
+        if not nests:
+            return
+        if (parts := parts + sum(map(len, nests))) > MAX_PARTS:
+            raise UsageError(
+                f"the {name} has more than {MAX_PARTS:,} parts. Join them into one Box or"
+                " MultiDiscrete."
+            )
+        level = [part for nest in nests for _, part in _children(nest)]
+    raise UsageError(f"the {name} is nested more than {MAX_DEPTH} deep. Flatten it.")
+
+
+def branches(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    """Every Dict and Tuple, with the keys that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        yield path, space
+        for key, child in _children(space):
+            yield from branches(child, (*path, key))
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
     """Every space that is neither a Dict nor a Tuple, with the keys that lead to it."""
-    if isinstance(space, spaces.Dict):
-        for key, child in space.items():
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in _children(space):
             yield from leaves(child, (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, child in enumerate(space):
-            yield from leaves(child, (*path, index))
     else:
         yield path, space
 
@@ -40,3 +65,7 @@ def dig(value: Any, path: Path) -> Any:
 def name_of(path: Path, root: str) -> str:
     """A path as a dotted name; a space without nesting is called `root`."""
     return ".".join(map(str, path)) or root
+
+
+def _children(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[str | int, Space]]:
+    return space.items() if isinstance(space, spaces.Dict) else enumerate(space)

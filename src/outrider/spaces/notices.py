@@ -1,0 +1,70 @@
+"""What was guessed from the spaces, each with the option that overrides it."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from outrider.spaces.actions import HUGE, ContinuousActions
+from outrider.spaces.layouts import by_shape
+from outrider.spaces.spaces import Spaces
+from outrider.spaces.trees import dig, name_of
+
+WIDE = 20  # a range of actions that is more often a safety limit than a scale
+NO_BOUND = 1e18  # from here on, a bound is only the largest value of its dtype
+MANY_NUMBERS = 1000
+MOST = 8  # notices of one kind
+
+
+class Notice(NamedTuple):
+    text: str
+    is_warning: bool = False  # a wrong guess is likely, and then nothing is learned
+
+
+def notices(spaces: Spaces) -> Iterator[Notice]:
+    """For `check`, and for the start of a run."""
+    yield from islice(_of_layouts(spaces), MOST)
+    yield from islice(_of_actions(spaces), MOST)
+
+
+def _of_layouts(spaces: Spaces) -> Iterator[Notice]:
+    for field in spaces.fields if spaces.layout != "flat" else ():
+        name, shape = field.name, field.declared
+        if field.kind == "image" and spaces.layout in ("auto", "grid"):
+            what = f"a stack of {shape[0]} images" if len(shape) == 4 else "an image"
+            yield Notice(
+                f"Guessing that {name} is {what} with its channels"
+                f" {'last' if field.channels_last else 'first'}; --env.image-layout overrides this."
+            )
+        elif field.kind == "vector" and by_shape(dig(spaces.observation, field.path)) != "flat":
+            yield Notice(
+                f"Guessing that {name} {shape} is a table of numbers, and no image;"
+                " --env.image-layout chw or hwc overrides this."
+            )
+        elif field.kind == "vector" and len(shape) > 3 and math.prod(shape) >= MANY_NUMBERS:
+            yield Notice(
+                f"{name} {shape} is read as plain numbers, without convolutions. If it holds"
+                " images, give it at most 4 axes, with --env.layout-guess bounds and"
+                " --env.image-layout chw or hwc. If not, --env.image-layout flat says so.",
+                is_warning=True,
+            )
+
+
+def _of_actions(spaces: Spaces) -> Iterator[Notice]:
+    for path, part in spaces.actions.parts.items() if spaces.action_scale is None else ():
+        if not isinstance(part, ContinuousActions) or not part.low.size:
+            continue
+        spans = part.high / 2 - part.low / 2
+        stated = np.where(spans < NO_BOUND, spans, -1)
+        is_warning = bool(stated.max() >= WIDE / 2)
+        i = np.argmax(stated if is_warning else spans)
+        low, high, centre, scale = (e[i] for e in (part.low, part.high, part.centre, part.scale))
+        if is_warning or max(-low, high) >= HUGE:
+            yield Notice(
+                f"The bounds of {name_of(path, 'the action')} are {low:g} to {high:g}, and the"
+                f" policy begins with actions of about {centre:g} +/- {scale:g}. If useful actions"
+                " are of another size, give that size as --env.action-scale.",
+                is_warning,
+            )
