@@ -15,8 +15,22 @@ Later wins: the defaults below, the preset, a `--config` file, flags. Each setti
 (`ppo={"clip": 0.1}`). Some also have a short name, which works in all three places. A setting that
 would have no effect is refused. A run's `config.toml` shows what each `auto` became.
 
-Numbers may be written `1e6`, `"500k"` or `1_000_000`. Dashes, underscores and letter case do not
-matter. A config file may be UTF-8 or UTF-16, with any line endings, and up to 256 KiB.
+Dashes, underscores and letter case do not matter in a name. A config file may be UTF-8 or UTF-16,
+with any line endings, and up to 256 KiB.
+
+| Value | Write | Refused as ambiguous |
+|---|---|---|
+| A count | `500000`, `5e5`, `"500k"`, `"10M"`, `1_000_000` | `500.000`, `500,000` |
+| Another number | `0.003`, `3e-3`, `"2k"` | `"3m"`, `0,003` |
+| A time | Seconds, `"90s"`, `"10m"`, `"1h30m"`, `"2d"`, `"1:30:00"`, a `timedelta` | `"1:30"` |
+| A list | `[64, 64]`, `64,64` | `1,024`, `8,128`; `seeds = 5` in a sweep |
+
+`env_kwargs` reach the environment as they were given, also after a resume: None, numbers, text,
+lists, tuples, sets, paths, numeric numpy values, and dicts with any of those as keys. A subclass,
+such as a named tuple, arrives as its base. They may nest 64 deep and take 240 KiB as JSON. What
+TOML cannot hold is stored as JSON text, in which `{"$tuple": [1, 2]}` stands for `(1, 2)`; the
+other tags are `$dict`, `$set`, `$frozenset`, `$path` and `$numpy`. A second `--env-kwargs` is laid
+over the first, key by key; together they replace those of a config file.
 
 `make docs` writes this page from the types.
 

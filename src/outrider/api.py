@@ -1,6 +1,7 @@
 """The functions behind `outrider.__all__` and the commands."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from outrider.envs.opening import choose_processes
 from outrider.errors import UsageError
 from outrider.evaluation.dataset import dataset_id
 from outrider.evaluation.video import refuse_unknown_format
+from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
 from outrider.experiment.launch import launch
 from outrider.experiment.plan import open_task
 from outrider.experiment.request import Request
@@ -36,7 +38,7 @@ Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its referen
 
 
 def train(
-    env: Maker = None,
+    env: Maker | Mapping[str, Any] = None,
     *,
     config: Config | PathLike | None = None,
     run_dir: PathLike | None = None,
@@ -50,6 +52,7 @@ def train(
 
     Args:
         env: An id, a reference such as `file.py:make`, or a callable that makes an environment.
+            Or the whole section: `{"id": ..., "kwargs": ...}`.
         config: A `Config` or a TOML file, laid over the preset.
         run_dir: Where the run goes. The default is `runs/ENV-ALGO-TIME-seedN`.
         resume: "auto" continues `run_dir` if it has a checkpoint, and starts it otherwise.
@@ -60,10 +63,15 @@ def train(
             and `extra_loss` also take a class.
     """
     request = Request.of(settings if env is None else {"env": env, **settings}, config, trust_code)
+    if not isinstance(resume, str | os.PathLike | None):
+        raise UsageError('resume takes only "auto".')
     if resume not in (None, "auto"):
         raise UsageError(f"--resume takes only auto. To continue a run: outrider resume {resume}")
     if resume and run_dir is None:
         raise UsageError("--resume auto needs --run-dir, so that it finds the same run again.")
+    if run_dir is not None:
+        path_for("run_dir", run_dir)
+    _refuse_uncallable(callback)
     return launch(request, run_dir, "auto" if resume else "new", callback, Console(quiet))
 
 
@@ -89,7 +97,15 @@ def resume(
         settings: These may change when to stop, the device, evaluation, checkpoints, speed,
             workers and tracking. A lambda or a local class is needed again: `env=lambda: MyEnv()`.
     """
-    return launch(Request.of(settings, None, trust_code), run, "resume", callback, Console(quiet))
+    request, path = Request.of(settings, None, trust_code), saved_at("run", run)
+    _refuse_uncallable(callback)
+    return launch(request, path, "resume", callback, Console(quiet))
+
+
+def _refuse_uncallable(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        kind = type(callback).__name__
+        raise UsageError(f"callback should be one function of the metrics, but got {kind}.")
 
 
 def load(
@@ -156,7 +172,7 @@ def evaluate(
     if overlay and not (video or render):
         raise UsageError("--overlay draws on a film. Add --video FILE or --render.")
     if video:
-        refuse_unknown_format(as_path(video))
+        refuse_unknown_format(path_for("video", video))
     settings = {"episodes": episodes, "greedy": greedy, "seed": seed, "device": device}
     task = {"env_kwargs": env_kwargs, "backend": backend, "max_episode_steps": max_episode_steps}
     saved = SavedRun.open(run, checkpoint, trust_code, env=env, encoder=encoder, **settings, **task)
@@ -195,7 +211,7 @@ def check(env: Maker, **settings: Any) -> list[Finding]:
 
 def collect(run: PathLike, out: PathLike, checkpoint: str, force: bool, **options: Any) -> Metrics:
     """Record a saved agent's episodes as a Minari dataset, and give their scores."""
-    saved, folder = SavedRun.open(run, checkpoint, **options), as_path(out)
+    folder, saved = output_folder(out), SavedRun.open(run, checkpoint, **options)
     source = f"{Path(run).resolve().name}/{Path(checkpoint).name}"
     metadata = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
     with staged(folder, force) as draft, saved.evaluator() as own, Console().bar("Playing") as bar:
@@ -206,16 +222,20 @@ def export(out: PathLike, force: bool, **options: Any) -> tuple[list[str], list[
     """Write a saved agent as ONNX, and give the names of its inputs and outputs."""
     from outrider.publishing.export import write_onnx
 
-    return write_onnx(SavedRun.open(**options, speed={"fast_paths": False}), as_path(out), force)
+    file = output_file(out, ".onnx")
+    return write_onnx(SavedRun.open(**options, speed={"fast_paths": False}), file, force)
 
 
 def report(runs: list[str], out: PathLike, force: bool, trust_code: bool) -> list[str]:
     """Write one page about some runs, and give what looks wrong in them, a line each."""
     from outrider.reports import write_report
 
-    return write_report(find_runs(runs), as_path(out), force, trust_code)
+    found = find_runs([saved_at("run", run) for run in runs])
+    return write_report(found, output_file(out, ".html", ".htm"), force, trust_code)
 
 
-def publish(runs: list[str], to: str, force: bool, private: bool, **options: Any) -> None:
+def publish(runs: list[str], to: str, force: bool, private: bool, **options: Any) -> Config:
     """Write the best of some seeds, with its card and a video, to a folder or to the Hub."""
-    publish_runs(find_runs(runs), partial(SavedRun.open, **options), to, force, private, Console())
+    open_saved = partial(SavedRun.open, **options)
+    found = find_runs([saved_at("run", run) for run in runs])
+    return publish_runs(found, open_saved, to, force, private, Console())

@@ -11,6 +11,10 @@ class UsageError(ValueError):
     """A mistake in the input. The message names the cause and the remedy."""
 
 
+class UntrustedCodeError(UsageError):
+    """A file names code that this user has not. The command adds the line that would run it."""
+
+
 class RunError(RuntimeError):
     """Training cannot go on. The last checkpoint is whole."""
 

@@ -69,6 +69,7 @@ def test_a_file_as_people_save_it_means_the_same(variant):
         (b"seed = 1 # \xe9", "Save it as UTF-8"),
         pytest.param("#" * (MAX_BYTES + 1), "256 KiB limit", id="huge"),
         pytest.param("seed = " + "[" * 5000, "not valid TOML", id="deep"),
+        pytest.param("'a'." * 5000 + "a = 1", "100 dotted parts", id="dotted"),
     ],
 )
 def test_a_mistake_in_a_file_is_named(text, message):

@@ -3,17 +3,20 @@
 import base64
 import hashlib
 import json
+import socket
 import sys
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from helpers import TOYS, launch, train
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, constants
 from toys import Match
 
 import outrider
+from outrider.publishing import publish
 
 
 def test_publishing_picks_the_best_seed_and_the_folder_loads(command):
@@ -43,16 +46,28 @@ class StandInHub(BaseHTTPRequestHandler):
     def do_POST(self):
         body, files = self.rfile.read(int(self.headers["Content-Length"])), self.server.files
         answer = {"url": f"http://{self.headers['Host']}/me/agent", "errors": [], "warnings": []}
-        if "/preupload/" in self.path:
+        self.server.posted.append(self.path)
+        if self.path.endswith("/repos/create"):
+            if self.server.about:  # as on the Hub, it stays as it is
+                return self.answer(409, json.dumps(answer).encode())
+            asked = json.loads(body)
+            is_private = asked.get("private") or asked.get("visibility") == "private"
+            self.server.about = {"id": "me/agent", "private": bool(is_private)}
+        elif "/preupload/" in self.path:
             modes = {"uploadMode": "regular", "shouldIgnore": False}
             answer = {"files": [{"path": e["path"], **modes} for e in json.loads(body)["files"]]}
         elif "/commit/" in self.path:
             parts = [each["value"] for each in map(json.loads, body.splitlines())][1:]
             files |= {each["path"]: base64.b64decode(each["content"]) for each in parts}
             answer = {"commitUrl": f"{answer['url']}/commit/{'a' * 40}", "commitOid": "a" * 40}
-        self.answer(200, json.dumps(answer).encode())
+        return self.answer(200, json.dumps(answer).encode())
 
     def do_GET(self):
+        if self.path.startswith("/api/models/me/agent"):
+            if self.server.failure or not self.server.about:
+                status, code = self.server.failure or (404, "RepoNotFound")
+                return self.answer(status, b"", {"X-Error-Code": code})
+            return self.answer(200, json.dumps(self.server.about).encode())
         data = self.server.files.get(self.path.removeprefix("/me/agent/resolve/").partition("/")[2])
         if data is None:
             return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
@@ -69,15 +84,86 @@ class StandInHub(BaseHTTPRequestHandler):
         self.wfile.write(b"" if self.command == "HEAD" else data)
 
 
+@contextmanager
+def serving(about=None, failure=None):
+    """`about` is what the Hub says of a repository that exists, unless it answers `failure`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
+        server.files, server.posted, server.about, server.failure = {}, [], about, failure
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def publish_privately(command, monkeypatch):
+    """Gives the status, the error, and whether the agent was evaluated."""
+    train("CartPole-v1", total_steps=64)
+    monkeypatch.setenv("HF_TOKEN", "stand-in")
+    monkeypatch.setenv("NO_PROXY", "*")
+    for name, value in {"OFFLINE": False, "DISABLE_XET": True, "DISABLE_TELEMETRY": True}.items():
+        monkeypatch.setattr(constants, f"HF_HUB_{name}", value)
+    monkeypatch.setattr(publish, "MAX_FRAMES", 2)
+
+    def only_loopback(address, *arguments, real=socket.create_connection, **options):
+        if address[0] != "127.0.0.1":
+            pytest.fail(f"the client tried to reach {address}")
+        return real(address, *arguments, **options)
+
+    monkeypatch.setattr(socket, "create_connection", only_loopback)
+
+    def to(server):
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        status, out, error = command("publish", "run", "--to", "hf://me/agent", "--private")
+        return status, error, "run: " in out
+
+    return to
+
+
+def test_private_is_refused_at_once_unless_the_repository_is_known_to_be(publish_privately):
+    public = {"id": "me/agent", "private": False}
+    for about, failure, message in [
+        (public, None, "is public"),
+        ({"id": "me/agent"}, None, "may be public"),
+        (public, (400, ""), "cannot upload"),
+        (public, (403, "GatedRepo"), "cannot upload"),
+    ]:
+        with serving(about, failure) as server:
+            status, error, has_evaluated = publish_privately(server)
+        assert (status, message in error, has_evaluated, server.posted) == (2, True, False, [])
+
+
+def test_private_is_checked_again_just_before_the_upload(publish_privately, monkeypatch):
+    def meanwhile(*arguments):
+        server.about = {"id": "me/agent", "private": False}
+        return "A card"
+
+    monkeypatch.setattr(publish, "model_card", meanwhile)
+    with serving() as server:
+        status, error, _ = publish_privately(server)
+    assert (status, "is public" in error, server.posted) == (2, True, ["/api/repos/create"])
+
+
+@pytest.mark.parametrize("about", [None, {"id": "me/agent", "private": True}])
+def test_private_uploads_to_a_new_or_private_repository(about, publish_privately):
+    with serving(about) as server:
+        assert publish_privately(server)[::2] == (0, True)
+        assert server.about["private"] and "model.safetensors" in server.files
+        status, error, has_evaluated = publish_privately(server)
+    assert (status, "--force" in error, has_evaluated) == (2, True, False)
+
+
 def test_the_real_client_publishes_to_a_hub_and_loads_from_it(tmp_path):
     def command(*arguments):
         process = launch(*arguments, env=hub)
         return *process.communicate(), process.returncode
 
     train("CartPole-v1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
-        server.files = {}
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving() as server:
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_TOKEN": "stand-in"}
         hub |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub"), "NO_PROXY": "*"}
         hub |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1", "HF_HUB_OFFLINE": "0"}
@@ -88,7 +174,6 @@ def test_the_real_client_publishes_to_a_hub_and_loads_from_it(tmp_path):
         assert json.loads(out) == outrider.evaluate("run"), error
         _, error, status = command("eval", "hf://me/absent")
         assert (status, len(error.splitlines())) == (2, 1)
-        server.shutdown()
 
 
 OUTPUTS = {

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from outrider.config.code import trust_flag
 from outrider.config.files import preset_summaries
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
@@ -79,15 +80,16 @@ def sweep(_: Values, file: str, out: str | None, trust_code: bool, **flags: Any)
     if trials[0].status != "finished":
         raise RunError(f"no trial finished. The first failed because {trials[0].reason}")
     print(f"The best settings are in {folder / 'best.toml'}. Next:")
-    print(f"  outrider report {shlex.quote(str(folder))}")
-    print(f"  outrider train --config {shlex.quote(str(folder / 'best.toml'))}")
+    trust = " --trust-code" * trust_code
+    print(f"  outrider report {shlex.quote(str(folder))}{trust}")
+    print(f"  outrider train --config {shlex.quote(str(folder / 'best.toml'))}{trust}")
 
 
 def publish(_: Values, **options: Any) -> None:
     from outrider import api
 
-    api.publish(**options)
-    print(f"Published. Next:\n  outrider eval {shlex.quote(options['to'])}")
+    trust = trust_flag(api.publish(**options), Path(options["to"]))
+    print(f"Published. Next:\n  outrider eval {shlex.quote(options['to'])}{trust}")
 
 
 def check(settings: Values) -> None:

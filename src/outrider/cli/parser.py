@@ -16,14 +16,27 @@ from outrider.config.keys import (
     spell,
     values_of,
 )
+from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.errors import UsageError, suggest
 from outrider.settings.traits import Trait
 from outrider.types import Values
 
 ENV_HELP = "a Gymnasium or EnvPool id, module:Id, package.module:make or path/to/file.py:make"
+TRUST_HELP = "needed if a file, even your own, names code that you have never typed"
 SETTING = "setting:"  # marks where argparse stores one
+ANSWERS = ("true", "false", "auto", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
 DEFAULTS = "The defaults lie beneath every preset. A number may be 1e6, 500k or 10M."
+
+
+class MergeKeywords(argparse.Action):
+    """A later --env-kwargs is laid over an earlier one."""
+
+    def __call__(self, _: Any, given: Any, value: Any, flag: str | None = None) -> None:
+        if (earlier := getattr(given, self.dest, None)) is not None:
+            layers = [Layer.of({"env.kwargs": e}, "the command line") for e in (earlier, value)]
+            value = merge(layers[:1]).env.kwargs | merge(layers[1:]).env.kwargs
+        setattr(given, self.dest, value)
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,7 +45,7 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         message = re.sub(
-            r"argument ([^/:]+)\S* expected one argument", r"\1 needs a value", message
+            r"argument ([^\s/]+)\S*: expected one argument", r"\1 needs a value", message
         )
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
@@ -53,6 +66,7 @@ class Parser(argparse.ArgumentParser):
                 default=argparse.SUPPRESS,
                 metavar=f"{{{','.join(choices)}}}" if choices else "X",
                 help=text.replace("%", "%%") if is_shown(key) else argparse.SUPPRESS,
+                action=MergeKeywords if key == "env.kwargs" else "store",
                 **cast(Any, {"nargs": "?", "const": "true"} if is_switch else {}),
             )
 
@@ -107,7 +121,7 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
     publish = add("publish", "Write a model card, weights, settings and a video.")
     publish.add_argument("--to", metavar="DIR|hf://OWNER/NAME", required=True)
     publish.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
-    publish.add_argument("--private", action="store_true", help="make a new Hub repository private")
+    publish.add_argument("--private", action="store_true", help="only to a private Hub repository")
 
     check = add("check", "Try an environment and say what would go wrong in training.")
     check.usage = "%(prog)s ENV [settings]"
@@ -123,7 +137,7 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
         parser.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of runs")
     for parser in (evaluate, collect):
         parser.add_argument("--seed", metavar="N")
-        parser.add_argument("--env-kwargs", metavar="JSON")
+        parser.add_argument("--env-kwargs", metavar="JSON", action=MergeKeywords)
         parser.add_argument("--max-episode-steps", metavar="N")
         parser.add_argument("--env", help="another task with the same spaces")
     publish.add_argument("--env", metavar="file.py:make", help="if the run cannot name its own")
@@ -137,7 +151,7 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
     for parser in (train, resume):
         parser.add_argument("--quiet", action="store_true", help="print only warnings")
     for parser in (train, resume, evaluate, collect, export, report, sweep, publish):
-        parser.add_argument("--trust-code", action="store_true", help="run code that configs name")
+        parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     return root, commands.choices
 
 
@@ -157,8 +171,9 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any], Values]:
 
 
 def _respell(words: list[str], flags: dict[str, argparse.Action]) -> list[str]:
-    """As argparse knows them: it minds case and underscores, and takes -1e3 for a flag."""
+    """As argparse knows them: it minds case, takes -1e3 for a flag and ENV for a switch's value."""
     own = [flag for flag, action in flags.items() if SETTING not in action.dest]
+    switches = {flag for flag, action in flags.items() if action.nargs == "?"}
     spelled: list[str] = []
     for word in words:
         name, equals, value = word.partition("=")
@@ -169,6 +184,8 @@ def _respell(words: list[str], flags: dict[str, argparse.Action]) -> list[str]:
             raise UsageError(f"unknown option {name}.{suggest(flag, own)}")
         if word.startswith("--"):
             spelled.append(flag + equals + value)
+        elif spelled and spelled[-1] in switches and word.lower() not in ANSWERS:
+            spelled[-1:] = [f"{spelled[-1]}=true", word]
         elif word.startswith("-") and word != "-h" and spelled[-1] in flags.keys() - own:
             spelled[-1] += f"={word}"
         else:

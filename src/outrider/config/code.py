@@ -1,5 +1,12 @@
-"""Settings that name code, and the rule that only code which this user named is imported."""
+"""Settings that name code, and the rule that only code which this user named is imported.
 
+| The reference comes | It runs | Afterwards it is trusted |
+| as a flag, a keyword of its own, or a callable | yes | wherever it means the same code |
+| in a Config or a section, which may be a file's | yes | in the run that the call wrote |
+| from a file or a checkpoint | if trusted, or with --trust-code | no more than it was |
+"""
+
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,12 +17,13 @@ from platformdirs.unix import Unix
 
 from outrider.config.keys import for_algorithm, general, has, keys_with, setting_at, values_of
 from outrider.config.schema import Config
-from outrider.errors import UsageError
+from outrider.errors import UntrustedCodeError, UsageError
 from outrider.settings.traits import Trait
 from outrider.system.references import (
     UNNAMED,
     absolute,
     digest,
+    home_of,
     is_reference,
     load_reference,
     reference_to,
@@ -40,52 +48,86 @@ class Code:
 
     given: dict[str, Callable[..., Any]] = field(default_factory=dict)  # by `code_key`
     trust_all: bool = False
-    typed: set[str] = field(default_factory=set)
+    typed: set[str] = field(default_factory=set)  # remembered once it is about to run
+    passed: set[str] = field(default_factory=set)  # remembered for the run that is written
+    allowed: set[str] = field(default_factory=set)  # never remembered
+    runs: set[Path] = field(default_factory=set)  # those whose settings are being read
 
-    def take(self, key: str, value: Any) -> Any:
-        """Note a value that the user has just typed, and give what the config should hold."""
+    def take(self, key: str, value: Any, is_typed: bool = True) -> Any:
+        """Note a value that the caller has just given, and give what the config should hold."""
         if callable(value):
-            self.given[key], value = value, reference_to(value)
-        if is_reference(value) and not value.startswith(UNNAMED):
-            self.typed.add(value := absolute(value))
-            _remember(value)
+            self.given[key], value, is_typed = value, reference_to(value), True
+        if _is_importable(value):
+            (self.typed if is_typed else self.passed).add(value := absolute(value))
         return value
 
     def authorize(self, key: str, reference: str | None) -> None:
         """Raise unless the setting names no code, or code that may be run."""
-        if reference is None or not is_reference(reference) or key in self.given:
+        if reference is None or not is_reference(reference):
+            return
+        if reference in self.typed:
+            _remember(reference)
+        if key in self.given:
             return
         if reference.startswith(UNNAMED):
             raise UsageError(
                 f"this run's {key} was the Python object {reference.removeprefix(UNNAMED)}, which"
                 f" cannot be imported. Give it again: {key}=... in Python, or file.py:name."
             )
-        if not (self.trust_all or absolute(reference) in self.typed or _is_remembered(reference)):
-            raise UsageError(
-                f"{key} names the code {reference!r}, which you have not named before. If you"
-                " trust it, pass --trust-code (trust_code=True in Python)."
+        if not self._trusts(reference):
+            absent = "" if home_of(reference) else " It is not found from this folder either."
+            raise UntrustedCodeError(
+                f"{key} names the code {reference!r}, which you have not named before.{absent}"
+                " If you trust it, pass --trust-code (trust_code=True in Python)."
             )
 
     def get(self, key: str, reference: str) -> Callable[..., Any]:
         self.authorize(key, reference)
         return self.given.get(key) or load_reference(reference)
 
+    def remember_for(self, run: Path) -> None:
+        """Let a run that this command writes import what the command was passed."""
+        for reference in self.passed:
+            _remember(reference, run)
 
-def _remember(reference: str) -> None:
-    """Note that this user typed `reference`, so that their saved runs may import it."""
+    def _trusts(self, reference: str) -> bool:
+        if any(_is_remembered(reference, run) for run in self.runs):
+            self.passed.add(absolute(reference))  # a run that comes from that one inherits it
+        is_named = absolute(reference) in self.typed | self.passed | self.allowed
+        return self.trust_all or is_named or _is_remembered(reference)
+
+
+def trust_flag(config: Config, run: Path) -> str:
+    """What a later command on this run has to add."""
+    references = filter(_is_importable, references_of(config).values())
+    return "" if all(map(Code(runs={run})._trusts, references)) else " --trust-code"
+
+
+def _is_importable(value: Any) -> bool:
+    return is_reference(value) and not value.startswith(UNNAMED)
+
+
+def _remember(reference: str, run: Path | None = None) -> None:
     with suppress(OSError, RuntimeError):  # without a state folder, --trust-code still works
-        marker = _marker(reference)
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.write_text(absolute(reference), "utf-8")
+        if home_of(reference):  # or else whatever later takes that name would be trusted
+            marker = _marker(entry := _entry(reference, run))
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.write_text(entry, "utf-8")
 
 
-def _is_remembered(reference: str) -> bool:
+def _is_remembered(reference: str, run: Path | None = None) -> bool:
     try:
-        return _marker(reference).exists()
+        bare = [] if run else [absolute(reference)]  # as 0.1.0 wrote it, without a module's home
+        return any(_marker(entry).exists() for entry in (_entry(reference, run), *bare))
     except (OSError, RuntimeError):
         return False
 
 
-def _marker(reference: str) -> Path:
+def _entry(reference: str, run: Path | None) -> str:
+    """With the code's home, since `my_env:Env` is other code in a stranger's folder."""
+    return json.dumps([absolute(reference), home_of(reference), run and str(run.resolve())])
+
+
+def _marker(entry: str) -> Path:
     # Unix's folder on every system, since that is where releases have kept what was typed.
-    return Unix("outrider").user_state_path / "trusted" / digest(absolute(reference))
+    return Unix("outrider").user_state_path / "trusted" / digest(entry)

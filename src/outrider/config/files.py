@@ -6,11 +6,22 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from outrider.config.mistakes import advise
 from outrider.errors import UsageError, suggest
+from outrider.settings.numbers import read_float
 
 FORMAT = 2
 MAX_BYTES = 256 * 1024
 PRESETS = Path(__file__).parent / "presets"
+# Text that is copied from a web page has no-break spaces. In a string, one may be part of a path.
+STRING_OR_NO_BREAK_SPACE = re.compile(
+    r"""(#[^\n]*|"{3}(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|'{3}.*?(?:'{3,5}|\Z)"""
+    r"""|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?)|\xa0""",
+    re.DOTALL,
+)
+LONG_KEY = re.compile(
+    r"(?:\.[\w \t-]++){100}"
+)  # tomllib's memory grows with the square of its parts
 
 
 def read_toml(path: Path) -> tuple[dict[str, Any], int]:
@@ -23,13 +34,19 @@ def read_toml(path: Path) -> tuple[dict[str, Any], int]:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over the {MAX_BYTES // 1024} KiB limit for a config file.")
     try:
-        settings = _parse(re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data))))
+        text = re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Text and numbers such as "500k" need quotes.'
-        ) from None
+    text = STRING_OR_NO_BREAK_SPACE.sub(lambda each: each[1] or " ", text)
+    if LONG_KEY.search(STRING_OR_NO_BREAK_SPACE.sub("_", text)):
+        raise UsageError(f"{path} has a name of over 100 dotted parts. Flatten it.")
+    try:
+        settings = tomllib.loads(text + "\n", parse_float=read_float)
+    except RecursionError:
+        raise UsageError(f"{path} is not valid TOML: it nests too deeply.") from None
+    except ValueError as error:
+        advice = advise(text + "\n", str(error))
+        raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
     check_format(version := settings.pop("format", FORMAT), FORMAT, path)
     return settings, version
 
@@ -43,13 +60,6 @@ def check_format(found: Any, supported: int, path: Path) -> None:
             f"{path} has format {found}, from a newer Outrider; this one reads up to format"
             f" {supported}. Upgrade Outrider."
         )
-
-
-def _parse(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:  # text that is copied from a web page has no-break spaces
-        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def preset_summaries() -> dict[str, str]:

@@ -75,6 +75,10 @@ def keys_with(trait: Trait) -> list[str]:
     return [key for key in SETTINGS if has(key, trait)]
 
 
+def defaults_with(trait: Trait) -> Values:
+    return {key: value for key, value in values_of(Config()).items() if has(key, trait)}
+
+
 def former_values(version: int) -> Values:
     """What the settings that came after this format are, for a run that was stored in it."""
     marks = [(key, e) for key in SETTINGS for e in SETTINGS[key].traits if isinstance(e, Since)]
@@ -90,14 +94,19 @@ def spell(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
+def is_section(name: str, value: Any) -> bool:
+    return isinstance(value, Mapping | Section) and spell(name) in SECTIONS
+
+
 def flatten(settings: Mapping[str, Any], source: str) -> Values:
     """Values by full key, from any mix of sections, dotted keys and short names."""
     flat: Values = {}
     for name, value in settings.items():
         if isinstance(value, Section):
             value = value.model_dump(exclude_unset=True)
-        is_section = isinstance(value, Mapping) and spell(name) in SECTIONS
-        pairs = {f"{name}.{key}": value[key] for key in value} if is_section else {name: value}
+        pairs = {name: value}
+        if is_section(name, value):
+            pairs = {f"{name}.{key}": value[key] for key in value}
         for spelling, item in pairs.items():
             key = full_key(spelling, source)
             if key in flat:

@@ -1,6 +1,7 @@
 """Later wins: built-in defaults, preset, config file, flags."""
 
 import re
+import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from outrider.config.files import read_preset, read_toml
+from outrider.config.files import FORMAT, read_preset, read_toml
 from outrider.config.keys import flatten, for_algorithm, former_values, nest
 from outrider.config.schema import Config
 from outrider.errors import UsageError, suggest
 from outrider.types import Values
+
+_BRIEF = reprlib.Repr()  # quick for a value of any size
+_BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,11 @@ class Layer:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], source: str, typed: bool = False) -> Self:
-        layer = cls(source, flatten(settings, source), typed)
+        """`settings` may state the `format` that they were written in."""
+        values = flatten({key: each for key, each in settings.items() if key != "format"}, source)
+        layer = cls(source, values, typed)
         _validate(layer.for_algorithm(_algorithm([layer])), source)
-        return layer
+        return layer.of_format(settings.get("format", FORMAT))
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
@@ -80,4 +86,4 @@ def _validate(values: Values, source: str) -> Config:
         reason += "."
     if error["type"] == "literal_error":
         reason += suggest(str(error["input"]), re.findall(r"'(.+?)'", error["msg"]))
-    raise UsageError(f"{key} cannot be {values.get(key)!r:.80} in {source}: {reason}")
+    raise UsageError(f"{key} cannot be {_BRIEF.repr(values.get(key))} in {source}: {reason}")

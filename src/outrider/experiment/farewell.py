@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from outrider.config.code import trust_flag
 from outrider.config.schema import Config
 from outrider.runs.console import Console, describe_scores, duration
 from outrider.runs.scoreboard import Scoreboard

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from outrider.config.code import Code, code_key, references_of
-from outrider.config.keys import has, replace, values_of
+from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, unmet_needs
 from outrider.config.schema import Config
@@ -17,6 +17,7 @@ from outrider.experiment.resources import refuse_too_large
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
+from outrider.settings.keywords import were_stored_as
 from outrider.settings.traits import Trait
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import choose_device
@@ -68,7 +69,8 @@ def plan_resumed(
         if value == before[key] or has(key, Trait.CHANGEABLE) or is_given_again:
             continue
         has_shrunk = key.endswith(".minibatch_size") and before[key] == asked.rollout_size
-        if value == "auto" or (has_shrunk and value > before[key]):  # chosen when the run began
+        is_same = key == "env.kwargs" and were_stored_as(value, before[key])
+        if value == "auto" or is_same or (has_shrunk and value > before[key]):  # as the run began
             asked = replace(asked, {key: before[key]})
             layers = [saved, *(layer.without(key, asked.algo) for layer in layers[1:])]
         elif key not in unmet_needs(merge([saved])):
@@ -80,7 +82,7 @@ def plan_resumed(
     asked = _with_budget(asked, before["run.total_steps"], checkpoint.step, console)
     anew: Values = {}  # what was chosen for other hardware
     if choose_device(asked.run.device) != before["run.device"]:
-        anew = {k: v for k, v in values_of(Config()).items() if has(k, Trait.HARDWARE)}
+        anew = defaults_with(Trait.HARDWARE)
     if rank := torchrun_rank():
         anew["parallel.workers"] = rank.size
     if (rank.size if rank else asked.parallel.workers) != before["parallel.workers"]:

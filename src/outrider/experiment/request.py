@@ -1,18 +1,22 @@
 """What the user asked for, checked as far as it can be before anything heavy is imported."""
 
+import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 from outrider.config.code import Code, code_key
-from outrider.config.files import read_preset
-from outrider.config.keys import flatten
+from outrider.config.files import MAX_BYTES, read_preset
+from outrider.config.keys import flatten, is_section, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.errors import UsageError
+from outrider.experiment.arguments import refuse_as_environment, saved_at
 from outrider.system.atomic import as_path
 from outrider.types import PathLike, Values
+
+MAX_KWARGS_BYTES = MAX_BYTES - 16 * 1024  # so that the run can read its own config.toml
 
 # The callables that each run of this process was given. A lambda is in no config, yet
 # `evaluate(run)` should work straight after `train(lambda: ...)`.
@@ -34,30 +38,44 @@ class Request:
             request._add(config.model_dump(exclude_unset=True), "the Config", typed=False)
         elif isinstance(config, str | os.PathLike):
             request.layers.append(Layer.from_file(as_path(config)))
+            request.code.runs.add(as_path(config).parent)
         elif config is not None:
             raise UsageError("config should be an outrider.Config or the path of a TOML file.")
         request._add(settings, "the arguments", typed=True)
-        if preset := merge(request.layers).preset:
-            read_preset(preset)
+        asked = merge(request.layers)
+        if asked.preset:
+            read_preset(asked.preset)
+        if asked.run.init_from:
+            saved_at("init_from", asked.run.init_from)
+        if len(json.dumps(values_of(asked)["env.kwargs"])) > MAX_KWARGS_BYTES:
+            raise UsageError(
+                f"env_kwargs is over the limit of {MAX_KWARGS_BYTES // 1024} KiB. Keep the data in"
+                " a file, and pass its path."
+            )
         return request
 
     def _add(self, settings: Values, source: str, typed: bool) -> None:
+        if "format" in settings:
+            raise UsageError(
+                "these keywords come from a config file, since they have its format. Pass the"
+                ' file itself: config="config.toml".'
+            )
+        refuse_as_environment(settings.get("env"))  # a Config would pass for its section
         values = flatten(settings, source)
+        alone = flatten({k: v for k, v in settings.items() if not is_section(k, v)}, source)
         for key, value in values.items():
-            is_made = hasattr(value, "observation_space") and not isinstance(value, type)
-            if key == "env.id" and is_made:
-                raise UsageError(
-                    "got an environment, but training needs several. Pass a function or class"
-                    " that makes one, such as lambda: MyEnv()."
-                )
+            if key == "env.id":
+                refuse_as_environment(value)
             if name := code_key(key):
-                values[key] = self.code.take(name, value)
+                text = os.fspath(value) if isinstance(value, PurePath) else value
+                values[key] = self.code.take(name, text, is_typed=typed and key in alone)
             elif key == "run.init_from" and str(value).lower() != "none":
-                values[key] = str(as_path(value).resolve())
+                values[key] = str(saved_at("init_from", value).resolve())
         self.layers.append(Layer.of(values, source, typed))
 
     def recall_callables(self, run: Path, only: str | None = None) -> None:
         """Bring back what this process gave the run before, unless something else is named now."""
+        self.code.runs.add(run.parent.parent if run.is_file() else run)  # RUN/checkpoints/FILE
         named = {code_key(key) for layer in self.layers for key in layer.values}
         for key, given in _given_to_run.get(run.resolve(), {}).items():
             if key not in named and only in (None, key):
@@ -65,3 +83,4 @@ class Request:
 
     def keep_callables(self, run: Path) -> None:
         _given_to_run[run.resolve()] = self.code.given
+        self.code.remember_for(run)

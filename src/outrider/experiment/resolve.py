@@ -43,6 +43,12 @@ def resolve(config: Config, task: Task) -> Config:
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
     for conflict in (*_conflicts(config, spaces), *config.update.conflicts(spaces)):
         raise UsageError(conflict)
+    return choose_speed(config, spaces)
+
+
+def choose_speed(config: Config, spaces: Spaces) -> Config:
+    """Settle what is left at auto under [speed], for this machine."""
+    config = fill(config, {"speed.slice_size": _for_encoder(config, spaces)["speed.slice_size"]})
     if config.speed.fast_paths:
         from outrider.fast.switches import choose
 

@@ -1,5 +1,6 @@
 """Using a saved agent."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,21 +8,23 @@ from typing import Any, Self
 
 from outrider.bonuses.base import Bonus
 from outrider.config.code import Code
-from outrider.config.keys import replace
+from outrider.config.keys import defaults_with, replace
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.errors import fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
+from outrider.experiment.arguments import saved_at
 from outrider.experiment.build import build_bonus, build_network
 from outrider.experiment.plan import open_task, refuse_other_spaces
 from outrider.experiment.request import Request
+from outrider.experiment.resolve import choose_speed
 from outrider.experiment.resources import torch_fitted_to
 from outrider.nets.actor_critic import ActorCritic
 from outrider.runs import hub
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
-from outrider.system.atomic import as_path
+from outrider.settings.traits import Trait
 from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
 from outrider.system.references import UNNAMED
@@ -43,14 +46,19 @@ class SavedRun:
         given = {"device": "cpu"} | {k: v for k, v in settings.items() if v is not None}
         given["eval"] = {key: given.pop(key) for key in ("episodes", "greedy") if key in given}
         request = Request.of(given, None, trust_code)
-        repository = hub.repository_of(run)
-        path = hub.download(repository) if repository else as_path(run)
+        path = saved_at("run", run)
+        if repository := hub.repository_of(run):
+            path = hub.download(repository)
+        if isinstance(checkpoint, str | os.PathLike):
+            saved_at("checkpoint", checkpoint)
         request.recall_callables(path)
         own = RunDirectory(path).read_checkpoint(str(checkpoint), Console().warn)
         saved, asked = Layer.from_checkpoint(own.settings), merge(request.layers)
         device, before = choose_device(asked.run.device), merge([saved])
         here: Values = {"run.device": device, "env.processes": "auto"}
         here["run.threads"] = min(before.run.threads or 1, usable_cpus())
+        if device != before.run.device:
+            here |= defaults_with(Trait.HARDWARE)
         if "env.id" in request.layers[-1].values:
             was = before.env.id or ""
             if asked.env.id != was and not was.startswith(UNNAMED):  # those belong to the old task
@@ -60,7 +68,7 @@ class SavedRun:
         config = merge([saved, Layer("this machine", here), *request.layers])
         kwargs = {**here.get("env.kwargs", before.env.kwargs), **config.env.kwargs}
         config = replace(config, {"run.device": device, "env.kwargs": kwargs})
-        return cls(own, config, request.code)
+        return cls(own, choose_speed(config, own.spaces), request.code)
 
     def network(self) -> ActorCritic:
         with torch_fitted_to(self.config):

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from outrider.config.code import code_key
-from outrider.config.keys import replace, values_of
+from outrider.config.keys import defaults_with, keys_with, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
+from outrider.config.schema import Config
 from outrider.errors import UsageError
+from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
 from outrider.publishing.card import model_card
 from outrider.runs import hub
@@ -16,6 +18,7 @@ from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_scores
 from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of
+from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path, staged
 from outrider.system.references import UNNAMED
 
@@ -29,7 +32,8 @@ def publish_runs(
     force: bool,
     private: bool,
     console: Console,
-) -> None:
+) -> Config:
+    """Gives the settings as they were published."""
     first = experiment_of(runs[0])
     for run in runs[1:]:
         other = experiment_of(run)
@@ -38,18 +42,18 @@ def publish_runs(
                 f"{runs[0].path} and {run.path} differ in {keys[0]}. Name seeds of one experiment."
             )
     if repository := hub.repository_of(to):
-        hub.import_hub()
+        hub.refuse_unfit(repository, force, private)
         with tempfile.TemporaryDirectory() as folder:
-            _write(runs, open_saved, Path(folder), f"hf://{repository}", console)
+            config = _write(runs, open_saved, Path(folder), f"hf://{repository}", console)
             hub.upload(Path(folder), repository, force, private)
-        return
+        return config
     if private:
         raise UsageError("--private is for the Hub. Remove it, or use --to hf://OWNER/NAME.")
-    if RunDirectory(as_path(to)).checkpoints.exists():
+    if RunDirectory(output_folder(to)).checkpoints.exists():
         raise UsageError(f"{to} holds a run. Publish to another folder.")
     with staged(as_path(to), force) as draft:
         draft.mkdir()
-        _write(runs, open_saved, draft, as_path(to).resolve().name, console)
+        return _write(runs, open_saved, draft, as_path(to).resolve().name, console)
 
 
 def _write(
@@ -58,7 +62,7 @@ def _write(
     folder: Path,
     place: str,
     console: Console,
-) -> None:
+) -> Config:
     results = []
     for run in runs:
         saved = open_saved(run.path)
@@ -80,13 +84,15 @@ def _write(
     agent, directory = _for_others(saved), RunDirectory(folder)
     config = merge([Layer.from_checkpoint(agent.settings)])
     directory.published.write_bytes(agent.encode())
-    text = to_toml(replace(config, {"run.device": "auto"}), only=Layer.from_file(run.config).values)
+    local = {*keys_with(Trait.HARDWARE), *keys_with(Trait.LOCAL)}
+    text = to_toml(config, only=Layer.from_file(run.config).values.keys() - local)
     directory.config.write_text(text, "utf-8")
     (folder / "README.md").write_text(model_card(config, results, chosen, place, video), "utf-8")
+    return config
 
 
 def _for_others(saved: SavedRun) -> Checkpoint:
-    """Without what only a resume needs, the user's folders, or the names of their W&B account."""
+    """Without what only a resume needs, the user's folders, fast paths or W&B account."""
     own, used = saved.checkpoint, values_of(saved.config)
     config = {key: value for key, value in own.settings.items() if not key.startswith("wandb.")}
     if config["env.id"] != used["env.id"] and not config["env.id"].startswith(UNNAMED):
@@ -95,4 +101,4 @@ def _for_others(saved: SavedRun) -> Checkpoint:
         if code_key(key) or key in ("run.init_from", "eval.greedy", "eval.episodes"):
             is_path = isinstance(used[key], str) and Path(used[key]).is_absolute()
             config[key] = Path(used[key]).name if is_path else used[key]
-    return own.for_others(config)
+    return own.for_others(config | defaults_with(Trait.HARDWARE))

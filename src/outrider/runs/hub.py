@@ -22,31 +22,45 @@ def repository_of(place: str | os.PathLike[str]) -> str | None:
     return parts[1]
 
 
-def import_hub() -> Any:
-    return require("huggingface_hub", "huggingface_hub", "hf://")
-
-
 def download(repository: str) -> Path:
     """A folder that holds the published agent."""
     with _asking("download", repository) as hub:
         return Path(hub.hf_hub_download(repository, FILE)).parent
 
 
+def refuse_unfit(repository: str, replace: bool, private: bool) -> None:
+    """Say now what `upload` would refuse, without creating anything."""
+    with _asking("upload to", repository) as hub:
+        try:
+            _refuse_unfit(hub.HfApi(), repository, replace, private)
+        except hub.errors.RepositoryNotFoundError as error:
+            if isinstance(error, hub.errors.GatedRepoError):  # so it does exist
+                raise
+
+
 def upload(folder: Path, repository: str, replace: bool, private: bool) -> None:
     with _asking("upload to", repository) as hub:
         api = hub.HfApi()
         api.create_repo(repository, private=private or None, exist_ok=True)
-        if not replace and api.file_exists(repository, FILE):
-            raise UsageError(
-                f"hf://{repository} already holds an agent. Add --force to replace it."
-            )
+        _refuse_unfit(api, repository, replace, private)  # one that exists keeps its visibility
         files = [hub.CommitOperationAdd(each.name, each) for each in sorted(folder.iterdir())]
         api.create_commit(repository, files, commit_message="Publish an Outrider agent")
 
 
+def _refuse_unfit(api: Any, repository: str, replace: bool, private: bool) -> None:
+    if private and (found := api.model_info(repository).private) is not True:
+        state = "is public" if found is False else "may be public: the Hub does not say"
+        raise UsageError(
+            f"hf://{repository} {state}, so nothing was uploaded. Make it private in its settings"
+            " on the Hub, choose another name, or leave --private out."
+        )
+    if not replace and api.file_exists(repository, FILE):
+        raise UsageError(f"hf://{repository} already holds an agent. Add --force to replace it.")
+
+
 @contextmanager
 def _asking(verb: str, repository: str) -> Iterator[Any]:
-    hub = import_hub()
+    hub = require("huggingface_hub", "huggingface_hub", "hf://")
     try:
         yield hub
     except UsageError:

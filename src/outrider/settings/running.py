@@ -21,16 +21,20 @@ class RunSettings(v.Section):
     """Train until the first update that reaches this many steps."""
     seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL] = 0
     """The seed of every random stream."""
-    device: Annotated[Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL] = "auto"
+    device: Annotated[Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL] = "auto"
     """Where networks run. auto picks CUDA, then MPS, then the CPU."""
-    threads: Annotated[v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL] = None
+    threads: Annotated[
+        v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
+    ] = None
     """CPU threads for torch and the simulators. auto shares the usable CPUs among workers."""
     stop_at_return: Annotated[v.OrNone[v.Real], Short(), Trait.CHANGEABLE] = None
     """Stop when the last 100 episodes average this return."""
     stop_at_success: Annotated[v.OrNone[v.Fraction], Short(), Trait.CHANGEABLE] = None
     """Stop when this share of the last 100 episodes succeeds."""
-    time_limit: Annotated[v.OrNone[v.Positive], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL] = None
-    """Save and stop after this many seconds, counted anew at each resume."""
+    time_limit: Annotated[
+        v.OrNone[v.Seconds], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
+    ] = None
+    """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
     """Start from the weights and normalisers of this run or checkpoint."""
 
@@ -61,7 +65,7 @@ class CheckpointSettings(v.Section):
     """Steps between milestone checkpoints. 0 turns them off."""
     keep: Annotated[v.OrNone[v.Count], MILESTONES] = 10
     """How many of the newest milestones to keep. none keeps all."""
-    seconds: v.Positive = 60.0
+    seconds: v.Seconds = 60.0
     """Seconds after which the latest checkpoint is written again, when the update ends."""
 
 
@@ -101,7 +105,7 @@ class ParallelSettings(v.Section):
     """Processes that collect and learn. auto is torchrun's number of ranks, or else 1."""
     mode: Annotated[v.Choice[Literal["sync", "async"]], Short("worker_mode")] = "sync"
     """sync averages every gradient; async applies each worker's to shared weights as it comes."""
-    timeout: Annotated[v.Positive, PARALLEL, Trait.INCIDENTAL] = 300.0
+    timeout: Annotated[v.Seconds, PARALLEL, Trait.INCIDENTAL] = 300.0
     """Seconds after which a silent rank, or an unfinished asynchronous update, counts as lost."""
 
     @property

@@ -41,9 +41,11 @@ class EnvSettings(v.Section):
     """Atari: the chance that a frame repeats the last action. auto follows the id."""
     life_loss_ends_episode: Annotated[bool, ATARI] = False
     """Atari: a lost life ends the return that is learned. Scores stay those of whole games."""
-    processes: Annotated[v.OrAuto[v.Whole], ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
+    processes: Annotated[
+        v.OrAuto[v.Whole], ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
+    ] = None
     """Gymnasium: subprocesses that step the environments. auto is 0 unless a step is slow."""
-    timeout: Annotated[v.Positive, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
+    timeout: Annotated[v.Seconds, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
     """Gymnasium: seconds that a step or a reset may take before it counts as hung."""
     own_generators: Annotated[bool, USERS, Since(2, before=False)] = True
     """Seed the global generators of Python, NumPy and torch for each episode, in each copy."""

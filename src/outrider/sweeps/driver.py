@@ -96,7 +96,7 @@ class Sweep:
     ) -> str:
         settings = self.file.settings_at(trial.point)
         prunes = self.file.is_search and self.settings.prune
-        seeds = self.settings.seeds or [merge([Layer("the sweep", settings)]).run.seed]
+        seeds = self.settings.seeds or [merge([Layer.of(settings, "the sweep")]).run.seed]
         folders = {seed: self.folder / trial.name / f"seed-{seed}" for seed in seeds}
         for stage, until in enumerate((*STAGES, 1) if prunes or self.settings.ray else (1,)):
             started = [

@@ -1,16 +1,18 @@
 """A sweep file: a config file, with `seeds` and the tables [sweep], and [grid] or [search]."""
 
 import itertools
+import json
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
 from outrider.config.code import Code, code_key
-from outrider.config.files import read_preset, read_toml
-from outrider.config.keys import flatten, spell
+from outrider.config.files import FORMAT, read_preset, read_toml
+from outrider.config.keys import flatten, for_algorithm, spell, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.errors import UsageError, suggest
@@ -19,6 +21,7 @@ from outrider.system.references import absolute
 from outrider.types import Values
 
 S = TypeVar("S", bound=v.Section)
+MAX_RUNS, MAX_SEEDS = 100_000, 10_000
 
 
 class SweepSettings(v.Section):
@@ -55,20 +58,36 @@ class SweepFile:
     ranges: dict[str, Range]
     is_search: bool
     code: Code  # what its runs may import
+    version: int = FORMAT
+    _idle_on_line: dict[str, frozenset[str]] = field(default_factory=dict)
+    _distinct: dict[frozenset[str], frozenset[str]] = field(default_factory=dict)  # few, so shared
 
     @classmethod
     def read(cls, path: Path, flags: Values, trust_code: bool) -> Self:
         """`flags` override [sweep]."""
-        content = {spell(key): value for key, value in read_toml(path)[0].items()}
+        written, version = read_toml(path)
+        content = _table({"": written}, "", path)
         options, grid, search = (_table(content, e, path) for e in ("sweep", "grid", "search"))
         if grid and search:
             raise UsageError(f"{path} has [grid] and [search]. In [search], a list is a choice.")
-        options |= {"seeds": content.pop("seeds")} if "seeds" in content else {}
+        if (
+            "seeds" in content
+            and options.setdefault("seeds", seeds := content.pop("seeds")) != seeds
+        ):
+            raise UsageError(f"{path} sets seeds twice. Keep one of them.")
+        if str(count := options.get("seeds")).strip().isdecimal() and str(count).strip(" 0"):
+            raise UsageError(
+                f"seeds = {count} in {path} is ambiguous. List them, as in seeds = [0, 1, 2], or"
+                f" write seeds = [{count}] for that one."
+            )
         settings = _validate(SweepSettings, options | flags, f"[sweep] of {path}")
         choices, ranges = {}, {}
         for key, values in flatten(grid or search, str(path)).items():
             if search and isinstance(values, dict):
-                ranges[key] = span = _validate(Range, values, f"the range of {key} in {path}")
+                ends = {e: _end(key, values[e], path) for e in ("low", "high") if e in values}
+                ranges[key] = span = _validate(
+                    Range, values | ends, f"the range of {key} in {path}"
+                )
                 if span.low > span.high or (span.log and span.low <= 0):
                     raise UsageError(f"{key} in {path} needs low <= high, and low > 0 with log.")
             elif isinstance(values, list) and values:
@@ -77,7 +96,9 @@ class SweepFile:
                 form = "a list of values" + ", or {low = ..., high = ...}" * bool(search)
                 raise UsageError(f"{key} in {path} should be {form}.")
         base = Layer.of(content, str(path)).values
-        sweep = cls(path, settings, base, choices, ranges, bool(search), Code(trust_all=trust_code))
+        code = Code(trust_all=trust_code)
+        sweep = cls(path, settings, base, choices, ranges, bool(search), code, version)
+        sweep._refuse_too_many()
         sweep._check()
         return sweep
 
@@ -97,22 +118,60 @@ class SweepFile:
 
     def settings_at(self, point: Values) -> Values:
         """Without those that this trial has no use for but another has, like a bonus's weight."""
-        others = [point | {key: value} for key, values in self.choices.items() for value in values]
-        idle = [set(unmet_needs(merge(self._layers(each)))) for each in (point, *others)]
         layers = self._layers(point)
-        algo, unused = merge(layers).algo, idle[0] - set.intersection(*idle)
+        algo = merge(layers).algo
         values = {key: value for e in layers for key, value in e.for_algorithm(algo).items()}
-        return {key: value for key, value in values.items() if key not in unused}
+        if idle := self._idle_at(point) & values.keys():
+            for key in idle - idle.intersection(
+                *(self._idle_along(e, point) for e in self.choices)
+            ):
+                del values[key]
+        return values if self.version == FORMAT else {"format": self.version, **values}
+
+    def _idle_at(self, point: Values) -> frozenset[str]:
+        return frozenset(unmet_needs(merge(self._layers(point))))
+
+    def _idle_along(self, key: str, point: Values) -> frozenset[str]:
+        """The keys that no value of `key` gives a use. Trials on one line share them."""
+        line = repr(point | {key: None})
+        if line not in self._idle_on_line:
+            idle = self._idle_at(point)
+            for value in self.choices[key]:
+                idle &= self._idle_at(point | {key: value})
+            self._idle_on_line[line] = self._distinct.setdefault(idle, idle)
+        return self._idle_on_line[line]
+
+    def _refuse_too_many(self) -> None:
+        """Counted, since building a grid that large would take gigabytes."""
+        seeds = len(self.settings.seeds) or 1
+        if seeds > MAX_SEEDS:
+            raise UsageError(f"{self.path} has {seeds:,} seeds, over the limit of {MAX_SEEDS:,}.")
+        runs = seeds * math.prod(map(len, self.choices.values()))
+        if runs > MAX_RUNS and not self.is_search:
+            raise UsageError(
+                f"the grid in {self.path} has {runs:,} runs, over the limit of {MAX_RUNS:,}. List"
+                " fewer values or seeds, or sample them with [search] in place of [grid]."
+            )
 
     def _layers(self, point: Values) -> list[Layer]:
         return [Layer(str(self.path), self.base), Layer.of(point, str(self.path))]
 
     def _check(self) -> None:
         """A mistake should not wait for its trial."""
+        try:
+            json.dumps([self.base, self.choices])  # as sweep.json will hold them
+        except TypeError:
+            raise UsageError(f"{self.path} has a bare date or time. Put it in quotes.") from None
         if "run.seed" in self.choices | self.ranges and self.settings.seeds:
             raise UsageError(f"{self.path} varies the seed twice. Keep seeds = [...] alone.")
         if len(set(self.settings.seeds)) < len(self.settings.seeds):
             raise UsageError(f"{self.path} lists a seed twice. Keep one of them.")
+        for key, values in () if self.is_search else self.choices.items():
+            if len(set(map(repr, values))) < len(values):
+                raise UsageError(
+                    f"{key} in {self.path} lists a value twice. Each is a trial, so a value that is"
+                    " itself a list needs its own brackets: [[64, 64]]."
+                )
         for key, value in self._every_value():
             if preset := merge(self._layers({key: value})).preset:
                 read_preset(preset)
@@ -120,7 +179,7 @@ class SweepFile:
                 raise UsageError(f"a sweep has no time_limit. Use total_steps in {self.path}.")
             if name := code_key(key):
                 self.code.authorize(name, value)
-                self.code.typed.add(absolute(str(value)))  # a cluster's nodes remember nothing
+                self.code.allowed.add(absolute(str(value)))  # a cluster's nodes remember nothing
 
     def _every_value(self) -> Iterator[tuple[str, Any]]:
         yield from self.base.items()
@@ -131,7 +190,20 @@ class SweepFile:
 def _table(content: Values, name: str, path: Path) -> Values:
     if not isinstance(table := content.pop(name, {}), dict):
         raise UsageError(f"{name} in {path} should be a table, under a line [{name}].")
-    return {spell(key): value for key, value in table.items()}
+    spelled: Values = {}
+    for key, value in table.items():
+        if spell(key) in spelled:
+            raise UsageError(f"{path} sets {spell(key)} twice. Keep one of them.")
+        spelled[spell(key)] = value
+    return spelled
+
+
+def _end(key: str, given: Any, path: Path) -> Any:
+    """Text in a range is read as its setting reads it: 10m may be steps or minutes."""
+    if not isinstance(given, str):
+        return given
+    config = merge([Layer.of({key: given}, str(path))])
+    return values_of(config)[for_algorithm(key, config.algo)]
 
 
 def _validate(kind: type[S], values: Values, where: str) -> S:

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import site
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,6 +39,23 @@ def absolute(reference: str) -> str:
     return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else reference
 
 
+def home_of(reference: str) -> str | None:
+    """Where its code is found from here, or None if nowhere. Nothing is imported."""
+    where = absolute(reference).rpartition(":")[0]
+    if where.endswith(".py"):
+        return where if Path(where).is_file() else None
+    _search_working_folder()
+    try:
+        spec = importlib.util.find_spec(where.partition(".")[0])
+    except ValueError:  # no name at all, or a module that the program made in memory
+        return "memory" if where in sys.modules else None
+    if spec is None:
+        return None
+    home = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "")).resolve()
+    installed = [Path(each).resolve() for each in site.getsitepackages()]
+    return "installed" if home.parent in installed else str(home)
+
+
 def import_module(reference: str) -> ModuleType:
     """The module or file before the colon."""
     where = reference.rpartition(":")[0]
@@ -45,8 +63,7 @@ def import_module(reference: str) -> ModuleType:
         return _import_file(Path(where).expanduser().resolve())
     if not all(part.isidentifier() for part in where.split(".")):
         raise UsageError(f"{reference!r} should look like package.module:Name or file.py:Name.")
-    if str(Path.cwd()) not in sys.path:  # `python -m` looks here, but a console script does not
-        sys.path.append(str(Path.cwd()))
+    _search_working_folder()
     try:
         return importlib.import_module(where)
     except ModuleNotFoundError as error:
@@ -68,6 +85,11 @@ def load_reference(reference: str) -> Callable[..., Any]:
     if not callable(target):
         raise UsageError(f"{reference!r} is a {type(target).__name__}. Name a function or a class.")
     return target
+
+
+def _search_working_folder() -> None:
+    if str(Path.cwd()) not in sys.path:  # `python -m` looks here, but a console script does not
+        sys.path.append(str(Path.cwd()))
 
 
 def _attribute(module: ModuleType, name: str) -> Any:
@@ -93,4 +115,4 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
