@@ -109,9 +109,9 @@ def saved(run, name="latest"):
 
 
 def events(run):
-    (file,) = (Path(run) / "tensorboard").iterdir()
     return [
         (event.step, value.tag, value.simple_value)
+        for file in sorted((Path(run) / "tensorboard").iterdir())
         for event in LegacyEventFileLoader(str(file)).Load()
         for value in event.summary.value
         if not value.tag.startswith("time/")

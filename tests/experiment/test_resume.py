@@ -117,7 +117,7 @@ def test_extending_a_moved_run_stretches_its_schedules():
     assert "total_steps = 256" in (run.dir / "config.toml").read_text()
 
 
-def test_a_run_from_a_device_that_is_absent_resumes_on_another(monkeypatch):
+def test_a_run_from_a_device_that_is_absent_resumes_on_another(monkeypatch, capsys):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     train(Match, callback=stop)
     state, config = saved("run"), Path("run/config.toml")
@@ -125,8 +125,9 @@ def test_a_run_from_a_device_that_is_absent_resumes_on_another(monkeypatch):
     Path("run/checkpoints/latest.safetensors").write_bytes(encoding.encode(state))
     config.write_text(config.read_text().replace('"cpu"', '"cuda"'))
     with pytest.raises(UsageError, match="--device cpu"):
-        outrider.resume("run")
-    assert outrider.resume("run", device="cpu", quiet=True).summary["steps"] == 192
+        outrider.resume("run", device="cuda")
+    assert outrider.resume("run", quiet=True).summary["steps"] == 192
+    assert "the run was on cuda, which is not here" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"gamma": 0.5}, {"bonus": "rnd"}, {"num_envs": 2}])

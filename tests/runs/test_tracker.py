@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_run, train
+from helpers import assert_same_run, plan, train
 from toys import Match, Sprite
 
 import outrider
+from outrider.runs.console import Console
+from outrider.runs.directory import RunDirectory
+from outrider.runs.tracker import Tracker
 
 
 @pytest.fixture
@@ -66,3 +69,15 @@ def test_a_trackers_failure_never_stops_training(part, wandb, monkeypatch, capsy
     train(Match, "tracked", wandb=True)
     assert capsys.readouterr().err.count("W&B failed") == 1
     assert_same_run("plain", "tracked")
+
+
+def test_steps_that_a_resume_repeats_are_kept_and_charted_by_step(wandb):
+    """Online, a resumed client starts past the last step that it had, as this one is."""
+    with Tracker(plan(Match, wandb=True).config, RunDirectory(Path()), Console()) as tracker:
+        for step in (64, 128, 192, 128, 192, 256):
+            tracker.log({"step": step, "train/loss": 1.0})
+    records = [*records_of(*Path("wandb").glob("offline-*/*.wandb"))]
+    items = [item for each in records for item in each.history.item]
+    steps = [int(e.value_json) for e in items if (e.key or e.nested_key[0]) == "step"]
+    assert steps == [64, 128, 192, 128, 192, 256]
+    assert ("*", "step") in [(each.metric.glob_name, each.metric.step_metric) for each in records]

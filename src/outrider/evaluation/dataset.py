@@ -1,6 +1,8 @@
 """Writing episodes as a Minari dataset, one at a time."""
 
 import importlib
+import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -20,6 +22,7 @@ from outrider.spaces.trees import Space, assemble, dig, leaves, name_of
 from outrider.types import State
 
 FORMAT = 1
+COLUMN_BYTES = 16_384  # at most what HDF5 adds to an array, besides padding it to whole chunks
 
 
 def import_minari() -> ModuleType:
@@ -53,6 +56,11 @@ class Dataset:
             observations = observations[np.maximum(newest + np.arange(1 - depth, 1), 0)]
         actions = _columns(storage.action_space, episode["actions"])
         episode = {**episode, "observations": observations, "actions": actions, "infos": {}}
+        columns = [dig(observations, path) for path, _ in leaves(storage.observation_space)]
+        columns += [dig(actions, path) for path, _ in leaves(storage.action_space)]
+        columns += [episode[name] for name in ("rewards", "terminations", "truncations")]
+        room = sum(2 * np.asarray(each).nbytes + COLUMN_BYTES for each in columns)
+        _try_room(self.folder / "data" / "main_data.hdf5", room)
         storage.update_episodes([_module("data_collector").EpisodeBuffer(**episode)])
 
     def _create(self, has_captions: bool) -> Any:
@@ -113,6 +121,16 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             observation = with_description(observation, self._describe())
         for name, value in {"observations": observation, **more}.items():
             self._episode[name].append(value)
+
+
+def _try_room(path: Path, size: int) -> None:
+    """Raise unless the file can grow by `size`. HDF5 crashes the process when a write fails."""
+    before, zeros = path.stat().st_size, bytes(COLUMN_BYTES)
+    try:
+        with path.open("ab") as file:
+            file.writelines([zeros] * math.ceil(size / len(zeros)))
+    finally:
+        os.truncate(path, before)
 
 
 def _columns(space: Space, values: Sequence[Any]) -> Any:

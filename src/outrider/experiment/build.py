@@ -133,7 +133,7 @@ def _trunk(config: Config, spaces: Spaces, code: Code) -> Trunk:
         encoder = CustomEncoder(spaces.fields, module).eval()
     else:
         encoder = Encoder(spaces.fields, settings)
-    blank = {f.name: torch.from_numpy(np.zeros((2, *f.shape), f.dtype)) for f in spaces.fields}
+    blank = {f.name: torch.as_tensor(np.zeros((2, *f.shape), f.dtype)) for f in spaces.fields}
     with torch.no_grad():
         features = encoder(blank)
     if not isinstance(features, torch.Tensor) or features.shape[:-1] != (2,):

@@ -26,7 +26,7 @@ def say_goodbye(
     options = f" --total-steps {2 * steps}" * (steps >= config.run.total_steps)
     options += "".join(f" --stop-at-{name} none" for name in scoreboard.goals_met(config.run))
     options += " --eval.stop-at-return none" * suffices(best, config)
-    quoted = shlex.quote(str(run))
+    quoted = shlex.quote(str(run)) + trust_flag(config, run)
     console.say(f"The run is in {run}. Next:")
     console.say(f"  outrider report {quoted}\n  outrider eval {quoted}")
     console.say(f"  outrider resume {quoted}{options}")

@@ -20,6 +20,7 @@ from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import Run, RunDirectory
+from outrider.runs.leftovers import clear_leftovers
 from outrider.runs.tracker import import_wandb
 from outrider.settings.values import resolved
 from outrider.spaces.notices import notices
@@ -64,6 +65,7 @@ def launch(
             stack.enter_context(directory.held())
             if directory.has_trained():
                 _refuse_occupied(directory)  # another process was quicker
+        clear_leftovers(directory)
         request.keep_callables(directory.path)
         console.log_to(directory.console, directory.is_lost)
         with reporting_full_disk(directory.path):

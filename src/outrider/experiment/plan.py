@@ -20,7 +20,7 @@ from outrider.runs.directory import RunDirectory
 from outrider.settings.keywords import were_stored_as
 from outrider.settings.traits import Trait
 from outrider.spaces.spaces import Spaces
-from outrider.system.devices import choose_device
+from outrider.system.devices import choose_device, is_present, kind_of
 from outrider.system.ranks import torchrun_rank
 from outrider.system.references import UNNAMED
 from outrider.types import Values
@@ -80,14 +80,17 @@ def plan_resumed(
                 f" {before[key]!r}. Leave it as it was, or start a new run with --init-from."
             )
     asked = _with_budget(asked, before["run.total_steps"], checkpoint.step, console)
+    own, was = {key for layer in request.layers for key in layer.values}, before["run.device"]
+    if asked.run.device == was and "run.device" not in own and not is_present(was):
+        asked = replace(asked, {"run.device": choose_device("auto")})
+        console.warn(f"the run was on {was}, which is not here. Going on with {asked.run.device}.")
     anew: Values = {}  # what was chosen for other hardware
-    if choose_device(asked.run.device) != before["run.device"]:
+    if kind_of(choose_device(asked.run.device)) != kind_of(was):
         anew = defaults_with(Trait.HARDWARE)
     if rank := torchrun_rank():
         anew["parallel.workers"] = rank.size
     if (rank.size if rank else asked.parallel.workers) != before["parallel.workers"]:
         anew["run.threads"] = "auto"
-    own = {key for layer in request.layers for key in layer.values}
     asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
     return _finish(asked, open_task(asked, request.code), request.code, layers, checkpoint)
 

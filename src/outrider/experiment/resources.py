@@ -2,22 +2,21 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 
 import torch
 
 from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
+from outrider.experiment.footprint import BASE_BYTES, Size, needs_of, size_at_most, size_of
 from outrider.settings.values import resolved
+from outrider.system.devices import gpu_memory
 from outrider.system.generators import own_globals
 from outrider.system.machine import keep_freed_memory, usable_memory
 from outrider.system.ranks import local_workers
 from outrider.system.seeds import Purpose, Seeds
-
-BASE_BYTES = 400_000_000  # Python, torch and the simulators' libraries
 
 
 @contextmanager
@@ -37,29 +36,34 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
         torch.set_num_threads(threads_before)
 
 
-def refuse_too_large(config: Config, task: Task) -> None:
-    spaces, network, rollout = task.spaces(), config.network, config.rollout
-    on_cpu = config.run.device == "cpu"
-    stack = sum(math.prod(f.shape) * f.dtype.itemsize for f in spaces.stored_fields)
-    sizes = [sum(f.sizes) if f.kind == "category" else math.prod(f.shape) for f in spaces.fields]
-    inputs = sum(sizes)
-    frame, memory = stack // spaces.frame_stack, network.memory_size * (network.memory != "none")
-    first = inputs if network.encoder == "mlp" else min(inputs, 4096)
-    widths = [first, *resolved(network.hidden), memory]
-    weights = sum(a * b for a, b in pairwise(widths)) + 4 * memory**2
-    step = 250 + 8 * spaces.actions.width + 32 * memory + (frame if on_cpu else 0)
-    rows = min(resolved(config.speed.slice_size), config.rollout_size)
-    needs = {
-        "--num-envs or --num-steps": config.rollout_size * step + rollout.num_steps * 5000,
-        "--num-envs": rollout.num_envs * (task.family.bytes_per_env + 4 * frame),
-        "--network.hidden or --network.memory-size": weights * 32 * on_cpu,
-        "--speed.slice-size": rows * (inputs + sum(widths)) * 16 * on_cpu,
-    }
-    each = BASE_BYTES + sum(needs.values())
-    needs["--workers"] = each * (local_workers(resolved(config.parallel.workers)) - 1)
-    total, limit = each + needs["--workers"], usable_memory()
-    if total > limit:
-        raise UsageError(
-            f"these settings need about {total / 1e9:,.1f} GB of memory, and this machine allows"
-            f" {limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
-        )
+def refuse_too_large(config: Config, task: Task, built: Iterable[torch.nn.Module] = ()) -> None:
+    """Once the networks are `built`, the weights of a user's own classes count too."""
+    spaces = task.spaces()
+    if weights := sum(e.numel() for part in built for e in part.parameters() if e.requires_grad):
+        _refuse(_shortfall(config, task, Size(weights, 0)))
+    elif _shortfall(config, task, size_at_most(config, spaces)):
+        _refuse(_shortfall(config, task, Size(0, 0)))  # even statistics could be too large to build
+        _refuse(_shortfall(config, task, size_of(config, spaces)))
+
+
+def _refuse(shortfall: str | None) -> None:
+    if shortfall:
+        raise UsageError(shortfall)
+
+
+def _shortfall(config: Config, task: Task, size: Size) -> str | None:
+    device, workers = config.run.device, local_workers(resolved(config.parallel.workers))
+    host, on_gpu = needs_of(config, task, size)
+    places = [(host, BASE_BYTES, workers, usable_memory(), "memory, and this machine allows")]
+    if on_gpu:
+        sharing = math.ceil(workers / torch.cuda.device_count()) if device == "cuda" else workers
+        places.append((on_gpu, 0, sharing, gpu_memory(device), f"GPU memory, and {device} has"))
+    for needs, base, copies, limit, what in places:
+        each = base + needs.total()
+        needs["--workers"] = each * (copies - 1)
+        if each * copies > limit:
+            return (
+                f"these settings need about {each * copies / 1e9:,.1f} GB of {what}"
+                f" {limit / 1e9:,.1f} GB. Lower {needs.most_common(1)[0][0]}."
+            )
+    return None

@@ -13,7 +13,7 @@ from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.experiment.build import build_trainer, speed_up
 from outrider.experiment.plan import Plan, open_task
-from outrider.experiment.resources import torch_fitted_to
+from outrider.experiment.resources import refuse_too_large, torch_fitted_to
 from outrider.parallel.all_reduce import AllReduce, LostRankError, on_loopback
 from outrider.parallel.synchronous import Leader, follow
 from outrider.runs.console import Console
@@ -39,6 +39,7 @@ def open_trainer(
         closing(open_envs(plan.task, count, seeds, threads, plan.processes, lazily=True)) as envs,
     ):
         trainer = build_trainer(config, envs, plan.code, stream)
+        refuse_too_large(config, plan.task, [trainer.network, trainer.add_ons])
         speed_up(trainer, config, say)
         yield trainer
 

@@ -23,6 +23,7 @@ from outrider.settings.running import SpeedSettings
 from outrider.settings.traits import Trait
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
+from outrider.system.devices import kind_of
 from outrider.trainer import Trainer
 
 # In gradient steps. A trace takes 2 s and saves 0.8 ms on each; compiling 35 s and 0.3 ms more.
@@ -51,7 +52,7 @@ def choose(config: Config, spaces: Spaces) -> Config:
 
     if reshaping and (traced or compiled):
         raise UsageError(f"a trace needs fixed shapes. Turn off {reshaping[0]}.")
-    if speed.cuda_graphs and not (config.run.device == "cuda" and compiled):
+    if speed.cuda_graphs and not (kind_of(config.run.device) == "cuda" and compiled):
         raise UsageError("speed.cuda_graphs needs --device cuda and --speed.compile true.")
     if speed.bfloat16 and speed.shared_patches:
         raise UsageError("speed.shared_patches works in float32 only. Turn it or bfloat16 off.")
@@ -72,7 +73,7 @@ def accelerate(made: nn.Module | Trainer, config: Config, say: Callable[[str], N
         return _accelerate_trainer(made, config, cache(say))
     for part in made.modules():
         if isinstance(part, Trunk) and config.speed.bfloat16:
-            _override(part.encoder, "forward", _in_bfloat16, config.run.device)
+            _override(part.encoder, "forward", _in_bfloat16, kind_of(config.run.device))
     if config.run.device == "cpu":  # elsewhere, shapes stay fixed
         _accelerate_on_cpu(made, config.speed)
     return None
@@ -121,8 +122,9 @@ def _accelerate_trainer(trainer: Trainer, config: Config, say: Callable[[str], N
     schedules = [schedule.value for schedule in trainer.schedules.values()]
     assert isinstance(collector.actor, NetworkActor)
     collector.actor.decide = traced(collector.actor.decide, network)
-    for optimizer in trainer.optimizers.values():
-        _override(optimizer, "descend", fused_descend)
+    if config.run.device != "mps":  # there, torch 2.11 and 2.12 would leave the clipping out
+        for optimizer in trainer.optimizers.values():
+            _override(optimizer, "descend", fused_descend)
     for phase in trainer.phases:
         if isinstance(phase.minibatches, Minibatches):  # a bonus's batches change shape
             phase.gradient = traced(phase.gradient, network + add_ons + schedules)

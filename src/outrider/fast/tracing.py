@@ -121,9 +121,15 @@ def compile_for_cpu(
 def compile_for_gpu(cuda_graphs: bool, graph: GraphModule, inputs: list[Tensor]) -> Program:
     mode = "reduce-overhead" if cuda_graphs else None
     compiled = torch.compile(graph, mode=mode, dynamic=False, fullgraph=True)
-    compiled(*inputs)  # so that any failure comes now
-    # A CUDA graph writes each result to the same memory.
-    return lambda tensors: [each.clone() if cuda_graphs else each for each in compiled(*tensors)]
+
+    def run(tensors: list[Tensor]) -> Sequence[Tensor]:
+        # A parameter or another stride would have it compile again, where no failure is caught.
+        outputs = compiled(*[each.detach().contiguous() for each in tensors])
+        # A CUDA graph writes each result to the same memory.
+        return [each.clone() if cuda_graphs else each for each in outputs]
+
+    run(inputs)  # so that any failure comes now
+    return run
 
 
 def has_compiler() -> bool:

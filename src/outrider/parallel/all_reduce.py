@@ -17,6 +17,7 @@ from torch.distributed.rendezvous import rendezvous
 
 from outrider.errors import RunError, UsageError
 from outrider.system.communicator import Communicator, T
+from outrider.system.devices import kind_of, take_gpu
 from outrider.system.ranks import RankInfo
 
 SECONDS_TO_MEET = 600
@@ -45,10 +46,11 @@ class AllReduce(Communicator):
 
     def connect(self, device: str, timeout: float) -> None:
         backend, self.timeout = "gloo", timeout
-        if device == "cuda":
-            torch.cuda.set_device(self.place.local_rank % torch.cuda.device_count())
+        take_gpu(device, self.place.local_rank)
+        if kind_of(device) == "cuda":
             # NCCL needs a GPU for each rank.
-            has_own = self.place.local_size <= torch.cuda.device_count()
+            gpus = torch.cuda.device_count() if device == "cuda" else 1
+            has_own = self.place.local_size <= gpus
             if all(self.all_gather(has_own and distributed.is_nccl_available())):
                 backend = "cpu:gloo,cuda:nccl"
         with self._watching():

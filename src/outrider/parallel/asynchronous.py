@@ -20,6 +20,7 @@ from outrider.parallel.shared_memory import SharedMemory, nameless_file
 from outrider.runs.encoding import on_host
 from outrider.settings.values import resolved
 from outrider.system.child import SECONDS_TO_EXIT, Child, ChildError
+from outrider.system.devices import take_gpu
 from outrider.trainer import Outcome, Trainer, TrainerState
 from outrider.types import Progress
 
@@ -34,8 +35,14 @@ class Worker:
     """Lives in a subprocess."""
 
     def __init__(
-        self, open_trainer: OpenTrainer, stream: int, state: TrainerState, file: int
+        self,
+        open_trainer: OpenTrainer,
+        stream: int,
+        state: TrainerState,
+        file: int,
+        place: tuple[str, int],
     ) -> None:
+        take_gpu(*place)
         stack = ExitStack()
         self.trainer, self.close = stack.enter_context(open_trainer(stream)), stack.close
         self.trainer.adopt(state)
@@ -159,7 +166,8 @@ class Supervisor:
     def _drive(self, child: Child, slot: _Slot, state: TrainerState) -> None:
         total = self.config.run.total_steps
         stream = (self._handed_out + slot.deaths) * self.count + slot.worker + 1
-        child.call(Worker, self.open_trainer, stream, state, self._file.fileno())
+        place = self.config.run.device, slot.worker
+        child.call(Worker, self.open_trainer, stream, state, self._file.fileno(), place)
         if slot.steps is None:
             slot.steps = self._hand_out()
         while slot.steps < total:

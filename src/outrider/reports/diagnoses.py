@@ -14,7 +14,9 @@ from outrider.types import Array
 MIN_UPDATES = 5
 HIGH_KL = 0.1
 COLLAPSED = 0.05  # of the first entropy of discrete actions, or of a Gaussian's first std
-DEAD = 0.05  # of the bonus's early spread
+DEAD = 0.1  # of the bonus's widest early spread
+RARE_STEPS, RARE_EPISODES = 0.02, 0.1  # a reward is rare if it comes in a smaller share of both
+LONG_EPISODE = 1000  # stands for the length of episodes that never end
 NOTHING_EXPLAINED = 0.05
 STANDARD_ERRORS = 4  # a smaller gain in return may be luck
 
@@ -29,13 +31,10 @@ def diagnose(run: History) -> Iterator[Diagnosis]:
     if run.summary.get("status") == "failed":
         yield Diagnosis("The run failed", str(run.summary.get("reason")), "Fix that, then resume.")
     if is_unrewarded := _is_unrewarded(run):
-        has_bonus = run.settings.get("bonus.name", "none") != "none"
         yield Diagnosis(
             "No reward was ever seen",
             "Every step paid the same, so there is nothing to learn from.",
-            "Train for longer, raise --bonus.weight, or try another --bonus."
-            if has_bonus
-            else f"Add an exploration bonus: {WHICH_BONUS}.",
+            _to_explore(run, WHICH_BONUS),
         )
     if len(run.rows) < MIN_UPDATES:
         return
@@ -62,19 +61,47 @@ def _of_stalled(run: History, is_unrewarded: bool) -> Iterator[Diagnosis]:
                 "Raise --ent-coef, or lower --learning-rate.",
             )
     spread = run.column("bonus/scaled_std")
-    if len(spread) and _late(spread) <= DEAD * np.median(spread[:MIN_UPDATES]):
+    # Most of RND's fall comes within its first few updates, so their median is already low.
+    if len(spread) and _late(spread) <= DEAD * (early := spread[:MIN_UPDATES].max()):
+        others = [each for each in ("count", "e3b") if each != run.settings.get("bonus.name")]
         yield Diagnosis(
             "The bonus died",
-            f"Its spread is {_late(spread):.2g}, from {spread[0]:.2g}: nothing is new to it.",
-            "Lower --bonus.share or --bonus.learning-rate, or use --bonus count or e3b.",
+            f"Its spread is {_late(spread):.2g}, from {early:.2g}: little is new to it.",
+            f"Lower --bonus.share or --bonus.learning-rate, or use --bonus {' or '.join(others)}.",
         )
-    share = _late(run.column("train/explained_variance"))
-    if share < NOTHING_EXPLAINED and not is_unrewarded:
+    if is_unrewarded:
+        return
+    paid, length = _share_paid(run), _late(run.column("episode/length_mean"))
+    length = LONG_EPISODE if math.isnan(length) else length
+    if 0 < paid < min(RARE_STEPS, RARE_EPISODES / length):  # so the critic has nothing to explain
+        yield Diagnosis(
+            "Reward is too rare to learn from",
+            f"About one step in {1 / paid:,.0f} pays, and the return has not risen.",
+            _to_explore(run, "--bonus count, or e3b if observations are noisy"),
+        )
+    elif (share := _late(run.column("train/explained_variance"))) < NOTHING_EXPLAINED:
         yield Diagnosis(
             "The critic explains nothing",
             f"It accounts for {max(share, 0):.0%} of the variance of returns.",
             "Try --reward.normalize-values true, or --memory gru if the state is partly hidden.",
         )
+
+
+def _to_explore(run: History, bonuses: str) -> str:
+    if run.settings.get("bonus.name", "none") == "none":
+        return f"Add an exploration bonus: {bonuses}."
+    return "Train for longer, raise --bonus.weight, or try another --bonus."
+
+
+def _share_paid(run: History) -> float:
+    """Of steps that get their update's top reward: exact for two values, an upper bound for more.
+
+    This is Cantelli's inequality. An update in which every step pays the same counts as unpaid.
+    """
+    mean, std, top = (run.column(f"reward/raw_{name}") for name in ("mean", "std", "max"))
+    varies = std > 1e-6 * np.abs(mean)  # by more than rounding
+    shares = 1 / (1 + ((top - mean)[varies] / std[varies]) ** 2)
+    return float(shares.sum() / max(len(std), 1))
 
 
 def _is_unrewarded(run: History) -> bool:
@@ -93,7 +120,10 @@ def _is_learning(run: History) -> bool:
     is_succeeding = _late(run.column("episode/success_rate")) > 0.5
     episodes = np.clip([row["episode/total"] for row in run.rows[-len(returns) :]], 1, WINDOW)
     errors = spread / np.sqrt(episodes)
-    gain, error = _late(returns) - returns[worst], math.hypot(errors[worst], errors[-1])
+    gain, error = (
+        _late(returns) - returns[worst],
+        math.hypot(errors[worst], max(errors[-1], _late(errors))),
+    )
     return bool(is_succeeding or gain > STANDARD_ERRORS * error)
 
 

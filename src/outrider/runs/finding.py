@@ -28,7 +28,8 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 
 def experiment_of(run: RunDirectory) -> Values:
     """The settings that seeds of one experiment have in common."""
-    settings = Layer.from_file(run.config).values
+    # A config leaves out what is idle, which is then no different from being off or not there yet.
+    settings = {"speed.bfloat16": False} | Layer.from_file(run.config).of_format(1).values
     return {key: value for key, value in settings.items() if not has(key, Trait.INCIDENTAL)}
 
 

@@ -6,7 +6,7 @@ import os
 import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BufferedRandom
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from outrider.envs.episodes import MAP_SIDE, Episode
@@ -26,17 +26,20 @@ class Logs:
     """Opens each log cut back to `step`, so that a resumed run neither repeats nor skips a row."""
 
     def __init__(self, directory: RunDirectory, step: int, warn: Callable[[str], None]) -> None:
-        directory.events.parent.mkdir(exist_ok=True)
-        self._metrics = _open_cut(directory.metrics, _json_records, step)
-        self._episodes = _open_cut(directory.episodes, _json_records, step)
-        self._events = _open_cut(directory.events, _event_records, step)
+        was_missing = not directory.episodes.exists()
+        open_rows = partial(_open_rows, step=step, warn=warn)
+        self._metrics, self._episodes = open_rows(directory.metrics), open_rows(directory.episodes)
+        self._events = _open_events(directory.events, step)
         self._files = [self._episodes, self._events, self._metrics]
         self._visits: BufferedRandom | None = None  # only a task on a map has this log
-        self._open_visits = partial(_open_cut, directory.visits, _json_records, step)
+        self._open_visits = partial(open_rows, directory.visits)
         if directory.visits.exists():
             self._visits_file()
-        if not self._events.tell():
-            self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        for path in _incomplete(directory, step, was_missing) if step else ():
+            warn(
+                f"{path} lacks rows from before step {step:,}: it was deleted or shortened."
+                " Training is not affected, but curves will have a gap unless you restore it."
+            )
 
     def write(self, metrics: Metrics, episodes: Sequence[Episode]) -> None:
         self._episodes.write(b"".join(_line(episode.row()) for episode in episodes))
@@ -49,7 +52,7 @@ class Logs:
         event = Event(wall_time=time.time(), step=int(finite.pop("step")))
         for key, value in finite.items():
             event.summary.value.add(tag=key, simple_value=value)
-        self._write_event(event)
+        _write_event(self._events, event)
         for file in self._files:
             file.flush()
 
@@ -69,21 +72,67 @@ class Logs:
             self._files.append(self._visits)
         return self._visits
 
-    def _write_event(self, event: Event) -> None:
-        RecordWriter(self._events).write(event.SerializeToString())
-
 
 def read_rows(path: Path) -> list[State]:
     """The whole rows of a log, which may be missing or still being written."""
-    rows = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    return [*_rows(path.read_bytes().splitlines() if path.exists() else ())]
+
+
+def _rows(lines: Iterable[bytes]) -> Iterator[State]:
+    """A row that was cut short is no JSON, so one that can be read is whole."""
+    for line in lines:
         with suppress(ValueError):
-            rows.append(json.loads(line))
-    return [row for row in rows if isinstance(row, dict) and "step" in row]
+            if isinstance(row := json.loads(line), dict) and type(row.get("step")) in (int, float):
+                yield row
 
 
 def _line(row: State) -> bytes:
     return json.dumps(row, allow_nan=False).encode() + b"\n"
+
+
+def _write_event(file: BinaryIO, event: Event) -> None:
+    RecordWriter(file).write(event.SerializeToString())
+
+
+def _incomplete(directory: RunDirectory, step: int, lacked_episodes: bool) -> Iterator[Path]:
+    """Each row of metrics counts the episodes so far, which shows a gap in either log."""
+    last: State = {}
+    finished = 0
+    with directory.metrics.open("rb") as file:
+        for last in _rows(file):
+            finished += last.get("episode/finished", 0)
+    total = last.get("episode/total", 0)
+    if last.get("step") != step or finished < total:
+        yield directory.metrics
+    with directory.episodes.open("rb") as file:
+        if lacked_episodes or sum(1 for _ in file) < total:
+            yield directory.episodes
+
+
+def _open_rows(path: Path, step: int, warn: Callable[[str], None]) -> BufferedRandom:
+    file = _open_cut(path, _json_records, step)
+    file.seek(max(file.tell() - 1, 0))
+    if file.read() not in (b"", b"\n"):
+        warn(f"{path} had lost its last newline, which is put back.")
+        file.write(b"\n")
+        file.flush()
+    return file
+
+
+def _open_events(first: Path, step: int) -> BufferedRandom:
+    """A file for each resume: a live TensorBoard may have read past the place of the cut."""
+    first.parent.mkdir(exist_ok=True)
+    earlier = [*first.parent.glob(first.name), *first.parent.glob(f"{first.name}.{'[0-9]' * 6}")]
+    for path in earlier:
+        _open_cut(path, _event_records, step).close()
+    number = max((int(path.suffix[1:]) for path in earlier if path != first), default=0) + 1
+    file = (first.with_name(f"{first.name}.{number:06}") if earlier else first).open("a+b")
+    _write_event(file, Event(wall_time=time.time(), file_version="brain.Event:2"))
+    # This has it forget the steps that were cut. It overlooks the first one that it meets.
+    restart = Event(wall_time=time.time(), step=step + 1, session_log={"status": SessionLog.START})
+    for _ in range(2):
+        _write_event(file, restart)
+    return file
 
 
 def _open_cut(
@@ -102,11 +151,7 @@ def _open_cut(
 
 def _json_records(file: BinaryIO) -> Iterator[int]:
     """The step of each whole row. A row that cannot be read is left where it is."""
-    while (line := file.readline()).endswith(b"\n"):
-        try:
-            yield int(json.loads(line)["step"])
-        except (ValueError, LookupError, TypeError):
-            continue
+    return (row["step"] for row in _rows(file))
 
 
 def _event_records(file: BinaryIO) -> Iterator[int]:

@@ -33,6 +33,7 @@ class Tracker:
         if self._is_working:
             with self._forgiving():
                 self._run = self._start()
+                self._run.define_metric("*", step_metric="step")
         return self
 
     def log(self, metrics: Metrics) -> None:
@@ -42,7 +43,9 @@ class Tracker:
             row: dict[str, Any] = dict(metrics)
             if (video := self.directory.videos / f"step-{metrics['step']}.mp4").exists():
                 row["eval/video"] = import_wandb().Video(os.fspath(video), format="mp4")
-            self._run.log(row, step=int(metrics["step"]), commit=True)
+            # W&B drops a row whose own step does not rise, as where a resume repeats some. Such
+            # a row takes the next that is free, and charts place it by the metric `step`.
+            self._run.log(row, step=max(int(metrics["step"]), self._run.step), commit=True)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._run is not None:

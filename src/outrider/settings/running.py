@@ -1,7 +1,11 @@
 """The settings of how a run is carried out, watched and kept. Most may change at a resume."""
 
+import re
 from typing import Annotated, Literal
 
+from pydantic import AfterValidator
+
+from outrider.errors import suggest
 from outrider.settings import values as v
 from outrider.settings.traits import Needs, Short, Since, Trait
 
@@ -11,9 +15,18 @@ PARALLEL = Needs("--workers above 1", lambda c: not c.parallel.is_alone)
 FAST = Needs("--speed.fast-paths true", lambda c: c.speed.fast_paths)
 COMPILED = Needs("--speed.compile true", lambda c: c.speed.compile is not False)
 EvalCopies = v.Choice[Literal["auto", "separate", "training"]]
-Device = v.Choice[Literal["auto", "cpu", "cuda", "mps"]]
 Tuning = Annotated[v.T, Trait.HARDWARE, Trait.INCIDENTAL]
 FastPath = Annotated[Tuning[v.OrAuto[bool]], FAST]
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
+        raise ValueError(f"choose auto, cpu, cuda, cuda:N or mps.{suggest(name, DEVICES)}")
+    return name
+
+
+DEVICES = ("auto", "cpu", "cuda", "mps")
+Device = v.Choice[Annotated[str, AfterValidator(_device)]]
 
 
 class RunSettings(v.Section):
@@ -22,7 +35,7 @@ class RunSettings(v.Section):
     seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL] = 0
     """The seed of every random stream."""
     device: Annotated[Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL] = "auto"
-    """Where networks run. auto picks CUDA, then MPS, then the CPU."""
+    """Where networks run: cpu, cuda, cuda:N or mps. auto picks CUDA, then MPS, then the CPU."""
     threads: Annotated[
         v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None
@@ -93,7 +106,7 @@ class SpeedSettings(v.Section):
     """A larger minibatch runs as slices of this many steps, with accumulated gradients."""
     cuda_graphs: Annotated[Tuning[bool], FAST] = False
     """Replay the compiled gradient as a CUDA graph."""
-    bfloat16: Annotated[bool, FAST, Trait.INCIDENTAL] = False
+    bfloat16: Annotated[bool, FAST] = False
     """Run encoders in bfloat16. Unlike the others, this changes results beyond rounding."""
 
 

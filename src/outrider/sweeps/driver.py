@@ -12,7 +12,7 @@ from statistics import fmean, pstdev
 import tomli_w
 
 from outrider.config.files import FORMAT as CONFIG_FORMAT
-from outrider.config.files import check_format
+from outrider.config.files import check_format, read_toml
 from outrider.config.keys import nest, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.errors import RunError, UsageError, suggest
@@ -21,11 +21,12 @@ from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.logs import read_rows
 from outrider.sweeps.file import SweepFile
 from outrider.sweeps.pools import LocalPool, Pool, RayPool
-from outrider.sweeps.trials import Grid, Search, Trial
+from outrider.sweeps.trials import Grid, Search, Trial, forget_study, has_trained
 from outrider.system.atomic import reporting_full_disk, write_atomically
+from outrider.system.child import obstacle_to_sending
 from outrider.types import State
 
-FORMAT = 1
+FORMAT = 2
 STAGES = (0.25, 0.5, 0.75)  # where a search may prune, and where Ray brings a run home
 SECONDS_BETWEEN_LOOKS = 1
 RANKS = {"finished": 0, "pruned": 1, "failed": 2, "waiting": 3}
@@ -36,11 +37,18 @@ class Sweep:
         self.file, self.folder, self.console, self.settings = file, folder, console, file.settings
         self._stopping = threading.Event()
         self._failures: list[Exception] = []
+        # A folder keeps the format of settings that it began with, so that its trials compare.
+        self._config_format = read_toml(file.path)[1]
 
     def run(self) -> list[Trial]:
         """Gives the trials, best first."""
+        if not self.settings.ray and (obstacle := obstacle_to_sending(self.file.code)):
+            raise UsageError(
+                f"a sweep's runs cannot start in subprocesses: {obstacle}. Use --ray, or run the"
+                " sweep on Linux (WSL will do) or macOS."
+            )
         with locked(self.folder, "--out"), reporting_full_disk(self.folder):
-            self._refuse_another_sweep()
+            self._take_up_folder()
             source = Search(self.file, self.folder) if self.file.is_search else Grid(self.file)
             self._record(source.known)
             seeds = len(self.settings.seeds) or 1
@@ -59,7 +67,9 @@ class Sweep:
             ranked = sorted(source.known, key=self._rank)
             self._record(ranked)
             if ranked[0].status == "finished":
-                best = {"format": CONFIG_FORMAT, **nest(self.file.settings_at(ranked[0].point))}
+                best = nest(
+                    {"format": self._config_format, **self.file.settings_at(ranked[0].point)}
+                )
                 write_atomically(self.folder / "best.toml", tomli_w.dumps(best).encode())
             elif self._failures and all(isinstance(each, UsageError) for each in self._failures):
                 raise self._failures[0]
@@ -98,6 +108,7 @@ class Sweep:
         prunes = self.file.is_search and self.settings.prune
         seeds = self.settings.seeds or [merge([Layer.of(settings, "the sweep")]).run.seed]
         folders = {seed: self.folder / trial.name / f"seed-{seed}" for seed in seeds}
+        settings = {"format": self._config_format, **settings}
         for stage, until in enumerate((*STAGES, 1) if prunes or self.settings.ray else (1,)):
             started = [
                 runs.submit(pool.train, {**settings, "run.seed": seed}, self.file.code, path, until)
@@ -135,22 +146,29 @@ class Sweep:
         return dict(json.loads(json.dumps(identity)))
 
     def _record(self, trials: list[Trial]) -> None:
-        record = {"format": FORMAT, "identity": self._identity(), "trials": [*map(vars, trials)]}
+        formats = {"format": FORMAT, "config_format": self._config_format}
+        record = {**formats, "identity": self._identity(), "trials": [*map(vars, trials)]}
         write_atomically(self.folder / "sweep.json", json.dumps(record, indent=1).encode())
 
-    def _refuse_another_sweep(self) -> None:
+    def _take_up_folder(self) -> None:
+        """Refuse one that holds anything but this sweep."""
         if RunDirectory(self.folder).holds_run():
             raise UsageError(f"{self.folder} holds a run. Choose another --out.")
         if not (path := self.folder / "sweep.json").exists():
+            configs = self.folder.glob("*/seed-*/config.toml")
+            self._config_format = min([self._config_format, *(read_toml(e)[1] for e in configs)])
             return
         try:
             record = dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
             raise UsageError(f"{path} is damaged. Delete it; its runs are kept.") from None
         check_format(record.get("format"), FORMAT, path)
-        if not any(self.folder.glob("*/*/checkpoints/*")):  # nothing has trained, so start afresh
-            (self.folder / "study.db").unlink(missing_ok=True)
-        elif record.get("identity") != self._identity():
+        if not has_trained(self.folder):
+            forget_study(self.folder)
+            return
+        self._config_format = record.get("config_format", 1)
+        check_format(self._config_format, CONFIG_FORMAT, path)
+        if record.get("identity") != self._identity():
             raise UsageError(
                 f"{self.folder} holds a sweep with other settings than {self.file.path} has now."
                 " Choose another --out."

@@ -1,5 +1,6 @@
 """Where a sweep's runs train: in local processes, or on a Ray cluster."""
 
+import math
 import os
 import signal
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 
 import outrider
 from outrider.config.code import Code
+from outrider.config.files import FORMAT
 from outrider.config.layers import Layer, merge
 from outrider.errors import RunError, UsageError, require
 from outrider.experiment.launch import launch
@@ -17,6 +19,7 @@ from outrider.experiment.request import Request
 from outrider.runs.console import Console
 from outrider.system.atomic import staged
 from outrider.system.child import Child
+from outrider.system.devices import kind_of, share_gpus
 from outrider.system.machine import usable_cpus
 from outrider.types import State, Values
 
@@ -27,13 +30,17 @@ class Pool(Protocol):
     jobs: int
 
     def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
-        """Start or resume the run in `folder`, up to the share `until` of its steps."""
+        """Start or resume the run in `folder`, up to the share `until` of its steps.
+
+        Like a config file, `settings` may state their `format`.
+        """
 
     def close(self) -> None: ...
 
 
 def train_until(settings: Values, code: Code, folder: Path, until: float) -> None:
-    request = Request([Layer.of(settings, "the sweep")], code)
+    version = (settings := dict(settings)).pop("format", FORMAT)
+    request = Request([Layer.of(settings, "the sweep").of_format(version)], code)
     limits: list[float] = []
 
     def go_on(metrics: State) -> bool:
@@ -44,7 +51,15 @@ def train_until(settings: Values, code: Code, folder: Path, until: float) -> Non
     launch(request, folder, "auto", go_on, Console(quiet=True))
 
 
-def _train_here(*arguments: Any) -> None:
+def _device_of(settings: Values) -> str:
+    return merge(
+        [Layer("the sweep", {"run.device": settings.get("run.device", "auto")})]
+    ).run.device
+
+
+def _train_here(gpus: str, *arguments: Any) -> None:
+    if gpus:  # its own workers inherit this
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus
     # Until there is something to save. A handler that raised would do so again while exiting.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     train_until(*arguments)
@@ -57,6 +72,7 @@ class LocalPool:
         self.jobs = min(jobs or max(usable_cpus() // cpus_a_run, 1), runs)
         self._threads = max(usable_cpus() // self.jobs // cpus_a_run, 1)
         self._children: set[Child] = set()
+        self._free_gpus = share_gpus(self.jobs)
         self._guard, self._is_closed = threading.Lock(), False
 
     def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
@@ -64,10 +80,14 @@ class LocalPool:
             if self._is_closed:
                 raise RunError("the sweep was stopped")
             self._children.add(child := Child("the run"))
+            gpus = self._free_gpus.pop(0)
         try:
-            child.call(_train_here, {"run.threads": self._threads, **settings}, code, folder, until)
+            own = gpus if _device_of(settings) in ("auto", "cuda") else ""
+            settings = {"run.threads": self._threads, **settings}
+            child.call(_train_here, own, settings, code, folder, until)
         finally:
             child.end()
+            self._free_gpus.append(gpus)
             self._children.discard(child)
 
     def close(self) -> None:
@@ -92,11 +112,15 @@ class RayPool:
             raise UsageError(
                 f"cannot reach Ray at {address}: {error!s:.200} Start it with: ray start --head"
             ) from None
-        self.jobs = jobs or max(int(self._ray.cluster_resources().get("CPU", 1)) // cpus_a_run, 1)
+        resources = self._ray.cluster_resources()
+        self.jobs = jobs or max(int(resources.get("CPU", 1)) // cpus_a_run, 1)
+        gpus = resources.get("GPU", 0)  # Ray gives a task only what it asks for, in steps of 1e-4
+        self._gpus = 10_000 // math.ceil(self.jobs / gpus) / 10_000 if gpus else 0
         self._tasks: set[Any] = set()
 
     def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
-        remote = self._ray.remote(num_cpus=self._cpus, max_calls=1)(_train_elsewhere)
+        gpus = self._gpus if kind_of(_device_of(settings)) in ("auto", "cuda") else 0
+        remote = self._ray.remote(num_cpus=self._cpus, num_gpus=gpus, max_calls=1)(_train_elsewhere)
         arguments = {"run.threads": 1, **settings}, code, _pack(folder), until, outrider.__version__
         self._tasks.add(task := remote.remote(*arguments))
         try:

@@ -1,20 +1,25 @@
 """Where trials come from: every point of a grid, or an Optuna study."""
 
 import hashlib
+import itertools
 import json
 import re
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from outrider.config.keys import setting_at
 from outrider.errors import UsageError, require
-from outrider.sweeps.file import SweepFile
+from outrider.sweeps.file import SweepFile, SweepSettings
+from outrider.system.atomic import write_atomically
 from outrider.types import Values
 
 STARTUP_TRIALS = 5  # before any is pruned, or sampled other than at random
+OWN_STUDY, STUDY_NAME = "study.db", "study-name"  # files in a sweep's folder
 
 
 @dataclass
@@ -49,15 +54,8 @@ class Search:
         self.sweep, self.total, settings = sweep, sweep.settings.trials, sweep.settings
         self._optuna = optuna = require("optuna", "optuna", "A search")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        file = str((folder / "study.db").resolve()).replace("%", "%25").replace("?", "%3F")
         try:
-            self._study = optuna.create_study(
-                storage=settings.storage or f"sqlite:///{file}",
-                study_name=folder.resolve().name if settings.storage else "sweep",
-                direction="maximize" if settings.goal == "max" else "minimize",
-                pruner=optuna.pruners.MedianPruner(STARTUP_TRIALS),
-                load_if_exists=True,
-            )
+            self._study = _open_study(optuna, settings, folder)
         except Exception as error:  # SQLAlchemy's, or its driver's
             raise UsageError(f"cannot open the study: {error!s:.200}. Check storage.") from None
         self._guard, self.known = threading.Lock(), []
@@ -106,6 +104,41 @@ class Search:
         self.known.append(trial := Trial(f"trial-{handle.number:03}", point))
         self._handles[trial.name] = handle
         return trial
+
+
+def has_trained(folder: Path) -> bool:
+    return any(folder.glob("*/*/checkpoints/*"))
+
+
+def forget_study(folder: Path) -> None:
+    """So that a search starts afresh. Nothing is deleted from a storage that others may use."""
+    for name in (OWN_STUDY, STUDY_NAME):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _open_study(optuna: Any, settings: SweepSettings, folder: Path) -> Any:
+    """In a shared storage, a new sweep takes the first name that is free, and notes it."""
+    create = partial(
+        optuna.create_study,
+        direction="maximize" if settings.goal == "max" else "minimize",
+        pruner=optuna.pruners.MedianPruner(STARTUP_TRIALS),
+    )
+    if not settings.storage:
+        file = str((folder / OWN_STUDY).resolve()).replace("%", "%25").replace("?", "%3F")
+        return create(storage=f"sqlite:///{file}", study_name="sweep", load_if_exists=True)
+    note, stem = folder / STUDY_NAME, folder.resolve().name
+    names: Iterator[str] = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
+    if note.exists():
+        names = iter([note.read_text("utf-8").rstrip("\r\n")])
+    # A folder of format 1 has no note, and its study has the folder's name.
+    is_known = note.exists() or (has_trained(folder) and not (folder / OWN_STUDY).exists())
+    while True:
+        with suppress(optuna.exceptions.DuplicatedStudyError):
+            study = create(
+                storage=settings.storage, study_name=next(names), load_if_exists=is_known
+            )
+            write_atomically(note, study.study_name.encode())
+            return study
 
 
 def _is_whole(key: str) -> bool:

@@ -1,0 +1,112 @@
+"""Choosing and sharing out GPUs, with torch's answers about them stood in for."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Barrier
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import pytest
+import torch
+from helpers import plan, trainer_for
+from toys import Match
+
+from outrider.config.code import Code
+from outrider.config.keys import replace
+from outrider.errors import UsageError
+from outrider.experiment.build import build_trainer, speed_up
+from outrider.fast import tracing
+from outrider.parallel import asynchronous
+from outrider.sweeps import pools
+from outrider.system.devices import share_gpus, take_gpu
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """Two GPUs of 1 GB. Notes each that is made the current one."""
+    taken, properties = [], SimpleNamespace(total_memory=10**9)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
+    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
+    return taken
+
+
+def test_a_gpu_is_named_by_its_number(taken):
+    config = plan(Match, device="CUDA:1", speed={"cuda_graphs": True}).config
+    assert (config.run.device, config.speed.compile) == ("cuda:1", True)
+    for name, message in [("cuda:2", "last GPU is cuda:1"), ("cuda:x", "cuda:N"), ("gpu", "cuda")]:
+        with pytest.raises(UsageError, match=message):
+            plan(Match, device=name)
+
+
+def test_a_run_must_fit_the_gpu_and_so_must_the_workers_that_share_it(taken):
+    wide = {"network.hidden": "3000,3000", "num_envs": 4, "num_steps": 16}
+    assert plan(Match, workers=4, **wide).config.run.device == "cuda"
+    with pytest.raises(UsageError, match=r"GPU memory, and cuda:1 has 1.0 GB. Lower --workers"):
+        plan(Match, workers=4, device="cuda:1", **wide)
+
+
+def test_workers_take_the_gpus_in_turn_unless_one_is_named(taken, monkeypatch):
+    monkeypatch.setattr(asynchronous, "SharedMemory", MagicMock())
+    for worker in range(3):
+        asynchronous.Worker(lambda _: nullcontext(MagicMock()), 7, {}, 0, ("cuda", worker))
+    for device in ("cuda:1", "cpu", "mps"):
+        take_gpu(device, 0)
+    assert taken == [0, 1, 0, 1]
+
+
+def test_a_sweeps_runs_get_gpus_of_their_own(taken, monkeypatch):
+    together, given = Barrier(2, timeout=30), []
+    child = SimpleNamespace(call=lambda _, gpus, *__: (given.append(gpus), together.wait()))
+    monkeypatch.setattr(pools, "Child", lambda _: MagicMock(call=child.call))
+    pool = pools.LocalPool(2, 9, 1)
+    for settings in ({}, {"run.device": "cuda"}, {"run.device": "cuda:1"}):
+        with ThreadPoolExecutor(2) as threads:
+            for _ in range(2):
+                threads.submit(pool.train, settings, Code(), Path("run"), 1)
+    assert [sorted(given[i : i + 2]) for i in (0, 2, 4)] == [["0", "1"], ["0", "1"], ["", ""]]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    assert (share_gpus(1), share_gpus(3)) == (["5,3"], ["5", "3", "5"])
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "share"),
+    [(2, "auto", 0.3333), (8, "cuda", 1), (2, "cpu", 0), (0, "auto", 0)],
+)
+def test_ray_is_asked_for_a_share_of_its_gpus(gpus, device, share, monkeypatch):
+    ray = MagicMock(cluster_resources=lambda: {"CPU": 6, "GPU": gpus}, get=lambda _: ({}, ""))
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    pools.RayPool("auto", None, 1).train({"run.device": device}, Code(), Path("run"), 1)
+    assert ray.remote.call_args.kwargs["num_gpus"] == share
+
+
+@pytest.mark.parametrize(("device", "is_fused"), [("mps", False), ("cuda:1", True)])
+def test_adam_is_not_fused_on_mps(device, is_fused):
+    config = plan(Match, num_envs=4, device="cpu").config
+    with trainer_for(Match) as first:
+        trainer = build_trainer(config, first.collector.envs, Code())
+    speed_up(trainer, replace(config, {"run.device": device}))
+    assert ("descend" in vars(trainer.optimizers["network"])) == is_fused
+
+
+def test_the_gpus_compiler_builds_each_trace_once_and_its_failure_is_caught(monkeypatch, capsys):
+    graphs, real = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        if len(graphs) > 1:
+            raise RuntimeError("no triton")
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda e, mode, **more: real(e, backend=backend, **more))
+    monkeypatch.setattr(
+        tracing, "compile_for_cpu", lambda _, *e: tracing.compile_for_gpu(False, *e)
+    )
+    with trainer_for(Match, speed={"compile": True, "trace": False}) as trainer:
+        trainer.update(0, 64)
+    assert len(graphs) == 2  # the acting step, and the gradient
+    assert capsys.readouterr().out.count("Running without compilation") == 1
