@@ -2,7 +2,8 @@
 
 Spaces, masks and step limits must be equal. A seed means another game on each back end, so play is
 compared as two samples: each layout or short random game gives a set of measures, and a rank test
-says which differ, as EnvPool's mean against Gymnasium's. Atari without its randomness is compared step by step.
+says which differ, as EnvPool's mean against Gymnasium's. Atari without its randomness is compared
+step by step.
 """
 
 import argparse

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import SMALL, plan, train
-from toys import Counting, Match
 from torch import nn
+from toys import Counting, Match
 
 from outrider.errors import UsageError
 from outrider.experiment import resources

@@ -3,8 +3,8 @@
 import pytest
 import torch
 from helpers import train
-from toys import Match
 from torch import nn
+from toys import Match
 
 import outrider
 from outrider.errors import UsageError

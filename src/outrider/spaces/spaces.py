@@ -141,9 +141,10 @@ class Spaces:
 
     def is_valid(self, batch: Arrays, within_bounds: bool) -> Array | None:
         """Which rows a network can take, and are also `within_bounds`. None if all are."""
-        valid = None
+        valid: Array | None = None
         for field in self.frames:
             values = batch[field.name]
+            bad: Any
             if within_bounds and (ends := self.bounds.get(field.name)):
                 inside = (ends[0] <= values) & (values <= ends[1])
                 bad = None if inside.all() else ~inside.reshape(len(values), -1).all(axis=1)
@@ -185,7 +186,7 @@ class Spaces:
     @classmethod
     def from_state(cls, state: State) -> Self:
         both, keys = (rebuild(state["observation"]), rebuild(state["action"])), state["keys"]
-        newer = {name: state.get(name, before) for name, before in FORMER.items()}
+        newer: State = {name: state.get(name, before) for name, before in FORMER.items()}
         layout, stack = state["layout"], state["frame_stack"]
         return cls(*both, layout, stack, tuple(keys), state["masked"], **newer)
 

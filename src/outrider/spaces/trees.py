@@ -67,5 +67,5 @@ def name_of(path: Path, root: str) -> str:
     return ".".join(map(str, path)) or root
 
 
-def _children(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[str | int, Space]]:
+def _children(space: "spaces.Dict | spaces.Tuple[Any]") -> Iterable[tuple[str | int, Space]]:
     return space.items() if isinstance(space, spaces.Dict) else enumerate(space)

@@ -25,12 +25,13 @@ class Generators:
 
     def capture(self) -> None:
         torch = sys.modules.get("torch")  # a subprocess of environments need not have it
-        self._python, self._numpy = random.getstate(), np.random.get_bit_generator()
+        self._python = random.getstate()
+        self._numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
         self._torch = torch and torch.default_generator.get_state()
 
     def install(self) -> None:
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
         if self._torch is not None:
             sys.modules["torch"].default_generator.set_state(self._torch)
 
@@ -38,7 +39,7 @@ class Generators:
 def seed_globals(seed: int, detach: bool = False) -> None:
     """NumPy's is seeded in place, so `detach` it first from a `Generators` that must stay."""
     if detach:
-        np.random.set_bit_generator(np.random.MT19937(0))
+        np.random.set_bit_generator(np.random.MT19937(0))  # type: ignore[attr-defined]
     random.seed(seed)
     np.random.seed(seed + 1)  # torch's is the same generator, and would give the same numbers
     if torch := sys.modules.get("torch"):

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from outrider.envs.families.base import Env, Family, envpool
 from outrider.errors import UsageError
+from outrider.spaces.layouts import Layout
 from outrider.spaces.trees import Space
 from outrider.types import Arrays
 
@@ -28,7 +29,7 @@ FRAME_SKIP = 4
 
 class Atari(Family):
     needs: ClassVar = {"ale_py": "ale-py", "cv2": "opencv-python-headless"}
-    layout = "chw"
+    layout: Layout = "chw"
     frame_stack = 4
     same_on_envpool = True
     pool_flaws: ClassVar = {f"(ALE/)?({TALL})(NoFrameskip)?-v.": "it cuts off the screen's foot"}
