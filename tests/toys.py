@@ -1,8 +1,11 @@
 """Tiny environments whose true values and best policies are known."""
 
+import fcntl
 import os
 import time
 from copy import deepcopy
+from pathlib import Path
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -246,6 +249,55 @@ class Stuck(Masked):
 
     def mask(self):
         return super().mask() * (self.t < 3)
+
+
+class Licensed(Match):
+    """There are `seats` on the machine. Every request for one more is noted."""
+
+    def __init__(self, seats=1):
+        super().__init__()
+        for seat in range(seats):
+            self.seat = Path(f"seat-{seat}").open("w")  # noqa: SIM115
+            try:
+                fcntl.flock(self.seat, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except OSError:
+                self.seat.close()
+        Path("refused").touch()
+        raise RuntimeError("no licence is left")
+
+    def close(self):
+        self.seat.close()
+
+
+class OneWorld(Match):
+    world: ClassVar = {}
+    target = property(lambda self: self.world["at"], lambda self, at: self.world.update(at=at))
+
+
+class OneWindow(Match):
+    """Closing any copy closes the window of all."""
+
+    window: ClassVar = []
+
+    def __init__(self):
+        super().__init__()
+        self.window[:] = ["open"]
+
+    def outcome(self, action):
+        assert self.window, "the window is closed"
+        return super().outcome(action)
+
+    def close(self):
+        self.window.clear()
+
+
+class Curriculum(Match):
+    wins = 0
+
+    def outcome(self, action):
+        self.wins += self.t == 8
+        return super().outcome(action)
 
 
 if "Toy-Match-v0" not in gym.registry:  # this file is also imported by its path

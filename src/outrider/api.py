@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 
 from outrider.agent import Agent
-from outrider.checks.inspection import Finding, inspect
+from outrider.checks.inspection import TIMEOUT, Finding, inspect
 from outrider.config.keys import SHORT_NAMES, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import choose_processes
-from outrider.errors import UsageError
+from outrider.errors import RunError, UsageError
 from outrider.evaluation.dataset import dataset_id
 from outrider.evaluation.video import refuse_unknown_format
 from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
@@ -201,12 +201,17 @@ def check(env: Maker, **settings: Any) -> list[Finding]:
     """Play an environment briefly, and say what would go wrong in training."""
     request = Request.of({"env": env, **settings})
     for key in request.layers[-1].values:
-        if not key.startswith(("env.", "run.seed")):
+        if not key.startswith(("env.", "run.seed", "rollout.num_envs")):
             raise UsageError(f"{key} has no effect on a check. Remove it.")
-    task = open_task(config := merge(request.layers), request.code)
+    layers = [Layer("the check", {"env.timeout": TIMEOUT}), *request.layers]
+    try:
+        task = open_task(merge(layers), request.code)
+    except RunError as error:
+        return [Finding("problem", str(error))]
+    config = merge([Layer.from_preset(task.family.preset), *layers])
+    seeds = Seeds(config.run.seed, Purpose.PROBE)
     spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
-    preset = merge([Layer.from_preset(task.family.preset)])
-    return [*inspect(task, Seeds(config.run.seed, Purpose.PROBE), preset.bonus.name), spaces]
+    return [*inspect(task, seeds, config.rollout.num_envs, config.bonus.name), spaces]
 
 
 def collect(run: PathLike, out: PathLike, checkpoint: str, force: bool, **options: Any) -> Metrics:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from helpers import assert_identical, train, untimed
-from hypothesis import given, settings
+from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from toys import Toy
 
@@ -42,6 +42,7 @@ DEFECTS = {
 }
 STYLES = {
     "as declared": lambda value: value,
+    "beyond its bounds": lambda value: value,
     "lists": lambda value: value.tolist(),
     "doubles": lambda value: value.astype(float),
     "tensors": torch.tensor,
@@ -65,7 +66,7 @@ class Design:
     number: type  # of rewards and flags
     ending: str
     length: int
-    is_masked: bool
+    mask: str | None  # where it is given
     defect: str
     path: tuple  # of the leaf that has it
     bonus: str
@@ -83,17 +84,19 @@ def designs(draw):
 
     observation = draw(st.recursive(st.sampled_from([e for e, _ in LEAVES]), nest, max_leaves=4))
     action, (path, leaf) = one(ACTIONS), one(leaves(observation))
-    is_masked = bool(Actions(action).sizes) and draw(st.booleans())
-    defect = one(next(names for each, names in LEAVES if each is leaf) + ["stuck"] * is_masked)
+    mask = one([None, "info", "method"] if Actions(action).sizes else [None])
+    defect = one(next(names for each, names in LEAVES if each is leaf) + ["stuck"] * bool(mask))
     bonus = "none" if isinstance(leaf, spaces.Text) else one(["none", "count", "e3b"])
     manner = one(STYLES), one([float, np.float32, np.array]), one(ENDINGS), one([1, 3, 5])
-    return Design(observation, action, *manner, is_masked, defect, path, bonus, draw(st.booleans()))
+    return Design(observation, action, *manner, mask, defect, path, bonus, draw(st.booleans()))
 
 
 class Generated(Toy):
     def __init__(self, design, is_broken):
         self.design, self.is_broken = design, is_broken
         self.observation_space, self.action_space = design.observation, design.action
+        if design.mask == "method":
+            self.action_masks = self.mask
 
     def is_defective(self):
         is_over = self.t == self.design.length
@@ -103,6 +106,8 @@ class Generated(Toy):
         space = dig(self.observation_space, path)
         space.seed(int(self.np_random.integers(2**31)))
         value = space.sample()
+        if space.dtype == np.float32 and self.design.style == "beyond its bounds":
+            value *= 3
         if path == self.design.path and self.is_defective():
             return DEFECTS[self.design.defect][0](value)
         return value if isinstance(value, str) else STYLES[self.design.style](np.asarray(value))
@@ -112,13 +117,13 @@ class Generated(Toy):
             return None
         return assemble(self.observation_space, self.leaf)
 
+    def mask(self):
+        is_stuck = self.design.defect == "stuck" and self.is_defective()
+        legal = np.arange(sum(Actions(self.action_space).sizes)) > (np.inf if is_stuck else 0)
+        return legal.tolist() if self.design.style == "lists" else legal
+
     def info(self):
-        if not self.design.is_masked:
-            return {}
-        mask = np.arange(sum(Actions(self.action_space).sizes)) > 0
-        return {
-            "action_mask": mask & ~np.bool_(self.design.defect == "stuck" and self.is_defective())
-        }
+        return {"action_mask": self.mask()} if self.design.mask == "info" else {}
 
     def outcome(self, action):
         ending, number = self.design.ending, self.design.number
@@ -139,7 +144,7 @@ def refusal_of(use):
 @given(designs())
 def test_check_train_predict_and_resume_agree(monkeypatch, design):
     monkeypatch.setattr(inspection, "MAX_STEPS", 20)
-    monkeypatch.setattr(inspection, "REPEATED_STEPS", 5)
+    monkeypatch.setattr("outrider.checks.copies.REPEATED_STEPS", 5)
     is_broken = False
 
     def make():
@@ -153,22 +158,24 @@ def test_check_train_predict_and_resume_agree(monkeypatch, design):
         return train(make, folder, bonus=design.bonus, **sizes, **more)
 
     def predict():
-        observation, info = make().reset(seed=0)
-        action, _ = outrider.load("half").predict(observation, action_masks=info.get("action_mask"))
+        observation, _ = (env := make()).reset(seed=0)
+        masks = env.mask() if design.mask else None
+        action, _ = outrider.load("half").predict(observation, action_masks=masks)
         assert design.action.contains(action)
 
+    event(design.defect if design.is_broken else design.ending)
     start("half", callback=lambda _: False)
     is_broken = design.is_broken
+    problems = [each.text for each in check(make, num_envs=2) if each.level == "problem"]
     refusals = {
-        "check": next((each.text for each in check(make) if each.level == "problem"), None),
+        "check": next(iter(problems), None),
         "train": refusal_of(lambda: start("whole")),
         "predict": refusal_of(predict),
         "resume": refusal_of(lambda: outrider.resume("half", env=make, quiet=True)),
     }
     if is_broken:
-        assert all(re.search(DEFECTS[design.defect][1], e or "") for e in refusals.values()), (
-            refusals
-        )
+        cause = DEFECTS[design.defect][1]
+        assert all(re.search(cause, each or "") for each in refusals.values()), refusals
     else:
         assert refusals == dict.fromkeys(refusals)
         assert_identical(untimed("half"), untimed("whole"))

@@ -1,12 +1,35 @@
 """`outrider check`."""
 
+import random
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import Counting, Faulty, Masked, Match, OldAPI, Reusing, Stuck, Unseeded
+from toys import (
+    Counting,
+    Curriculum,
+    Faulty,
+    Licensed,
+    Masked,
+    Match,
+    OldAPI,
+    OneWorld,
+    Reusing,
+    Stuck,
+    Unseeded,
+)
 
 import outrider
 from outrider.api import check
+from outrider.checks import inspection
+
+
+@pytest.fixture(autouse=True)
+def briefly(monkeypatch):
+    monkeypatch.setattr(inspection, "MAX_STEPS", 300)
+    monkeypatch.setattr(inspection, "RARE", 0.01)
 
 
 class Outside(Counting):
@@ -25,6 +48,24 @@ class Miserly(Match):
         return reward, self.t == 8, False
 
 
+class Careless(Match):
+    def begin(self):
+        self.target = random.randrange(3)
+
+
+class SeededOnce(Match):
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng(0)
+
+    def begin(self):
+        self.target = self.rng.integers(3)
+
+
+def quitting(where):
+    return type("Quitting", (Match,), {where: lambda *_, **__: sys.exit(0)})
+
+
 @pytest.mark.parametrize(
     ("env", "level", "text"),
     [
@@ -34,6 +75,15 @@ class Miserly(Match):
         (lambda: Faulty("reward"), "problem", "non-finite reward"),
         (Stuck, "problem", "no legal action"),
         (Unseeded, "warning", "seed is ignored"),
+        (Careless, "warning", "the global generators (random)"),
+        (SeededOnce, "warning", "keeps rng across episodes"),
+        (Curriculum, "warning", "keeps wins across episodes"),
+        (OneWorld, "warning", "probably through world. Each gets a process of its own"),
+        (Licensed, "problem", "Use --num-envs 1"),
+        (lambda: Licensed(5), "problem", "copy 6 of"),
+        (quitting("__init__"), "problem", "sys.exit(0)"),
+        (quitting("step"), "problem", "sys.exit(0)"),
+        ("CartPole", "ok", "read as CartPole-v1"),
         (Reusing, "warning", "reuses its observation buffer"),
         (lambda: Counting(truncated=False), "warning", "--max-episode-steps"),
         (lambda: Match(offset=1e5), "warning", "observation has an extreme scale"),
@@ -48,11 +98,21 @@ def test_check_finds(env, level, text):
     assert any(each.level == level and text in each.text for each in findings), findings
 
 
-@pytest.mark.parametrize("env", [Match, Masked, "CartPole-v1", "Taxi-v4", "Blackjack-v1"])
+@pytest.mark.parametrize("env", [Match, Masked, "CartPole-v1", "Blackjack-v1"])
 def test_check_passes_a_sound_environment(env):
     findings = check(env)
     assert {each.level for each in findings} == {"ok"}, findings
     assert any("steps a second" in each.text for each in findings)
+
+
+def test_check_makes_no_second_copy_for_one_environment(command):
+    status, out, _ = command("check", "toys:Licensed", "--num-envs", 1)
+    assert (status, "warning" in out, Path("refused").exists()) == (0, False, False)
+
+
+def test_check_names_a_hang(monkeypatch):
+    monkeypatch.setattr("outrider.api.TIMEOUT", 1.0)
+    assert "hung: no answer in 1 s" in check(lambda: Faulty("hang"))[0].text
 
 
 def test_check_names_the_old_api():

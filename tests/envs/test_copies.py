@@ -1,20 +1,18 @@
 """A user's simulator is precious: copies may be scarce, or share a world or the generators."""
 
-import fcntl
 import os
 import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from helpers import assert_same_run, envs_of, random_steps, rows, saved, summary, train, untimed
-from toys import Counting, Match, Sprite, Unseeded
+from toys import Counting, Curriculum, Licensed, Match, OneWindow, OneWorld, Sprite, Unseeded
 
 import outrider
 from outrider import RunError, UsageError
@@ -28,25 +26,6 @@ def stop(_):
 
 def trained_only(run):
     return [{k: v for k, v in row.items() if not k.startswith("eval/")} for row in untimed(run)]
-
-
-class Licensed(Match):
-    """There are `seats` on the machine. Every request for one more is noted."""
-
-    def __init__(self, seats=1):
-        super().__init__()
-        for seat in range(seats):
-            self.seat = Path(f"seat-{seat}").open("w")  # noqa: SIM115
-            try:
-                fcntl.flock(self.seat, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            except OSError:
-                self.seat.close()
-        Path("refused").touch()
-        raise RuntimeError("no licence is left")
-
-    def close(self):
-        self.seat.close()
 
 
 def test_one_copy_is_trained_warmed_up_evaluated_and_resumed_and_no_second_is_asked_for():
@@ -70,6 +49,8 @@ def test_more_environments_than_seats_are_refused_with_the_remedy():
     with pytest.raises(UsageError, match=r"no licence is left.*--num-envs 1"):
         train(Licensed)
     assert not Path("run").exists()
+    with pytest.raises(UsageError, match=r"copy 4 of .*no licence is left.*lower --num-envs"):
+        train(lambda: Licensed(3))
 
 
 def test_the_one_copy_is_filmed_and_recorded_too():
@@ -84,28 +65,6 @@ def test_the_one_copy_is_filmed_and_recorded_too():
     assert len([*run.dir.glob("videos/*.mp4"), *run.dir.glob("datasets/*/data")]) == 4
     assert trained_only(run) == untimed(train(Scarce, "plain", **settings))
     assert not Path("refused").exists()
-
-
-class OneWorld(Match):
-    world: ClassVar = {}
-    target = property(lambda self: self.world["at"], lambda self, at: self.world.update(at=at))
-
-
-class OneWindow(Match):
-    """Closing any copy closes the window of all."""
-
-    window: ClassVar = []
-
-    def __init__(self):
-        super().__init__()
-        self.window[:] = ["open"]
-
-    def outcome(self, action):
-        assert self.window, "the window is closed"
-        return super().outcome(action)
-
-    def close(self):
-        self.window.clear()
 
 
 @pytest.mark.parametrize("env", [OneWorld, OneWindow])
@@ -157,6 +116,21 @@ def test_an_environment_that_seeds_the_global_generators_itself_keeps_its_number
     np.testing.assert_allclose(seen, np.random.RandomState(7).rand(4)[1:, None].repeat(2, 1), 1e-6)
 
 
+@pytest.mark.parametrize("draw", [random.random, random.gauss, lambda: random.getrandbits(9984)])
+def test_pythons_stream_is_unbroken_even_if_it_is_seldom_drawn_from(draw):
+    class Seldom(Counting):
+        def begin(self):
+            random.seed(7)
+
+        def observe(self):
+            return np.float32([draw() % 9 if self.t % 3 == 1 else 0])
+
+    with envs_of(lambda: Seldom(99), 2) as envs:
+        seen = [step.observations["observation"].ravel() for step, _ in random_steps(envs, 18)]
+    random.seed(7)
+    np.testing.assert_allclose(seen[::3], [[draw() % 9] * 2 for _ in range(6)], 1e-6)
+
+
 @pytest.mark.parametrize("num_envs", [1, 4])
 def test_a_run_that_cannot_repeat_says_so(num_envs, capsys):
     train(Unseeded, num_envs=num_envs, total_steps=1)
@@ -168,14 +142,6 @@ def test_a_sound_environment_draws_no_warning(env, capsys):
     train(env, callback=stop, num_steps=15, **EVALUATED)
     outrider.resume("run", quiet=True)
     assert capsys.readouterr().err == ""
-
-
-class Curriculum(Match):
-    wins = 0
-
-    def outcome(self, action):
-        self.wins += self.t == 8
-        return super().outcome(action)
 
 
 def test_state_that_is_kept_across_episodes_is_named_at_a_resume(capsys):

@@ -13,7 +13,7 @@ from helpers import assert_same_run, envs_of, plan, random_steps, train
 from outrider import UsageError
 from outrider.envs.families import layouts
 from outrider.envs.families.minigrid import BOX
-from outrider.envs.finding import find_task, notices
+from outrider.envs.finding import find_task, notices_of_id
 from outrider.settings.task import EnvSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|out of date)")
@@ -85,7 +85,7 @@ def test_a_run_of_the_first_format_keeps_envpools_own_task(tmp_path):
 )
 def test_auto_avoids_a_flaw_and_whoever_asks_for_it_is_told(env):
     assert task_of(env).backend == "gymnasium"
-    (notice,) = notices(task_of(env, backend="envpool"))
+    (notice,) = notices_of_id(task_of(env, backend="envpool"))
     assert "is not Gymnasium's" in notice
 
 

@@ -1,12 +1,14 @@
 """However an id is spelled it means one task, and its keywords are obeyed or remarked on."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import envs_of, plan, random_steps, train, untimed
 
 from outrider import UsageError
-from outrider.envs.finding import find_task, notices
+from outrider.envs.finding import find_task, notices_of_id
 from outrider.settings.task import EnvSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|out of date|Overriding)")
@@ -60,13 +62,14 @@ def test_a_spelling_is_the_plain_id(spelled, plain):
 
 def test_a_spelling_gives_the_same_run_and_says_which_version():
     assert untimed(train("CartPole", "short")) == untimed(train("CartPole-v1", "plain"))
-    assert [*notices(task_of("CartPole"))] == ["CartPole is read as CartPole-v1."]
-    assert not [*notices(task_of("gymnasium:CartPole-v1"))]
+    assert "CartPole is read as CartPole-v1." in Path("short/console.log").read_text()
+    assert not [*notices_of_id(task_of("gymnasium:CartPole-v1"))]
 
 
 def test_a_stored_spelling_keeps_the_task_that_it_had(tmp_path):
     (file := tmp_path / "old.toml").write_text('format = 1\n[env]\nid = "ale_py:ALE/Pong-v5"\n')
-    (field,) = plan(None, file, trust_code=True).task.spaces().fields
+    plan("ale_py:ALE/Pong-v5")  # so that the file may name it
+    (field,) = plan(None, file).task.spaces().fields
     assert field.shape == (3, 210, 160)
 
 
@@ -124,7 +127,7 @@ def test_atari_takes_continuous_actions():
     ],
 )
 def test_what_is_not_as_it_seems_is_said(env, settings, words):
-    (notice,) = notices(task_of(env, **settings))
+    (notice,) = notices_of_id(task_of(env, **settings))
     assert words in notice
 
 

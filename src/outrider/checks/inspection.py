@@ -5,28 +5,32 @@ from collections.abc import Iterator
 import numpy as np
 
 from outrider.bonuses import WHICH_BONUS
-from outrider.checks.playing import REPEATED_STEPS, Play, play_randomly
+from outrider.checks.copies import judge_copies
 from outrider.checks.playing import Finding as Finding
+from outrider.checks.playing import Play, play_randomly
+from outrider.envs.finding import notices_of_id
 from outrider.envs.task import Task
 from outrider.spaces.notices import notices
 from outrider.system.seeds import Seeds
 
 MAX_STEPS = 5000
+TIMEOUT = 10.0  # seconds, in place of the default of env.timeout
 LARGE, SMALL = 1e3, 1e-4
 DIM = 0.05  # of an image's declared brightness
 RARE = 1e-3  # a share of steps
 
 
-def inspect(task: Task, seeds: Seeds, bonus: str = "none") -> list[Finding]:
+def inspect(task: Task, seeds: Seeds, num_envs: int, bonus: str) -> list[Finding]:
     """Problems stop training; warnings may spoil or slow it. `bonus` is the task's preset's."""
     play = play_randomly(task, seeds, MAX_STEPS)
     findings = list(play.faults.values())
     findings += [
         Finding("warning" if e.is_warning else "ok", e.text) for e in notices(task.spaces())
     ]
+    findings += [Finding("ok", text) for text in notices_of_id(task)]
     if not play.was_refused:
         findings += _judge(task, play, bonus)
-        findings.append(_judge_seeding(play, play_randomly(task, seeds, REPEATED_STEPS)))
+        findings += judge_copies(task, seeds, num_envs, play)
     return sorted(findings, key=lambda each: ("problem", "warning", "ok").index(each.level))
 
 
@@ -68,15 +72,3 @@ def _judge_rewards(play: Play, bonus: str) -> Finding:
     else:
         return Finding("ok", f"random play sees reward, on {paid:,} of {steps:,} steps.")
     return Finding("warning", f"{text}: {advice}.")
-
-
-def _judge_seeding(first: Play, second: Play) -> Finding:
-    pairs = zip(first.observations, second.observations, strict=False)
-    same = all(np.array_equal(one[name], other[name]) for one, other in pairs for name in one)
-    if same and all(a == b for a, b in zip(first.rewards, second.rewards, strict=False)):
-        return Finding("ok", "the same seed and actions give the same episode.")
-    return Finding(
-        "warning",
-        "the seed is ignored, so runs will not repeat or resume exactly. Call"
-        " super().reset(seed=seed), and draw all random numbers from self.np_random.",
-    )

@@ -3,13 +3,16 @@
 import itertools
 import time
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from outrider.envs.carried import differing
+from outrider.envs.copies import Copies
 from outrider.envs.making import OLD_API
 from outrider.envs.opening import open_envs
 from outrider.envs.reading import UNREAD, excess_of, read_observation, read_step
@@ -19,10 +22,11 @@ from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.reading import as_array, part_of
 from outrider.spaces.spaces import Spaces
+from outrider.system.generators import positions
 from outrider.system.seeds import Seeds
 from outrider.types import Arrays
 
-MAX_SECONDS = 8.0
+MAX_SECONDS = 4.0
 REPEATED_STEPS = 100
 FAINT = 1e-12  # a difference that float32 may lose, and training takes for jitter
 
@@ -41,6 +45,7 @@ class Play:
     rewards: list[float] = field(default_factory=list)
     observations: list[Arrays] = field(default_factory=list)  # the first few
     largest: dict[str, float] = field(default_factory=dict)
+    generators: set[str] = field(default_factory=set)  # the global ones that it drew from
     episodes: int = 0
     seconds: float = 0.0
     faults: dict[str, Finding] = field(default_factory=dict)
@@ -95,9 +100,19 @@ def _play_envpool(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
 def _play_gymnasium(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
     """The bare environment, since the back end hides what is only worth a warning."""
     rng = seeds.generator()
-    with closing(task.make()) as env:
-        for episode in itertools.count():
-            (observation, info), ended = env.reset(seed=seeds.integer(episode)), False
+    with closing(Copies(task, [seeds.integer(0)])) as copies, copies.kept_apart():
+        (env,) = copies.envs
+
+        def watched(call: Callable[[], Any]) -> Any:
+            if not task.is_users or len(play.rewards) > REPEATED_STEPS:
+                return call()
+            before, outcome = positions(), call()
+            play.generators.update(differing(before, positions()))
+            return outcome
+
+        for seed in map(seeds.integer, itertools.count()):
+            reset, ended = partial(env.reset, seed=seed), False
+            observation, info = copies.call(0, partial(watched, reset), seed)
             with warnings.catch_warnings(action="ignore"):  # it is a finding here
                 arrays = read_observation(spaces, env, observation, info)
             while not ended:
@@ -105,11 +120,9 @@ def _play_gymnasium(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Gam
                 play.note("keys", "warning", spaces.undeclared(observation))
                 if spaces.masked and len(spaces.actions.stuck(arrays[MASK])):
                     raise UsageError(NO_LEGAL_ACTION.format(""))
-                row, kept = (
-                    spaces.actions.sample(rng, 1, arrays.get(MASK)),
-                    _bytes(spaces, observation),
-                )
-                outcome = env.step(spaces.actions.decode_each(row)[0])
+                row = spaces.actions.sample(rng, 1, arrays.get(MASK))
+                step = partial(env.step, spaces.actions.decode_each(row)[0])
+                kept, outcome = _bytes(spaces, observation), copies.call(0, partial(watched, step))
                 following, reward, terminated, ended, info = read_step(spaces, env, outcome)
                 if not ended and _bytes(spaces, observation) != kept:
                     text = "step reuses its observation buffer. Outrider copies it, but others"

@@ -126,7 +126,7 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
     check = add("check", "Try an environment and say what would go wrong in training.")
     check.usage = "%(prog)s ENV [settings]"
     check.add_argument("env", metavar="ENV", help=ENV_HELP)
-    check.add_settings(lambda key: key.startswith(("env.", "run.seed")))
+    check.add_settings(lambda key: key.startswith(("env.", "run.seed", "rollout.num_envs")))
 
     presets = add("presets", "List the presets, or print one as TOML to edit.")
     presets.add_argument("name", nargs="?", metavar="NAME")

@@ -6,11 +6,16 @@ from typing import TypeVar
 
 from outrider.envs.families.base import Env
 from outrider.envs.task import Task
+from outrider.errors import RunError, UsageError
 from outrider.settings.task import EnvSettings
 from outrider.system.generators import Generators, own_globals, seed_globals
 from outrider.system.watchdog import Watchdog
 
 T = TypeVar("T")
+
+
+class CannotCopyError(UsageError):
+    """So many copies cannot live at once, or not in the processes that were asked for."""
 
 
 class Copies:
@@ -31,8 +36,14 @@ class Copies:
                 ):
                     self.envs.append(task.make())
                     self._generators += [Generators()] if self._is_private else []
-        except BaseException:
+        except BaseException as error:
+            made = len(self.envs)
             self.close()  # a licence must not stay taken
+            if made and isinstance(error, Exception) and not isinstance(error, RunError):
+                raise CannotCopyError(
+                    f"copy {made + 1} of {task.settings.id} cannot be made: {error!r:.200}. If the"
+                    " simulator allows only so many, lower --num-envs."
+                ) from error
             raise
 
     def kept_apart(self) -> AbstractContextManager[None]:

@@ -41,7 +41,7 @@ def family_of(settings: EnvSettings) -> tuple[Family, Factory | None]:
     return kind(settings, env_id, spec), None
 
 
-def notices(task: Task) -> Iterator[str]:
+def notices_of_id(task: Task) -> Iterator[str]:
     """What a user should hear once about how the id and its keywords were read."""
     family, spelled = task.family, task.settings.id or ""
     if family.id not in (spelled, spelled.rpartition(":")[2]):

@@ -108,7 +108,7 @@ def similar(env_id: str, ids: Iterable[str]) -> str:
     """Offers an id that this may be a slip for. All ids share a version, so that is left out."""
     by_name = {VERSION.sub("", each): each for each in sorted(ids)}  # the newest of each
     name = VERSION.sub("", env_id)
-    near = [by_name[each] for each in by_name if suggest(name, [each], cutoff=0.8)]
+    near = [by_name[each] for each in by_name if suggest(name, [each], cutoff=0.85)]
     return suggest(env_id, near)
 
 

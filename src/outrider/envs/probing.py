@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from outrider.envs.carried import common_attributes, differing
+from outrider.envs.copies import CannotCopyError
 from outrider.envs.families.base import Env
 from outrider.envs.gymnasium_backend import GymnasiumBackend
 from outrider.envs.opening import open_envs
@@ -31,10 +32,6 @@ class Probe(NamedTuple):
     warnings: list[str]
 
 
-class CannotCopyError(UsageError):
-    """Two copies cannot live at once, or not in the processes that were asked for."""
-
-
 def probe(task: Task, num_envs: int) -> Probe:
     """With one environment, no second copy is ever made."""
     if not task.is_users:
@@ -45,6 +42,16 @@ def probe(task: Task, num_envs: int) -> Probe:
         return _of_sharing(task, num_envs)
     except _FailsAloneError:  # training will meet that too, and save what it can
         return Probe(replace(task, copies="independent"), [])
+
+
+def kept_across_episodes(task: Task, steps: int) -> list[str]:
+    """The attributes that differ when an episode is begun again, after up to so many steps."""
+    with suppress(_FailsAloneError), closing(open_envs(task, 1, SEEDS)) as envs:
+        first, before = _alone(envs, STEPS, _for_a_while()), envs.backend.state_dict()
+        _alone(envs, steps, _for_a_while())
+        _alone(envs, len(first) - 1, _always)
+        return carried_between(before, envs.backend.state_dict())
+    return []
 
 
 class _FailsAloneError(Exception):
@@ -91,14 +98,14 @@ class _Conflict(NamedTuple):
 def _conflict(task: Task, processes: int) -> _Conflict | None:
     """Play an episode alone, and then again while another copy opens, plays and closes."""
     with closing(open_envs(task, 1, SEEDS, processes=processes)) as first:
-        before, alone = _common(first), _alone(first, STEPS)
-        if differing(before, _common(first)):  # the effect may take a while to show
-            alone = _alone(first, MORE_STEPS)
+        alone, common = _watched_alone(first)
+        if common:  # the effect may take a while to show
+            alone = _alone(first, MORE_STEPS, _for_a_while())
         player, beside = _Player(first, SEEDS), []
         try:
             beside.append(player.reset())
             with closing(open_envs(task, 1, SEEDS, processes=processes)) as second:
-                twin = _play(second, min(len(alone) - 1, STEPS))
+                twin = _play(second, min(len(alone) - 1, STEPS), _always)
                 _refuse_one_object(first, second)
                 other = _Player(second, OTHER_SEEDS)
                 other.reset()
@@ -118,11 +125,10 @@ def _conflict(task: Task, processes: int) -> _Conflict | None:
 def _of_seeding(task: Task) -> tuple[list[str], list[str]]:
     """Warnings if one copy does not repeat itself, and the common attributes that it changes."""
     with closing(open_envs(task, 1, SEEDS)) as envs:
-        before, first = _common(envs), _alone(envs, STEPS)
-        common, own = differing(before, _common(envs)), envs.state_dict()["backend"]
-        if _alone(envs, len(first) - 1, patient=True) == first:
+        (first, common), own = _watched_alone(envs), envs.backend.state_dict()
+        if _alone(envs, len(first) - 1, _always) == first:
             return [], common
-        kept = ", ".join(carried_between(own, envs.state_dict()["backend"])[:5])
+        kept = ", ".join(carried_between(own, envs.backend.state_dict())[:5])
     text = "the same seed and actions give another episode, so the run may not repeat, and a resume"
     hint = f" It keeps {kept} across episodes." if kept else ""
     return [f"{text} restarts episodes.{hint} {SEED_IT}"], common
@@ -144,7 +150,7 @@ class _Player:
         return fingerprints(step.observations), step.rewards.item(), step.ended.item()
 
 
-def _play(envs: VectorEnv, steps: int, go_on: Callable[[], bool] = lambda: True) -> list[Any]:
+def _play(envs: VectorEnv, steps: int, go_on: Callable[[], bool]) -> list[Any]:
     player = _Player(envs, SEEDS)
     seen = [player.reset(), player.step()]
     while len(seen) <= steps and go_on():
@@ -152,10 +158,29 @@ def _play(envs: VectorEnv, steps: int, go_on: Callable[[], bool] = lambda: True)
     return seen
 
 
-def _alone(envs: VectorEnv, steps: int, patient: bool = False) -> list[Any]:
+def _always() -> bool:
+    return True
+
+
+def _for_a_while() -> Callable[[], bool]:
     deadline = time.monotonic() + MAX_SECONDS
+    return lambda: time.monotonic() < deadline
+
+
+def _watched_alone(envs: VectorEnv) -> tuple[list[Any], list[str]]:
+    """Also gives the common attributes that changed at any step. They may change back."""
+    before, changed, has_time = _common(envs), set[str](), _for_a_while()
+
+    def look() -> bool:
+        changed.update(differing(before, _common(envs)))
+        return has_time()
+
+    return _alone(envs, STEPS, look), sorted(changed)
+
+
+def _alone(envs: VectorEnv, steps: int, go_on: Callable[[], bool]) -> list[Any]:
     try:
-        return _play(envs, steps, lambda: patient or time.monotonic() < deadline)
+        return _play(envs, steps, go_on)
     except (HangError, UsageError):
         raise
     except Exception as error:

@@ -10,11 +10,12 @@ from pathlib import Path
 from outrider.bonuses.base import Bonus
 from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
+from outrider.envs.copies import CannotCopyError
 from outrider.envs.episodes import achievement_scores, summarize, unlocked
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import open_envs
-from outrider.envs.probing import CannotCopyError, probe
+from outrider.envs.probing import probe
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.evaluation import video
@@ -165,4 +166,5 @@ class Evaluator:
 
     def _do_without_copies(self, error: Exception) -> None:
         self.config = replace_settings(self.config, {"eval.copies": "training"})
-        self._warn_once(f"evaluation does without more copies, which failed: {error!s:.300}")
+        cause = error.__cause__ or error
+        self._warn_once(f"evaluation does without more copies, which failed: {cause!s:.300}")

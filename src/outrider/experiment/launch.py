@@ -7,6 +7,7 @@ from typing import Literal
 
 from outrider.config.layers import Layer
 from outrider.config.relevance import to_toml
+from outrider.envs.finding import notices_of_id
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
 from outrider.errors import UsageError
@@ -139,5 +140,7 @@ def _announce(plan: Plan, console: Console) -> None:
         f" ({where}), {config.network.encoder} encoder on {config.run.device},"
         f" {config.run.total_steps:,} steps."
     )
+    for text in notices_of_id(plan.task):
+        console.say(text)
     for notice in notices(spaces):
         (console.warn if notice.is_warning else console.say)(notice.text)

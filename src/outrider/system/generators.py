@@ -3,6 +3,7 @@
 There is one set of those in a process, so runs in several threads take turns.
 """
 
+import pickle
 import random
 import sys
 import threading
@@ -21,13 +22,19 @@ class Generators:
     """What the global generators held when this was made, or last captured."""
 
     def __init__(self) -> None:
+        self._next_word: int | None = None
         self.capture()
 
     def capture(self) -> None:
+        """Python's is left one word further on, until the next `install`."""
         torch = sys.modules.get("torch")  # a subprocess of environments need not have it
-        self._python = random.getstate()
         self._numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
         self._torch = torch and torch.default_generator.get_state()
+        # Copying Python's state costs more than all the rest. Its next word tells if it has moved.
+        if (word := random.getrandbits(32)) != self._next_word:
+            version, words, spare = random.getstate()
+            self._python = version, (*words[:-1], words[-1] - 1), spare  # the last is the position
+            self._next_word = word if spare is None else None  # gauss() may use that up unseen
 
     def install(self) -> None:
         random.setstate(self._python)
@@ -44,6 +51,14 @@ def seed_globals(seed: int, detach: bool = False) -> None:
     np.random.seed(seed + 1)  # torch's is the same generator, and would give the same numbers
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
+
+
+def positions() -> dict[str, str]:
+    """For each global generator by name, a text that changes whenever it is drawn from."""
+    states = {"random": random.getstate(), "np.random": np.random.get_state(legacy=False)}
+    if torch := sys.modules.get("torch"):
+        states["torch"] = torch.default_generator.get_state().numpy()
+    return {name: pickle.dumps(state).hex() for name, state in states.items()}
 
 
 def globals_state() -> State:

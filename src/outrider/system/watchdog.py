@@ -32,7 +32,7 @@ class Watchdog:
     def __init__(self, name: str, seconds: float | None, setting: str) -> None:
         self.name, self.seconds, self._setting = name, seconds, setting
         self._since: float | None = None
-        self._head_start = 0.0
+        self._allowed = self._next_allowed = seconds or 0.0
         self._closed, self._stack = threading.Event(), ExitStack()
         self._is_main = threading.current_thread() is threading.main_thread()
         if seconds and sys.platform != "win32":
@@ -41,7 +41,8 @@ class Watchdog:
             threading.Thread(target=self._watch, daemon=True).start()
 
     def __enter__(self) -> None:
-        self._since, self._head_start = monotonic() + self._head_start, 0.0
+        self._allowed, self._next_allowed = self._next_allowed, self.seconds or 0.0
+        self._since = monotonic()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._since = None
@@ -55,7 +56,7 @@ class Watchdog:
 
     def starting(self) -> "Watchdog":
         """For the next call, which may take longer."""
-        self._head_start = max(SECONDS_TO_START - (self.seconds or 0), 0)
+        self._next_allowed = max(self._next_allowed, SECONDS_TO_START)
         return self
 
     def close(self) -> None:
@@ -64,13 +65,13 @@ class Watchdog:
 
     def _cause(self) -> str:
         return (
-            f"{self.name} hung: no answer in {self.seconds:g} s. If it is just slow, raise"
+            f"{self.name} hung: no answer in {self._allowed:g} s. If it is just slow, raise"
             f" --{self._setting}."
         )
 
     def _watch(self) -> None:
         while not self._closed.wait(SECONDS_BETWEEN_LOOKS):
-            if (since := self._since) is None or monotonic() - since < (self.seconds or 0):
+            if (since := self._since) is None or monotonic() - since < self._allowed:
                 continue
             if self._is_main:
                 _overdue.append((self, since))
