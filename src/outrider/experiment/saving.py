@@ -11,8 +11,8 @@ from outrider.runs.logs import Logs
 from outrider.settings.running import CheckpointSettings
 
 # A checkpoint is also kept in memory, at a cost of about a hundredth of the time. With a user's
-# simulator, which may fail at any step, it is kept after each update unless it is slow to make.
-PATIENCE, MIN_SECONDS, QUICK = 100, 1.0, 0.02
+# simulator, which may fail at any step, it is kept after each update unless it is large.
+PATIENCE, MIN_SECONDS, SMALL_BYTES = 100, 1.0, 4 << 20
 
 
 class Saver:
@@ -30,7 +30,7 @@ class Saver:
         self._capture, self._is_fragile, self._writing = capture, is_fragile, threading.Lock()
         self._saved_at = self._kept_at = monotonic()
         self._unsaved: tuple[bytes, int] | None = None
-        self._cost = 0.0
+        self._cost, self._size = 0.0, 0
 
     def is_due(self) -> bool:
         return monotonic() - self._saved_at >= self.settings.seconds or self.directory.is_lost()
@@ -41,7 +41,7 @@ class Saver:
 
     def keep_in_memory(self) -> None:
         is_due = monotonic() - self._kept_at >= max(PATIENCE * self._cost, MIN_SECONDS)
-        if is_due or (self._is_fragile and self._cost < QUICK):
+        if is_due or (self._is_fragile and self._size < SMALL_BYTES):
             self._keep()
 
     def rescue(self) -> str:
@@ -60,7 +60,7 @@ class Saver:
         began, checkpoint = monotonic(), self._capture()
         self._unsaved = checkpoint.encode(), checkpoint.step
         self._kept_at = monotonic()
-        self._cost = self._kept_at - began
+        self._cost, self._size = self._kept_at - began, len(self._unsaved[0])
 
     def _write(
         self, directory: RunDirectory, is_best: bool = False, is_milestone: bool = False
