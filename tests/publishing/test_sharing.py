@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from helpers import TOYS, launch, train
 from huggingface_hub import ModelCard, constants
-from toys import Match
+from toys import Counting, Match
 
 import outrider
 from outrider.publishing import publish
@@ -38,6 +38,15 @@ def test_publishing_picks_the_best_seed_and_the_folder_loads(command):
     assert "--init-from" in command("resume", "out")[2]
     train("CartPole-v1", "seeds/other", total_steps=6400, callback=lambda _: False)
     assert "differ in ppo.epochs" in command("publish", "seeds", "--to", "again")[2]
+
+
+@pytest.mark.parametrize("length", [8, 9])
+def test_a_card_says_when_its_score_counts_cut_episodes(length, command):
+    train(lambda: Counting(length, True, False), total_steps=64, **{"eval.max_episode_steps": 8})
+    assert command("publish", "run", "--to", "out", "--episodes", 3)[0] == 0
+    card = ModelCard.load("out/README.md")
+    said = ["3 of 3 episodes cut" in e for e in (card.text, card.data.eval_results[0].metric_name)]
+    assert [*said, "not ended after 8 steps" in card.text] == [length == 9] * 3
 
 
 class StandInHub(BaseHTTPRequestHandler):

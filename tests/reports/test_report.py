@@ -21,6 +21,7 @@ from outrider.reports.intervals import interquartile_band
 from outrider.runs.directory import RunDirectory
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\x$ {{7*7}}"
+CUT_AT_8 = {"eval_every": 1280, "eval.max_episode_steps": 8}
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
@@ -44,6 +45,7 @@ class Fading(outrider.Bonus):
     [
         ("No reward", lambda: Counting(reward=0), {}),
         ("No reward", "MountainCar-v0", {}),
+        ("Evaluation episodes were cut", lambda: Counting(9), CUT_AT_8),
         ("Entropy collapsed", Coin, {"learning_rate": 1, "ent_coef": 0}),
         ("The bonus died", Noise, {"bonus": Fading}),
         ("KL is too high", Noise, {"learning_rate": 0.01, "epochs": 30, "ppo.clip": 3}),

@@ -10,6 +10,11 @@ from outrider.config.code import references_of
 from outrider.config.schema import Config
 from outrider.types import State
 
+CUT_SHORT = (
+    "**These returns are partial.** The task has no step limit of its own, and the episodes marked"
+    " as cut short had not ended after {:,} steps.\n"
+)
+
 
 def model_card(
     config: Config, seeds: Sequence[State], chosen: State, place: str, video: str
@@ -21,7 +26,7 @@ def model_card(
     result = {
         "task": {"type": "reinforcement-learning"},
         "dataset": {"name": env, "type": re.sub(r"[^\w.-]+", "-", env)},
-        "metrics": [{"type": "mean_reward", "name": "mean_reward", "value": score}],
+        "metrics": [{"type": "mean_reward", "name": f"mean_reward{_cut(chosen)}", "value": score}],
     }
     metadata = {  # JSON is YAML, and quotes any name safely
         "library_name": "outrider",
@@ -49,6 +54,7 @@ def model_card(
         f" {statistics.fmean(means):.2f} ± {statistics.pstdev(means):.2f}, with {actions} actions."
         " No training used the episodes' seeds."
         " The published agent has the highest mean minus deviation.\n",
+        *([CUT_SHORT.format(config.eval.max_episode_steps)] if any(map(_cut, seeds)) else []),
         "## Use it\n",
         _block(f"import outrider\n\nagent = outrider.load({place!r})"),
         "or\n",
@@ -62,9 +68,14 @@ def model_card(
 
 def _row(result: State, is_chosen: bool) -> str:
     success = f"{result['success_rate']:.0%}" if "success_rate" in result else ""
-    score = f"{result['return_mean']:.2f} ± {result['return_std']:.2f}"
+    score = f"{result['return_mean']:.2f} ± {result['return_std']:.2f}{_cut(result)}"
     seed = f"{result['seed']}{' (published)' * is_chosen}"
     return f"| {seed} | {result['steps']:,} | {result['episodes']} | {score} | {success} |"
+
+
+def _cut(result: State) -> str:
+    count = result.get("episodes_cut")
+    return f" ({count} of {result['episodes']} episodes cut short)" if count else ""
 
 
 def _code(text: str) -> str:

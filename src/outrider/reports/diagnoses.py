@@ -36,6 +36,14 @@ def diagnose(run: History) -> Iterator[Diagnosis]:
             "Every step paid the same, so there is nothing to learn from.",
             _to_explore(run, WHICH_BONUS),
         )
+    evaluation = next((row for row in reversed(run.rows) if "eval/episodes" in row), {})
+    if cut := evaluation.get("eval/episodes_cut"):
+        yield Diagnosis(
+            "Evaluation episodes were cut short",
+            f"{cut} of the last {evaluation['eval/episodes']} had not ended, so their returns are"
+            " partial.",
+            "Raise --eval.max-episode-steps.",
+        )
     if len(run.rows) < MIN_UPDATES:
         return
     if len(kls := run.column("train/kl")) and (kl := np.quantile(kls, 0.8)) > HIGH_KL:
