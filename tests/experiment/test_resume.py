@@ -27,6 +27,7 @@ import outrider
 from outrider import UsageError
 from outrider.runs import encoding
 from outrider.runs.directory import locked
+from outrider.system.seeds import Purpose
 
 ATARI = {"num_envs": 2, "total_steps": 96, "epochs": 1, "rollout.warmup_steps": 4}
 
@@ -66,7 +67,8 @@ def test_resuming_after_every_update_changes_nothing(env, settings):
 
 class Traced(Match):
     def step(self, action):
-        Path("stepped").touch()
+        if self.np_random_seed % 8 != Purpose.PROBE:
+            Path("stepped").touch()
         return super().step(action)
 
 

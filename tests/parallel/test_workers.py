@@ -27,6 +27,7 @@ from helpers import (
     wait_until,
     with_loopback_only,
 )
+from torch import Tensor
 from toys import Aim, Faulty, Match
 
 import outrider
@@ -35,6 +36,7 @@ from outrider.errors import NonFiniteError
 from outrider.parallel.shared_memory import SharedMemory, nameless_file
 from outrider.system.child import Child
 from outrider.system.ranks import RankInfo
+from outrider.system.seeds import Purpose
 
 ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL), "--run-dir", "run", "--total-steps", "1G"]
 SAME_DATA = [
@@ -47,7 +49,7 @@ SAME_DATA = [
 
 def learn_from_share(place):
     """Every rank collects the same four environments, and learns from its share of them alone."""
-    from dataclasses import fields, replace
+    from dataclasses import replace
 
     from outrider.parallel.all_reduce import AllReduce
 
@@ -56,8 +58,8 @@ def learn_from_share(place):
     for env, settings in SAME_DATA:
         with trainer_for(env, epochs=3, minibatch_size=64, **settings) as trainer:
             whole = trainer.collector.collect()
-            arrays = [each.name for each in fields(whole) if each.name not in ("pool", "episodes")]
-            share = replace(whole, **{name: getattr(whole, name)[:, own] for name in arrays})
+            arrays = {k: v for k, v in vars(whole).items() if isinstance(v, np.ndarray | Tensor)}
+            share = replace(whole, **{name: each[:, own] for name, each in arrays.items()})
             trainer.collector.collect = lambda *_, share=share: share
             if comm:
                 trainer.join(comm)
@@ -212,8 +214,9 @@ class Meeting(Match):
     """Holds the first step until two processes have come so far, however late one starts."""
 
     def step(self, action):
-        Path(f"{os.getpid()}.here").touch()
-        wait_until(lambda: len([*Path().glob("*.here")]) == 2)
+        if self.np_random_seed % 8 == Purpose.TRAINING:
+            Path(f"{os.getpid()}.here").touch()
+            wait_until(lambda: len([*Path().glob("*.here")]) == 2)
         return super().step(action)
 
 
