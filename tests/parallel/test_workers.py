@@ -27,7 +27,6 @@ from helpers import (
     wait_until,
     with_loopback_only,
 )
-from torch import Tensor
 from toys import Aim, Faulty, Match
 
 import outrider
@@ -58,7 +57,7 @@ def learn_from_share(place):
     for env, settings in SAME_DATA:
         with trainer_for(env, epochs=3, minibatch_size=64, **settings) as trainer:
             whole = trainer.collector.collect()
-            arrays = {k: v for k, v in vars(whole).items() if isinstance(v, np.ndarray | Tensor)}
+            arrays = {k: v for k, v in vars(whole).items() if getattr(v, "ndim", 0) > 1}
             share = replace(whole, **{name: each[:, own] for name, each in arrays.items()})
             trainer.collector.collect = lambda *_, share=share: share
             if comm:

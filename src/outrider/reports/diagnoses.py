@@ -128,10 +128,8 @@ def _is_learning(run: History) -> bool:
     is_succeeding = _late(run.column("episode/success_rate")) > 0.5
     episodes = np.clip([row["episode/total"] for row in run.rows[-len(returns) :]], 1, WINDOW)
     errors = spread / np.sqrt(episodes)
-    gain, error = (
-        _late(returns) - returns[worst],
-        math.hypot(errors[worst], max(errors[-1], _late(errors))),
-    )
+    gain, rounding = _late(returns) - returns[worst], 1e-9 * abs(returns[worst])
+    error = math.hypot(errors[worst], max(errors[-1], _late(errors)), rounding)
     return bool(is_succeeding or gain > STANDARD_ERRORS * error)
 
 
