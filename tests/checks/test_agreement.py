@@ -1,15 +1,19 @@
-"""On generated environments, check, train, predict and a resume all accept, or all refuse alike."""
+"""On generated environments, check, train, predict and a resume all accept, or all refuse alike.
 
+AGREEMENT_SEEDS=1000 tries more of them.
+"""
+
+import os
+import random
 import re
-import shutil
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 from helpers import assert_identical, train, untimed
-from hypothesis import event, given, settings
-from hypothesis import strategies as st
 from toys import Toy
 
 import outrider
@@ -56,6 +60,7 @@ ACTIONS = [
     spaces.Dict(gear=spaces.Discrete(2), push=spaces.Box(0, np.inf)),
 ]
 ENDINGS = ["terminated", "truncated", "both", "with nothing", "with the defect"]
+CASES = [*DEFECTS, *ENDINGS]
 
 
 @dataclass
@@ -73,22 +78,32 @@ class Design:
     is_broken: bool
 
 
-@st.composite
-def designs(draw):
+def design_of(seed):
+    """The seeds take each defect and each ending in turn, and draw all else."""
+    rng, case = random.Random(seed), CASES[seed % len(CASES)]
+
     def one(options):
-        return draw(st.sampled_from(list(options)))
+        return rng.choice(list(options))
 
-    def nest(inner):
-        parts = st.lists(inner, min_size=1, max_size=3)
-        return parts.map(spaces.Tuple) | parts.map(lambda e: spaces.Dict(dict(zip("xyz", e))))  # noqa: B905
+    def other(depth):
+        return nest(other(depth - 1), depth - 1) if depth and one([0, 1]) else one(LEAVES)[0]
 
-    observation = draw(st.recursive(st.sampled_from([e for e, _ in LEAVES]), nest, max_leaves=4))
-    action, (path, leaf) = one(ACTIONS), one(leaves(observation))
-    mask = one([None, "info", "method"] if Actions(action).sizes else [None])
-    defect = one(next(names for each, names in LEAVES if each is leaf) + ["stuck"] * bool(mask))
+    def nest(part, depth):
+        parts = [part, *(other(depth) for _ in range(one([0, 1, 2])))]
+        rng.shuffle(parts)
+        return one([spaces.Tuple(parts), spaces.Dict(dict(zip("xyz", parts, strict=False)))])
+
+    defect = case if case in DEFECTS else one(DEFECTS)
+    leaf = observation = deepcopy(one(e for e, names in LEAVES if defect in (*names, "stuck")))
+    for depth in range(one([0, 1, 2])):
+        observation = nest(observation, depth)
+    (path,) = (path for path, each in leaves(observation) if each is leaf)
+    action = one(e for e in ACTIONS if Actions(e).sizes or defect != "stuck")
+    homes = [None] * (defect != "stuck") + ["info", "method"] * bool(Actions(action).sizes)
+    ending = case if case in ENDINGS else one(ENDINGS)
     bonus = "none" if isinstance(leaf, spaces.Text) else one(["none", "count", "e3b"])
-    manner = one(STYLES), one([float, np.float32, np.array]), one(ENDINGS), one([1, 3, 5])
-    return Design(observation, action, *manner, mask, defect, path, bonus, draw(st.booleans()))
+    manner = one(STYLES), one([float, np.float32, np.array]), ending, one([1, 3, 5])
+    return Design(observation, action, *manner, one(homes), defect, path, bonus, case in DEFECTS)
 
 
 class Generated(Toy):
@@ -140,18 +155,16 @@ def refusal_of(use):
     return None
 
 
-@settings(max_examples=50)
-@given(designs())
-def test_check_train_predict_and_resume_agree(monkeypatch, design):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AGREEMENT_SEEDS", 3 * len(CASES)))))
+def test_check_train_predict_and_resume_agree(monkeypatch, seed):
     monkeypatch.setattr(inspection, "MAX_STEPS", 20)
     monkeypatch.setattr("outrider.checks.copies.REPEATED_STEPS", 5)
-    is_broken = False
+    design, is_broken = design_of(seed), False
 
     def make():
         return Generated(design, is_broken)
 
     def start(folder, **more):
-        shutil.rmtree(folder, ignore_errors=True)
         sizes = {"num_envs": 2, "num_steps": 4, "total_steps": 16, "epochs": 1}
         if design.bonus != "none":
             sizes["rollout.warmup_steps"] = 4
@@ -163,7 +176,6 @@ def test_check_train_predict_and_resume_agree(monkeypatch, design):
         action, _ = outrider.load("half").predict(observation, action_masks=masks)
         assert design.action.contains(action)
 
-    event(design.defect if design.is_broken else design.ending)
     start("half", callback=lambda _: False)
     is_broken = design.is_broken
     problems = [each.text for each in check(make, num_envs=2) if each.level == "problem"]

@@ -109,6 +109,12 @@ def test_atari_gives_its_ram_and_trains_on_it():
     assert len(untimed(run)) == 2
 
 
+def test_a_game_without_a_noop_among_its_actions_still_begins_with_some():
+    with task_of("ALE/Backgammon-v5", backend="gymnasium").make() as env:
+        frames = {env.reset(seed=seed)[1]["episode_frame_number"] for seed in range(2)}
+        assert env.unwrapped.ale.getEpisodeFrameNumber() > max(frames)
+
+
 def test_atari_takes_continuous_actions():
     with envs_of(PONG, kwargs={"continuous": True, "obs_type": "grayscale"}) as envs:
         *_, (step, _) = random_steps(envs, 3)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 
 from outrider.envs.families.base import Env, Family, envpool
@@ -101,8 +100,11 @@ class Atari(Family):
         own = {} if skip is None else {"frameskip": tuple(skip) if isinstance(skip, list) else skip}
         env = self._make(env_id, {**self.kwargs, **own})
         if not self.reads_ram:
-            env = _NoopAsZero(env) if self.kwargs.get("continuous") else env
-            env = gym.wrappers.AtariPreprocessing(env, NOOP_MAX, repeats)
+            first = env.get_wrapper_attr("get_action_meanings")()[0]
+            if first == "NOOP" and not self.kwargs.get("continuous"):
+                env = gym.wrappers.AtariPreprocessing(env, NOOP_MAX, repeats)
+            else:
+                env = gym.wrappers.AtariPreprocessing(_Noops(env), 0, repeats)
         return _Readings(env, self.signals)
 
     def pool_task(self) -> tuple[str, dict[str, Any]]:
@@ -123,11 +125,14 @@ class Atari(Family):
         return {name: readings[name] for name in self.signals}
 
 
-class _NoopAsZero(gym.ActionWrapper[Any, Any, Any]):
-    """The no-ops of a reset are sent as the number 0, also where actions are continuous."""
+class _Noops(gym.Wrapper[Any, Any, Any, Any]):
+    """The no-ops of a reset, for a game in which action 0 is not one. The emulator's always is."""
 
-    def action(self, action: Any) -> Any:
-        return action if np.ndim(action) else np.zeros(3, np.float32)
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        first, ale = self.env.reset(**kwargs), self.get_wrapper_attr("ale")
+        for _ in range(self.np_random.integers(1, NOOP_MAX + 1)):
+            ale.act(0)
+        return first
 
 
 class _Readings(gym.Wrapper[Any, Any, Any, Any]):
