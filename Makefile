@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs compat faults soak bench bench-steadiness bench-scaling bench-backends results
+.PHONY: demo test lint docs compat faults soak bench bench-steadiness bench-scaling bench-backends bench-growth results
 
 demo: $(INSTALLED)
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
@@ -32,7 +32,7 @@ soak: $(INSTALLED)
 bench: $(INSTALLED) .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
 
-bench-steadiness bench-scaling bench-backends: bench-%: $(INSTALLED)
+bench-steadiness bench-scaling bench-backends bench-growth: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 ROWS ?= keycorridor-s3r3

@@ -270,6 +270,14 @@ class Licensed(Match):
         self.seat.close()
 
 
+class OneStart(Match):
+    """An engine that cannot be started again in its process. Its mark outlives the class."""
+
+    def __init__(self):
+        super().__init__()
+        Path(f"started-{os.getpid()}").touch(exist_ok=False)
+
+
 class OneWorld(Match):
     world: ClassVar = {}
     target = property(lambda self: self.world["at"], lambda self, at: self.world.update(at=at))

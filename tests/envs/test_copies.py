@@ -12,7 +12,17 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_run, envs_of, random_steps, rows, saved, summary, train, untimed
-from toys import Counting, Curriculum, Licensed, Match, OneWindow, OneWorld, Sprite, Unseeded
+from toys import (
+    Counting,
+    Curriculum,
+    Licensed,
+    Match,
+    OneStart,
+    OneWindow,
+    OneWorld,
+    Sprite,
+    Unseeded,
+)
 
 import outrider
 from outrider import RunError, UsageError
@@ -73,6 +83,29 @@ def test_copies_that_share_state_get_a_process_each(env, capsys):
     run = train(env, **settings)
     assert "share state in one process" in capsys.readouterr().err
     assert trained_only(run) == trained_only(train(Match, "plain", **settings))
+
+
+def test_an_engine_that_starts_once_in_a_process_gets_new_processes(capsys):
+    settings = {"num_envs": 1, "total_steps": 64, "rollout.warmup_steps": 0, **EVALUATED}
+    run = train(OneStart, **settings)
+    assert "only once in a process" in capsys.readouterr().err
+    assert untimed(run) == untimed(train(Match, "plain", **settings))
+
+
+def test_a_seat_that_close_does_not_give_back_is_named():
+    kept = []
+
+    class Greedy(Licensed):
+        def close(self):
+            kept.append(self.seat)
+
+    with pytest.raises(UsageError, match=r"no licence is left.*Let close\(\) release"):
+        train(Greedy, num_envs=1)
+
+
+def test_a_copy_without_close_is_freed_before_the_next_is_made():
+    train(type("Careless", (Licensed,), {"close": gym.Env.close}), num_envs=1, **EVALUATED)
+    assert not Path("refused").exists()
 
 
 def test_shared_state_that_may_not_be_isolated_is_named():

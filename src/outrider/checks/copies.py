@@ -23,7 +23,7 @@ def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterato
         )
     began = time.monotonic()
     if not (repeats := _is_same(play, play_randomly(task, seeds, REPEATED_STEPS))):
-        text = "the seed is ignored, so runs will not repeat or resume exactly."
+        text = "the seed is ignored, or state outlives a copy, so runs will not repeat exactly."
         yield Finding("warning", f"{text} {SEED_IT}")
     is_quick = (time.monotonic() - began) * num_envs < MAX_SECONDS
     try:

@@ -62,7 +62,8 @@ class Play:
 def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     """Up to so many steps. It ends, with a problem, exactly where training would."""
     play, start, spaces = Play(), time.perf_counter(), task.spaces()
-    player = _play_envpool if task.backend == "envpool" else _play_gymnasium
+    is_here = task.backend == "gymnasium" and task.copies != "isolated"
+    player = _play_bare if is_here else _play_backend
     planes = [each.name for each in spaces.fields if each.dtype == np.float32 or each.peak > 1]
     try:
         with closing(player(task, spaces, seeds, play)) as game:
@@ -88,7 +89,7 @@ def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     return play
 
 
-def _play_envpool(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
+def _play_backend(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
     rng = seeds.generator()
     with closing(open_envs(task, 1, seeds)) as envs:
         envs.reset()
@@ -97,7 +98,7 @@ def _play_envpool(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
             yield step.observations, float(step.rewards[0]), bool(step.ended[0])
 
 
-def _play_gymnasium(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
+def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
     """The bare environment, since the back end hides what is only worth a warning."""
     rng = seeds.generator()
     with closing(Copies(task, [seeds.integer(0)])) as copies, copies.kept_apart():

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -18,9 +19,10 @@ from outrider.envs.making import OLD_API, Factory, make, mask_of, registered, ti
 from outrider.envs.reading import Transition, read_observation, read_step, scalars_of
 from outrider.envs.subprocess_backend import SubprocessBackend
 from outrider.envs.task import Task
-from outrider.errors import UsageError
+from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space
+from outrider.system.child import ChildError, obstacle_to_sending
 from outrider.system.generators import own_globals
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
@@ -34,6 +36,30 @@ def find(family: Family, factory: Factory | None) -> Task:
             factory = registered(family.id)
         elif family.id in envpool_ids():
             raise UsageError(f"Gymnasium has no {family.id!r}. Use --backend envpool.")
+    task = _describe(family, factory)
+    if task.is_users:
+        try:
+            _describe(family, factory)
+        except RunError:
+            raise
+        except Exception as error:
+            return _in_new_processes(task, error)
+    return task
+
+
+def _in_new_processes(task: Task, error: Exception) -> Task:
+    """Some engines start only once in a process, even if they were closed."""
+    if not obstacle_to_sending(task := replace(task, copies="isolated")):
+        with suppress(ChildError), closing(start(task, 1, Seeds(0, Purpose.PROBE), 1, 1)) as one:
+            one.reset()
+            return task
+    raise UsageError(
+        f"{task.settings.id} cannot be made again after its close(): {error!r:.200}. Let close()"
+        " release all that it holds."
+    ) from error
+
+
+def _describe(family: Family, factory: Factory | None) -> Task:
     with (
         own_globals(seed := Seeds(0, Purpose.PROBE).integer()),
         closing(watchdog_for(family.settings)) as watchdog,
@@ -136,6 +162,7 @@ class GymnasiumBackend:
         return concatenate(observations) if self.scores == state["scores"] else None
 
     def close(self) -> None:
+        self.envs.clear()  # one that has no close() lets go of its port when it is freed
         self.copies.close()
 
     def _begin(self, i: int, episode: int) -> Arrays:

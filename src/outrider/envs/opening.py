@@ -3,8 +3,11 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
+
+import gymnasium as gym
 
 from outrider.envs.contract import Backend
 from outrider.envs.finding import backend_module
@@ -66,14 +69,19 @@ def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
 
 
 def _step_seconds(task: Task) -> float:
+    """Of the simulator alone, without the checks around it."""
     seeds = Seeds(0, Purpose.PROBE)
     times: list[float] = []
     rng = seeds.generator()
-    with closing(open_envs(task, 1, seeds)) as envs:
+
+    class Timed(gym.Wrapper[Any, Any, Any, Any]):
+        def step(self, action: Any) -> Any:
+            start, outcome = time.perf_counter(), self.env.step(action)
+            times.append(time.perf_counter() - start)
+            return outcome
+
+    with closing(open_envs(replace(task, wrap=Timed), 1, seeds)) as envs:
         envs.reset()
         while len(times) < TIMED_STEPS and sum(times) < 1:
-            actions = envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK))
-            start = time.perf_counter()
-            envs.step(actions)
-            times.append(time.perf_counter() - start)
+            envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
     return sorted(times)[len(times) // 2]

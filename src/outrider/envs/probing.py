@@ -36,6 +36,9 @@ def probe(task: Task, num_envs: int) -> Probe:
     """With one environment, no second copy is ever made."""
     if not task.is_users:
         return Probe(task, [])
+    if task.copies == "isolated":
+        text = f"{task.settings.id} can be made only once in a process. Each copy gets its own."
+        return Probe(task, [text])
     try:
         if num_envs == 1:
             return Probe(replace(task, copies="unknown"), _of_seeding(task)[0])
