@@ -29,16 +29,19 @@ class Adam(Stateful):
 
     def step(self, gradient: Tensor) -> Tensor:
         """Descend a flat gradient, which is used up, and give its norm before clipping."""
+        self.check_parameters()
+        norm = gradient.dot(gradient).sqrt_()
+        self.steps.add_(1)
+        self.descend(gradient, norm.div(self.max_norm).clamp_(min=1))
+        return norm
+
+    def check_parameters(self) -> None:
         if [*map(Tensor.data_ptr, self.parameters)] != self._addresses:  # no longer views
             raise UsageError(
                 "a parameter has been taken from its optimiser, which could no longer train it."
                 " Either two optimisers share it (actor's, critic's, bonus's, another run's), or"
                 " its .data was assigned. Give each class its own layers, and change them in place."
             )
-        norm = gradient.dot(gradient).sqrt_()
-        self.steps.add_(1)
-        self.descend(gradient, norm.div(self.max_norm).clamp_(min=1))
-        return norm
 
     def descend(self, gradient: Tensor, divisor: Tensor) -> None:
         gradient = gradient / divisor

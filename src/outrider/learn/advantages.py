@@ -56,24 +56,23 @@ class AdvantageEstimator(Stateful, Synchronized):
             self.network.value_head.standardize_to(experience.returns.reshape(rollout.size, -1))
         return self._normalize(experience)
 
-    @torch.no_grad()
     def reestimate(self, experience: Experience) -> Experience:
         """With the critic as it is now. Each step's memory stays as it was when acting."""
         rollout = experience.rollout
-        chunks = np.split(np.arange(rollout.size), range(self.chunk, rollout.size, self.chunk))
-        values = torch.cat([self.network.values(rollout.inputs(steps[None])) for steps in chunks])
-        values_now = values.cpu().numpy().reshape(experience.values.shape)
+        stacks, starts = rollout.stacks[:-1].reshape(rollout.size, -1), rollout.starts[:-1].ravel()
+        values = self.values(rollout, stacks, starts, rollout.carries[:-1].flatten(0, 1))
+        values_now = values.reshape(experience.values.shape)
         return self._normalize(self._estimate(rollout, experience.rewards, values_now))
 
     def _estimate(self, rollout: Rollout, rewards: Array, values: Array) -> Experience:
-        last = self._values(rollout, rollout.stacks[-1], rollout.starts[-1], rollout.carries[-1])
+        last = self.values(rollout, rollout.stacks[-1], rollout.starts[-1], rollout.carries[-1])
         next_values = np.concatenate([values[1:], last[None]])
         # An episodic stream that was cut short bootstraps from the true final observation.
         # A non-episodic one always goes on from the next episode's first.
         cut = rollout.ended & ~rollout.terminated
         if cut.any():
             carries = rollout.carries[1:][rollout.to_device(cut)]
-            finals = self._values(rollout, rollout.next_stacks[cut], ~cut[cut], carries)
+            finals = self.values(rollout, rollout.next_stacks[cut], ~cut[cut], carries)
             next_values[cut] = np.where(self.episodic, finals, next_values[cut])
         discounts = self.gammas * ~(rollout.terminated[..., None] & self.episodic)
         traces = self.gae_lambda * discounts * ~(cut[..., None] & self.episodic)
@@ -81,7 +80,8 @@ class AdvantageEstimator(Stateful, Synchronized):
         return Experience(rollout, rewards, values, each + values, each @ self.weights)
 
     @torch.no_grad()
-    def _values(self, rollout: Rollout, stacks: Array, starts: Array, carry: torch.Tensor) -> Array:
+    def values(self, rollout: Rollout, stacks: Array, starts: Array, carry: torch.Tensor) -> Array:
+        """The critic's [n, streams] for n observations of the pool."""
         values = []
         for begin in range(0, len(stacks), self.chunk):
             rows = slice(begin, begin + self.chunk)

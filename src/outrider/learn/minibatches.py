@@ -56,12 +56,24 @@ class Minibatches(Synchronized):
     _whole: tuple[Experience, list[tuple[Batch, float]]] | None = None
 
     def __call__(self, experience: Experience) -> Iterator[Slices[Batch]]:
-        if experience.rollout.size > min(self.size, self.slice_size) or self.augment:
+        if not self.is_whole(experience.rollout):
             return self._shuffled(experience)
-        # A batch that holds every step is the same in each epoch.
         if self._whole is None or self._whole[0] is not experience:
             self._whole = experience, list(next(self._shuffled(experience)))
         return iter([iter(self._whole[1])])
+
+    def is_whole(self, rollout: Rollout) -> bool:
+        """Whether one batch holds every step, and so is the same in each epoch."""
+        return rollout.size <= min(self.size, self.slice_size) and not self.augment
+
+    def advantages(self, experience: Experience, minibatches: list[Array]) -> Array:
+        """[T·N], standardised within each minibatch if the settings say so."""
+        advantages = experience.advantages.flatten()
+        if self.standardize_advantages:
+            groups = standardize([advantages[steps] for steps in minibatches], self.comm)
+            for steps, group in zip(minibatches, groups, strict=True):
+                advantages[steps] = group
+        return advantages
 
     def _shuffled(self, experience: Experience) -> Iterator[Slices[Batch]]:
         rollout = experience.rollout
@@ -70,12 +82,7 @@ class Minibatches(Synchronized):
         sequences = numbers.transpose(1, 0, 2).reshape(self.length, -1)
         sequences = sequences[:, self.rng.permutation(sequences.shape[1])]
         minibatches = _split(sequences, self.size // self.length)
-        advantages = experience.advantages.flatten()
-        if self.standardize_advantages:
-            groups = standardize([advantages[steps] for steps in minibatches], self.comm)
-            for steps, group in zip(minibatches, groups, strict=True):
-                advantages[steps] = group
-
+        advantages = self.advantages(experience, minibatches)
         slices = [self.slices(rollout, steps) for steps in minibatches]
         columns = self._columns(experience, advantages, [*chain(*slices)])
         for steps, parts in zip(minibatches, slices, strict=True):

@@ -49,16 +49,20 @@ class Phase(Synchronized, Generic[B]):
         means["epochs"] = len(history)
         return {self.prefix + name: mean for name, mean in means.items()}
 
-    def _run_epoch(self, experience: Experience) -> Metrics:
+    def descend_epoch(self, experience: Experience) -> list[list[float]]:
+        """A gradient step on each minibatch. Gives the terms and the gradient's norm of each."""
         comm, logged = self.comm, []
         for slices in self.minibatches(experience):
             comm.pull(self.optimizers[0])
             gradient, terms = self._accumulate(slices)
             with comm.exclusive(self.optimizers[0]):
                 logged += [terms, self._descend(comm.all_reduce_mean(gradient))[None]]
-        names = [*self.term_names, "grad_norm"]
         # The only place where an update waits for the device.
-        table = comm.all_reduce_mean(torch.cat(logged)).view(-1, len(names)).tolist()
+        return comm.all_reduce_mean(torch.cat(logged)).view(-1, len(self.term_names) + 1).tolist()
+
+    def _run_epoch(self, experience: Experience) -> Metrics:
+        table = self.descend_epoch(experience)
+        names = [*self.term_names, "grad_norm"]
         for row in table:
             if not math.isfinite(sum(row)):
                 bad = [name for name, x in zip(names, row, strict=True) if not math.isfinite(x)]

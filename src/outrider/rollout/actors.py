@@ -1,7 +1,7 @@
 """Who acts during a rollout: the network, or chance."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from outrider.nets.actor_critic import ActorCritic, Decision
 from outrider.nets.layers import Tensors
+from outrider.rollout.pool import Pool
 from outrider.spaces.actions import Actions
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
@@ -59,3 +60,35 @@ class RandomActor(Stateful):
         mask = observations[MASK].cpu().numpy() if MASK in observations else None
         sample = torch.from_numpy(self.actions.sample(self.rng, len(starts), mask)).to(carry.device)
         return Decision(sample, sample, carry.new_zeros(len(starts)), carry, carry)
+
+
+class Decisions(NamedTuple):
+    """Of a whole rollout, as `Rollout` has them."""
+
+    carries: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+
+
+class Acting:
+    """An actor's way through one rollout, whose `stacks` and `starts` are filled as it goes."""
+
+    def __init__(
+        self, actor: Actor, pool: Pool, stacks: Array, starts: Array, carry: Tensor
+    ) -> None:
+        self.actor, self.pool, self.stacks, self.starts = actor, pool, stacks, starts
+        self.carries = [carry]
+        self.decisions: list[Decision] = []
+
+    def act(self, t: int) -> Array:
+        """The commands of step t."""
+        starts = torch.from_numpy(self.starts[t]).to(self.pool.device)
+        decision = self.actor.act(self.pool.observations(self.stacks[t]), starts, self.carries[t])
+        self.decisions.append(decision)
+        self.carries.append(decision.carry)
+        return decision.command.cpu().numpy()
+
+    def finish(self) -> Decisions:
+        samples, _, log_probs, values, _ = zip(*self.decisions, strict=True)
+        return Decisions(*map(torch.stack, (self.carries, samples, log_probs, values)))

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from outrider.envs.vector import VectorEnv
-from outrider.rollout.actors import Actor
+from outrider.rollout.actors import Acting, Actor
 from outrider.rollout.pool import Pool
 from outrider.rollout.storage import Rollout
 from outrider.state import Stateful
 from outrider.system.clock import Clock
-from outrider.types import Progress, State
+from outrider.types import Array, Progress, State
 
 ENVS_A_THREAD = 16  # with fewer, waking a thread after the simulator's step costs what it saves
 
@@ -62,6 +62,9 @@ class Collector(Stateful):
         finally:
             torch.set_num_threads(threads)
 
+    def acting(self, stacks: Array, starts: Array, carry: torch.Tensor) -> Acting:
+        return Acting(self.actor, self.pool, stacks, starts, carry)
+
     @torch.no_grad()
     def _collect(self, stride: int) -> Rollout:
         pool, shape = self.pool, (self.num_steps, self.envs.num_envs)
@@ -70,12 +73,10 @@ class Collector(Stateful):
         rewards, terminated = np.empty(shape), np.empty(shape, bool)
         has_next = np.ones(shape, bool)
         stacks[0], starts[0] = pool.restart(self.current), self.starts
-        decisions, carries, episodes = [], [self.carry], []
+        acting, episodes = self.acting(stacks, starts, self.carry), []
 
         for t in range(self.num_steps):
-            starting = torch.from_numpy(starts[t]).to(self.device)
-            decision = self.actor.act(pool.observations(stacks[t]), starting, carries[t])
-            commands = decision.command.cpu().numpy()
+            commands = acting.act(t)
             self.clock.lap("acting")
             self.step += stride
             step, finished = self.envs.step(commands, self.step)
@@ -90,21 +91,16 @@ class Collector(Stateful):
                 if self.envs.without_final is not None:
                     has_next[t, self.envs.without_final] = False
             rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.ended
-            decisions.append(decision)
-            carries.append(decision.carry)
             episodes += finished
 
-        self.current = pool.pack(stacks[-1])
-        self.starts, self.carry = starts[-1].copy(), carries[-1]
+        decisions, self.current = acting.finish(), pool.pack(stacks[-1])
+        self.starts, self.carry = starts[-1].copy(), decisions.carries[-1].clone()
         rollout = Rollout(
             pool=pool,
             stacks=stacks,
             next_stacks=next_stacks,
             starts=starts,
-            carries=torch.stack(carries),
-            actions=torch.stack([each.sample for each in decisions]),
-            log_probs=torch.stack([each.log_prob for each in decisions]),
-            values=torch.stack([each.values for each in decisions]),
+            **decisions._asdict(),
             rewards=rewards,
             terminated=terminated,
             episodes=episodes,

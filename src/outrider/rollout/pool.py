@@ -17,7 +17,7 @@ class Pool:
     def __init__(
         self, fields: Sequence[Field], frame_stack: int, capacity: int, device: torch.device
     ) -> None:
-        self.frame_stack, self.device = frame_stack, device
+        self.frame_stack, self.capacity, self.device = frame_stack, capacity, device
         self._numbers: dict[int, int] = {}  # by fingerprint
         self._frames = {
             field.name: torch.empty(
@@ -27,27 +27,27 @@ class Pool:
             )
             for field in fields
         }
+        # On the host, NumPy writes a few rows several times as fast as torch.
+        self.arrays = {name: e.numpy() for name, e in self._frames.items() if e.is_cpu}
 
     def __len__(self) -> int:
         return len(self._numbers)
 
-    @property
-    def capacity(self) -> int:
-        return len(next(iter(self._frames.values())))
-
     def add(self, frames: Arrays) -> Array:
         """The number of each frame; those not yet in the pool are stored."""
-        known, start = self._numbers, len(self)
+        known, start = self._numbers, len(self._numbers)
         numbers = np.array([known.setdefault(key, len(known)) for key in fingerprints(frames)])
-        if len(self) - start < len(numbers):
+        if (end := len(known)) - start < len(numbers):
             # New numbers are given in order, so each first appears where the maximum rises.
             highest = np.maximum.accumulate(np.concatenate([[start - 1], numbers]))
             frames = {name: array[highest[1:] > highest[:-1]] for name, array in frames.items()}
+        if end > self.capacity:
+            self._grow(end * 5 // 4, start)
         for name, array in frames.items():
-            if len(self) > len(stored := self._frames[name]):
-                self._frames[name] = stored.new_empty(len(self) * 5 // 4, *stored.shape[1:])
-                self._frames[name][:start] = stored[:start]
-            self._frames[name][start : len(self)] = torch.from_numpy(array)
+            if self.arrays:
+                self.arrays[name][start:end] = array
+            else:
+                self._frames[name][start:end] = torch.from_numpy(array)
         return numbers
 
     def frames(self, numbers: Array) -> Tensors:
@@ -73,3 +73,10 @@ class Pool:
         self._numbers.clear()
         stacks: Array = self.add({name: packed["frames"][name] for name in self._frames})
         return np.asarray(stacks[packed["stacks"]])
+
+    def _grow(self, capacity: int, kept: int) -> None:
+        self.capacity = capacity
+        for name, stored in self._frames.items():
+            self._frames[name] = stored.new_empty(capacity, *stored.shape[1:])
+            self._frames[name][:kept] = stored[:kept]
+        self.arrays = {name: self._frames[name].numpy() for name in self.arrays}
