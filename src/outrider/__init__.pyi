@@ -5,6 +5,8 @@ from .api import make_env as make_env
 from .api import resume as resume
 from .api import train as train
 from .bonuses.base import Bonus as Bonus
+from .callbacks.base import Callback as Callback
+from .callbacks.training import Training as Training
 from .config.schema import Config as Config
 from .errors import RunError as RunError
 from .errors import UsageError as UsageError

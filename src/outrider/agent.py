@@ -16,13 +16,18 @@ from outrider.types import Array, Arrays
 
 
 class Agent:
-    """Made by `outrider.load`. It applies the saved normalisation and action bounds itself."""
+    """Made by `outrider.load`. It applies the saved normalisation and action bounds itself.
+
+    Attributes:
+        observation_space, action_space: Those of `outrider.make_env`.
+        module: The network that `predict` runs, as a plain `torch.nn.Module`.
+    """
 
     def __init__(
         self, network: ActorCritic, spaces: Spaces, reward_unit: float, seed: int | None = None
     ) -> None:
         self.observation_space, self.action_space = spaces.observation, spaces.action
-        self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
+        self.module, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
 
     @torch.no_grad()
@@ -50,7 +55,7 @@ class Agent:
         self._actor.greedy = deterministic
         decision = self._actor.act(inputs.observations, inputs.starts[0], inputs.carry)
         rows, actions = decision.command.cpu().numpy(), self._spaces.actions
-        memory = (decision.carry.cpu().numpy(),) if self._network.carry_size else None
+        memory = (decision.carry.cpu().numpy(),) if self.module.carry_size else None
         return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], memory
 
     @torch.no_grad()
@@ -61,7 +66,7 @@ class Agent:
         except for `sign`, which cannot be.
         """
         inputs, is_batch = self._inputs(observation, state, episode_start, None, masked=False)
-        values = self._network.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
+        values = self.module.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
         return values if is_batch else float(values[0])
 
     def _inputs(
@@ -79,7 +84,7 @@ class Agent:
                 raise UsageError("the action mask has no legal action. Always allow one.")
         starts = np.zeros((1, count), bool)
         starts[:] = False if episode_start is None else episode_start
-        carry = np.zeros((count, self._network.carry_size), np.float32)
+        carry = np.zeros((count, self.module.carry_size), np.float32)
         if state is not None and carry.size:
             carry[:] = state[0]
         observations = {name: self._tensor(array) for name, array in arrays.items()}
@@ -98,7 +103,7 @@ class Agent:
         return arrays, is_batch
 
     def _tensor(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._network.device)
+        return torch.from_numpy(array).to(self.module.device)
 
 
 def _is_batch(shapes: dict[Field, tuple[int, ...]]) -> bool:

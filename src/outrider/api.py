@@ -1,7 +1,7 @@
 """The functions behind `outrider.__all__` and the commands."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 
 from outrider.agent import Agent
+from outrider.callbacks.base import Callback, Watcher, is_callback
 from outrider.checks.inspection import TIMEOUT, Finding, inspect
 from outrider.config.keys import SHORT_NAMES, setting_at
 from outrider.config.layers import Layer, merge
@@ -23,7 +24,6 @@ from outrider.experiment.arguments import output_file, output_folder, path_for, 
 from outrider.experiment.launch import launch
 from outrider.experiment.plan import open_task
 from outrider.experiment.request import Request
-from outrider.experiment.runner import Callback
 from outrider.experiment.saved import SavedRun
 from outrider.publishing.publish import publish_runs
 from outrider.runs.console import Console
@@ -35,6 +35,8 @@ from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Metrics, PathLike
 
 Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
+AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
+Callbacks: TypeAlias = AnyCallback | Sequence[AnyCallback] | None
 
 
 def train(
@@ -43,7 +45,7 @@ def train(
     config: Config | PathLike | None = None,
     run_dir: PathLike | None = None,
     resume: str | None = None,
-    callback: Callback | None = None,
+    callback: Callbacks = None,
     trust_code: bool = False,
     quiet: bool = False,
     **settings: Any,
@@ -56,12 +58,14 @@ def train(
         config: A `Config` or a TOML file, laid over the preset.
         run_dir: Where the run goes. The default is `runs/ENV-ALGO-TIME-seedN`.
         resume: "auto" continues `run_dir` if it has a checkpoint, and starts it otherwise.
-        callback: Gets each update's metrics. Returning False saves and stops.
+        callback: A `Callback` or its class; a function of each update's metrics, whose False
+            saves and stops; or a list of these.
         trust_code: Import code that a config file names, even if you have never named it.
         quiet: Print only warnings.
         settings: Any section of `Config`, as in `ppo={"clip": 0.1}`, or these. `encoder`, `bonus`
             and `extra_loss` also take a class.
     """
+    watchers = _take_callbacks(callback, settings)
     request = Request.of(settings if env is None else {"env": env, **settings}, config, trust_code)
     if not isinstance(resume, str | os.PathLike | None):
         raise UsageError('resume takes only "auto".')
@@ -71,20 +75,20 @@ def train(
         raise UsageError("--resume auto needs --run-dir, so that it finds the same run again.")
     if run_dir is not None:
         path_for("run_dir", run_dir)
-    _refuse_uncallable(callback)
-    return launch(request, run_dir, "auto" if resume else "new", callback, Console(quiet))
+    return launch(request, run_dir, "auto" if resume else "new", watchers, Console(quiet))
 
 
 train.__doc__ = f"{train.__doc__}\n    Keywords:\n" + "".join(
     f"        {name}: {setting_at(key).text}\n"
     for name, key in {"preset": "preset", "algo": "algo", **SHORT_NAMES}.items()
+    if not name.startswith("callback")
 )
 
 
 def resume(
     run: PathLike,
     *,
-    callback: Callback | None = None,
+    callback: Callbacks = None,
     trust_code: bool = False,
     quiet: bool = False,
     **settings: Any,
@@ -93,19 +97,31 @@ def resume(
 
     Args:
         run: A `Run`, or its directory.
-        callback, trust_code, quiet: As for `train`.
+        callback, trust_code, quiet: As for `train`. Any `Callback` replaces the run's own.
         settings: These may change when to stop, the device, evaluation, checkpoints, speed,
             workers and tracking. A lambda or a local class is needed again: `env=lambda: MyEnv()`.
     """
+    watchers = _take_callbacks(callback, settings)
     request, path = Request.of(settings, None, trust_code), saved_at("run", run)
-    _refuse_uncallable(callback)
-    return launch(request, path, "resume", callback, Console(quiet))
+    return launch(request, path, "resume", watchers, Console(quiet))
 
 
-def _refuse_uncallable(callback: object) -> None:
-    if callback is not None and not callable(callback):
-        kind = type(callback).__name__
-        raise UsageError(f"callback should be one function of the metrics, but got {kind}.")
+def _take_callbacks(given: Callbacks, settings: dict[str, Any]) -> list[Any]:
+    """Each `Callback` joins the settings, as part of the run. Gives the functions."""
+    if given is None and (given := settings.pop("callbacks", None)) is None:
+        return []
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    parts = [each for each in listed if is_callback(each) or isinstance(each, str)]
+    watchers = [each for each in listed if not (is_callback(each) or isinstance(each, str))]
+    for each in watchers:
+        if not callable(each) or hasattr(each, "on_update") or hasattr(each, "on_step"):
+            raise UsageError(
+                "callback should be an outrider.Callback, a function of the metrics, or a list of"
+                f" those, but got {getattr(each, '__name__', type(each).__name__)}."
+            )
+    if parts or not listed:
+        settings["callback"] = parts
+    return watchers
 
 
 def load(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.bonuses.base import Bonus
+from outrider.envs.changes import Order
 from outrider.envs.episodes import Episode
 from outrider.envs.replaying import why_not_replayed
 from outrider.errors import fitting_checkpoint
@@ -45,6 +46,7 @@ class TrainerState(TypedDict, total=False):
     estimator: State
     collector: State
     rng: State
+    held: Metrics  # the schedules that have left their shape, if any have
     torch_rng: Tensor  # only a user's own classes draw from this and the next
     global_rngs: State
     ranks: list["TrainerState"]  # what differs in each synchronous rank after the first
@@ -55,6 +57,8 @@ class Learner(Protocol):
 
     def begin(self) -> None: ...
     def update(self, step: int, total_steps: int) -> Outcome: ...
+    def ask(self, order: Order) -> list[Any]: ...
+    def hold(self, values: Metrics) -> None: ...
     def capture(self) -> TrainerState: ...
     def restore(self, state: TrainerState, report: Progress) -> str | None: ...
 
@@ -116,6 +120,25 @@ class Trainer(Stateful, Synchronized):
     def begin(self) -> None:
         self.collector.reset()
 
+    def ask(self, order: Order) -> list[Any]:
+        return self.collector.envs.ask(order)
+
+    @property
+    def held(self) -> Metrics:
+        return {name: each.held for name, each in self.schedules.items() if each.held is not None}
+
+    def hold(self, values: Metrics) -> None:
+        """Keep these schedules at these values, from the next update on."""
+        for name, value in values.items():
+            self.schedules[name].held = value
+
+    def state_dict(self) -> State:
+        return super().state_dict() | ({"held": self.held} if self.held else {})
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.hold(state.get("held", {}))
+
     def capture(self) -> TrainerState:
         generators = {"torch_rng": torch.get_rng_state(), "global_rngs": globals_state()}
         return cast(TrainerState, self.state_dict() | generators)
@@ -132,6 +155,7 @@ class Trainer(Stateful, Synchronized):
 
     def adopt(self, state: TrainerState) -> None:
         """Take what another trainer has learned, and begin episodes of this one's own."""
+        self.collector.envs.take_changes(state["collector"]["envs"])
         self.begin()
         own = self.capture()
         with fitting_checkpoint():

@@ -56,7 +56,7 @@ def test_an_argument_of_the_wrong_kind_is_named():
         (lambda: outrider.make_env(["run"]), "should be a path"),
         (lambda: outrider.evaluate("run", video=True), "should be a path"),
         (lambda: train("CartPole-v1", 3), "should be a path"),
-        (lambda: train("CartPole-v1", "new", callback=[print]), "one function"),
+        (lambda: train("CartPole-v1", "new", callback=[print, 3]), "a function of the metrics"),
         (lambda: train("CartPole-v1", resume=True), '"auto"'),
         (lambda: train(Config()), "config="),
         (lambda: train("run/config.toml"), "Use --config"),

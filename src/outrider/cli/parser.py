@@ -60,13 +60,14 @@ class Parser(argparse.ArgumentParser):
             text = text if key == name else f"As --ALGO.{flags[0][2:]}, for the chosen algorithm."
             is_switch = setting.field.annotation in (bool, bool | None)
             choices = ["true", "false"] if is_switch else setting.choices
+            repeated = "append" if setting.is_list_of_code else "store"
             group.add_argument(
                 *flags,
                 dest=SETTING + key,
                 default=argparse.SUPPRESS,
                 metavar=f"{{{','.join(choices)}}}" if choices else "X",
                 help=text.replace("%", "%%") if is_shown(key) else argparse.SUPPRESS,
-                action=MergeKeywords if key == "env.kwargs" else "store",
+                action=MergeKeywords if key == "env.kwargs" else repeated,
                 **cast(Any, {"nargs": "?", "const": "true"} if is_switch else {}),
             )
 

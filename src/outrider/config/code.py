@@ -9,9 +9,9 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from platformdirs.unix import Unix
 
@@ -25,8 +25,10 @@ from outrider.system.references import (
     digest,
     home_of,
     is_reference,
-    load_reference,
+    load_part,
     reference_to,
+    reference_to_part,
+    split_call,
 )
 
 
@@ -35,18 +37,30 @@ def code_key(key: str) -> str | None:
     return setting_at(key).short if has(key, Trait.CODE) else None
 
 
+def entries(key: str, value: Any) -> dict[str, Any]:
+    """A setting's value by its `code_key`. Each item of a list has its own: wrappers[0]."""
+    if isinstance(value, list | tuple):
+        return {f"{key}[{i}]": each for i, each in enumerate(value)}
+    return {key: value}
+
+
+def setting_of(entry: str) -> str:
+    return entry.partition("[")[0]
+
+
 def references_of(config: Config) -> dict[str, str]:
-    """The code that a run uses, by `code_key`."""
+    """The code that a run uses, as `entries`."""
     values = values_of(config)
     keys = [for_algorithm(general(key), config.algo) for key in keys_with(Trait.CODE)]
-    return {setting_at(key).short: values[key] for key in keys if is_reference(values[key])}
+    found = [entries(setting_at(key).short, values[key]) for key in keys]
+    return {name: value for each in found for name, value in each.items() if is_reference(value)}
 
 
 @dataclass
 class Code:
     """The code that one command may run: what it was handed, and what this user has named."""
 
-    given: dict[str, Callable[..., Any]] = field(default_factory=dict)  # by `code_key`
+    given: dict[str, Callable[..., Any]] = field(default_factory=dict)  # as `entries`
     trust_all: bool = False
     typed: set[str] = field(default_factory=set)  # remembered once it is about to run
     passed: set[str] = field(default_factory=set)  # remembered for the run that is written
@@ -55,24 +69,29 @@ class Code:
 
     def take(self, key: str, value: Any, is_typed: bool = True) -> Any:
         """Note a value that the caller has just given, and give what the config should hold."""
-        if callable(value):
-            self.given[key], value, is_typed = value, reference_to(value), True
+        if callable(value) or hasattr(value, "on_update"):  # or a Callback
+            name = reference_to if key.endswith("env") else reference_to_part
+            self.given[key], value, is_typed = value, name(value), True
         if _is_importable(value):
-            (self.typed if is_typed else self.passed).add(value := absolute(value))
+            (self.typed if is_typed else self.passed).add(split_call(value := absolute(value))[0])
         return value
 
     def authorize(self, key: str, reference: str | None) -> None:
         """Raise unless the setting names no code, or code that may be run."""
         if reference is None or not is_reference(reference):
             return
+        reference = split_call(reference)[0]  # arguments are data
         if reference in self.typed:
             _remember(reference)
         if key in self.given:
             return
         if reference.startswith(UNNAMED):
+            name = setting_of(key)
             raise UsageError(
                 f"this run's {key} was the Python object {reference.removeprefix(UNNAMED)}, which"
-                f" cannot be imported. Give it again: {key}=... in Python, or file.py:name."
+                f" cannot be imported. Give it again: {name}=... in Python, or file.py:name."
+                + " To go on without any, use --callback none."
+                * (name == "callbacks")
             )
         if not self._trusts(reference):
             absent = "" if home_of(reference) else " It is not found from this folder either."
@@ -83,7 +102,14 @@ class Code:
 
     def get(self, key: str, reference: str) -> Callable[..., Any]:
         self.authorize(key, reference)
-        return self.given.get(key) or load_reference(reference)
+        return self.given[key] if key in self.given else load_part(reference)
+
+    def get_all(self, key: str, references: tuple[str, ...]) -> list[Any]:
+        return [self.get(*entry) for entry in entries(key, references).items()]
+
+    def without(self, key: str) -> Self:
+        given = {name: each for name, each in self.given.items() if setting_of(name) != key}
+        return replace(self, given=given)
 
     def remember_for(self, run: Path) -> None:
         """Let a run that this command writes import what the command was passed."""
@@ -100,7 +126,8 @@ class Code:
 def trust_flag(config: Config, run: Path) -> str:
     """What a later command on this run has to add."""
     references = filter(_is_importable, references_of(config).values())
-    return "" if all(map(Code(runs={run})._trusts, references)) else " --trust-code"
+    code = Code(runs={run})
+    return "" if all(code._trusts(split_call(each)[0]) for each in references) else " --trust-code"
 
 
 def _is_importable(value: Any) -> bool:

@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 
 from outrider.config.schema import ALGORITHMS, Config
 from outrider.errors import UsageError, suggest
+from outrider.settings.learning import UpdateSettings
 from outrider.settings.traits import Needs, Short, Since, Trait
 from outrider.settings.values import OneOf, Section
 from outrider.types import Values
@@ -22,10 +23,18 @@ class Setting:
     traits: tuple[object, ...]
 
     @property
+    def short_names(self) -> list[str]:
+        own = self.key.rpartition(".")[2]
+        return [each.name or own for each in self.traits if isinstance(each, Short)]
+
+    @property
     def short(self) -> str:
         """The name that users know it by."""
-        own = self.key.rpartition(".")[2]
-        return next((each.name or own for each in self.traits if isinstance(each, Short)), self.key)
+        return next(iter(self.short_names), self.key)
+
+    @property
+    def is_list_of_code(self) -> bool:
+        return Trait.CODE in self.traits and isinstance(self.field.default, tuple)
 
     @property
     def choices(self) -> list[str]:
@@ -55,12 +64,13 @@ def settings_of(section: type[Section], prefix: str = "", *shared: object) -> It
 def general(key: str) -> str:
     """An algorithm's key as it stands for whichever is chosen."""
     section, _, name = key.partition(".")
-    return f"{ALGORITHM}.{name}" if section in ALGORITHMS else key
+    is_common = section in ALGORITHMS and name in UpdateSettings.model_fields
+    return f"{ALGORITHM}.{name}" if is_common else key
 
 
 SETTINGS = {setting.key: setting for setting in settings_of(Config)}
 SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
-SHORT_NAMES = {each.short: general(key) for key, each in SETTINGS.items() if each.short != key}
+SHORT_NAMES = {name: general(key) for key, each in SETTINGS.items() for name in each.short_names}
 
 
 def setting_at(key: str) -> Setting:

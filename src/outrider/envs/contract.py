@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from outrider.envs.changes import Order
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
@@ -37,11 +38,17 @@ class Backend(Protocol):
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
         """Gymnasium: from the next `reset`, play these seeds' episodes, and cut them at `limit`."""
 
+    def ask(self, order: Order) -> list[Any]:
+        """Get or set an attribute, or call a method. Gives an answer for each environment."""
+
     def state_dict(self) -> State:
         """The seeds and actions that lead back to this moment."""
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
-        """Play a state back. Gives the observations reached, or None if play went another way."""
+        """Play a state back. Gives the observations reached, or None if play went another way.
+
+        Gymnasium's also carries out the state's `orders`, each at its step, whatever happens.
+        """
 
     def close(self) -> None: ...
 

@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from outrider.envs.changes import NO_ATTRIBUTES, Order
 from outrider.envs.contract import Backend, Step, join_steps, put, take
 from outrider.envs.families.base import Family, envpool, envpool_ids
 from outrider.envs.making import Factory, bad_kwargs, similar
@@ -80,6 +81,9 @@ class EnvPoolBackend:
         self.generations: list[_Generation] = []  # the newest, after the one that is emptying
         self.behind = np.zeros(num_envs, bool)  # which environments are still in the older one
         self.number = 0  # of the newest
+
+    def ask(self, order: Order) -> list[Any]:
+        raise UsageError(NO_ATTRIBUTES)
 
     def reset(self) -> Arrays:
         self.behind[:] = False

@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from copy import deepcopy
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.envs.carried import own_attributes, users_layers
+from outrider.envs.changes import BEFORE_RESET, Order
 from outrider.envs.contract import Backend, Step, concatenate
 from outrider.envs.copies import Copies, watchdog_for
 from outrider.envs.families.base import Family, envpool_ids
@@ -131,6 +134,10 @@ class GymnasiumBackend:
         following, last = concatenate(observations), concatenate(finals)
         return Step(following, rewards, terminations, ends, last, infos, by_name)
 
+    def ask(self, order: Order) -> list[Any]:
+        with self.copies.kept_apart():
+            return [self._carry_out(i, order) for i in range(len(self.envs))]
+
     def state_dict(self) -> State:
         width = self.spaces.actions.width
         logs = [np.frombuffer(bytes(log), np.float32).reshape(-1, width) for log in self.actions]
@@ -143,27 +150,48 @@ class GymnasiumBackend:
         }
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
+        due = state.get("orders") or [{} for _ in self.envs]
+        with self.copies.kept_apart():
+            reached = self._replay(state, due, report)
+            for i, left in enumerate(due):  # if play went another way
+                for order in chain(*left.values()):
+                    self._carry_out(i, order)
+        return reached
+
+    def _replay(
+        self, state: State, due: list[dict[int, list[Order]]], report: Progress
+    ) -> Arrays | None:
+        def catch_up(i: int, length: int) -> None:
+            for order in due[i].pop(length, ()):
+                self._carry_out(i, order)
+
         observations, lengths = [], [*map(len, state["actions"])]
         self.episodes = list(state["episodes"])
         if state.get("lengths", lengths) != lengths:
             return None
-        with self.copies.kept_apart():
-            for i, rows in enumerate(state["actions"]):
-                observation, ended = self._begin(i, state["episodes"][i]), False
-                for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
-                    # A game that has gone another way may end, or forbid the logged action.
-                    if ended or not self._is_legal(row, observation):
-                        return None
-                    observation, _, _, ended, _ = self._step(i, row, action)
-                if ended:
+        for i, rows in enumerate(state["actions"]):
+            catch_up(i, BEFORE_RESET)
+            observation, ended = self._begin(i, state["episodes"][i]), False
+            catch_up(i, 0)
+            for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
+                # A game that has gone another way may end, or forbid the logged action.
+                if ended or not self._is_legal(row, observation):
                     return None
-                observations.append(observation)
-                report(i + 1, len(self.envs))
+                observation, _, _, ended, _ = self._step(i, row, action)
+                catch_up(i, self.lengths[i])
+            if ended:
+                return None
+            observations.append(observation)
+            report(i + 1, len(self.envs))
         return concatenate(observations) if self.scores == state["scores"] else None
 
     def close(self) -> None:
         self.envs.clear()  # one that has no close() lets go of its port when it is freed
         self.copies.close()
+
+    def _carry_out(self, i: int, order: Order) -> Any:
+        own = deepcopy(order)  # as in a subprocess, no two share what they are given
+        return self.copies.call(i, lambda: own.carry_out(self.envs[i]))
 
     def _begin(self, i: int, episode: int) -> Arrays:
         self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from outrider.envs.changes import Order
 from outrider.envs.contract import Step, concatenate, join_steps
 from outrider.envs.task import Task
+from outrider.errors import RunError, UsageError
 from outrider.system.child import Child, end_all
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
@@ -45,6 +47,19 @@ class SubprocessBackend:
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
         self.seeds = seeds
         self._ask("restart", [(seeds, limit)] * len(self.children))
+
+    def ask(self, order: Order) -> list[Any]:
+        for child in self.children:
+            child.send("ask", order)
+        answers, errors = [], []
+        for child in self.children:  # each is heard out, so that the run can still be saved
+            try:
+                answers += child.receive()
+            except (UsageError, RunError) as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return answers
 
     def state_dict(self) -> State:
         states = self._ask("state_dict")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from outrider.envs.changes import BEFORE_RESET, Changes, Order, by_episode_step
 from outrider.envs.contract import Backend, Step, put, take
 from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.envs.reading import UNREAD
@@ -25,6 +26,7 @@ class VectorEnv(Stateful):
         self.task, self.backend, self.num_envs = task, backend, num_envs
         self.spaces = task.spaces()
         self._step = 0  # as last told, to date episodes and errors
+        self.changes, self.time = Changes(), BEFORE_RESET  # which counts each one's steps
         self.observations: Arrays = {}
         self.without_final: Array | None = None  # those that just terminated in no valid state
         self.scores = np.zeros(num_envs)
@@ -38,7 +40,7 @@ class VectorEnv(Stateful):
         self._below = np.array(sizes + [np.inf] * numbers, np.float32)
 
     def reset(self) -> Arrays:
-        self.observations = self.backend.reset()
+        self.observations, self.time = self.backend.reset(), self.time + 1
         self._check_observations(self.observations, self._everyone)
         self._check_masks()
         self._clear(self._everyone)
@@ -46,7 +48,7 @@ class VectorEnv(Stateful):
 
     def step(self, actions: Array, number: int = 0) -> tuple[Step, list[Episode]]:
         """Gives the transitions, and the games that they finished. `number` is the run's step."""
-        self._step = number
+        self._step, self.time = number, self.time + 1
         self._check_actions(actions)
         step = self.backend.step(actions)
         before, self.observations, self.without_final = self.observations, step.observations, None
@@ -68,18 +70,62 @@ class VectorEnv(Stateful):
         self._clear(ended)
         return step, episodes
 
+    def ask(self, order: Order) -> list[Any]:
+        """Each environment's answer. What may change them is kept for a replay."""
+        answers = self.backend.ask(order)
+        self.note(order)
+        return answers
+
+    def note(self, order: Order) -> None:
+        self.changes.note(order, self.time, self.time - int(self.lengths.max()))
+
     def state_dict(self) -> State:
-        return {**super().state_dict(), "backend": self.backend.state_dict()}
+        return {
+            **super().state_dict(),
+            "backend": self.backend.state_dict(),
+            **self.changes_state(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._load_changes(state)
+
+    def changes_state(self) -> State:
+        changes = {"changes": self.changes.state_dict()} if self.changes else {}
+        return {"time": self.time, **changes}
+
+    def take_changes(self, state: State) -> None:
+        """Have all the changes that other environments have had, without waiting for a moment."""
+        if "changes" in state:
+            self._load_changes(state)
+        for _, order in self._missed():
+            self.backend.ask(order)
 
     def replay(self, state: State, report: Progress) -> bool:
         """Bring the simulators back to a loaded state, and tell whether they arrived."""
-        reached = self.backend.replay(state["backend"], report)
+        own = state["backend"]
+        if self.task.backend != "gymnasium":  # the others cannot repeat a change at its moment
+            self.take_changes(state)
+        elif missed := self._missed():
+            own = {**own, "orders": by_episode_step(missed, self.time - self.lengths)}
+        reached = self.backend.replay(own, report)
         return reached is not None and all(
             np.array_equal(reached[name], saved) for name, saved in self.observations.items()
         )
 
     def close(self) -> None:
         self.backend.close()
+
+    def _load_changes(self, state: State) -> None:
+        if "changes" in state:
+            self.changes.load_state_dict(state["changes"])
+        self.time = state.get("time", int(self.lengths.max()))
+
+    def _missed(self) -> list[tuple[int, Order]]:
+        missed = self.changes.catch_up()
+        if any(order.kind == "call" and time != BEFORE_RESET for time, order in missed):
+            self.backend.reset()  # a method may rely on there having been an episode
+        return missed
 
     def _finish(self, env: int, info: dict[str, Any]) -> Episode:
         family, score = self.task.family, float(self.scores[env])

@@ -11,6 +11,7 @@ from torch import nn
 
 from outrider.bonuses import BONUSES
 from outrider.bonuses.base import Bonus, bonus_reward
+from outrider.callbacks.base import Callback, is_callback
 from outrider.config.code import Code
 from outrider.config.schema import Config
 from outrider.envs.vector import VectorEnv
@@ -29,11 +30,12 @@ from outrider.rollout.actors import NetworkActor
 from outrider.rollout.collector import Collector
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
-from outrider.system.references import is_reference
+from outrider.system.references import is_reference, refuse_unfit
 from outrider.system.seeds import Purpose, Seeds
 from outrider.trainer import Trainer
 
 M = TypeVar("M", bound=nn.Module)
+PARAMETERS = ("observation_space", "action_space", "features")  # a user's class takes the first few
 
 
 def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) -> Trainer:
@@ -101,6 +103,17 @@ def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
     return _deploy(bonus, config)
 
 
+def build_callbacks(config: Config, code: Code) -> list[Callback]:
+    made, references = [], config.run.callbacks
+    for reference, given in zip(references, code.get_all("callbacks", references), strict=True):
+        if not is_callback(given):
+            raise UsageError(f"the callback {reference} is not a subclass of outrider.Callback.")
+        if not isinstance(given, Callback):
+            refuse_unfit(f"the callback {reference}", given)
+        made.append(given if isinstance(given, Callback) else given())
+    return made
+
+
 def speed_up(made: nn.Module | Trainer, config: Config, say: Callable[[str], None] = print) -> None:
     if config.speed.fast_paths:
         from outrider.fast.switches import accelerate
@@ -118,6 +131,8 @@ def _users_class(code: Code, key: str, reference: str, base: type[M], *arguments
     if not is_reference(reference):
         raise UsageError(f"{key} cannot be {reference!r}. Name a class, as module:Class.")
     maker = code.get(key, reference)
+    if not isinstance(maker, nn.Module):
+        refuse_unfit(f"{key} {reference}", maker, *PARAMETERS[: len(arguments)])
     made = None if isinstance(maker, nn.Module) else maker(*arguments)
     if not isinstance(made, base):
         name = "torch.nn.Module" if base is nn.Module else f"outrider.{base.__name__}"

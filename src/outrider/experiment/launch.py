@@ -1,10 +1,13 @@
 """From a request to a running loop, for a new run or a resumed one."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from signal import SIGTERM
 from typing import Literal
 
+from outrider.callbacks.base import Watcher
+from outrider.callbacks.hooks import Hooks
 from outrider.config.layers import Layer
 from outrider.config.relevance import to_toml
 from outrider.envs.finding import notices_of_id
@@ -12,9 +15,10 @@ from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
 from outrider.errors import UsageError
 from outrider.evaluation.periodic import periodic_evaluation
+from outrider.experiment.build import build_callbacks
 from outrider.experiment.plan import Plan, plan_new, plan_resumed
 from outrider.experiment.request import Request
-from outrider.experiment.runner import Callback, Runner
+from outrider.experiment.runner import Runner
 from outrider.experiment.starting import start_from, warm_up
 from outrider.experiment.workers import follow_rank_zero, open_workers
 from outrider.parallel.synchronous import Leader
@@ -35,7 +39,7 @@ def launch(
     request: Request,
     run_dir: PathLike | None,
     mode: Literal["new", "auto", "resume"],
-    callback: Callback | None,
+    watchers: Sequence[Watcher],
     console: Console,
 ) -> Run:
     if (own := torchrun_rank()) and own.rank:
@@ -47,7 +51,8 @@ def launch(
             plan, source = plan_resumed(request, directory, checkpoint, console), None
         else:
             plan, source = plan_new(request, console)
-        config = plan.config
+        config, callbacks = plan.config, build_callbacks(plan.config, plan.code)
+        plan.code = plan.code.without("callbacks")  # they stay in this process
         plan.task, cautions = probe(plan.task, config.rollout.num_envs)
         directory = directory or RunDirectory.named_after(config)
         threads = resolved(config.run.threads)
@@ -59,7 +64,8 @@ def launch(
         if source:
             start_from(trainer, source.trainer)
         evaluate = periodic_evaluation(trainer, config, plan.processes, directory, console)
-        runner = Runner(config, trainer, learner, evaluate, directory, console)
+        hooks = Hooks(callbacks, config, trainer, learner, console.warn)
+        runner = Runner(config, trainer, learner, evaluate, hooks, directory, console)
 
         # Only now that the settings are known to work is anything written.
         if checkpoint is None:
@@ -80,8 +86,8 @@ def launch(
                 runner.restore(checkpoint)
             else:
                 warm_up(trainer, config, plan.processes, console, network_too=source is None)
-                learner.begin()
-        runner.run(callback)
+                runner.begin()
+        runner.run(watchers)
         run = Run(directory.path, directory.read_summary())
         if isinstance(learner, Leader):
             learner.dismiss(run)

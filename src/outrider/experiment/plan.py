@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from outrider.callbacks.base import reaches_into_envs
 from outrider.config.code import Code, code_key, references_of
 from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, unmet_needs
 from outrider.config.schema import Config
-from outrider.envs.finding import find_task
+from outrider.envs.changes import NO_ATTRIBUTES
+from outrider.envs.finding import find_task, on_gymnasium
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.request import Request
@@ -41,7 +44,7 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
     asked = merge(request.layers)
     if asked.preset:
         asked = merge([Layer.from_preset(asked.preset), *request.layers])
-    task = open_task(asked, request.code)
+    task = _for_callbacks(open_task(asked, request.code), asked, request.code)
     preset, source = Layer.from_preset(asked.preset or task.family.preset), None
     if asked.run.init_from:
         path = Path(asked.run.init_from)
@@ -55,6 +58,15 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
     return _finish(config, task, request.code, layers, source), source
 
 
+def _for_callbacks(task: Task, asked: Config, code: Code) -> Task:
+    callbacks = code.get_all("callbacks", asked.run.callbacks)
+    if task.backend != "envpool" or not any(map(reaches_into_envs, callbacks)):
+        return task
+    if asked.env.backend == "envpool":
+        raise UsageError(f"a callback uses training.envs, but {NO_ATTRIBUTES}")
+    return on_gymnasium(task)
+
+
 def plan_resumed(
     request: Request, directory: RunDirectory, checkpoint: Checkpoint, console: Console
 ) -> Plan:
@@ -65,7 +77,7 @@ def plan_resumed(
     layers = [saved, *on_disk, *request.layers]
     before, asked = values_of(merge([saved])), merge(layers)
     for key, value in values_of(asked).items():
-        is_given_again = code_key(key) and str(before[key]).startswith(UNNAMED)
+        is_given_again = code_key(key) and _stands_in(value, before[key])
         if value == before[key] or has(key, Trait.CHANGEABLE) or is_given_again:
             continue
         has_shrunk = key.endswith(".minibatch_size") and before[key] == asked.rollout_size
@@ -93,6 +105,13 @@ def plan_resumed(
         anew["run.threads"] = "auto"
     asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
     return _finish(asked, open_task(asked, request.code), request.code, layers, checkpoint)
+
+
+def _stands_in(given: Any, saved: Any) -> bool:
+    """Whether it differs only where the run had an object that its config cannot name."""
+    if isinstance(saved, tuple):
+        return len(given) == len(saved) and all(map(_stands_in, given, saved))
+    return bool(given == saved) or str(saved).startswith(UNNAMED)
 
 
 def _with_budget(asked: Config, budget: int, step: int, console: Console) -> Config:

@@ -3,12 +3,13 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Self
 
-from outrider.config.code import Code, code_key
+from outrider.config.code import Code, code_key, entries, setting_of
 from outrider.config.files import MAX_BYTES, read_preset
-from outrider.config.keys import flatten, is_section, values_of
+from outrider.config.keys import flatten, is_section, setting_at, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.errors import UsageError
@@ -67,18 +68,26 @@ class Request:
             if key == "env.id":
                 refuse_as_environment(value)
             if name := code_key(key):
-                text = os.fspath(value) if isinstance(value, PurePath) else value
-                values[key] = self.code.take(name, text, is_typed=typed and key in alone)
+                take = partial(self._take, is_typed=typed and key in alone)
+                if setting_at(key).is_list_of_code:
+                    listed = entries(name, value if isinstance(value, list | tuple) else [value])
+                    values[key] = [take(*entry) for entry in listed.items()]
+                else:
+                    values[key] = take(name, value)
             elif key == "run.init_from" and str(value).lower() != "none":
                 values[key] = str(saved_at("init_from", value).resolve())
         self.layers.append(Layer.of(values, source, typed))
+
+    def _take(self, key: str, value: Any, is_typed: bool) -> Any:
+        text = os.fspath(value) if isinstance(value, PurePath) else value
+        return self.code.take(key, text, is_typed)
 
     def recall_callables(self, run: Path, only: str | None = None) -> None:
         """Bring back what this process gave the run before, unless something else is named now."""
         self.code.runs.add(run.parent.parent if run.is_file() else run)  # RUN/checkpoints/FILE
         named = {code_key(key) for layer in self.layers for key in layer.values}
         for key, given in _given_to_run.get(run.resolve(), {}).items():
-            if key not in named and only in (None, key):
+            if setting_of(key) not in named and only in (None, key):
                 self.code.given[key] = given
 
     def keep_callables(self, run: Path) -> None:

@@ -3,11 +3,14 @@
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from signal import Signals
 from typing import Any
 
+from outrider.callbacks.base import Watcher
+from outrider.callbacks.hooks import Hooks
 from outrider.config.keys import values_of
 from outrider.config.schema import Config
 from outrider.envs.episodes import Episode
@@ -31,8 +34,6 @@ from outrider.system.signals import deferred_signals
 from outrider.trainer import Learner, Outcome, Trainer
 from outrider.types import Metrics, State
 
-Callback = Callable[[Metrics], Any]
-
 
 class Runner(Stateful):
     saved = ("scoreboard", "best", "seconds", "restarts")
@@ -43,9 +44,11 @@ class Runner(Stateful):
         trainer: Trainer,
         learner: Learner,
         evaluate: Callable[[int], Metrics],
+        hooks: Hooks,
         directory: RunDirectory,
         console: Console,
     ) -> None:
+        self.hooks = hooks
         self.config, self.trainer, self.evaluate = config, trainer, evaluate
         self.learner, self.directory, self.console = learner, directory, console
         self.scoreboard = Scoreboard(config.rollout.num_envs * resolved(config.parallel.workers))
@@ -53,16 +56,26 @@ class Runner(Stateful):
         self.best: Metrics = {}  # the evaluation with the highest mean, and its step
         self.seconds = 0.0
         self.restarts: list[int] = []  # steps at which a resume had to begin new episodes
-        self.unlogged: Outcome | None = None  # an update that waits for its evaluation
+        self.unlogged: Outcome | None = None  # an update that waits for its evaluation or callbacks
         self._provenance = provenance()
+
+    def begin(self) -> None:
+        self.hooks.on_start(self.step)
+        self.learner.begin()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step = checkpoint.step
         self.load_state_dict(checkpoint.runner)
+        if "callbacks" in checkpoint.runner:
+            self.hooks.load_state_dict(checkpoint.runner["callbacks"])
         if row := checkpoint.runner.get("unlogged"):
             self.unlogged = Outcome(row[0], row[1], [Episode(**each) for each in row[2]])
         if self._goal_reached() and self.directory.latest.exists() and not row:
             return  # there is nothing to train or save, and a replay can take minutes
+        self._replay(checkpoint)
+        self.hooks.on_start(self.step)
+
+    def _replay(self, checkpoint: Checkpoint) -> None:
         with self.console.bar("Replaying") as advance:
             cause = self.learner.restore(checkpoint.trainer, advance)
         if cause and not self.step and self.config.parallel.mode == "async":
@@ -83,7 +96,7 @@ class Runner(Stateful):
                     " does not bring back. The run may differ from an unbroken one."
                 )
 
-    def run(self, callback: Callback | None) -> None:
+    def run(self, watchers: Sequence[Watcher]) -> None:
         logged = self.step - (self.unlogged.steps if self.unlogged else 0)
         with (
             deferred_signals() as signals,
@@ -92,7 +105,7 @@ class Runner(Stateful):
             Tracker(self.config, self.directory, self.console) as tracker,
             self._rescuing(logs) as saver,
         ):
-            reason = self._train(saver, tracker, callback, signals)
+            reason = self._train(saver, tracker, watchers, signals)
             summary = self._write_summary("finished" if self._goal_reached() else "stopped", reason)
             say_goodbye(self.console, self.config, self.directory.path, summary, self.scoreboard)
 
@@ -132,14 +145,16 @@ class Runner(Stateful):
             watchdog.rescues.remove(last_words)
 
     def _train(
-        self, saver: Saver, tracker: Tracker, callback: Callback | None, signals: list[Signals]
+        self, saver: Saver, tracker: Tracker, watchers: Sequence[Watcher], signals: list[Signals]
     ) -> str:
         """Gives the reason for stopping."""
         settings, total, started = self.config.run, self.config.run.total_steps, time.monotonic()
         if not self.directory.latest.exists():
             saver.save()
         self.trainer.collector.clock.lap("starting")
-        reason = "" if self.unlogged else self._goal_reached()
+        if not self.unlogged and (reason := self._goal_reached()):
+            return reason
+        reason, metrics = self._interruption([], [], is_late=False), {}
         with self.console.bar("Training") as advance:
             while not reason:
                 outcome = self.unlogged or self._update()
@@ -151,10 +166,9 @@ class Runner(Stateful):
                 reason = "the callback failed"  # the update is sound, so even then it is saved
                 try:
                     with callers_globals():
-                        answer = callback(dict(metrics)) if callback else None
-                    reason = self._goal_reached() or _interruption(
-                        signals, answer, time.monotonic() - started, settings.time_limit
-                    )
+                        answers = [watcher(dict(metrics)) for watcher in watchers]
+                    is_late = time.monotonic() - started >= (settings.time_limit or math.inf)
+                    reason = self._goal_reached() or self._interruption(signals, answers, is_late)
                 finally:
                     is_best = self.best.get("step") == self.step
                     is_milestone = self._crossed(outcome, self.config.checkpoint.every)
@@ -163,7 +177,17 @@ class Runner(Stateful):
                         self._write_summary("running")
                     else:
                         saver.keep_in_memory()
+        self.hooks.on_end(self.step, metrics)
         return reason
+
+    def _interruption(self, signals: list[Signals], answers: list[Any], is_late: bool) -> str:
+        if signals:
+            return f"received {signals[0].name}"
+        if any(answer is not None and not answer for answer in answers):
+            return "the callback returned False"
+        if self.hooks.has_stopped:
+            return "a callback stopped it"
+        return "the time limit passed" if is_late else ""
 
     def _update(self) -> Outcome:
         collector = self.trainer.collector
@@ -201,12 +225,25 @@ class Runner(Stateful):
         speed = outcome.steps / training if training else self.step / self.seconds
         times = _under("time", {"elapsed": self.seconds, "sps": speed, **laps})
         metrics |= times | outcome.metrics  # asynchronous workers bring their own times
+        metrics |= self._call_back(outcome, metrics, saver)
         saver.logs.write(metrics, outcome.episodes)
         self.unlogged = None
         return metrics
 
+    def _call_back(self, outcome: Outcome, metrics: Metrics, saver: Saver) -> Metrics:
+        """If a callback fails, the run is saved as they found it, and a resume calls them again."""
+        self.unlogged, keep_once = outcome, cache(saver.keep)
+        try:
+            return self.hooks.on_update(self.step, metrics, before_change=keep_once)
+        except Exception:
+            with suppress(RunError):  # a lost worker has nothing to give
+                keep_once()
+            raise
+
     def _capture(self) -> Checkpoint:
         own = self.state_dict()
+        if self.hooks.callbacks:
+            own["callbacks"] = self.hooks.state_dict()
         if row := self.unlogged:
             own["unlogged"] = row.steps, row.metrics, [*map(vars, row.episodes)]
         agent = values_of(self.config), self.trainer.collector.envs.spaces, self.learner.capture()
@@ -241,14 +278,6 @@ class Runner(Stateful):
         }
         self.directory.write_summary(summary)
         return summary
-
-
-def _interruption(signals: list[Signals], answer: Any, seconds: float, limit: float | None) -> str:
-    if signals:
-        return f"received {signals[0].name}"
-    if answer is not None and not answer:
-        return "the callback returned False"
-    return "the time limit passed" if limit and seconds >= limit else ""
 
 
 def _under(section: str, metrics: Metrics) -> Metrics:

@@ -36,13 +36,13 @@ class Saver:
         return monotonic() - self._saved_at >= self.settings.seconds or self.directory.is_lost()
 
     def save(self, is_best: bool = False, is_milestone: bool = False) -> None:
-        self._keep()
+        self.keep()
         self._write(self.directory, is_best, is_milestone)
 
     def keep_in_memory(self) -> None:
         is_due = monotonic() - self._kept_at >= max(PATIENCE * self._cost, MIN_SECONDS)
         if is_due or (self._is_fragile and self._size < SMALL_BYTES):
-            self._keep()
+            self.keep()
 
     def rescue(self) -> str:
         """Write what is kept in memory, from any thread. Gives a sentence on where it went."""
@@ -56,7 +56,8 @@ class Saver:
             return f"The run is saved at step {step:,}, in {directory.path}."
         return ""
 
-    def _keep(self) -> None:
+    def keep(self) -> None:
+        """In memory, for a `rescue`."""
         began, checkpoint = monotonic(), self._capture()
         self._unsaved = checkpoint.encode(), checkpoint.step
         self._kept_at = monotonic()

@@ -75,6 +75,8 @@ class PhaseBuilder:
         main, start = self.settings, rate or self.settings.learning_rate
         end = main.learning_rate_end * (start / main.learning_rate)
         value = self.schedule(f"{prefix}learning_rate", start, main.learning_rate_schedule, end)
+        if prefix:
+            self.schedules[f"{prefix}learning_rate"].leader = self.schedules["learning_rate"]
         self.optimizers[name] = Adam(weights, value, main.adam_epsilon, main.max_grad_norm)
         return self.optimizers[name]
 

@@ -9,11 +9,17 @@ class Schedule:
     def __init__(self, start: float, shape: str, end: float, device: torch.device) -> None:
         self.start, self.shape, self.end = start, shape, end
         self.value = torch.tensor(start, dtype=torch.float32, device=device)
+        self.held: float | None = None  # in the place of the shape
+        self.leader: Schedule | None = None  # while that is held, this keeps its proportion to it
 
     def advance(self, progress: float) -> float:
         """Move to `progress`, from 0 to 1, and give the new value."""
         value = self.start
-        if self.shape == "linear":
+        if self.held is not None:
+            value = self.held
+        elif self.leader and self.leader.held is not None:
+            value = self.leader.held * self.start / self.leader.start
+        elif self.shape == "linear":
             value = self.start + (self.end - self.start) * progress
         elif self.shape == "floor":
             value = max(self.start * (1 - progress), self.end)

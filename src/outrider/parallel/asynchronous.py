@@ -8,12 +8,14 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from outrider.config.schema import Config
+from outrider.envs.changes import Order
 from outrider.errors import RunError
 from outrider.parallel.outcomes import join_outcomes
 from outrider.parallel.shared_memory import SharedMemory, nameless_file
@@ -22,7 +24,7 @@ from outrider.settings.values import resolved
 from outrider.system.child import SECONDS_TO_EXIT, Child, ChildError
 from outrider.system.devices import take_gpu
 from outrider.trainer import Outcome, Trainer, TrainerState
-from outrider.types import Progress
+from outrider.types import Metrics, Progress
 
 MAX_DEATHS = 3
 UPDATES_TO_RECOVER = 20  # after so many, a worker's earlier deaths are forgotten
@@ -49,7 +51,11 @@ class Worker:
         self.comm = SharedMemory(self.trainer, file)
         self.trainer.join(self.comm)
 
-    def update(self, steps: int, total: int) -> Outcome:
+    def ask(self, order: Order) -> list[Any]:
+        return self.trainer.ask(order)
+
+    def update(self, steps: int, total: int, held: Metrics) -> Outcome:
+        self.trainer.hold(held)
         clock = self.trainer.collector.clock
         clock.lap("recording")
         self.comm.pull_all()
@@ -93,6 +99,10 @@ class Supervisor:
         self._reports: queue.SimpleQueue[_Report | Exception] = queue.SimpleQueue()
         self._arrivals: deque[float] = deque(maxlen=2 * self.count + 1)
         self._handed_out = 0  # steps
+        # A worker is spoken to in its turn. While `_asking` is held, none begins another.
+        self._turns, self._asking = [threading.Lock() for _ in range(self.count)], threading.Lock()
+        self._ready: dict[int, Child] = {}
+        self._closed = threading.Event()
 
     def begin(self) -> None:
         self.trainer.begin()
@@ -119,6 +129,21 @@ class Supervisor:
         metrics["time/sps"] = (len(self._arrivals) - 1) * self.config.rollout_size / seconds
         return Outcome(steps, metrics, [replace(each, step=step + steps) for each in episodes])
 
+    def ask(self, order: Order) -> list[Any]:
+        """Waits for each worker's update to end. Before any has started, own copies answer."""
+        with self._asking, ExitStack() as stack:
+            for turn in self._turns:
+                stack.enter_context(turn)
+            if not self._ready:
+                return self.trainer.ask(order)
+            children = [self._ready[worker] for worker in sorted(self._ready)]
+            answers = [answer for child in children for answer in child.call("ask", order)]
+            self.trainer.collector.envs.note(order)  # for replacements, and a resume
+            return answers
+
+    def hold(self, values: Metrics) -> None:
+        self.trainer.hold(values)
+
     def capture(self) -> TrainerState:
         return self.trainer.capture()
 
@@ -127,6 +152,7 @@ class Supervisor:
             self._closing = True
             for child in self._children.values():
                 child.dismiss()
+        self._closed.set()
         for thread in self._threads:
             thread.join(SECONDS_TO_EXIT)
         for child in self._children.values():
@@ -167,13 +193,30 @@ class Supervisor:
         total = self.config.run.total_steps
         stream = (self._handed_out + slot.deaths) * self.count + slot.worker + 1
         place = self.config.run.device, slot.worker
-        child.call(Worker, self.open_trainer, stream, state, self._file.fileno(), place)
+        with self._turn(slot.worker):
+            now = state | {"collector": {"envs": self.trainer.collector.envs.changes_state()}}
+            child.call(Worker, self.open_trainer, stream, now, self._file.fileno(), place)
+            self._ready[slot.worker] = child
         if slot.steps is None:
             slot.steps = self._hand_out()
         while slot.steps < total:
-            outcome = child.call("update", slot.steps, total)
+            with self._turn(slot.worker):
+                outcome = child.call("update", slot.steps, total, self.trainer.held)
             self._reports.put(_Report(slot.worker, outcome, time.monotonic()))
             slot.steps, slot.updates = self._hand_out(), slot.updates + 1
+        self._closed.wait()  # a callback may still ask about its environments
+
+    @contextmanager
+    def _turn(self, worker: int) -> Iterator[None]:
+        with self._asking:
+            self._turns[worker].acquire()
+        try:
+            yield
+        except BaseException:
+            self._ready.pop(worker, None)
+            raise
+        finally:
+            self._turns[worker].release()
 
     def _note_death(self, slot: _Slot, error: ChildError) -> None:
         slot.deaths = 1 + (slot.deaths if slot.updates < UPDATES_TO_RECOVER else 0)

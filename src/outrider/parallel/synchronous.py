@@ -5,15 +5,20 @@ So stop conditions cannot disagree, and only rank 0 needs the run directory.
 
 import signal
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
+import cloudpickle
+
+from outrider.envs.changes import Order
+from outrider.errors import RunError, UsageError
 from outrider.parallel.all_reduce import AllReduce, LostRankError
 from outrider.parallel.outcomes import join_outcomes
 from outrider.runs.encoding import on_host
 from outrider.trainer import Outcome, Trainer, TrainerState
-from outrider.types import Progress
+from outrider.types import Metrics, Progress
 
 
 class Leader:
@@ -48,6 +53,12 @@ class Leader:
         outcomes = [(rank, outcome) for rank, (outcome, _) in enumerate(answers)]
         return join_outcomes(outcomes, self.trainer.collector.envs.num_envs)
 
+    def ask(self, order: Order) -> list[Any]:
+        return [answer for answers in self._on_every_rank("ask", order) for answer in answers]
+
+    def hold(self, values: Metrics) -> None:
+        self._on_every_rank("hold", values)
+
     def capture(self) -> TrainerState:
         with self._order("save"):
             return {**self.trainer.capture(), "ranks": self.comm.gather(None)[1:]}
@@ -67,6 +78,16 @@ class Leader:
                 self.dismiss(None)
         self._dismissed.set()
         self._reassuring.join()
+
+    def _on_every_rank(self, method: str, argument: Any) -> list[Any]:
+        """An error waits until all have answered, so that the run can still be saved."""
+        message = cloudpickle.dumps((method, argument))
+        with self._order("call", message):
+            results = [*map(cloudpickle.loads, self.comm.gather(_call(self.trainer, message)))]
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
 
     @contextmanager
     def _order(self, name: str, argument: Any = None) -> Iterator[None]:
@@ -101,10 +122,23 @@ def follow(trainer: Trainer, comm: AllReduce, signals: Sequence[int]) -> Any:
                 comm.gather(cause)
             case "update", steps:
                 comm.gather((trainer.update(*steps), list(signals)))
+            case "call", message:
+                comm.gather(_call(trainer, message))
             case "save", _:
                 comm.gather(_own_part(trainer))
             case "stop", result:
                 return result
+
+
+def _call(trainer: Trainer, message: bytes) -> bytes:
+    try:
+        method, argument = cloudpickle.loads(message)
+        return bytes(cloudpickle.dumps(getattr(trainer, method)(argument)))
+    except (UsageError, RunError) as error:
+        return bytes(cloudpickle.dumps(error))
+    except Exception:
+        failure = RunError(f"a worker raised an exception:\n\n{traceback.format_exc()}")
+        return bytes(cloudpickle.dumps(failure))
 
 
 def _own_part(trainer: Trainer) -> TrainerState:

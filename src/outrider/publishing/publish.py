@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from outrider.config.code import code_key
 from outrider.config.keys import defaults_with, keys_with, values_of
@@ -20,7 +21,7 @@ from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of
 from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path, staged
-from outrider.system.references import UNNAMED
+from outrider.system.references import UNNAMED, split_call
 
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
 
@@ -99,6 +100,14 @@ def _for_others(saved: SavedRun) -> Checkpoint:
         raise UsageError(f"the agent was trained on {config['env.id']}. Leave --env out.")
     for key in config:
         if code_key(key) or key in ("run.init_from", "eval.greedy", "eval.episodes"):
-            is_path = isinstance(used[key], str) and Path(used[key]).is_absolute()
-            config[key] = Path(used[key]).name if is_path else used[key]
+            config[key] = _without_folders(used[key])
     return own.for_others(config | defaults_with(Trait.HARDWARE))
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [*map(_without_folders, value)]
+    if not isinstance(value, str):
+        return value
+    path, call = split_call(value)
+    return Path(path).name + call if Path(path).is_absolute() else value

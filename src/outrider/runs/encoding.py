@@ -37,6 +37,15 @@ def on_host(state: S) -> S:
     return copy
 
 
+def refuse_unsaveable(state: Any) -> None:
+    """Raise a TypeError for what `encode` would fail on."""
+    arrays: Arrays = {}
+    json.dumps(_extract(state, "", arrays))
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} is an array of {array.dtype}")
+
+
 def read(path: Path) -> State:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:

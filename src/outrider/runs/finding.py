@@ -12,6 +12,7 @@ from outrider.system.atomic import as_path
 from outrider.types import PathLike, Values
 
 MAX_DEPTH = 3
+OFF: Values = {"speed.bfloat16": False, "run.callbacks": []}
 
 
 def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
@@ -29,7 +30,7 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 def experiment_of(run: RunDirectory) -> Values:
     """The settings that seeds of one experiment have in common."""
     # A config leaves out what is idle, which is then no different from being off or not there yet.
-    settings = {"speed.bfloat16": False} | Layer.from_file(run.config).of_format(1).values
+    settings = OFF | Layer.from_file(run.config).of_format(1).values
     return {key: value for key, value in settings.items() if not has(key, Trait.INCIDENTAL)}
 
 

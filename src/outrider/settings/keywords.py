@@ -26,7 +26,7 @@ def read(given: Any) -> Any:
     try:
         if isinstance(given, str):
             given = json.loads(given, object_hook=_untag)
-        return json.loads(_text(given), object_hook=_untag)
+        return json.loads(as_text(given), object_hook=_untag)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     except (json.JSONDecodeError, TypeError, OverflowError) as error:
@@ -34,7 +34,7 @@ def read(given: Any) -> Any:
 
 
 def store(keywords: dict[str, Any]) -> dict[str, Any] | str:
-    text = _text(keywords)
+    text = as_text(keywords)
     fits = all(_fits_table(each, MAX_TABLE_DEPTH) for each in keywords.values())
     return keywords if fits and len(text) <= MAX_TABLE_CHARACTERS else text
 
@@ -42,12 +42,12 @@ def store(keywords: dict[str, Any]) -> dict[str, Any] | str:
 def were_stored_as(given: Any, stored: Any) -> bool:
     """Whether they differ only as plain JSON made them, with lists for tuples and text for keys."""
     with suppress(TypeError):
-        if json.loads(json.dumps(read(given))) == json.loads(_text(read(stored))):
+        if json.loads(json.dumps(read(given))) == json.loads(as_text(read(stored))):
             return True
-    return bool(json.loads(_text(read(given))) == json.loads(_text(read(stored))))
+    return bool(json.loads(as_text(read(given))) == json.loads(as_text(read(stored))))
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return json.dumps(_tag(value, 0, itertools.count()))
 
 

@@ -50,6 +50,10 @@ class RunSettings(v.Section):
     """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
     """Start from the weights and normalisers of this run or checkpoint."""
+    callbacks: Annotated[
+        v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE
+    ] = ()
+    """module:Class of each outrider.Callback. The flag can be repeated."""
 
 
 class EvalSettings(v.Section):

@@ -52,6 +52,15 @@ def _printable(value: str) -> str:
     return value
 
 
+def _references(value: Any) -> Any:
+    """One reference stands for a list of it. Commas do not separate, since arguments have them."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    for each in (listed := [each for each in listed if _choice(each) != "none"]):
+        if not (isinstance(each, str) and ":" in each):
+            raise ValueError("expected a list of classes, each as module:Class or file.py:Class")
+    return listed
+
+
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(numbers.whole)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(numbers.whole)]
 Size = Annotated[int, Field(ge=1, le=2**16), BeforeValidator(numbers.whole)]
@@ -68,6 +77,7 @@ Keywords = Annotated[
 
 Choice = Annotated[T, BeforeValidator(_choice)]
 Items = Annotated[tuple[T, ...], BeforeValidator(numbers.items)]
+References = Annotated[tuple[Text, ...], BeforeValidator(_references)]
 _NONE, _AUTO = _absent_as("none"), _absent_as("auto")
 OrNone = Annotated[T | None, _NONE[0], _NONE[1]]
 OrAuto = Annotated[T | None, _AUTO[0], _AUTO[1]]

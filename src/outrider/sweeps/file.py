@@ -10,14 +10,14 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
-from outrider.config.code import Code, code_key
+from outrider.config.code import Code, code_key, entries
 from outrider.config.files import FORMAT, read_preset, read_toml
 from outrider.config.keys import flatten, for_algorithm, spell, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.errors import UsageError, suggest
 from outrider.settings import values as v
-from outrider.system.references import absolute
+from outrider.system.references import absolute, split_call
 from outrider.types import Values
 
 S = TypeVar("S", bound=v.Section)
@@ -177,9 +177,10 @@ class SweepFile:
                 read_preset(preset)
             if key == "run.time_limit" and value != "none":
                 raise UsageError(f"a sweep has no time_limit. Use total_steps in {self.path}.")
-            if name := code_key(key):
-                self.code.authorize(name, value)
-                self.code.allowed.add(absolute(str(value)))  # a cluster's nodes remember nothing
+            for name, reference in entries(code, value).items() if (code := code_key(key)) else ():
+                self.code.authorize(name, reference)
+                # A cluster's nodes remember nothing.
+                self.code.allowed.add(split_call(absolute(str(reference)))[0])
 
     def _every_value(self) -> Iterator[tuple[str, Any]]:
         yield from self.base.items()

@@ -48,7 +48,7 @@ def train_until(settings: Values, code: Code, folder: Path, until: float) -> Non
             limits.append(until * merge([Layer.from_file(folder / "config.toml")]).run.total_steps)
         return bool(metrics["step"] < limits[0])
 
-    launch(request, folder, "auto", go_on, Console(quiet=True))
+    launch(request, folder, "auto", [go_on], Console(quiet=True))
 
 
 def _device_of(settings: Values) -> str:

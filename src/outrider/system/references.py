@@ -1,13 +1,19 @@
-"""Code by reference: `package.module:Name` or `file.py:Name`. `config.code` says what may run."""
+"""Code by reference: `package.module:Name` or `file.py:Name`. `config.code` says what may run.
 
+A part, such as an encoder or a wrapper, may have keyword arguments: `file.py:Name(size=3)`.
+"""
+
+import ast
 import hashlib
 import importlib
 import importlib.util
+import inspect
+import re
 import site
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +23,7 @@ import cloudpickle
 from outrider.errors import UsageError, suggest
 
 UNNAMED = "<python>:"  # marks a lambda or a local class, which a config cannot lead back to
+CALL = re.compile(r"(.*?:[\w.]+) ?(\(.*\))", re.DOTALL)
 
 
 def is_reference(value: object) -> bool:
@@ -33,15 +40,32 @@ def reference_to(target: Any) -> str:
     return UNNAMED + name.rpartition(".")[2]
 
 
+def reference_to_part(target: Any) -> str:
+    """As `reference_to`. A `functools.partial` has its keywords, if they are literals."""
+    if isinstance(target, partial) and not target.args:
+        call = f"({', '.join(f'{key}={value!r}' for key, value in target.keywords.items())})"
+        with suppress(UsageError):
+            if _keywords(call) == target.keywords:
+                return reference_to(target.func) + call
+    return reference_to(target)
+
+
+def split_call(reference: str) -> tuple[str, str]:
+    """The code that it names, and any keyword arguments in their brackets."""
+    return (match[1], match[2]) if (match := CALL.fullmatch(reference)) else (reference, "")
+
+
 def absolute(reference: str) -> str:
     """A reference to a file by its absolute path; any other as it is."""
-    where, _, name = reference.rpartition(":")
-    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else reference
+    code, call = split_call(reference)
+    where, _, name = code.rpartition(":")
+    is_file = where.endswith(".py")
+    return f"{Path(where).expanduser().resolve()}:{name}{call}" if is_file else reference
 
 
 def home_of(reference: str) -> str | None:
     """Where its code is found from here, or None if nowhere. Nothing is imported."""
-    where = absolute(reference).rpartition(":")[0]
+    where = split_call(absolute(reference))[0].rpartition(":")[0]
     if where.endswith(".py"):
         return where if Path(where).is_file() else None
     _search_working_folder()
@@ -85,6 +109,42 @@ def load_reference(reference: str) -> Callable[..., Any]:
     if not callable(target):
         raise UsageError(f"{reference!r} is a {type(target).__name__}. Name a function or a class.")
     return target
+
+
+def load_part(reference: str) -> Callable[..., Any]:
+    """As `load_reference`, with any keyword arguments bound."""
+    code, call = split_call(reference)
+    keywords = _keywords(call) if call else {}
+    return partial(load_reference(code), **keywords) if keywords else load_reference(code)
+
+
+def refuse_unfit(name: str, part: Callable[..., Any], *parameters: str) -> None:
+    """Raise unless `part` can be called with an argument for each of `parameters`."""
+    try:
+        inspect.signature(part.func if isinstance(part, partial) else part).bind(
+            *parameters, *getattr(part, "args", ()), **getattr(part, "keywords", {})
+        )
+    except ValueError:  # a built-in without a signature
+        return
+    except TypeError as error:
+        raise UsageError(
+            f"{name} cannot be called with ({', '.join(parameters)}): {error}. Keyword arguments"
+            " follow its name, as in module:Name(size=3)."
+        ) from None
+
+
+def _keywords(call: str) -> dict[str, Any]:
+    """Only literals are read, so nothing runs."""
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        match ast.parse(f"part{call}", mode="eval").body:
+            case ast.Call(ast.Name(), [], keywords) if all(each.arg for each in keywords):
+                found = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+                if len(found) == len(keywords):
+                    return found
+    raise UsageError(
+        f"cannot read the arguments {call:.200}. Give each once, by keyword, as a Python literal:"
+        " (size=3, mode='hard', noisy=True)."
+    )
 
 
 def _search_working_folder() -> None:

@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     WEIGHTS = 4
     MINIBATCHES = 5
     PROBE = 6
+    CALLBACKS = 7
 
 
 @dataclass(frozen=True)
