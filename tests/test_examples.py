@@ -18,7 +18,7 @@ EXAMPLES = TESTS.parent / "examples"
     ("name", "holds"),
     [
         ("custom_env", lambda log: log[-1]["episode/success_rate"] >= 0.95),
-        ("custom_encoder", lambda log: log[-1]["episode/return_mean"] > 50),
+        ("custom_encoder", lambda log: log[-1]["eval/return_mean"] > 100),
         ("custom_bonus", lambda log: log[-1]["bonus/bins_visited"] > 5),
         ("custom_loss", lambda log: log[-1]["train/extra_loss"] > 0),
     ],

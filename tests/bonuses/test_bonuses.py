@@ -79,7 +79,8 @@ def test_episodic_bonuses_by_hand_across_rollouts_and_episodes(name):
 def test_warm_up_seeds_the_statistics_and_counts_in_nothing():
     with trainer_for(Counting, bonus="rnd", rollout={"warmup_steps": 10}) as trainer:
         moments = trainer.bonuses[0].whiteners[0].normalizer.moments
-        assert (moments.count, moments.mean, trainer.collector.step) == (40, 3, 0)
+        # Each of four environments shows 0 to 5 twice.
+        assert (moments.count, moments.mean, trainer.collector.step) == (48, 2.5, 0)
     run = train(Counting, bonus="rnd", total_steps=64)
     assert [row["step"] for row in rows(run, "episodes")] == [20] * 4 + [40] * 4 + [60] * 4
     assert "Warm-up" in (run.dir / "console.log").read_text()

@@ -34,7 +34,7 @@ def seen(env_id, name, count=8, steps=10, **settings):
 @pytest.mark.parametrize("env", ["2Dlh-v0", "2Dlhb-v1"])
 def test_obstructedmazes_boxes_have_gymnasiums_colour(env):
     def colours(**settings):
-        cells = seen(f"MiniGrid-ObstructedMaze-{env}", "image", **settings)
+        cells = seen(f"MiniGrid-ObstructedMaze-{env}", "image", **settings).transpose(0, 2, 3, 1)
         return set(cells[cells[..., 0] == BOX][:, 1]), cells[cells[..., 0] != BOX].tolist()
 
     ours, old = colours(), colours(exact_ids=False)

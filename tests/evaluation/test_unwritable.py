@@ -1,14 +1,15 @@
 """Outputs that cannot be written end in a message, and leave nothing."""
 
+import ctypes
 import os
 import resource
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 from helpers import train
 
-NOBODY = 65534
+CAPABILITIES_V3, OVERRIDE_MODES = 0x20080522, 0b110  # Linux's
 
 
 @contextmanager
@@ -22,18 +23,25 @@ def files_up_to(size):
 
 
 @contextmanager
-def read_only(folder):
-    """Root may write anywhere, so it acts as another user."""
-    user, modes = os.geteuid(), {e: e.stat().st_mode for e in (folder, *folder.rglob("*"))}
-    for path in modes:
-        path.chmod(0o555)
-    os.seteuid(user or NOBODY)
+def bound_by_modes():
+    """Root may read and write anywhere, until it lays those capabilities down."""
+    libc, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(CAPABILITIES_V3)
+    libc.capget(header, held := (ctypes.c_uint32 * 6)())
+    libc.capset(header, type(held)(held[0] & ~OVERRIDE_MODES, *held[1:]))
     try:
         yield
     finally:
-        os.seteuid(user)
-        for path, mode in modes.items():
-            path.chmod(mode)
+        libc.capset(header, held)
+
+
+@contextmanager
+def with_mode(folder, mode):
+    folder.chmod(mode)
+    try:
+        with nullcontext() if os.geteuid() else bound_by_modes():
+            yield
+    finally:
+        folder.chmod(0o755)
 
 
 @pytest.mark.parametrize("size", [100, 50_000, 300_000])
@@ -45,19 +53,26 @@ def test_a_dataset_that_outgrows_its_disk(size, command):
     assert not [*Path("out").iterdir()]
 
 
-def test_every_output_into_a_read_only_folder(command, tmp_path):
+def test_every_output_into_a_read_only_folder(command):
     train("CartPole-v1", callback=lambda _: False)
     Path("sweep.toml").write_text("env = 'CartPole-v1'")
     Path("shut").mkdir()
-    tmp_path.chmod(0o755)
     for line in (
-        "collect run --out shut/data-v0",
+        "collect run --episodes 1 --out shut/data-v0",
         "eval run --video shut/film.mp4",
         "report run --out shut/deeper/page.html",
         "sweep sweep.toml --out shut/sweep",
         "train CartPole-v1 --run-dir shut/run",
     ):
-        with read_only(Path("shut")):
+        with with_mode(Path("shut"), 0o555):
             status, _, error = command(*line.split())
-        assert (status, "cannot write" in error, "Permission denied" in error) == (2, True, True)
+        assert status == 2 and "cannot write" in error and "Permission denied" in error, error
     assert not [*Path("shut").iterdir()]
+
+
+def test_a_run_that_may_not_be_read(command):
+    train("CartPole-v1", total_steps=64)
+    for line in ("eval run", "resume run", "report run", "export run --out a.onnx"):
+        with with_mode(Path("run"), 0):
+            status, _, error = command(*line.split())
+        assert status == 2 and "cannot read run: Permission denied" in error, error

@@ -50,10 +50,12 @@ class Dataset:
 
     def add(self, episode: State, has_captions: bool) -> None:
         storage = self._storage or self._create(has_captions)
-        observations = _columns(storage.observation_space, episode["observations"])
         if (depth := self.task.family.frame_stack) > 1:  # a stack starts as one frame repeated
-            newest = np.arange(len(observations))[:, None]
-            observations = observations[np.maximum(newest + np.arange(1 - depth, 1), 0)]
+            frames = np.array(episode["observations"])
+            newest = np.arange(len(frames))[:, None]
+            observations = frames[np.maximum(newest + np.arange(1 - depth, 1), 0)]
+        else:
+            observations = _columns(storage.observation_space, episode["observations"])
         actions = _columns(storage.action_space, episode["actions"])
         episode = {**episode, "observations": observations, "actions": actions, "infos": {}}
         columns = [dig(observations, path) for path, _ in leaves(storage.observation_space)]

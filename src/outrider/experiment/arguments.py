@@ -38,6 +38,13 @@ def saved_at(name: str, given: Any) -> Path:
             " outrider.train gave, or the run's directory."
         )
     path = path_for(name, given)
+    try:
+        if path.is_dir():
+            os.scandir(path).close()
+    except PermissionError as error:
+        raise UsageError(
+            f"cannot read {path}: {error.strerror}. Ask its owner for access."
+        ) from None
     if (kind := FOREIGN.get(path.suffix.lower())) and path.is_file():
         with path.open("rb") as file:
             if file.read(10)[8:] != b'{"':  # how a checkpoint begins, whatever it is called
