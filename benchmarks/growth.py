@@ -1,6 +1,7 @@
 """Train at a usual size and at ten times that, to see time and memory grow no faster than the job.
 
-Time is the processor's, for a whole run with its checkpoints and one resume.
+Time is the processor's, for a whole run with its checkpoints and one resume. Then each limit is
+passed, under a cap on memory and time, to see that the refusal is quick.
 """
 
 import json
@@ -8,6 +9,9 @@ import resource
 import sys
 import tempfile
 import time
+from contextlib import chdir, redirect_stderr
+from io import StringIO
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -23,6 +27,22 @@ USUAL = {
     "steps": ("Steps of an episode that never ends", 4_000),
 }
 FACTOR, FORMS = 10, {"seconds": ".1f", "gb": ".2f"}
+CAPS = {resource.RLIMIT_DATA: 2 * 10**9, resource.RLIMIT_CPU: 30}
+VALUES = [round(0.001 * n, 3) for n in range(1, 101)]
+GRID = (
+    f'env = "CartPole-v1"\n[grid]\nlearning_rate = {VALUES}\nent_coef = {VALUES}\ngamma = {VALUES}'
+)
+SIZED = f"{__file__}:Sized"
+# Each has the flags of train (or none, for a sweep), the text of FILE, and words of the refusal.
+TOO_LARGE = {
+    "A Dict nested 300 deep": (["--env-kwargs", '{"depth": 300}'], "", "nested more than"),
+    "A Dict of 100,000 parts": (["--env-kwargs", '{"parts": 100000}'], "", "10,000 parts"),
+    "A billion options": (["--env-kwargs", '{"options": 1000000000}'], "", "GB of memory"),
+    "A rollout of a billion steps": (["--num-steps", "1G"], "", "GB of memory"),
+    "`env_kwargs` nested 10,000 deep": (["--env-kwargs", '{"a":' * 10_000], "", "deep"),
+    "A config file of 10 MB": (["--config", "FILE"], "#" * 10**7, "limit for a config"),
+    "A grid of a million trials": (None, GRID, "over the limit"),
+}
 
 
 class Sized(gym.Env):
@@ -67,7 +87,29 @@ def run(**size):
         return time.process_time() - began
 
 
-def row(name, too_fast):
+def refuse(name):
+    from outrider.cli import main
+
+    flags, text, words = TOO_LARGE[name]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        redirect_stderr(StringIO()) as said,
+    ):
+        Path("FILE").write_text(text)
+        status = main(["train", SIZED, *flags] if flags else ["sweep", "FILE"])
+    if status != 2 or words not in said.getvalue():
+        sys.exit(f"{name} was not refused as it should be: {said.getvalue()}")
+    return time.process_time()  # since Python started
+
+
+def report(seconds):
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    print(json.dumps({"seconds": seconds, "gb": peak}))
+
+
+def growth_row(name, too_fast):
     title, size = USUAL[name]
     usual, large = (measure("growth.py", name, each) for each in (size, FACTOR * size))
     cells = [f"{usual[key]:{form}} to {large[key]:{form}}" for key, form in FORMS.items()]
@@ -75,13 +117,24 @@ def row(name, too_fast):
     return title, f"{size:,} to {FACTOR * size:,}", *cells
 
 
-if __name__ == "__main__" and len(sys.argv) == 3:
-    run()  # the imports and caches, which no size changes
-    seconds, unit = run(**{sys.argv[1]: int(sys.argv[2])}), 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    print(json.dumps({"seconds": seconds, "gb": peak}))
-elif __name__ == "__main__":
-    print(processor())
-    too_fast = []
-    print_table("What grows; Size; Seconds; Peak, GB", (row(name, too_fast) for name in USUAL))
-    sys.exit(f"Grew faster than the job: {too_fast}" if too_fast else 0)
+def refusal_row(name):
+    cost = measure("growth.py", name)
+    return name, *(f"{cost[key]:{form}}" for key, form in FORMS.items())
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case [name, size]:
+            run()  # the imports and caches, which no size changes
+            report(run(**{name: int(size)}))
+        case [name]:
+            for what, cap in CAPS.items():
+                resource.setrlimit(what, (cap, cap))
+            report(refuse(name))
+        case _:
+            print(processor())
+            too_fast = []
+            rows = (growth_row(name, too_fast) for name in USUAL)
+            print_table("What grows; Size; Seconds; Peak, GB", rows)
+            print_table("Refused; Seconds; Peak, GB", map(refusal_row, TOO_LARGE))
+            sys.exit(f"Grew faster than the job: {too_fast}" if too_fast else 0)
