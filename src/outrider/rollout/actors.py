@@ -91,4 +91,5 @@ class Acting:
 
     def finish(self) -> Decisions:
         samples, _, log_probs, values, _ = zip(*self.decisions, strict=True)
-        return Decisions(*map(torch.stack, (self.carries, samples, log_probs, values)))
+        parts = tuple(self.carries), samples, log_probs, values
+        return Decisions(*map(torch.stack, parts))
