@@ -52,6 +52,7 @@ def trainer_for(env, **settings):
     config, seeds = planned.config, Seeds(planned.config.run.seed, Purpose.TRAINING)
     with (
         torch_fitted_to(config),
+        closing(planned.task),
         closing(open_envs(planned.task, config.rollout.num_envs, seeds)) as envs,
     ):
         trainer = build_trainer(config, envs, request.code)

@@ -18,6 +18,7 @@ EXAMPLES = TESTS.parent / "examples"
     ("name", "holds"),
     [
         ("custom_env", lambda log: log[-1]["episode/success_rate"] >= 0.95),
+        ("batched_task", lambda log: log[-1]["eval/success_rate"] >= 0.9),
         ("custom_encoder", lambda log: log[-1]["eval/return_mean"] > 100),
         ("custom_bonus", lambda log: log[-1]["bonus/bins_visited"] > 5),
         ("custom_loss", lambda log: log[-1]["train/extra_loss"] > 0),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -32,15 +32,16 @@ from outrider.runs.finding import find_runs
 from outrider.system.atomic import as_path, staged
 from outrider.system.machine import usable_cpus
 from outrider.system.seeds import Purpose, Seeds
-from outrider.types import Metrics, PathLike
+from outrider.types import Metrics, PathLike, Steppable
 
 Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
 AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
 Callbacks: TypeAlias = AnyCallback | Sequence[AnyCallback] | None
+Environment: TypeAlias = Maker | Steppable
 
 
 def train(
-    env: Maker | Mapping[str, Any] = None,
+    env: Environment | Mapping[str, Any] = None,
     *,
     config: Config | PathLike | None = None,
     run_dir: PathLike | None = None,
@@ -54,6 +55,7 @@ def train(
 
     Args:
         env: An id, a reference such as `file.py:make`, or a callable that makes an environment.
+            That may be a vector, and it may be the instance itself, which is left open.
             Or the whole section: `{"id": ..., "kwargs": ...}`.
         config: A `Config` or a TOML file, laid over the preset.
         run_dir: Where the run goes. The default is `runs/ENV-ALGO-TIME-seedN`.
@@ -152,7 +154,7 @@ def evaluate(
     episodes: int | None = None,
     *,
     seed: int | None = None,
-    env: Maker = None,
+    env: Environment = None,
     env_kwargs: dict[str, Any] | str | None = None,
     backend: str | None = None,
     max_episode_steps: int | None = None,
@@ -208,12 +210,13 @@ def make_env(run: PathLike, env: Maker = None, *, trust_code: bool = False) -> g
         env: Another task, or the run's own again if that was a lambda or a local class.
     """
     saved = SavedRun.open(run, "latest", trust_code, env=env)
-    task = on_gymnasium(open_task(saved.config, saved.code))
+    with closing(open_task(saved.config, saved.code)) as found:
+        task = on_gymnasium(found)
     stack = task.family.frame_stack
     return gym.wrappers.FrameStackObservation(task.make(), stack) if stack > 1 else task.make()
 
 
-def check(env: Maker, **settings: Any) -> list[Finding]:
+def check(env: Environment, **settings: Any) -> list[Finding]:
     """Play an environment briefly, and say what would go wrong in training."""
     request = Request.of({"env": env, **settings})
     for key in request.layers[-1].values:
@@ -221,13 +224,14 @@ def check(env: Maker, **settings: Any) -> list[Finding]:
             raise UsageError(f"{key} has no effect on a check. Remove it.")
     layers = [Layer("the check", {"env.timeout": TIMEOUT}), *request.layers]
     try:
-        task = open_task(merge(layers), request.code)
+        task = open_task(merge(layers), request.code, layers)
     except RunError as error:
         return [Finding("problem", str(error))]
     config = merge([Layer.from_preset(task.family.preset), *layers])
     seeds = Seeds(config.run.seed, Purpose.PROBE)
     spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
-    return [*inspect(task, seeds, config.rollout.num_envs, config.bonus.name), spaces]
+    with closing(task):
+        return [*inspect(task, seeds, config.rollout.num_envs, config.bonus.name), spaces]
 
 
 def collect(run: PathLike, out: PathLike, checkpoint: str, force: bool, **options: Any) -> Metrics:

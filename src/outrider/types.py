@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -13,3 +13,10 @@ State: TypeAlias = dict[str, Any]  # arrays, tensors and JSON values, nested in 
 Values: TypeAlias = dict[str, Any]  # of settings, by dotted key
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], None]  # is told how much of how much is done
+
+
+class Steppable(Protocol):
+    """An environment or a vector of them, of any library."""
+
+    @property
+    def step(self) -> Callable[..., Any]: ...

@@ -3,7 +3,6 @@
 import zipfile
 from pathlib import Path
 
-import gymnasium as gym
 import pytest
 from helpers import SMALL, train
 
@@ -61,7 +60,6 @@ def test_an_argument_of_the_wrong_kind_is_named():
         (lambda: train(Config()), "config="),
         (lambda: train("run/config.toml"), "Use --config"),
         (lambda: train(Path("mine.py")), "mine.py:MyEnv"),
-        (lambda: train(gym.make("CartPole-v1")), "needs several"),
         (lambda: train(["CartPole-v1"]), "env.id cannot be"),
     ]:
         with pytest.raises(UsageError, match=message):

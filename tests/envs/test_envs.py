@@ -99,7 +99,7 @@ GRAPH = spaces.Graph(spaces.Discrete(2), None)
         ("toys:Match", {"env_kwargs": {"size": 3}}, "size.*--env-kwargs"),
         ("CartPole-v1", {"env_kwargs": {"size": 3}}, "size.*--env-kwargs"),
         ("toys:Match", {"backend": "envpool"}, "EnvPool cannot run"),
-        (ONE, {}, "training needs several"),
+        (ONE, {"env_kwargs": {"size": 3}}, "already made"),
         (lambda: ONE, {}, "the same environment each time"),
         (lambda: 3, {}, "not a gymnasium.Env"),
         (OldAPI, {}, "old Gym API"),

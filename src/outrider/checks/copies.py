@@ -25,7 +25,11 @@ def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterato
     if not (repeats := _is_same(play, play_randomly(task, seeds, REPEATED_STEPS))):
         text = "the seed is ignored, or state outlives a copy, so runs will not repeat exactly."
         yield Finding("warning", f"{text} {SEED_IT}")
+    if task.simulator:
+        yield from [Finding("ok", "the same seed and actions give the same episodes.")] * repeats
+        return
     is_quick = (time.monotonic() - began) * num_envs < MAX_SECONDS
+    num_envs = task.size or num_envs
     try:
         task, warnings = probe(task, num_envs)
         yield from (Finding("warning", text) for text in warnings if repeats or SEED_IT not in text)

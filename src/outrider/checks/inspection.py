@@ -57,7 +57,10 @@ def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:
         yield Finding("warning", f"{text} --reward.scaling running.")
 
     yield _judge_rewards(play, bonus)
-    yield Finding("ok", f"{steps / play.seconds:,.0f} steps a second in one environment.")
+    where = f"{task.size:,} environments" if task.simulator else "one environment"
+    yield Finding(
+        "ok", f"{steps * (task.size or 1) / play.seconds:,.0f} steps a second in {where}."
+    )
 
 
 def _judge_rewards(play: Play, bonus: str) -> Finding:

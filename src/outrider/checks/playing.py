@@ -62,7 +62,7 @@ class Play:
 def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     """Up to so many steps. It ends, with a problem, exactly where training would."""
     play, start, spaces = Play(), time.perf_counter(), task.spaces()
-    is_here = task.backend == "gymnasium" and task.copies != "isolated"
+    is_here = task.backend == "gymnasium" and task.copies != "isolated" and not task.simulator
     player = _play_bare if is_here else _play_backend
     planes = [each.name for each in spaces.fields if each.dtype == np.float32 or each.peak > 1]
     try:
@@ -90,11 +90,14 @@ def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
 
 
 def _play_backend(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
-    rng = seeds.generator()
-    with closing(open_envs(task, 1, seeds)) as envs:
+    """Of a vector, every environment is checked, and the first is counted."""
+    rng, count = seeds.generator(), task.size or 1
+    if task.simulator:
+        task.simulator.warn = partial(play.note, "final", "warning")
+    with closing(open_envs(task, count, seeds)) as envs:
         envs.reset()
         while True:
-            step, _ = envs.step(spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
+            step, _ = envs.step(spaces.actions.sample(rng, count, envs.observations.get(MASK)))
             yield step.observations, float(step.rewards[0]), bool(step.ended[0])
 
 

@@ -130,3 +130,4 @@ def noisy_maze(**kwargs: Any) -> gym.Env[Any, Any]:
 
 gym.register("outrider/DeepChain-v0", f"{__name__}:deep_chain")
 gym.register("outrider/NoisyMaze-v0", f"{__name__}:noisy_maze")
+gym.register("outrider/Hover-v0", vector_entry_point="outrider.envs.hover:Hover")

@@ -1,7 +1,7 @@
 """From the name of an environment to its task."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -9,18 +9,35 @@ import gymnasium as gym
 from outrider.envs.families import FAMILIES
 from outrider.envs.families.base import Family
 from outrider.envs.families.spelling import is_home, plain_id
-from outrider.envs.making import Factory, factory_of, names_an_id, registered
+from outrider.envs.making import (
+    Factory,
+    Sized,
+    factory_of,
+    is_only_a_vector,
+    names_an_id,
+    registered,
+    takes_num_envs,
+)
 from outrider.envs.task import Task
+from outrider.envs.vectors import notices_of_vector
 from outrider.errors import UsageError
 from outrider.settings.task import BACKENDS, EnvSettings
 from outrider.system.references import is_reference
 
 
-def find_task(settings: EnvSettings, factory: Factory | None = None) -> Task:
-    """Look up `settings.id`, importing any code that it names."""
+def find_task(
+    settings: EnvSettings,
+    factory: Factory | None = None,
+    num_envs: Callable[[Family], int] = lambda _: 1,
+) -> Task:
+    """Look up `settings.id`, importing any code that it names. A vector lives until `close`."""
     if settings.id is None:
         raise UsageError("no environment was given. Try: outrider train MiniGrid-DoorKey-8x8-v0")
     family, factory = (Family(settings), factory) if factory else family_of(settings)
+    if factory is None and is_only_a_vector(family.id):
+        factory = registered(family.id)
+    if factory and takes_num_envs(factory, settings):
+        factory = Sized(factory, num_envs=num_envs(family))
     names = BACKENDS if settings.backend == "auto" else [settings.backend]
     tasks = (backend_module(name).find(family, factory) for name in names)
     return next(task for task in tasks if isinstance(task, Task))
@@ -47,6 +64,7 @@ def notices_of_id(task: Task) -> Iterator[str]:
     if family.id not in (spelled, spelled.rpartition(":")[2]):
         yield f"{spelled} is read as {family.id}."
     yield from family.notices()
+    yield from notices_of_vector(task)
     if task.backend != "envpool":
         return
     if family.pool_flaw:
@@ -65,6 +83,11 @@ def notices_of_id(task: Task) -> Iterator[str]:
 
 def on_gymnasium(task: Task) -> Task:
     """The same task as single environments, which can be filmed, recorded and handed to users."""
+    if task.simulator:
+        raise UsageError(
+            f"{task.settings.id} is a vector, but videos, datasets and make_env need a single"
+            " environment. Give one with the same spaces, as --env."
+        )
     if task.backend == "gymnasium":
         return task
     if _is_envpools_alone(task.family):

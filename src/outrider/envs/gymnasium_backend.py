@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
@@ -18,15 +18,28 @@ from outrider.envs.contract import Backend, Step, concatenate
 from outrider.envs.copies import Copies, watchdog_for
 from outrider.envs.families.base import Family, envpool_ids
 from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
-from outrider.envs.making import OLD_API, Factory, make, mask_of, registered, time_limits
+from outrider.envs.making import (
+    OLD_API,
+    Factory,
+    Sized,
+    as_single,
+    construct,
+    mask_of,
+    registered,
+    time_limits,
+)
 from outrider.envs.reading import Transition, read_observation, read_step, scalars_of
+from outrider.envs.simulator import is_vector
 from outrider.envs.subprocess_backend import SubprocessBackend
 from outrider.envs.task import Task
+from outrider.envs.vector_backend import VectorBackend
+from outrider.envs.vectors import describe_vector
 from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space
 from outrider.system.child import ChildError, obstacle_to_sending
 from outrider.system.generators import own_globals
+from outrider.system.references import Instance
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
 
@@ -40,7 +53,9 @@ def find(family: Family, factory: Factory | None) -> Task:
         elif family.id in envpool_ids():
             raise UsageError(f"Gymnasium has no {family.id!r}. Use --backend envpool.")
     task = _describe(family, factory)
-    if task.is_users:
+    if isinstance(factory, Sized) and not task.simulator:  # its num_envs means something else
+        task = _describe(family, factory := factory.factory)
+    if task.is_users and not task.size:
         try:
             _describe(family, factory)
         except RunError:
@@ -67,8 +82,11 @@ def _describe(family: Family, factory: Factory | None) -> Task:
         own_globals(seed := Seeds(0, Purpose.PROBE).integer()),
         closing(watchdog_for(family.settings)) as watchdog,
         watchdog.starting(),
-        closing(make(family, factory)) as env,
+        ExitStack() as stack,
     ):
+        if is_vector(made := construct(family, factory)):
+            return describe_vector(made, family, factory, seed)
+        env = stack.enter_context(closing(as_single(made, family, factory)))
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
             raise UsageError(OLD_API)
@@ -81,11 +99,14 @@ def _describe(family: Family, factory: Factory | None) -> Task:
         masked = has_choices and mask_of(env, *first) is not None
         limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
         observation = _with_text_missions(env.observation_space)
-        facts = observation, env.action_space, masked, limit, bool([*users_layers(env)])
+        is_users = isinstance(factory, Instance) or bool([*users_layers(env)])
+        facts = observation, env.action_space, masked, limit, is_users
         return Task(family, factory, "gymnasium", *facts)
 
 
 def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
+    if task.simulator:
+        return VectorBackend(task, task.simulator, seeds)
     if processes := num_envs if task.copies == "isolated" and not task.wrap else processes:
         return SubprocessBackend(GymnasiumBackend, task, num_envs, seeds, processes)
     return GymnasiumBackend(task, range(num_envs), seeds)

@@ -1,7 +1,10 @@
 """Making one Gymnasium environment, from an id, a reference or a factory."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,7 +20,7 @@ from outrider.errors import UsageError, suggest
 from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import refuse_sprawling
-from outrider.system.references import import_module, load_reference
+from outrider.system.references import Instance, import_module, load_reference
 
 Factory = Callable[..., Any]
 OLD_API = (
@@ -45,13 +48,53 @@ def factory_of(reference: str) -> Factory:
 
 def registered(env_id: str) -> Factory:
     """A factory that carries the registration with it, for a subprocess that lacks it."""
+    if is_only_a_vector(env_id):
+        return partial(gym.make_vec, gym.spec(env_id))
     return partial(gym.make, gym.spec(env_id), disable_env_checker=True)
 
 
+def is_only_a_vector(env_id: str) -> bool:
+    return env_id in gym.registry and gym.spec(env_id).entry_point is None
+
+
+@dataclass
+class Sized:
+    """A factory with the run's `num_envs`."""
+
+    factory: Factory
+    num_envs: int
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return self.factory(num_envs=self.num_envs, **kwargs)
+
+
+def takes_num_envs(factory: Factory, settings: EnvSettings) -> bool:
+    """Unless the user has already given it one."""
+    if "num_envs" in {*settings.kwargs, *getattr(factory, "keywords", ())}:
+        return False
+    with suppress(TypeError, ValueError):  # a compiled function need have no signature
+        return "num_envs" in inspect.signature(factory).parameters
+    return False
+
+
+class Lent(gym.Wrapper[Any, Any, Any, Any]):
+    """The user's instance, which is theirs to close."""
+
+    def close(self) -> None:
+        pass
+
+
 def make(family: Family, factory: Factory | None) -> Env:
+    return as_single(construct(family, factory), family, factory)
+
+
+def construct(family: Family, factory: Factory | None) -> Any:
+    """Whatever the factory gives: one environment, or a vector of them."""
     settings = family.settings
+    if isinstance(factory, Instance) and settings.kwargs:
+        raise UsageError("the environment is already made, so it takes no env_kwargs.")
     try:
-        env = family.make() if factory is None else _call(factory, settings)
+        return family.make() if factory is None else _call(factory, settings)
     except gym.error.UnregisteredEnv:
         if factory is not None:
             raise
@@ -73,6 +116,9 @@ def make(family: Family, factory: Factory | None) -> Env:
     except gym.error.Error as error:
         hint = similar(family.id, _all_ids()) if family.id not in gym.registry else ""
         raise UsageError(f"cannot make {family.id!r}: {error}{hint}") from None
+
+
+def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
     if not isinstance(env, gym.Env):
         found = f"{family.id} gave a {type(env).__name__}, not a gymnasium.Env"
         raise UsageError(f"{found}: {OLD_API}" if hasattr(env, "step") else f"{found}. Return one.")
@@ -80,7 +126,8 @@ def make(family: Family, factory: Factory | None) -> Env:
         if not isinstance(getattr(env, name, None), gym.Space):
             raise UsageError(f"{family.id} has no {name}. Set it to a gymnasium.spaces space.")
         refuse_sprawling(getattr(env, name), name)
-    env, limit = BoundedReset(env) if is_minigrid(env) else env, settings.max_episode_steps
+    env, limit = BoundedReset(env) if is_minigrid(env) else env, family.settings.max_episode_steps
+    env = Lent(env) if isinstance(factory, Instance) else env
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 

@@ -13,6 +13,7 @@ from outrider.envs.contract import Backend
 from outrider.envs.finding import backend_module
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
+from outrider.envs.vectors import obstacle_to_tensors
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
 from outrider.system.child import obstacle_to_sending
@@ -32,6 +33,10 @@ def open_envs(
 ) -> VectorEnv:
     """`threads` serve EnvPool, and `processes` Gymnasium. `lazily` waits for their first use."""
     start = partial(backend_module(task.backend).start, task, num_envs, seeds, threads, processes)
+    if task.simulator and not obstacle_to_tensors(task):
+        from outrider.envs.tensors import TensorEnv  # it imports torch
+
+        return TensorEnv(task, start(), num_envs)
     return VectorEnv(task, cast(Backend, _Lazy(start)) if lazily else start(), num_envs)
 
 
@@ -54,6 +59,10 @@ class _Lazy:
 def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
     """How many subprocesses to use. A timing may decide, since results are the same either way."""
     wanted = task.settings.processes
+    if task.size and wanted:
+        raise UsageError(f"{task.settings.id} is stepped where it is made. Use --env.processes 0.")
+    if task.size:
+        return 0
     if task.copies == "isolated":
         return num_envs
     if task.backend != "gymnasium" or wanted == 0 or (wanted is None and min(num_envs, cpus) == 1):

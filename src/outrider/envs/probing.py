@@ -34,7 +34,7 @@ class Probe(NamedTuple):
 
 def probe(task: Task, num_envs: int) -> Probe:
     """With one environment, no second copy is ever made."""
-    if not task.is_users:
+    if not task.is_users or task.simulator:
         return Probe(task, [])
     if task.copies == "isolated":
         text = f"{task.settings.id} can be made only once in a process. Each copy gets its own."

@@ -8,9 +8,11 @@ import gymnasium as gym
 
 from outrider.envs.families.base import Env, Family
 from outrider.envs.making import Factory, make
+from outrider.envs.simulator import Simulator
 from outrider.settings.task import EnvSettings
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import Space
+from outrider.system.references import Instance
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Task:
     is_users: bool = False  # it has classes that nothing is known about
     copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
     wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
+    simulator: Simulator | None = None  # if the user's environment is a vector
+
+    @property
+    def size(self) -> int | None:
+        """How many environments there are, if the user has settled that by making them."""
+        if self.simulator:
+            return self.simulator.size
+        return 1 if isinstance(self.factory, Instance) else None
 
     @property
     def settings(self) -> EnvSettings:
@@ -55,3 +65,7 @@ class Task:
     def make(self) -> Env:
         env = make(self.family, self.factory)
         return self.wrap(env) if self.wrap else env
+
+    def close(self) -> None:
+        if self.simulator:
+            self.simulator.close()

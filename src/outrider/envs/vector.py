@@ -1,7 +1,7 @@
 """A back end with its inputs and outputs checked, and its games scored."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -77,7 +77,8 @@ class VectorEnv(Stateful):
         return answers
 
     def note(self, order: Order) -> None:
-        self.changes.note(order, self.time, self.time - int(self.lengths.max()))
+        age = cast(Any, self.backend).age if self.task.simulator else int(self.lengths.max())
+        self.changes.note(order, self.time, self.time - age)
 
     def state_dict(self) -> State:
         return {
@@ -107,7 +108,9 @@ class VectorEnv(Stateful):
         if self.task.backend != "gymnasium":  # the others cannot repeat a change at its moment
             self.take_changes(state)
         elif missed := self._missed():
-            own = {**own, "orders": by_episode_step(missed, self.time - self.lengths)}
+            # A vector replays as one, from its last reset.
+            ages = np.array([len(own.get("log", ()))]) if self.task.simulator else self.lengths
+            own = {**own, "orders": by_episode_step(missed, self.time - ages)}
         reached = self.backend.replay(own, report)
         return reached is not None and all(
             np.array_equal(reached[name], saved) for name, saved in self.observations.items()

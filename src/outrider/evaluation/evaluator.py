@@ -11,11 +11,12 @@ from outrider.bonuses.base import Bonus
 from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
 from outrider.envs.copies import CannotCopyError
-from outrider.envs.episodes import achievement_scores, summarize, unlocked
+from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import probe
+from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.evaluation import video
@@ -23,8 +24,10 @@ from outrider.evaluation.borrowing import TaskFor, borrowed
 from outrider.evaluation.camera import Camera
 from outrider.evaluation.dataset import Dataset, Recorder
 from outrider.evaluation.playing import play, shares_of
+from outrider.evaluation.vectors import lent_by, play_vector
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.actors import NetworkActor
+from outrider.rollout.choosing import collector_for
 from outrider.rollout.collector import Collector
 from outrider.runs.console import Advance, Console
 from outrider.settings.values import resolved
@@ -94,8 +97,11 @@ class Evaluator:
             video.show(pictures, path, task.family.id if in_window else None, fps)
 
     def _score(self, task_for: TaskFor, most: int, processes: int, report: Advance) -> Metrics:
-        with self._collector(task_for, self._num_envs(most), processes) as collector:
-            played = play(collector, self.config.eval.episodes, report)
+        if self.task.simulator:
+            played = self._play_vector(self.task.simulator, report)
+        else:
+            with self._collector(task_for, self._num_envs(most), processes) as collector:
+                played = play(collector, self.config.eval.episodes, report)
         episodes = [episode for episode, _ in played]
         achievements = achievement_scores(unlocked(episodes), len(episodes))
         scores = {"episodes": len(episodes), **summarize(episodes), **achievements}
@@ -108,6 +114,19 @@ class Evaluator:
             )
         return scores
 
+    def _play_vector(self, simulator: Simulator, report: Advance) -> list[tuple[Episode, bool]]:
+        actor = NetworkActor(self.network, self.seeds.generator(), self.config.eval.greedy)
+        with ExitStack() as stack:
+            if self.training and self.config.eval.copies == "separate":
+                simulator = stack.enter_context(closing(simulator.another()))
+            elif self.training:
+                stack.enter_context(lent_by(self.training, self._warn_once))
+            task = replace(self.task, simulator=simulator)
+            envs = stack.enter_context(closing(open_envs(task, simulator.size, self.seeds)))
+            kind = collector_for(envs, first_episodes_only=True)
+            collector = kind(envs, actor, STEPS_BETWEEN_LOOKS, self.network.device)
+            return play_vector(collector, self.config.eval.episodes, self._limit, report)
+
     @property
     def _limit(self) -> int | None:
         """Where episodes are cut that might never end."""
@@ -117,6 +136,8 @@ class Evaluator:
     @property
     def _is_sparing(self) -> bool:
         """Whether to do without more copies than training had."""
+        if self.task.size:
+            return True
         if self.config.eval.copies == "auto":
             return self.task.is_users and self.config.rollout.num_envs == 1
         return self.config.eval.copies == "training" and self.task.backend == "gymnasium"

@@ -55,12 +55,11 @@ def saved_at(name: str, given: Any) -> Path:
     return path
 
 
+def is_environment(given: Any) -> bool:
+    return hasattr(given, "step") and hasattr(given, "reset") and not isinstance(given, type)
+
+
 def refuse_as_environment(given: Any) -> None:
-    if hasattr(given, "observation_space") and not isinstance(given, type):
-        raise UsageError(
-            "got an environment, but training needs several. Pass a function or class"
-            " that makes one, such as lambda: MyEnv()."
-        )
     if isinstance(given, Config):
         raise UsageError("got a Config as the environment. Pass it as config=...")
     if isinstance(given, str | os.PathLike) and ":" not in (path := Path(given)).name:

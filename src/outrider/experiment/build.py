@@ -27,7 +27,7 @@ from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
 from outrider.rollout.actors import NetworkActor
-from outrider.rollout.collector import Collector
+from outrider.rollout.choosing import collector_for
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference, refuse_unfit
@@ -70,7 +70,7 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     return Trainer(
         network=network,
         add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
-        collector=Collector(envs, actor, own_steps, network.device, sees_starts),
+        collector=collector_for(envs)(envs, actor, own_steps, network.device, sees_starts),
         streams={stream.name: stream for stream in streams},
         estimator=estimator,
         schedules=builder.schedules,

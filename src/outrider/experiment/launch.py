@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from signal import SIGTERM
 from typing import Literal
 
@@ -51,6 +52,9 @@ def launch(
             plan, source = plan_resumed(request, directory, checkpoint, console), None
         else:
             plan, source = plan_new(request, console)
+        stack.callback(plan.task.close)
+        if plan.task.simulator:
+            plan.task.simulator.warn = cache(console.warn)
         config, callbacks = plan.config, build_callbacks(plan.config, plan.code)
         plan.code = plan.code.without("callbacks")  # they stay in this process
         plan.task, cautions = probe(plan.task, config.rollout.num_envs)
@@ -137,6 +141,7 @@ def _follow(own: RankInfo, request: Request) -> Run:
 
 def _announce(plan: Plan, console: Console) -> None:
     config, spaces, where = plan.config, plan.task.spaces(), plan.task.backend
+    where = "one vector" if plan.task.simulator else where
     bonus = "" if config.bonus.name == "none" else f" with the bonus {config.bonus.name}"
     where += f", in {plan.processes} subprocesses" if plan.processes else ""
     workers = f"{config.parallel.workers} {config.parallel.mode} workers, each with "

@@ -1,5 +1,7 @@
 """From a request to a resolved config and its task, for a new run or a resumed one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,14 @@ from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, unmet_needs
 from outrider.config.schema import Config
 from outrider.envs.changes import NO_ATTRIBUTES
+from outrider.envs.families.base import Family
 from outrider.envs.finding import find_task, on_gymnasium
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve, settle_layout_guess
 from outrider.experiment.resources import refuse_too_large
+from outrider.experiment.sizing import fit_to_size, preset_for, refuse_second_copy
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
@@ -44,8 +48,15 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
     asked = merge(request.layers)
     if asked.preset:
         asked = merge([Layer.from_preset(asked.preset), *request.layers])
-    task = _for_callbacks(open_task(asked, request.code), asked, request.code)
-    preset, source = Layer.from_preset(asked.preset or task.family.preset), None
+    task = _for_callbacks(open_task(asked, request.code, request.layers), asked, request.code)
+    with _closing_on_error(task):
+        return _plan_for(task, asked, request, console)
+
+
+def _plan_for(
+    task: Task, asked: Config, request: Request, console: Console
+) -> tuple[Plan, Checkpoint | None]:
+    preset, source = preset_for(task, asked.preset, request.layers), None
     if asked.run.init_from:
         path = Path(asked.run.init_from)
         source = RunDirectory(path).read_checkpoint("latest", console.warn)
@@ -55,6 +66,7 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
         preset = Layer(preset.source, preset.values | inherited)
     layers = [preset, *request.layers]
     config = replace(merge(layers), {"preset": preset.values["preset"]})
+    config = fit_to_size(config, task, console.warn)
     return _finish(config, task, request.code, layers, source), source
 
 
@@ -104,7 +116,22 @@ def plan_resumed(
     if (rank.size if rank else asked.parallel.workers) != before["parallel.workers"]:
         anew["run.threads"] = "auto"
     asked = replace(asked, {key: value for key, value in anew.items() if key not in own})
-    return _finish(asked, open_task(asked, request.code), request.code, layers, checkpoint)
+    with _closing_on_error(task := open_task(asked, request.code)):
+        if task.size not in (None, had := asked.rollout.num_envs):
+            raise UsageError(
+                f"the run has {had} environments, but {asked.env.id} now has {task.size}. Make it"
+                " as before, or start a new run with --init-from."
+            )
+        return _finish(asked, task, request.code, layers, checkpoint)
+
+
+@contextmanager
+def _closing_on_error(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        task.close()
+        raise
 
 
 def _stands_in(given: Any, saved: Any) -> bool:
@@ -131,9 +158,16 @@ def _with_budget(asked: Config, budget: int, step: int, console: Console) -> Con
     return replace(asked, {"run.total_steps": budget})
 
 
-def open_task(config: Config, code: Code) -> Task:
+def open_task(config: Config, code: Code, layers: list[Layer] | None = None) -> Task:
+    """`layers` are a new run's, whose preset is yet to be laid beneath them."""
+
+    def num_envs(family: Family) -> int:
+        if layers is None:
+            return config.rollout.num_envs
+        return merge([Layer.from_preset(config.preset or family.preset), *layers]).rollout.num_envs
+
     code.authorize("env", config.env.id)
-    return find_task(config.env, code.given.get("env"))
+    return find_task(config.env, code.given.get("env"), num_envs)
 
 
 def refuse_other_spaces(saved: Spaces, task: Task) -> None:
@@ -152,6 +186,7 @@ def _finish(
     task = task.with_settings(config.env)
     config = resolve(config, task)
     refuse_ignored(config, layers, task)
+    refuse_second_copy(config, task)
     refuse_too_large(config, task)
     for key, reference in references_of(config).items():  # before any other rank hears of them
         code.authorize(key, reference)

@@ -13,8 +13,9 @@ from outrider.config.keys import flatten, is_section, setting_at, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.errors import UsageError
-from outrider.experiment.arguments import refuse_as_environment, saved_at
+from outrider.experiment.arguments import is_environment, refuse_as_environment, saved_at
 from outrider.system.atomic import as_path
+from outrider.system.references import Instance
 from outrider.types import PathLike, Values
 
 MAX_KWARGS_BYTES = MAX_BYTES - 16 * 1024  # so that the run can read its own config.toml
@@ -67,6 +68,7 @@ class Request:
         for key, value in values.items():
             if key == "env.id":
                 refuse_as_environment(value)
+                value = Instance(value) if is_environment(value) else value
             if name := code_key(key):
                 take = partial(self._take, is_typed=typed and key in alone)
                 if setting_at(key).is_list_of_code:

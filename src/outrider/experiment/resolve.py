@@ -11,9 +11,10 @@ from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
 from outrider.nets.encoder import encoder_for
+from outrider.settings.running import DEVICES
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
-from outrider.system.devices import choose_device
+from outrider.system.devices import choose_device, kind_of
 from outrider.system.machine import usable_cpus
 from outrider.system.ranks import local_workers, torchrun_rank
 from outrider.system.references import is_reference
@@ -37,7 +38,7 @@ def settle_layout_guess(config: Config, task: Task) -> Config:
 def resolve(config: Config, task: Task) -> Config:
     spaces, workers = task.spaces(), _workers(config)
     threads = min(max(usable_cpus() // local_workers(workers), 1), MAX_THREADS)
-    here = {"run.device": choose_device(config.run.device), "env.backend": task.backend}
+    here = {"run.device": _device(config.run.device, task), "env.backend": task.backend}
     config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
     config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
@@ -54,6 +55,14 @@ def choose_speed(config: Config, spaces: Spaces) -> Config:
 
         return choose(config, spaces)
     return config
+
+
+def _device(asked: str, task: Task) -> str:
+    """A simulator's own. cuda:0 is plain cuda, so that workers still take the GPUs in turn."""
+    own = task.simulator and task.simulator.device
+    if asked == "auto" and own and kind_of(own) in DEVICES:
+        return own if kind_of(own) == "cuda" and own != "cuda:0" else kind_of(own)
+    return choose_device(asked)
 
 
 def _workers(config: Config) -> int:

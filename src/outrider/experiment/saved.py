@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -90,8 +90,8 @@ class SavedRun:
 
     @contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
-        task = open_task(self.config, self.code)
-        refuse_other_spaces(self.checkpoint.spaces, task)
-        seeds = Seeds(self.config.run.seed, Purpose.TEST)
-        with torch_fitted_to(self.config):
-            yield Evaluator(self.network(), task, self.config, seeds)
+        with closing(open_task(self.config, self.code)) as task:
+            refuse_other_spaces(self.checkpoint.spaces, task)
+            seeds = Seeds(self.config.run.seed, Purpose.TEST)
+            with torch_fitted_to(self.config):
+                yield Evaluator(self.network(), task, self.config, seeds)

@@ -9,7 +9,7 @@ from outrider.config.schema import Config
 from outrider.envs.opening import open_envs
 from outrider.errors import UsageError
 from outrider.rollout.actors import RandomActor
-from outrider.rollout.collector import Collector
+from outrider.rollout.choosing import collector_for
 from outrider.runs.console import Console
 from outrider.settings.values import resolved
 from outrider.system.seeds import Purpose, Seeds
@@ -28,14 +28,15 @@ def warm_up(
     if not total or not (trainer.bonuses or (network_too and trainer.network.statistics.names)):
         return
     task, seeds = trainer.collector.envs.task, Seeds(config.run.seed, Purpose.WARM_UP)
-    count = min(config.rollout.num_envs, WARM_UP_ENVS)
+    count = task.size or min(config.rollout.num_envs, WARM_UP_ENVS)
     with (
         closing(open_envs(task, count, seeds, resolved(config.run.threads), processes)) as envs,
         console.bar("Warm-up") as advance,
     ):
         actor = RandomActor(envs.spaces.actions, seeds.generator())
         sees_starts = config.rollout.first_observations
-        collector = Collector(envs, actor, WARM_UP_STEPS, trainer.network.device, sees_starts)
+        device = trainer.network.device
+        collector = collector_for(envs)(envs, actor, WARM_UP_STEPS, device, sees_starts)
         collector.reset()
         while (done := collector.step) < total:
             collector.num_steps = min(WARM_UP_STEPS, math.ceil((total - done) / count))

@@ -35,6 +35,7 @@ def open_trainer(
     config, seeds = plan.config, Seeds(plan.config.run.seed, Purpose.TRAINING, stream)
     count, threads = config.rollout.num_envs, resolved(config.run.threads)
     with (
+        closing(plan.task),
         torch_fitted_to(config),
         closing(open_envs(plan.task, count, seeds, threads, plan.processes, lazily=True)) as envs,
     ):

@@ -1,5 +1,6 @@
 """Who acts during a rollout: the network, or chance."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -13,12 +14,14 @@ from outrider.rollout.pool import Pool
 from outrider.spaces.actions import Actions
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
+from outrider.system.transfers import upload
 from outrider.types import Array, State
 
 
 class Actor(Protocol):
     carry_size: int
 
+    def prepare(self, steps: int, carry: Tensor) -> None: ...
     def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision: ...
     def state_dict(self) -> State: ...
     def load_state_dict(self, state: State) -> None: ...
@@ -37,14 +40,28 @@ class NetworkActor(Stateful):
         self.rng, self.greedy = rng, greedy
         self.noise: list[Array] = []
         self.age = 0  # of the noise, in steps
+        self._ahead: deque[list[Tensor]] = deque()
+
+    def prepare(self, steps: int, carry: Tensor) -> None:
+        """Send the noise of so many steps to a device in one upload."""
+        if not carry.is_cpu:
+            draws = [self._next_noise(len(carry)) for _ in range(steps)]
+            distinct = {id(each): each for draw in draws for each in draw}  # gSDE's is held
+            sent = dict(zip(distinct, upload([*distinct.values()], carry.device), strict=True))
+            self._ahead = deque([sent[id(each)] for each in draw] for draw in draws)
 
     def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
-        if self.age % self.head.resample_every == 0 or len(self.noise[0]) != len(starts):
-            self.noise, self.age = self.head.draw_noise(self.rng, len(starts)), 0
+        if not self._ahead:
+            self._ahead.append(upload(self._next_noise(len(starts)), carry.device))
+        noise = self._ahead.popleft()
+        noise = [torch.zeros_like(each) for each in noise] if self.greedy else noise
+        return self.decide(observations, starts, carry, noise)
+
+    def _next_noise(self, count: int) -> list[Array]:
+        if self.age % self.head.resample_every == 0 or len(self.noise[0]) != count:
+            self.noise, self.age = self.head.draw_noise(self.rng, count), 0
         self.age += 1
-        noise = [np.zeros_like(each) for each in self.noise] if self.greedy else self.noise
-        on_device = [torch.from_numpy(each).to(carry.device) for each in noise]
-        return self.decide(observations, starts, carry, on_device)
+        return self.noise
 
 
 class RandomActor(Stateful):
@@ -55,6 +72,9 @@ class RandomActor(Stateful):
 
     def __init__(self, actions: Actions, rng: np.random.Generator) -> None:
         self.actions, self.rng = actions, rng
+
+    def prepare(self, steps: int, carry: Tensor) -> None:
+        pass
 
     def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
         mask = observations[MASK].cpu().numpy() if MASK in observations else None
@@ -80,14 +100,18 @@ class Acting:
         self.actor, self.pool, self.stacks, self.starts = actor, pool, stacks, starts
         self.carries = [carry]
         self.decisions: list[Decision] = []
+        actor.prepare(len(stacks) - 1, carry)
 
     def act(self, t: int) -> Array:
         """The commands of step t."""
-        starts = torch.from_numpy(self.starts[t]).to(self.pool.device)
-        decision = self.actor.act(self.pool.observations(self.stacks[t]), starts, self.carries[t])
+        stacks, starts = self.pool.send(self.stacks[t], self.starts[t])
+        return self.decide(self.pool.stacked(stacks), starts).cpu().numpy()
+
+    def decide(self, observations: Tensors, starts: Tensor) -> Tensor:
+        decision = self.actor.act(observations, starts, self.carries[-1])
         self.decisions.append(decision)
         self.carries.append(decision.carry)
-        return decision.command.cpu().numpy()
+        return decision.command
 
     def finish(self) -> Decisions:
         samples, _, log_probs, values, _ = zip(*self.decisions, strict=True)

@@ -20,6 +20,7 @@ class Collector(Stateful):
     """Episodes, frame stacks and memory run on from one rollout into the next."""
 
     saved = ("envs", "actor", "current", "starts", "carry")
+    pool_class = Pool
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class Collector(Stateful):
         self.envs, self.actor, self.num_steps, self.device = envs, actor, num_steps, device
         spaces, count = envs.spaces, envs.num_envs
         capacity = (num_steps + spaces.frame_stack + 1) * count
-        self.pool = Pool(spaces.stored_fields, spaces.frame_stack, capacity, device)
+        self.pool = self.pool_class(spaces.stored_fields, spaces.frame_stack, capacity, device)
         self.clock = Clock()
         self.step = 0  # how far the rollout in hand has come, in the run's steps
         self.current: State = {}  # the observations to act on next, packed by the pool

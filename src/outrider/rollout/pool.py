@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from outrider.nets.layers import Tensors
 from outrider.spaces.fields import Field
 from outrider.spaces.fingerprints import fingerprints
+from outrider.system.transfers import upload
 from outrider.types import Array, Arrays, State
 
 
@@ -19,6 +21,7 @@ class Pool:
     ) -> None:
         self.frame_stack, self.capacity, self.device = frame_stack, capacity, device
         self._numbers: dict[int, int] = {}  # by fingerprint
+        self._unsent: list[tuple[str, int, Array]] = []  # frames, and where each batch belongs
         self._frames = {
             field.name: torch.empty(
                 (capacity, field.shape[0] // frame_stack, *field.shape[1:]),
@@ -47,17 +50,28 @@ class Pool:
             if self.arrays:
                 self.arrays[name][start:end] = array
             else:
-                self._frames[name][start:end] = torch.from_numpy(array)
+                self._unsent.append((name, start, array))
         return numbers
+
+    def send(self, *arrays: Array) -> list[Tensor]:
+        """These on the device, in one upload with the frames that were added since the last."""
+        unsent, self._unsent = self._unsent, []
+        sent = upload([*arrays, *(frames for _, _, frames in unsent)], self.device)
+        for (name, start, _), frames in zip(unsent, sent[len(arrays) :], strict=True):
+            self._frames[name][start : start + len(frames)] = frames
+        return sent[: len(arrays)]
 
     def frames(self, numbers: Array) -> Tensors:
         """Single frames, one for each number."""
-        index = torch.from_numpy(numbers).to(self.device)
-        return {name: stored.index_select(0, index) for name, stored in self._frames.items()}
+        return self._gather(*self.send(numbers))
 
     def observations(self, stacks: Array) -> Tensors:
         """Whole observations, one for each row of [n, frame_stack] numbers."""
-        frames = self.frames(stacks.ravel())
+        return self.stacked(*self.send(stacks))
+
+    def stacked(self, stacks: Tensor) -> Tensors:
+        """The same, for numbers that have been sent."""
+        frames = self._gather(stacks.flatten())
         if self.frame_stack == 1:
             return frames
         return {name: each.view(len(stacks), -1, *each.shape[2:]) for name, each in frames.items()}
@@ -73,6 +87,9 @@ class Pool:
         self._numbers.clear()
         stacks: Array = self.add({name: packed["frames"][name] for name in self._frames})
         return np.asarray(stacks[packed["stacks"]])
+
+    def _gather(self, numbers: Tensor) -> Tensors:
+        return {name: stored.index_select(0, numbers) for name, stored in self._frames.items()}
 
     def _grow(self, capacity: int, kept: int) -> None:
         self.capacity = capacity

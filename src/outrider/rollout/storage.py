@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from outrider.envs.episodes import Episode
@@ -126,7 +125,7 @@ class Rollout:
 
     def to_device(self, array: Array) -> Tensor:
         """An array as a tensor on the training device."""
-        return torch.from_numpy(array).to(self.pool.device)
+        return self.pool.send(array)[0]
 
 
 def _number_rows(stacks: Array) -> Array:

@@ -20,11 +20,12 @@ FastPath = Annotated[Tuning[v.OrAuto[bool]], FAST]
 
 
 def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
+    if not re.fullmatch(DEVICE_NAMES, name):
         raise ValueError(f"choose auto, cpu, cuda, cuda:N or mps.{suggest(name, DEVICES)}")
     return name
 
 
+DEVICE_NAMES = r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?"
 DEVICES = ("auto", "cpu", "cuda", "mps")
 Device = v.Choice[Annotated[str, AfterValidator(_device)]]
 
@@ -35,7 +36,7 @@ class RunSettings(v.Section):
     seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL] = 0
     """The seed of every random stream."""
     device: Annotated[Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL] = "auto"
-    """Where networks run: cpu, cuda, cuda:N or mps. auto picks CUDA, then MPS, then the CPU."""
+    """Where networks run: cpu, cuda, cuda:N or mps. auto is the simulator's, or CUDA, MPS, CPU."""
     threads: Annotated[
         v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None

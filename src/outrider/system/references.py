@@ -26,6 +26,19 @@ UNNAMED = "<python>:"  # marks a lambda or a local class, which a config cannot 
 CALL = re.compile(r"(.*?:[\w.]+) ?(\(.*\))", re.DOTALL)
 
 
+class Instance:
+    """An environment that the user has already made, in the place of its factory."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.__qualname__ = env, type(getattr(env, "unwrapped", env)).__name__
+
+    def __call__(self) -> Any:
+        return self.env
+
+    def __reduce__(self) -> Any:
+        raise TypeError("the environment is an instance; pass a function that makes one")
+
+
 def is_reference(value: object) -> bool:
     return isinstance(value, str) and ":" in value
 

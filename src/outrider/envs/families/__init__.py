@@ -2,7 +2,7 @@
 
 from outrider.envs.families.atari import Atari
 from outrider.envs.families.carracing import CarRacing
-from outrider.envs.families.control import Box2D, ClassicControl, MuJoCo
+from outrider.envs.families.control import Batched, Box2D, ClassicControl, MuJoCo
 from outrider.envs.families.crafter import Crafter
 from outrider.envs.families.minigrid import MiniGrid, MiniGridOnPython, ObstructedMaze
 
@@ -13,6 +13,7 @@ FAMILIES = (
     Crafter,
     CarRacing,
     ClassicControl,
+    Batched,
     Box2D,
     MuJoCo,
     Atari,

@@ -12,6 +12,11 @@ class ClassicControl(Family):
     same_on_envpool = True
 
 
+class Batched(Family):
+    ids = r"outrider/Hover-v0"
+    default_preset = "batched"
+
+
 class Box2D(Family):
     ids = r"(LunarLander(Continuous)?|BipedalWalker(Hardcore)?)-v3"
     needs: ClassVar = {"Box2D": "gymnasium[box2d]"}

@@ -1,0 +1,279 @@
+"""A user's vector, in any autoreset mode, read into arrays on the host.
+
+Its environments can seldom be seeded one by one, so the way back to a state is to repeat every
+action since they were all reset. That log is bounded.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from outrider.envs.changes import BEFORE_RESET, Order
+from outrider.envs.contract import Step, concatenate, put, take
+from outrider.envs.copies import watchdog_for
+from outrider.envs.reading import UNREAD, scalars_of
+from outrider.envs.simulator import NO_FINAL, Simulator, each_leaf, final_of, is_tensor
+from outrider.envs.task import Task
+from outrider.errors import UsageError
+from outrider.spaces.fields import MASK
+from outrider.spaces.reading import MisfitError
+from outrider.system.generators import Generators, own_globals
+from outrider.system.seeds import Seeds
+from outrider.types import Array, Arrays, Progress, State
+
+T = TypeVar("T")
+MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 500_000, 16 << 20  # of all environments together
+TOO_LONG = "the vector has too many steps behind it to replay, so its episodes start anew"
+
+
+class VectorBackend:
+    """Where the simulator `idles`, a step's `idle` rows are no transitions. No others are."""
+
+    def __init__(self, task: Task, simulator: Simulator, seeds: Seeds) -> None:
+        self.simulator, self.spaces, self.size = simulator, task.spaces(), simulator.size
+        self.seeds, self.limit = seeds, task.settings.max_episode_steps
+        self.watchdog, self._is_private = watchdog_for(task.settings), task.settings.own_generators
+        self.resets = 0
+        with own_globals(seeds.integer(0)):
+            self._generators = Generators()
+        self.log: bytearray | None = None  # the actions since the last reset, unless too many
+        self._most_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
+
+    def reset(self) -> Arrays:
+        self.resets, self.log = self.resets + 1, bytearray()
+        self.lengths = np.zeros(self.size, int)
+        self.idle = self._resetting = np.zeros(self.size, bool)  # in the last step; in the next
+        seed = self.seeds.integer(self.resets)
+        self.watchdog.starting()
+        self._last = self._read(*self._call(partial(self.simulator.reset, seed=seed), seed))
+        return take(self._last, np.arange(self.size))
+
+    def step(self, actions: Array, ids: Array | None = None) -> Step:
+        assert ids is None, "a vector steps all of its environments"
+        if self.log is not None:
+            self.log += actions.astype(np.float32).tobytes()
+            self.log = self.log if len(self.log) <= self._most_bytes else None
+        sent = self._as_its_own(self.spaces.actions.decode(actions))
+        given, *outcome, info = self._call(partial(self.simulator.step, sent))
+        rewards, terminated, truncated = map(self._column, outcome, (float, bool, bool))
+        self.idle = self._resetting
+        self._settle_idle(rewards, terminated | truncated)
+        rewards[self.idle] = 0
+        self.lengths += ~self.idle
+        is_over = terminated | truncated
+        ended = is_over | (self.lengths == self.limit)
+        self.lengths[ended] = 0
+
+        finals = final_of(info)
+        is_same_step = self.simulator.mode is AutoresetMode.SAME_STEP or (
+            finals is not None and not self.simulator.declares_mode
+        )
+        was_reset = is_over & is_same_step
+        given = each_leaf(on_host, given)
+        step = Step({}, rewards, terminated, ended, {}, [], {})
+        if ended.any():
+            finals, info = each_leaf(on_host, finals), each_leaf(on_host, info)
+            lasts = rows_of(finals, was_reset) | rows_of(given, ended & ~was_reset)
+            rows = np.flatnonzero(ended).tolist()
+            step.finals = concatenate([self.read_last(lasts[i], i, terminated[i]) for i in rows])
+            step.infos = [scalars_of(info_of(info, i, self.size, was_reset[i])) for i in rows]
+        self._last = self._following(given, info, ended & ~was_reset)
+        step.observations = take(self._last, np.arange(self.size))
+        return step
+
+    def read_last(self, observation: Any, env: int, is_terminated: bool) -> Arrays:
+        """Without one, the observation before it stands in."""
+        arrays = None
+        if observation is not None:
+            try:
+                arrays = self.spaces.read_one(observation, is_last=True)
+            except MisfitError:
+                if not is_terminated:
+                    raise
+        elif not is_terminated:
+            self.simulator.warn(NO_FINAL)
+        read = arrays or take(self._last, np.array([env]))
+        masks = {MASK: np.ones((1, *self.spaces.mask.shape), bool)} if self.spaces.masked else {}
+        return read | masks | {UNREAD: np.array([arrays is None and is_terminated])}
+
+    def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        self.seeds, self.resets = seeds, 0
+
+    def ask(self, order: Order) -> list[Any]:
+        return self._call(partial(self.simulator.ask, deepcopy(order)))
+
+    @property
+    def age(self) -> int:
+        """The steps that a replay would repeat."""
+        return len(self.log or b"") // (4 * self.size * self.spaces.actions.width)
+
+    def state_dict(self) -> State:
+        if self.log is None:
+            return {"resets": self.resets, "why_not": TOO_LONG}
+        shape = -1, self.size, self.spaces.actions.width
+        return {"resets": self.resets, "log": np.frombuffer(bytes(self.log), "f").reshape(shape)}
+
+    def replay(self, state: State, report: Progress) -> Arrays | None:
+        (due,), self.resets = state.get("orders", [{}]), state["resets"]
+        reached = self._replay(state["log"], due, report) if "log" in state else None
+        for order in chain(*due.values()):  # if play went another way
+            self.ask(order)
+        return reached
+
+    def _replay(self, log: Array, due: dict[int, list[Order]], report: Progress) -> Arrays | None:
+        def catch_up(age: int) -> None:
+            for order in due.pop(age, ()):
+                self.ask(order)
+
+        self.resets -= 1
+        catch_up(BEFORE_RESET)
+        reached, actions = self.reset(), self.spaces.actions
+        catch_up(0)
+        for t, rows in enumerate(log):
+            if self.spaces.masked:  # a game that has gone another way may forbid the action
+                chosen = actions.offsets + rows[:, : len(actions.sizes)].astype(int)
+                if not np.take_along_axis(reached[MASK], chosen, axis=1).all():
+                    return None
+            reached = self.step(rows).observations
+            catch_up(t + 1)
+            report(t + 1, len(log))
+        return reached
+
+    def close(self) -> None:
+        """The simulator belongs to the task."""
+        self.watchdog.close()
+
+    def _call(self, function: Callable[[], T], seed: int | None = None) -> T:
+        """With a stream of its own in the global generators, which `seed` begins."""
+        if not self._is_private:
+            with self.watchdog:
+                return function()
+        with own_globals(seed):
+            if seed is None:
+                self._generators.install()
+            with self.watchdog:
+                result = function()
+            self._generators = Generators()
+        return result
+
+    def _following(self, given: Any, info: State, waiting: Array) -> Arrays:
+        """What is acted on next. The episodes of the `waiting` have ended, and none has begun."""
+        if not waiting.any():
+            self._resetting = waiting
+            return self._read(given, info)
+        observations, going = take(self._last, np.arange(self.size)), ~waiting
+        if going.any():
+            put(observations, going, self._read(given, info, going))
+        if self.simulator.idles:  # the last ones stay, for an action that goes unused
+            self._resetting = waiting
+        else:
+            options = {"reset_mask": waiting.copy()}
+            first = self._call(partial(self.simulator.reset, options=options))
+            put(observations, waiting, self._read(*first, waiting))
+        return observations
+
+    def _read(self, given: Any, info: State, only: Array | None = None) -> Arrays:
+        """Of `only` some environments, since nothing is required of a terminated state."""
+        spaces, rows = self.spaces, slice(None) if only is None else only
+
+        def chosen(batch: Any) -> Any:
+            if np.shape(batch := on_host(batch))[:1] != (self.size,):
+                raise MisfitError(
+                    f"the vector has {self.size} environments, but gave a batch of shape"
+                    f" {np.shape(batch)}. Give one row for each."
+                )
+            return batch if only is None else np.asarray(batch)[rows]
+
+        seen = (
+            {key: given[key] for key in self._keys(given)} if isinstance(given, Mapping) else given
+        )
+        arrays = spaces.read_batch(each_leaf(chosen, seen))
+        if spaces.masked:
+            arrays[MASK] = self._read_masks(self.simulator.masks(given, info), rows)
+        elif MASK in info and spaces.actions.sizes:
+            raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
+        return arrays
+
+    def _keys(self, given: Mapping[str, Any]) -> set[Any]:
+        return given.keys() & {field.path[0] for field in self.spaces.fields if field.path}
+
+    def _read_masks(self, masks: Any, rows: Array | slice) -> Array:
+        masks = each_leaf(on_host, masks)
+        if isinstance(masks, list) or str(getattr(masks, "dtype", "")) == "object":  # one by one
+            envs = np.arange(self.size)[rows]
+            return np.concatenate([self.spaces.read_masks(masks[i], 1) for i in envs])
+        if isinstance(masks, Mapping):
+            masks = {key: each for key, each in masks.items() if not key.startswith("_")}
+        return self.spaces.read_masks(masks, self.size)[rows]
+
+    def _column(self, values: Any, dtype: type) -> Array:
+        if np.size(values := on_host(values)) != self.size:
+            raise UsageError(one_each(self.size, np.shape(values)))
+        return np.array(values, dtype).reshape(self.size)
+
+    def _settle_idle(self, rewards: Array, is_over: Array) -> None:
+        is_busy = is_over | ((rewards != 0) & (not self.simulator.declares_mode))
+        if (self.idle & is_busy).any():
+            raise UsageError(
+                "the vector played on in the step after an episode's end, which Gymnasium's"
+                " default spends on the reset. If it resets at once, set its"
+                ' metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.SAME_STEP.'
+            )
+
+    def _as_its_own(self, arrays: Any) -> Any:
+        if self.simulator.device is None:
+            return arrays
+        import torch
+
+        return each_leaf(partial(torch.as_tensor, device=self.simulator.device), arrays)
+
+
+def one_each(size: int, shape: tuple[int, ...]) -> str:
+    return (
+        f"the vector has {size} environments, but step gave rewards or ends of shape {(*shape,)}."
+        " Give one value for each."
+    )
+
+
+def on_host(value: Any) -> Any:
+    if isinstance(value, list):
+        return [each_leaf(on_host, each) for each in value]
+    if not is_tensor(value):
+        return value
+    value = value.detach().cpu()
+    with suppress(TypeError):
+        return value.numpy()
+    return value.float().numpy()  # NumPy has no bfloat16
+
+
+def rows_of(batch: Any, which: Array) -> dict[int, Any]:
+    """By environment. The batch has a row for every environment, or for just these."""
+    envs = np.flatnonzero(which).tolist()
+
+    def pick(place: int, env: int, leaf: Any) -> Any:
+        return leaf if leaf is None else leaf[env if len(leaf) == len(which) else place]
+
+    return {env: each_leaf(partial(pick, place, env), batch) for place, env in enumerate(envs)}
+
+
+def info_of(info: State, env: int, size: int, was_reset: bool) -> State:
+    """What one environment reported on its episode's last step."""
+    final = info.get("final_info") if was_reset else None
+    if final is not None and not isinstance(final, Mapping):
+        return dict(final[env] or {})
+    table, row = info if final is None else final, {}
+    for key, values in table.items():
+        has_it = table.get(f"_{key}")
+        if str(key).startswith(("_", "final_")) or (has_it is not None and not has_it[env]):
+            continue
+        if isinstance(values, Mapping):
+            row[key] = info_of({**values}, env, size, False)
+        elif hasattr(values, "shape") and values.shape[:1] == (size,):
+            row[key] = np.asarray(values)[env]
+    return row

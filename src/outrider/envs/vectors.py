@@ -1,0 +1,72 @@
+"""The task of a user's vector, and what a run says about it."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from outrider.envs.families.base import Family
+from outrider.envs.making import Factory, Sized, construct
+from outrider.envs.simulator import Simulator
+from outrider.envs.task import Task
+from outrider.errors import UsageError
+from outrider.spaces.reading import part_of
+from outrider.system.references import Instance
+
+MANY = 256  # environments, from which on the preset `batched` suits a vector
+
+
+def describe_vector(env: Any, family: Family, factory: Factory | None, seed: int) -> Task:
+    is_lent = isinstance(factory, Instance)
+    simulator = Simulator(env, partial(construct, family, factory), is_lent, seed)
+    if family.settings.max_episode_steps and not simulator.can_reset_some:
+        simulator.close()
+        raise UsageError(
+            f"{family.id} is a vector that resets its own environments, so --max-episode-steps"
+            " cannot cut their episodes. Give the simulator a limit of its own."
+        )
+    spaces = simulator.observation_space, simulator.action_space, simulator.masked
+    return Task(family, factory, "gymnasium", *spaces, is_users=True, simulator=simulator)
+
+
+def notices_of_vector(task: Task) -> Iterator[str]:
+    if (simulator := task.simulator) is None:
+        return
+    if not simulator.declares_mode:
+        yield (
+            f"Guessing that the vector's autoreset mode is {simulator.mode.name};"
+            ' its metadata["autoreset_mode"] overrides this.'
+        )
+    if simulator.idles:
+        yield (
+            "The vector spends a step on each reset. Those steps are left out, and so are a few"
+            " of the other environments', which do not count; SAME_STEP wastes none."
+        )
+    if simulator.device and (obstacle := obstacle_to_tensors(task)):
+        yield f"The simulator's tensors go through the host at each step, since {obstacle}."
+    elif simulator.device:
+        yield f"Observations and actions stay on {simulator.device}."
+    if simulator.device and simulator.size < MANY and isinstance(task.factory, Sized):
+        yield f"It has {simulator.size} environments. For thousands, use --preset batched."
+
+
+def obstacle_to_tensors(task: Task) -> str | None:
+    """Why a simulator cannot be stepped on its device alone."""
+    simulator, spaces = task.simulator, task.spaces()
+    if not (simulator and simulator.device):
+        return "it gives arrays"
+    if simulator.mode is not AutoresetMode.SAME_STEP or task.settings.max_episode_steps:
+        return "it does not reset in the same step"
+    if spaces.masked:
+        return "it has action masks"
+    for field in spaces.frames:
+        dtype = part_of(simulator.dtypes, field)
+        is_exact = {
+            "float32": dtype is not None,
+            "uint8": dtype in ("torch.uint8", "torch.bool"),
+            "int32": "int" in str(dtype) and field.kind == "category" and not field.starts,
+        }
+        if not is_exact[field.dtype.name]:
+            return f"{field.title} has to be converted"
+    return None
