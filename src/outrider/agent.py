@@ -10,7 +10,7 @@ from outrider.errors import UsageError
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.rollout.actors import NetworkActor
 from outrider.spaces.fields import MASK, Field
-from outrider.spaces.reading import as_array, fits, part_of, read, wrong_shape
+from outrider.spaces.reading import MisfitError, as_array, fits, part_of, read, wrong_shape
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Arrays
 
@@ -38,7 +38,7 @@ class Agent:
         episode_start: Any = None,
         deterministic: bool = False,
         action_masks: Any = None,
-    ) -> tuple[Any, tuple[Array] | None]:
+    ) -> tuple[Any, tuple[Array, ...] | None]:
         """The action for one observation or a batch, and the memory to pass in next time.
 
         As in training, gSDE keeps each row's noise for `policy.resample_every` calls, also across
@@ -46,8 +46,9 @@ class Agent:
 
         Args:
             observation: As the environment gives it, or with a batch axis first in each part.
-            state: What the last call gave. It is None without memory.
-            episode_start: Clears the memory where it is true.
+                The parts in `env.critic_keys` may be left out.
+            state: What the last call gave. It is None without memory or `frame_stack`.
+            episode_start: Clears both where it is true.
             deterministic: Take the most likely action rather than a sample.
             action_masks: True where an action is legal. One in a Dict observation is found anyway.
         """
@@ -55,8 +56,12 @@ class Agent:
         self._actor.greedy = deterministic
         decision = self._actor.act(inputs.observations, inputs.starts[0], inputs.carry)
         rows, actions = decision.command.cpu().numpy(), self._spaces.actions
-        memory = (decision.carry.cpu().numpy(),) if self.module.carry_size else None
-        return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], memory
+        kept = [
+            inputs.observations[f.name] for f in self._spaces.fields if self._spaces.keeps_frames
+        ]
+        memory = tuple(each.cpu().numpy() for each in (decision.carry, *kept))
+        state = memory if kept or self.module.carry_size else None
+        return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], state
 
     @torch.no_grad()
     def value(self, observation: Any, state: Any = None, episode_start: Any = None) -> Any:
@@ -65,20 +70,20 @@ class Agent:
         `observation`, `state` and `episode_start` are as for `predict`. Reward scaling is undone,
         except for `sign`, which cannot be.
         """
-        inputs, is_batch = self._inputs(observation, state, episode_start, None, masked=False)
+        inputs, is_batch = self._inputs(observation, state, episode_start, None, acts=False)
         values = self.module.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
         return values if is_batch else float(values[0])
 
     def _inputs(
-        self, observation: Any, state: Any, episode_start: Any, masks: Any, masked: bool = True
+        self, observation: Any, state: Any, episode_start: Any, masks: Any, acts: bool = True
     ) -> tuple[Inputs, bool]:
-        spaces, (arrays, is_batch) = self._spaces, self._read(observation)
+        spaces, (arrays, is_batch) = self._spaces, self._read(observation, acts)
         count = len(next(iter(arrays.values())))
         if masks is None and spaces.masked and isinstance(observation, dict):
             masks = observation.get(MASK)
-        if masks is None and spaces.masked and masked:
+        if masks is None and spaces.masked and acts:
             warnings.warn("this agent was trained with masks; pass action_masks", stacklevel=4)
-        if masks is not None and masked:
+        if masks is not None and acts:
             arrays[MASK] = spaces.read_masks(masks, count)
             if len(spaces.actions.stuck(arrays[MASK])):
                 raise UsageError("the action mask has no legal action. Always allow one.")
@@ -87,23 +92,48 @@ class Agent:
         carry = np.zeros((count, self.module.carry_size), np.float32)
         if state is not None and carry.size:
             carry[:] = state[0]
+        if spaces.keeps_frames:
+            arrays |= self._stacks(arrays, state, starts[0])
         observations = {name: self._tensor(array) for name, array in arrays.items()}
         return Inputs(observations, self._tensor(starts), self._tensor(carry)), is_batch
 
-    def _read(self, observation: Any) -> tuple[Arrays, bool]:
+    def _stacks(self, newest: Arrays, state: Any, starts: Array) -> Arrays:
+        """An episode begins with its first frame repeated."""
+        spaces, stacks = self._spaces, {}
+        for i, field in enumerate(spaces.fields, start=1):
+            frame = newest[field.name]
+            stacks[field.name] = stack = np.concatenate([frame] * spaces.frame_stack, axis=1)
+            if state is not None:
+                if len(state) <= i or np.shape(state[i]) != stack.shape:
+                    raise UsageError("state is not of this batch. Pass what predict gave, or None.")
+                stack[~starts, : -frame.shape[1]] = state[i][~starts, frame.shape[1] :]
+        return stacks
+
+    def _read(self, observation: Any, acts: bool) -> tuple[Arrays, bool]:
         """The fields as a batch, and whether they were given as one."""
         spaces, arrays = self._spaces, {}
-        given = {field: as_array(field, part_of(observation, field)) for field in spaces.fields}
+        optional = [f for f in spaces.given_fields if acts and f.name in spaces.critic_keys]
+        absent = [field for field in optional if _lacks(observation, field)]
+        present = [field for field in spaces.given_fields if field not in absent]
+        given = {field: as_array(field, part_of(observation, field)) for field in present}
         spaces.refuse_longer_tuples(observation)
         is_batch = _is_batch({field: array.shape for field, array in given.items()})
         for field, array in given.items():
             arrays[field.name] = read(field, array if is_batch else array[None], spaces.exact)
             if (invalid := field.is_invalid(arrays[field.name])) is not None:
                 raise UsageError(field.complaint(arrays[field.name][np.argmax(invalid)]))
-        return arrays, is_batch
+        count = len(arrays[present[0].name])
+        return arrays | {f.name: np.zeros((count, *f.shape), f.dtype) for f in absent}, is_batch
 
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(array).to(self.module.device)
+
+
+def _lacks(observation: Any, field: Field) -> bool:
+    try:
+        return part_of(observation, field) is None
+    except MisfitError:
+        return True
 
 
 def _is_batch(shapes: dict[Field, tuple[int, ...]]) -> bool:

@@ -32,7 +32,7 @@ from outrider.runs.finding import find_runs
 from outrider.system.atomic import as_path, staged
 from outrider.system.machine import usable_cpus
 from outrider.system.seeds import Purpose, Seeds
-from outrider.types import Metrics, PathLike, Steppable
+from outrider.types import Metrics, PathLike, Steppable, Values
 
 Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
 AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
@@ -156,6 +156,7 @@ def evaluate(
     seed: int | None = None,
     env: Environment = None,
     env_kwargs: dict[str, Any] | str | None = None,
+    wrappers: Sequence[Maker] | None = None,
     backend: str | None = None,
     max_episode_steps: int | None = None,
     greedy: bool | None = None,
@@ -179,6 +180,7 @@ def evaluate(
         seed: Picks those episodes, and the sampling in them.
         env: Another task with the same spaces.
         env_kwargs: Laid over the run's own.
+        wrappers: In place of the run's own.
         backend: "auto", "envpool" or "gymnasium".
         max_episode_steps: Cut episodes here.
         greedy: Take the most likely action rather than a sample.
@@ -192,7 +194,12 @@ def evaluate(
     if video:
         refuse_unknown_format(path_for("video", video))
     settings = {"episodes": episodes, "greedy": greedy, "seed": seed, "device": device}
-    task = {"env_kwargs": env_kwargs, "backend": backend, "max_episode_steps": max_episode_steps}
+    task: Values = {
+        "env_kwargs": env_kwargs,
+        "backend": backend,
+        "max_episode_steps": max_episode_steps,
+    }
+    task["wrappers"] = wrappers
     saved = SavedRun.open(run, checkpoint, trust_code, env=env, encoder=encoder, **settings, **task)
     with saved.evaluator() as evaluator:
         if video or render:
@@ -202,17 +209,24 @@ def evaluate(
         return evaluator.score(choose_processes(evaluator.task, count, usable_cpus()))
 
 
-def make_env(run: PathLike, env: Maker = None, *, trust_code: bool = False) -> gym.Env[Any, Any]:
+def make_env(
+    run: PathLike,
+    env: Maker = None,
+    *,
+    wrappers: Sequence[Maker] | None = None,
+    trust_code: bool = False,
+) -> gym.Env[Any, Any]:
     """One Gymnasium environment of a run's task, with the preprocessing that its agent expects.
 
     Args:
         run, trust_code: As for `load`.
         env: Another task, or the run's own again if that was a lambda or a local class.
+        wrappers: In place of the run's own.
     """
-    saved = SavedRun.open(run, "latest", trust_code, env=env)
+    saved = SavedRun.open(run, "latest", trust_code, env=env, wrappers=wrappers)
     with closing(open_task(saved.config, saved.code)) as found:
         task = on_gymnasium(found)
-    stack = task.family.frame_stack
+    stack = task.given_stack
     return gym.wrappers.FrameStackObservation(task.make(), stack) if stack > 1 else task.make()
 
 

@@ -20,7 +20,7 @@ class Algorithm(UpdateSettings):
     def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
         """What one update runs, in order."""
 
-    def choose(self, encoder: str) -> dict[str, Any]:
+    def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
         """What its own `auto` settings become."""
         return {}
 
@@ -35,6 +35,10 @@ class Algorithm(UpdateSettings):
     def augments(self) -> bool:
         """Whether the loss shifts images, so that no two observations are alike."""
         return False
+
+    def runs_users_code(self) -> bool:
+        """Whether the loss calls Python that no fast path can follow."""
+        return self.extra_loss is not None
 
     def bonus_batches(self) -> tuple[int, int]:
         """The epochs and the minibatch size of a bonus's own networks."""

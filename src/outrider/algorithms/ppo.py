@@ -11,7 +11,7 @@ from outrider.algorithms.base import Algorithm
 from outrider.learn import losses
 from outrider.settings import values as v
 from outrider.settings.learning import Shape, scheduled
-from outrider.settings.traits import Needs, Trait
+from outrider.settings.traits import Needs, Short, Trait
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,12 +23,21 @@ if TYPE_CHECKING:
     from outrider.spaces.spaces import Spaces
 
 SEPARATE = Needs("--ppo.separate-optimizers true", lambda c: c.ppo.separate_optimizers)
+FOLLOWING = Needs("--ppo.learning-rate-schedule kl", lambda c: c.ppo.learning_rate_schedule == "kl")
+SURROGATES = {"clip": losses.clipped_surrogate, "spo": losses.spo_surrogate}
+Surrogate = Annotated[v.Text, v.OneOf(tuple(SURROGATES), True, "module:function")]
 DRAC = Needs("--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac")
 
 
 class PPOSettings(Algorithm):
     minibatch_size: v.Count = 256
     """Steps in each gradient."""
+    learning_rate_schedule: v.Choice[Literal["constant", "linear", "floor", "kl"]] = "constant"  # type: ignore[assignment]
+    """linear goes to the end; floor is max(start·(1 - progress), end); kl follows desired_kl."""
+    desired_kl: Annotated[v.Positive, FOLLOWING] = 0.01
+    """The rate falls 1.5-fold after an update with over twice this KL, and rises below half."""
+    surrogate: Annotated[Surrogate, Short(), Trait.CODE] = "clip"
+    """The policy objective, from the probability ratio and the advantages."""
     clip: v.Positive = 0.2
     """The clip range of the probability ratio at the start."""
     clip_schedule: Shape = "constant"
@@ -58,16 +67,21 @@ class PPOSettings(Algorithm):
             extras["drac_loss"] = partial(drac_loss, build.network, build.shifted, self.drac_coef)
         clip = build.schedule("clip", self.clip, self.clip_schedule, self.clip_end)
         rad = build.shifted if self.augmentation == "rad" else None
-        loss = PPOLoss(self, build.network, clip, build.ent_coef, extras, rad)
+        surrogate = SURROGATES.get(self.surrogate) or build.surrogate(self.surrogate)
+        loss = PPOLoss(self, build.network, surrogate, clip, build.ent_coef, extras, rad)
         if self.separate_optimizers:
             optimizers = [build.actor_adam(), build.critic_adam(self.value_learning_rate)]
         else:
             optimizers = [build.network_adam()]
         minibatches = build.minibatches(self.minibatch_size, self.augments())
-        return [build.phase("train/", loss, optimizers, minibatches, self.epochs, self.target_kl)]
+        phase = build.phase("train/", loss, optimizers, minibatches, self.epochs, self.target_kl)
+        if self.learning_rate_schedule == "kl":
+            phase.afterwards = partial(build.follow_kl, self.desired_kl)
+        return [phase]
 
-    def choose(self, encoder: str) -> dict[str, Any]:
-        return {"shared_network": encoder != "mlp" and not self.separate_optimizers}
+    def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
+        is_apart = encoder == "mlp" or self.separate_optimizers or spaces.critic_keys
+        return {"shared_network": not is_apart}
 
     def conflicts(self, spaces: Spaces) -> Iterator[str]:
         if self.augments() and not spaces.has("image"):
@@ -77,6 +91,9 @@ class PPOSettings(Algorithm):
 
     def shares_trunk(self) -> bool:
         return bool(self.shared_network)
+
+    def runs_users_code(self) -> bool:
+        return super().runs_users_code() or self.surrogate not in SURROGATES
 
     def augments(self) -> bool:
         return self.augmentation != "none"
@@ -88,6 +105,7 @@ class PPOLoss:
 
     settings: PPOSettings
     network: ActorCritic
+    surrogate: Callable[[Tensor, Tensor, Tensor], Tensor]
     clip: Tensor
     ent_coef: Tensor
     extras: Terms
@@ -98,7 +116,7 @@ class PPOLoss:
 
         log_ratio = outputs.policy.log_prob(batch.actions) - batch.log_probs
         ratio = log_ratio.exp()
-        policy_loss = losses.clipped_surrogate(ratio, batch.advantages, self.clip)
+        policy_loss = self.surrogate(ratio, batch.advantages, self.clip)
         value_loss = self._value_loss(outputs.values, batch)
         entropy = outputs.policy.entropy().mean()
         extras = {name: term(batch, outputs) for name, term in self.extras.items()}

@@ -24,6 +24,7 @@ from outrider.types import Values
 
 ENV_HELP = "a Gymnasium or EnvPool id, module:Id, package.module:make or path/to/file.py:make"
 TRUST_HELP = "needed if a file, even your own, names code that you have never typed"
+WRAPPER_HELP = "in place of the run's own; repeatable, or none"
 SETTING = "setting:"  # marks where argparse stores one
 ANSWERS = ("true", "false", "auto", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
 DEFAULTS = "The defaults lie beneath every preset. A number may be 1e6, 500k or 10M."
@@ -67,7 +68,7 @@ class Parser(argparse.ArgumentParser):
                 default=argparse.SUPPRESS,
                 metavar=f"{{{','.join(choices)}}}" if choices else "X",
                 help=text.replace("%", "%%") if is_shown(key) else argparse.SUPPRESS,
-                action=MergeKeywords if key == "env.kwargs" else repeated,
+                action=MergeKeywords if key.endswith("kwargs") else repeated,
                 **cast(Any, {"nargs": "?", "const": "true"} if is_switch else {}),
             )
 
@@ -141,6 +142,10 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
         parser.add_argument("--env-kwargs", metavar="JSON", action=MergeKeywords)
         parser.add_argument("--max-episode-steps", metavar="N")
         parser.add_argument("--env", help="another task with the same spaces")
+    for parser in (evaluate, collect, publish):
+        parser.add_argument(
+            "--wrapper", dest="wrappers", action="append", metavar="module:Class", help=WRAPPER_HELP
+        )
     publish.add_argument("--env", metavar="file.py:make", help="if the run cannot name its own")
     for parser in (evaluate, collect, publish):
         parser.add_argument("--greedy", action="store_const", const=True, help="do not sample")

@@ -40,7 +40,7 @@ class Setting:
     def choices(self) -> list[str]:
         for each in self.traits:
             if isinstance(each, OneOf):
-                return [*each.names, *["module:Class"] * each.or_class]
+                return [*each.names, *[each.form] * each.or_class]
         return [*get_args(kind)] if get_origin(kind := self.field.annotation) is Literal else []
 
     @property

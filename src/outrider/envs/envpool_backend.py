@@ -27,7 +27,12 @@ def find(family: Family, factory: Factory | None) -> Task | None:
     is_users = factory is not None or family.spec is not None
     if is_users and is_asked:
         raise UsageError(f"EnvPool cannot run {family.settings.id}. Use --backend gymnasium.")
-    if is_users or not (is_asked or _suits_auto(family)):
+    if family.wrappers and (is_asked or _has_it_alone(family)):
+        raise UsageError(
+            f"a wrapper needs {family.id} on Gymnasium, since EnvPool has no single environments."
+            f" {'Use --backend gymnasium' if is_asked else 'Choose a task that Gymnasium has'}."
+        )
+    if is_users or family.wrappers or not (is_asked or _suits_auto(family)):
         return None
     if family.pool_task()[0] in envpool_ids():
         return _task(family)
@@ -42,6 +47,10 @@ def find(family: Family, factory: Factory | None) -> Task | None:
 def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
     threads = min(threads, num_envs) if task.family.worth_threads else 1
     return EnvPoolBackend(task, num_envs, seeds, threads)
+
+
+def _has_it_alone(family: Family) -> bool:
+    return type(family) is Family and family.id not in gym.registry and family.id in envpool_ids()
 
 
 def _suits_auto(family: Family) -> bool:

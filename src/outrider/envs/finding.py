@@ -1,7 +1,7 @@
 """From the name of an environment to its task."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -29,6 +29,7 @@ def find_task(
     settings: EnvSettings,
     factory: Factory | None = None,
     num_envs: Callable[[Family], int] = lambda _: 1,
+    wrappers: Sequence[Factory] = (),
 ) -> Task:
     """Look up `settings.id`, importing any code that it names. A vector lives until `close`."""
     if settings.id is None:
@@ -38,6 +39,7 @@ def find_task(
         factory = registered(family.id)
     if factory and takes_num_envs(factory, settings):
         factory = Sized(factory, num_envs=num_envs(family))
+    family.wrappers = wrappers
     names = BACKENDS if settings.backend == "auto" else [settings.backend]
     tasks = (backend_module(name).find(family, factory) for name in names)
     return next(task for task in tasks if isinstance(task, Task))

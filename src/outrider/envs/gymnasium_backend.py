@@ -85,6 +85,13 @@ def _describe(family: Family, factory: Factory | None) -> Task:
         ExitStack() as stack,
     ):
         if is_vector(made := construct(family, factory)):
+            if family.wrappers:
+                if hasattr(made, "close") and not isinstance(factory, Instance):
+                    made.close()
+                raise UsageError(
+                    f"a wrapper takes one environment, but {family.id} is a vector. Wrap it in the"
+                    " function that makes it."
+                )
             return describe_vector(made, family, factory, seed)
         env = stack.enter_context(closing(as_single(made, family, factory)))
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
@@ -94,12 +101,13 @@ def _describe(family: Family, factory: Factory | None) -> Task:
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
             raise UsageError(OLD_API)
         if type(family) is Family and is_minigrid(env):
-            family = MiniGrid(family.settings)
+            family, wrappers = MiniGrid(family.settings), family.wrappers
+            family.wrappers = wrappers
         has_choices = not isinstance(env.action_space, spaces.Box)
         masked = has_choices and mask_of(env, *first) is not None
         limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
         observation = _with_text_missions(env.observation_space)
-        is_users = isinstance(factory, Instance) or bool([*users_layers(env)])
+        is_users = isinstance(factory, Instance) or bool([*users_layers(env), *family.wrappers])
         facts = observation, env.action_space, masked, limit, is_users
         return Task(family, factory, "gymnasium", *facts)
 

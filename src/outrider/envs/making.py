@@ -20,9 +20,13 @@ from outrider.errors import UsageError, suggest
 from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import refuse_sprawling
-from outrider.system.references import Instance, import_module, load_reference
+from outrider.system.references import Instance, import_module, load_reference, refuse_unfit
 
 Factory = Callable[..., Any]
+NORMALIZERS: dict[type, str] = {
+    gym.wrappers.NormalizeObservation: "--network.normalize-observations true",
+    gym.wrappers.NormalizeReward: "--reward.scaling running",
+}
 OLD_API = (
     "the environment has the old Gym API. It should subclass gymnasium.Env, return (observation,"
     " info) from reset(seed=..., options=...), and five values from step. shimmy can convert it."
@@ -122,13 +126,34 @@ def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
     if not isinstance(env, gym.Env):
         found = f"{family.id} gave a {type(env).__name__}, not a gymnasium.Env"
         raise UsageError(f"{found}: {OLD_API}" if hasattr(env, "step") else f"{found}. Return one.")
-    for name in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, name, None), gym.Space):
-            raise UsageError(f"{family.id} has no {name}. Set it to a gymnasium.spaces space.")
-        refuse_sprawling(getattr(env, name), name)
+    _refuse_without_spaces(env, family.id)
     env, limit = BoundedReset(env) if is_minigrid(env) else env, family.settings.max_episode_steps
     env = Lent(env) if isinstance(factory, Instance) else env
+    for reference, wrapper in zip(family.settings.wrappers, family.wrappers, strict=True):
+        env = _wrap(env, wrapper, f"the wrapper {reference}")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _refuse_without_spaces(env: Env, whose: str) -> None:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise UsageError(f"{whose} has no {name}. Set it to a gymnasium.spaces space.")
+        refuse_sprawling(getattr(env, name), name)
+
+
+def _wrap(env: Env, wrapper: Factory, name: str) -> Env:
+    try:
+        refuse_unfit(name, wrapper, "env")
+        wrapped = wrapper(env)
+        if not isinstance(wrapped, gym.Env):
+            raise UsageError(f"{name} gave a {type(wrapped).__name__}. Name a gymnasium.Wrapper.")
+        if instead := NORMALIZERS.get(type(wrapped)):
+            raise UsageError(f"{name} keeps statistics that a run cannot save. Use {instead}.")
+        _refuse_without_spaces(wrapped, name)
+    except BaseException:
+        env.close()
+        raise
+    return wrapped
 
 
 def _call(factory: Factory, settings: EnvSettings) -> Any:

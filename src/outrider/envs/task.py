@@ -51,16 +51,24 @@ class Task:
         """The same task under settings that leave its id, arguments and back end alone."""
         return replace(self, family=self.family.with_settings(settings))
 
+    @property
+    def given_stack(self) -> int:
+        """The frames in an observation of `make_env`. `env.frame_stack` replaces them."""
+        return 1 if self.settings.frame_stack else self.family.frame_stack
+
     def spaces(self) -> Spaces:
-        observation, stack = self.observation_space, self.family.frame_stack
-        if stack > 1:
+        observation, stack = self.observation_space, self.settings.frame_stack or self.given_stack
+        if self.given_stack > 1:
             observation = gym.vector.utils.batch_space(observation, stack)
         layout = self.settings.image_layout
         layout = self.family.layout if layout == "auto" else layout
         keys = self.settings.observation_keys
         guess = "bounds" if self.settings.layout_guess == "auto" else self.settings.layout_guess
         reading = guess, self.settings.exact_observations, self.settings.action_scale
-        return Spaces(observation, self.action_space, layout, stack, keys, self.masked, *reading)
+        own = self.settings.critic_keys, stack > self.given_stack
+        return Spaces(
+            observation, self.action_space, layout, stack, keys, self.masked, *reading, *own
+        )
 
     def make(self) -> Env:
         env = make(self.family, self.factory)

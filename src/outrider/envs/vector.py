@@ -170,7 +170,7 @@ class VectorEnv(Stateful):
         self._check_observations(step.finals, ended)  # those that were cut short
 
     def _check_observations(self, observations: Arrays, envs: Array) -> None:
-        for field in self.spaces.fields:
+        for field in self.spaces.frames:
             if (invalid := field.is_invalid(observations[field.name])) is not None:
                 row = np.argmax(invalid)
                 text = field.complaint(observations[field.name][row], f" {self._where(envs[row])}")

@@ -50,7 +50,7 @@ class Dataset:
 
     def add(self, episode: State, has_captions: bool) -> None:
         storage = self._storage or self._create(has_captions)
-        if (depth := self.task.family.frame_stack) > 1:  # a stack starts as one frame repeated
+        if (depth := self.task.given_stack) > 1:  # a stack starts as one frame repeated
             frames = np.array(episode["observations"])
             newest = np.arange(len(frames))[:, None]
             observations = frames[np.maximum(newest + np.arange(1 - depth, 1), 0)]
@@ -152,7 +152,8 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
 def _spec(task: Task) -> Any:
     """The registration, where `gymnasium.make` of it is the very environment that was played."""
     settings, spec = task.settings, gym.registry.get(task.family.id)
-    is_plain = not (settings.kwargs or settings.max_episode_steps or task.family.frame_stack > 1)
+    is_changed = settings.kwargs or settings.max_episode_steps or settings.wrappers
+    is_plain = not (is_changed or task.family.frame_stack > 1)
     return spec if spec and is_plain and isinstance(spec.entry_point, str) else None
 
 

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 
 from outrider.config.schema import Config
 from outrider.envs.finding import on_gymnasium
+from outrider.envs.opening import choose_processes
+from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.evaluation.borrowing import LostCopiesError
 from outrider.evaluation.dataset import import_minari
 from outrider.evaluation.evaluator import Evaluator
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
+from outrider.settings.values import resolved
 from outrider.system.atomic import staged
 from outrider.system.seeds import Purpose, Seeds
 from outrider.trainer import Trainer
@@ -19,12 +22,20 @@ from outrider.types import Metrics
 
 
 def periodic_evaluation(
-    trainer: Trainer, config: Config, processes: int, directory: RunDirectory, console: Console
+    trainer: Trainer,
+    config: Config,
+    processes: int,
+    directory: RunDirectory,
+    console: Console,
+    other_task: Task | None = None,
 ) -> Callable[[int], Metrics]:
     """What a run calls with its step, every `eval.every`. A failure does not stop the run."""
-    settings, task = config.eval, trainer.collector.envs.task
+    settings, task = config.eval, other_task or trainer.collector.envs.task
     seeds = Seeds(config.run.seed, Purpose.VALIDATION)
-    evaluator = Evaluator(trainer.network, task, config, seeds, console, trainer.collector)
+    lender = None if other_task else trainer.collector
+    evaluator = Evaluator(trainer.network, task, config, seeds, console, lender)
+    if other_task:
+        processes = choose_processes(task, config.rollout.num_envs, resolved(config.run.threads))
     if settings.every and (settings.dataset or settings.video):
         on_gymnasium(task)  # so that what is missing is reported now
     if settings.every and settings.dataset:

@@ -43,7 +43,7 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     network = build_network(config, spaces, code)
     bonus, extra_loss = build_bonus(config, spaces, code), None
     if update.extra_loss:
-        arguments = spaces.observation, spaces.action, network.trunk.width
+        arguments = spaces.for_modules(), spaces.action, network.trunk.width
         extra_loss = _users_class(code, "extra_loss", update.extra_loss, Loss, *arguments)
         extra_loss = _deploy(extra_loss, config)
 
@@ -56,7 +56,7 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     rng = Seeds(config.run.seed, Purpose.MINIBATCHES, worker).generator()
     length = resolved(config.network.sequence_length)
     whole = Minibatches(config.rollout_size, length, chunk, rng, update.advantages == "minibatch")
-    builder = PhaseBuilder(update, spaces, estimator, whole, extra_loss)
+    builder = PhaseBuilder(update, spaces, estimator, whole, extra_loss, code.get)
     phases = update.phases(builder)
     if bonus is not None and any(each.requires_grad for each in bonus.parameters()):
         epochs, size = update.bonus_batches()
@@ -81,13 +81,14 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
 
 
 def build_network(config: Config, spaces: Spaces, code: Code) -> ActorCritic:
-    trunk = _trunk(config, spaces, code)
+    trunk = _trunk(config, spaces, code, without=spaces.critic_keys)
+    critic_trunk = None if config.update.shares_trunk() else _trunk(config, spaces, code)
     network = ActorCritic(
         Statistics(spaces.fields, config.network),
         trunk,
-        None if config.update.shares_trunk() else _trunk(config, spaces, code),
+        critic_trunk,
         PolicyHead(trunk.width, spaces.actions, config.policy),
-        ValueHead(trunk.width, streams=1 if config.bonus.name == "none" else 2),
+        ValueHead((critic_trunk or trunk).width, streams=1 if config.bonus.name == "none" else 2),
     )
     return _deploy(network, config)
 
@@ -99,7 +100,7 @@ def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
         kind = getattr(importlib.import_module(f"outrider.bonuses.{name}"), BONUSES[name][0])
         bonus: Bonus = kind(spaces, config.bonus, resolved(config.speed.slice_size))
     else:
-        bonus = _users_class(code, "bonus", name, Bonus, spaces.observation, spaces.action)
+        bonus = _users_class(code, "bonus", name, Bonus, spaces.for_modules(), spaces.action)
     return _deploy(bonus, config)
 
 
@@ -140,15 +141,17 @@ def _users_class(code: Code, key: str, reference: str, base: type[M], *arguments
     return made
 
 
-def _trunk(config: Config, spaces: Spaces, code: Code) -> Trunk:
-    settings = config.network
+def _trunk(config: Config, spaces: Spaces, code: Code, without: tuple[str, ...] = ()) -> Trunk:
+    settings, fields = config.network, [f for f in spaces.fields if f.name not in without]
     encoder: nn.Module
     if is_reference(settings.encoder):
-        module = _users_class(code, "encoder", settings.encoder, nn.Module, spaces.observation)
-        encoder = CustomEncoder(spaces.fields, module).eval()
+        module = _users_class(
+            code, "encoder", settings.encoder, nn.Module, spaces.for_modules(without)
+        )
+        encoder = CustomEncoder(fields, module).eval()
     else:
-        encoder = Encoder(spaces.fields, settings)
-    blank = {f.name: torch.as_tensor(np.zeros((2, *f.shape), f.dtype)) for f in spaces.fields}
+        encoder = Encoder(fields, settings)
+    blank = {f.name: torch.as_tensor(np.zeros((2, *f.shape), f.dtype)) for f in fields}
     with torch.no_grad():
         features = encoder(blank)
     if not isinstance(features, torch.Tensor) or features.shape[:-1] != (2,):

@@ -17,7 +17,7 @@ from outrider.envs.probing import probe
 from outrider.errors import UsageError
 from outrider.evaluation.periodic import periodic_evaluation
 from outrider.experiment.build import build_callbacks
-from outrider.experiment.plan import Plan, plan_new, plan_resumed
+from outrider.experiment.plan import Plan, evaluation_task, plan_new, plan_resumed
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Runner
 from outrider.experiment.starting import start_from, warm_up
@@ -57,6 +57,8 @@ def launch(
             plan.task.simulator.warn = cache(console.warn)
         config, callbacks = plan.config, build_callbacks(plan.config, plan.code)
         plan.code = plan.code.without("callbacks")  # they stay in this process
+        if other_task := evaluation_task(plan):
+            stack.callback(other_task.close)
         plan.task, cautions = probe(plan.task, config.rollout.num_envs)
         directory = directory or RunDirectory.named_after(config)
         threads = resolved(config.run.threads)
@@ -67,7 +69,9 @@ def launch(
         trainer, learner = stack.enter_context(open_workers(plan, console))
         if source:
             start_from(trainer, source.trainer)
-        evaluate = periodic_evaluation(trainer, config, plan.processes, directory, console)
+        evaluate = periodic_evaluation(
+            trainer, config, plan.processes, directory, console, other_task
+        )
         hooks = Hooks(callbacks, config, trainer, learner, console.warn)
         runner = Runner(config, trainer, learner, evaluate, hooks, directory, console)
 

@@ -29,7 +29,7 @@ from outrider.settings.traits import Trait
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import choose_device, is_present, kind_of
 from outrider.system.ranks import torchrun_rank
-from outrider.system.references import UNNAMED
+from outrider.system.references import UNNAMED, Instance
 from outrider.types import Values
 
 
@@ -167,7 +167,34 @@ def open_task(config: Config, code: Code, layers: list[Layer] | None = None) -> 
         return merge([Layer.from_preset(config.preset or family.preset), *layers]).rollout.num_envs
 
     code.authorize("env", config.env.id)
-    return find_task(config.env, code.given.get("env"), num_envs)
+    wrappers = code.get_all("wrappers", config.env.wrappers)
+    return find_task(config.env, code.given.get("env"), num_envs, wrappers)
+
+
+def evaluation_task(plan: Plan) -> Task | None:
+    """What is evaluated during training, if it is not training's own task."""
+    own, asked, given = plan.config.env, plan.config.eval, plan.code.given
+    if not (asked.every and (asked.env or asked.env_kwargs)):
+        return None
+    changes: Values = {"kwargs": own.kwargs | asked.env_kwargs}
+    if asked.env:
+        changes = {"id": asked.env, "kwargs": asked.env_kwargs, "max_episode_steps": None}
+    if asked.env or own.backend == "envpool":
+        changes["backend"] = "auto"
+    factory = given.get("eval_env" if asked.env else "env")
+    try:
+        if isinstance(factory, Instance) and factory == given.get("env"):
+            raise UsageError("training's environment is already made. Give another as eval_env.")
+        settings, count = own.model_copy(update=changes), plan.config.rollout.num_envs
+        task = find_task(settings, factory, lambda _: count, plan.task.family.wrappers)
+        with _closing_on_error(task):
+            refuse_other_spaces(plan.task.spaces(), task)
+    except UsageError as error:
+        raise UsageError(f"cannot evaluate on --eval.env and --eval.env-kwargs: {error}") from None
+    if task.limit or task.family.ends_itself:
+        return task
+    limit = {"max_episode_steps": own.max_episode_steps}
+    return task.with_settings(task.settings.model_copy(update=limit))
 
 
 def refuse_other_spaces(saved: Spaces, task: Task) -> None:

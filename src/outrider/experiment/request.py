@@ -49,7 +49,8 @@ class Request:
             read_preset(asked.preset)
         if asked.run.init_from:
             saved_at("init_from", asked.run.init_from)
-        if len(json.dumps(values_of(asked)["env.kwargs"])) > MAX_KWARGS_BYTES:
+        stored = [values_of(asked)[key] for key in ("env.kwargs", "eval.env_kwargs")]
+        if sum(len(json.dumps(each)) for each in stored if each) > MAX_KWARGS_BYTES:
             raise UsageError(
                 f"env_kwargs is over the limit of {MAX_KWARGS_BYTES // 1024} KiB. Keep the data in"
                 " a file, and pass its path."

@@ -78,12 +78,13 @@ def _workers(config: Config) -> int:
 
 def _for_encoder(config: Config, spaces: Spaces) -> Values:
     encoder, has_pictures = config.network.encoder, any(map(is_picture, spaces.fields))
+    own = config.update.choose(encoder, spaces)
     slice_size = 128 if encoder == "impala" else 256 if has_pictures else 4096
     return {
         "network.hidden": HIDDEN.get(encoder, ()),
         "network.activation": "tanh" if encoder == "mlp" else "relu",
         "speed.slice_size": slice_size if config.run.device == "cpu" else 8192,
-        **{f"{config.algo}.{key}": value for key, value in config.update.choose(encoder).items()},
+        **{f"{config.algo}.{key}": value for key, value in own.items()},
     }
 
 
@@ -110,5 +111,11 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
         yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
     if num_steps % length or length > resolved(config.update.minibatch_size):
         yield f"network.sequence_length must divide num_steps ({num_steps}) and fit in a minibatch."
-    if spaces.frame_stack > 1 and spaces.layout != "chw":
+    if spaces.critic_keys and config.update.shares_trunk():
+        yield "env.critic_keys needs separate networks. Use --ppo.shared-network false."
+    if config.update.learning_rate_schedule == "kl" and config.parallel.mode == "async":
+        yield "an asynchronous worker's KL includes the others' steps. Use --worker-mode sync."
+    if config.eval.copies == "training" and (config.eval.env or config.eval.env_kwargs):
+        yield "another task cannot be played in training's copies. Use --eval.copies auto."
+    if spaces.frame_stack > 1 and not spaces.keeps_frames and spaces.layout != "chw":
         yield "stacked frames are channels-first images. Leave env.image_layout at auto."

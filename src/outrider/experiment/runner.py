@@ -12,6 +12,7 @@ from typing import Any
 from outrider.callbacks.base import Watcher
 from outrider.callbacks.hooks import Hooks
 from outrider.config.keys import values_of
+from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.envs.episodes import Episode
 from outrider.envs.replaying import carried_between
@@ -66,6 +67,10 @@ class Runner(Stateful):
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step = checkpoint.step
         self.load_state_dict(checkpoint.runner)
+        if _evaluated(merge([Layer.from_checkpoint(checkpoint.settings)])) != _evaluated(
+            self.config
+        ):
+            self.best = {}  # another task's scores do not compare
         if "callbacks" in checkpoint.runner:
             self.hooks.load_state_dict(checkpoint.runner["callbacks"])
         if row := checkpoint.runner.get("unlogged"):
@@ -280,6 +285,10 @@ class Runner(Stateful):
         }
         self.directory.write_summary(summary)
         return summary
+
+
+def _evaluated(config: Config) -> State:
+    return config.eval.model_dump(include={"env", "env_kwargs"})
 
 
 def _under(section: str, metrics: Metrics) -> Metrics:

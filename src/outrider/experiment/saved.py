@@ -63,7 +63,7 @@ class SavedRun:
             was = before.env.id or ""
             if asked.env.id != was and not was.startswith(UNNAMED):  # those belong to the old task
                 here |= {"env.backend": "auto", "env.kwargs": {}, "env.max_episode_steps": "none"}
-        elif asked.env.kwargs:
+        elif asked.env.kwargs or asked.env.wrappers:
             here["env.backend"] = "auto"
         config = merge([saved, Layer("this machine", here), *request.layers])
         kwargs = {**here.get("env.kwargs", before.env.kwargs), **config.env.kwargs}

@@ -33,5 +33,5 @@ def read_distinct_texts(encoder: WordEncoder, numbers: Tensor) -> Tensor:
 
 def look_up_without_padding(vocabulary: Vocabulary, words: Tensor) -> Tensor:
     """Texts are far shorter than their padding."""
-    longest = max(1, int(words.amax(0).count_nonzero()))
+    longest = max(1, len(np.trim_zeros(words.amax(0).numpy(), "b")))
     return Vocabulary.forward(vocabulary, words[:, :longest].contiguous())

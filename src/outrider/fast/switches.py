@@ -42,7 +42,7 @@ def choose(config: Config, spaces: Spaces) -> Config:
     )
     # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
     is_small = on_cpu and network.encoder == "mlp"
-    is_small &= not (spaces.has("text") or config.update.extra_loss or reshaping)
+    is_small &= not (spaces.has("text") or config.update.runs_users_code() or reshaping)
     repays = is_small and network.memory == "none" and gradients >= REPAY_COMPILING
     traced = is_small and calls >= REPAY_TRACING if speed.trace is None else speed.trace
     compiled = repays or speed.cuda_graphs if speed.compile is None else speed.compile

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 
@@ -13,10 +13,12 @@ from outrider.learn.augmentation import shifted
 from outrider.learn.extra_loss import Loss
 from outrider.learn.minibatches import Batch, Minibatches
 from outrider.learn.phase import Phase
-from outrider.learn.schedules import Schedule
+from outrider.learn.schedules import Schedule, rate_for_kl
+from outrider.learn.surrogate import as_loss
 from outrider.nets.actor_critic import Outputs
 from outrider.settings.learning import UpdateSettings
 from outrider.spaces.spaces import Spaces
+from outrider.types import Metrics
 
 Terms: TypeAlias = dict[str, Callable[[Batch, Outputs], Tensor]]  # to add to a loss, by name
 
@@ -31,7 +33,9 @@ class PhaseBuilder:
         estimator: AdvantageEstimator,
         whole_rollout: Minibatches,
         extra_loss: Loss | None,
+        load: Callable[[str, str], Callable[..., Any]],  # the code that a setting names
     ) -> None:
+        self._load = load
         self.settings, self.network, self._whole = settings, estimator.network, whole_rollout
         self.schedules: dict[str, Schedule] = {}
         self.optimizers: dict[str, Adam] = {}
@@ -58,6 +62,16 @@ class PhaseBuilder:
     def minibatches(self, size: int | None = None, augment: bool = False) -> Minibatches:
         """Of `size` steps, or else of the whole rollout. With `augment`, `shifted` works."""
         return replace(self._whole, size=size or self._whole.size, augment=augment)
+
+    def surrogate(self, reference: str) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        return as_loss(f"the surrogate {reference}", self._load("surrogate", reference))
+
+    def follow_kl(self, desired: float, means: Metrics) -> None:
+        """Choose the next update's learning rate."""
+        rate = self.schedules["learning_rate"]
+        rate.held = rate_for_kl(
+            rate.start if rate.held is None else rate.held, means["kl"], desired
+        )
 
     def network_adam(self) -> Adam:
         return self.adam("network", self._actor + self.network.critic_parameters())

@@ -20,6 +20,12 @@ def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor
     return -(ratio * advantages).minimum(clipped * advantages).mean()
 
 
+def spo_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
+    """-E[r·A - |A|·(r - 1)² / 2ε] (Xie et al. 2025), which is least where |r - 1| = ε."""
+    width = clip.clamp(min=1e-3)  # a schedule may end at 0
+    return -(ratio * advantages - advantages.abs() * (ratio - 1).square() / (2 * width)).mean()
+
+
 def policy_gradient(log_probs: Tensor, advantages: Tensor) -> Tensor:
     """-E[log π(a|s)·A] (Sutton et al. 2000), from `log_probs` [B] and `advantages` [B]."""
     return -(log_probs * advantages).mean()

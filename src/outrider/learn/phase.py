@@ -33,6 +33,7 @@ class Phase(Synchronized, Generic[B]):
         self.reestimate, self.target_kl = reestimate, target_kl
         self.parameters = [each for optimizer in optimizers for each in optimizer.parameters]
         self.term_names: list[str] = []
+        self.afterwards: Callable[[Metrics], None] = lambda _: None  # is given each run's means
         # A fast path may put a compiled version in its place.
         self.gradient: Callable[[B], tuple[Tensor, Tensor]] = self._gradient
 
@@ -47,6 +48,7 @@ class Phase(Synchronized, Generic[B]):
                 break
         means = {name: sum(each[name] for each in history) / len(history) for name in history[0]}
         means["epochs"] = len(history)
+        self.afterwards(means)
         return {self.prefix + name: mean for name, mean in means.items()}
 
     def descend_epoch(self, experience: Experience) -> list[list[float]]:

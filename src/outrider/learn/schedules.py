@@ -2,6 +2,8 @@
 
 import torch
 
+KL_FACTOR, LOWEST_RATE, HIGHEST_RATE = 1.5, 1e-5, 1e-2
+
 
 class Schedule:
     """Holds its value in a tensor, so that compiled code follows it without compiling again."""
@@ -25,3 +27,10 @@ class Schedule:
             value = max(self.start * (1 - progress), self.end)
         self.value.fill_(value)
         return value
+
+
+def rate_for_kl(rate: float, kl: float, desired: float) -> float:
+    """The rule and bounds of rsl_rl. A rate that starts beyond a bound moves no further out."""
+    if kl > 2 * desired:
+        return max(rate / KL_FACTOR, min(rate, LOWEST_RATE))
+    return min(rate * KL_FACTOR, max(rate, HIGHEST_RATE)) if kl < desired / 2 else rate

@@ -32,7 +32,7 @@ def write_onnx(saved: SavedRun, out: Path, force: bool) -> tuple[list[str], list
     with staged(out, force) as file, _quietly():
         graph = _Graph(saved).eval()
         examples, batch = graph.examples(), torch.export.Dim("batch")
-        texts = [field.name for field in graph.spaces.fields if field.kind == "text"]
+        texts = [field.name for field in graph.fields if field.kind == "text"]
         lengths = {name: {1: torch.export.Dim(f"bytes_{i}")} for i, name in enumerate(texts)}
         # An observation may itself have a part that is called state or action.
         outputs = [f"{name}_out" if name in examples else name for name in graph.outputs]
@@ -75,12 +75,17 @@ class _Graph(nn.Module):
             if isinstance(layer, Vocabulary):
                 layers[i] = _Lookup(layer.hashes)
         actions = [".".join(map(str, ("action", *path))) for path in self.spaces.actions.parts]
-        self.outputs = [*actions, "value", *["next_memory"] * bool(self.network.carry_size)]
+        critics = self.spaces.critic_keys  # a runtime would demand them, so the value is left out
+        self.fields = [field for field in self.spaces.given_fields if field.name not in critics]
+        self.kept = [field.name for field in self.fields if self.spaces.keeps_frames]
+        self.outputs = [*actions, *["value"] * (not critics)]
+        self.outputs += ["next_memory"] * bool(self.network.carry_size)
+        self.outputs += [f"next_frames.{name}" for name in self.kept]
 
     def examples(self) -> dict[str, Tensor]:
         """A batch of two of each input."""
         examples = {}
-        for field in self.spaces.fields:
+        for field in self.fields:
             space = dig(self.spaces.observation, field.path)
             shape, dtype = ((7,), np.uint8) if field.kind == "text" else (space.shape, space.dtype)
             examples[field.name] = torch.from_numpy(np.zeros((2, *shape), dtype))
@@ -89,15 +94,26 @@ class _Graph(nn.Module):
             more[MASK] = torch.ones(2, *self.spaces.mask.shape, dtype=torch.bool)
         if self.network.carry_size:
             more["memory"] = torch.zeros(2, self.network.carry_size)
+        for field in self.spaces.actor_fields if self.kept else ():
+            more[f"frames.{field.name}"] = _blank(field, 2)
+        if self.network.carry_size or self.kept:
             more["episode_start"] = torch.zeros(2, dtype=torch.bool)
         return examples | {f"{k}_in" if k in examples else k: value for k, value in more.items()}
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         given, count = iter(inputs), inputs[0].shape[0]
-        observations = {field.name: _read(field, next(given)) for field in self.spaces.fields}
+        observations = {field.name: _read(field, next(given)) for field in self.fields}
         if self.spaces.masked:
             observations[MASK] = next(given)
-        carry, starts = [*given] or (torch.zeros(count, 0), torch.zeros(count, dtype=torch.bool))
+        carry = next(given) if self.network.carry_size else torch.zeros(count, 0)
+        before = {name: next(given) for name in self.kept}
+        starts = next(given, torch.zeros(count, dtype=torch.bool))
+        for name, stack in before.items():
+            observations[name] = _pushed(stack, observations[name], starts)
+        kept = [observations[name] for name in self.kept]
+        for field in self.spaces.fields:
+            if field.name not in observations:
+                observations[field.name] = _blank(field, count)
         policy, values, _, carry = self.network.forward(Inputs(observations, starts[None], carry))
         modes = [
             part.log_probs.argmax(-1).float() if isinstance(part, Categoricals) else part.mean
@@ -105,7 +121,8 @@ class _Graph(nn.Module):
         ]
         rows = self.network.policy_head.command(torch.cat(modes, 1))
         actions = [_decode(part, rows) for part in self.spaces.actions.parts.values()]
-        return [*actions, values[:, 0] * self.unit, carry][: len(self.outputs)]
+        value = [values[:, 0] * self.unit] * (not self.spaces.critic_keys)
+        return [*actions, *value, *[carry] * bool(self.network.carry_size), *kept]
 
 
 class _Lookup(nn.Module):
@@ -132,6 +149,18 @@ def _read(field: Field, values: Tensor) -> Tensor:
         values = values - torch.tensor(field.starts or 0)
         return _refusing(values, (values < 0) | (values >= torch.tensor(field.sizes)))
     return _refusing(values, ~values.isfinite()) if field.dtype == np.float32 else values
+
+
+def _blank(field: Field, count: int) -> Tensor:
+    dtype = torch.long if field.sizes or field.kind == "text" else torch.float32  # as `_read` gives
+    return torch.zeros(count, *field.shape, dtype=dtype)
+
+
+def _pushed(stack: Tensor, frame: Tensor, starts: Tensor) -> Tensor:
+    """`Agent._stacks` of one field."""
+    anew = torch.cat([frame] * (stack.shape[1] // frame.shape[1]), 1)
+    moved = torch.cat([stack[:, frame.shape[1] :], frame], 1)
+    return torch.where(starts.reshape(-1, *[1] * (frame.ndim - 1)), anew, moved)
 
 
 def _refusing(values: Tensor, invalid: Tensor) -> Tensor:

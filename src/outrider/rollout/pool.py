@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from outrider.nets.layers import Tensors
-from outrider.spaces.fields import Field
+from outrider.spaces.fields import MASK, Field
 from outrider.spaces.fingerprints import fingerprints
 from outrider.system.transfers import upload
 from outrider.types import Array, Arrays, State
@@ -24,7 +24,11 @@ class Pool:
         self._unsent: list[tuple[str, int, Array]] = []  # frames, and where each batch belongs
         self._frames = {
             field.name: torch.empty(
-                (capacity, field.shape[0] // frame_stack, *field.shape[1:]),
+                (
+                    capacity,
+                    field.shape[0] // (1 if field.kind == "mask" else frame_stack),
+                    *field.shape[1:],
+                ),
                 dtype=getattr(torch, field.dtype.name),
                 device=device,
             )
@@ -74,7 +78,10 @@ class Pool:
         frames = self._gather(stacks.flatten())
         if self.frame_stack == 1:
             return frames
-        return {name: each.view(len(stacks), -1, *each.shape[2:]) for name, each in frames.items()}
+        whole = {name: each.view(len(stacks), -1, *each.shape[2:]) for name, each in frames.items()}
+        if MASK in frames:  # only the newest holds
+            whole[MASK] = frames[MASK][self.frame_stack - 1 :: self.frame_stack]
+        return whole
 
     def pack(self, stacks: Array) -> State:
         """Some observations, on the host and free of this pool's numbering."""

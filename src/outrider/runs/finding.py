@@ -12,7 +12,12 @@ from outrider.system.atomic import as_path
 from outrider.types import PathLike, Values
 
 MAX_DEPTH = 3
-OFF: Values = {"speed.bfloat16": False, "run.callbacks": []}
+OFF: Values = {
+    **{key: [] for key in ("run.callbacks", "env.wrappers", "env.critic_keys")},
+    "speed.bfloat16": False,
+    "env.frame_stack": "auto",
+    "ppo.surrogate": "clip",
+}
 
 
 def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:

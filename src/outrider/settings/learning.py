@@ -7,6 +7,8 @@ from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
 
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
 
+ENDING = ("linear", "floor")  # the schedules that have an end
+
 Shape = v.Choice[Literal["constant", "linear", "floor"]]
 Scaling = v.Choice[Literal["none", "sign", "running"]]
 Normalization = v.Choice[Literal["minibatch", "rollout", "running", "none"]]
@@ -28,8 +30,8 @@ STATISTICS = NeedsTask(
 
 
 def scheduled(name: str) -> Needs:
-    what = f"{'an' if name[0] in 'aeiou' else 'a'} {name}_schedule"
-    return Needs(what, lambda c: getattr(c.update, f"{name}_schedule", "constant") != "constant")
+    what = f"{'an' if name[0] in 'aeiou' else 'a'} {name}_schedule with an end"
+    return Needs(what, lambda c: getattr(c.update, f"{name}_schedule", "constant") in ENDING)
 
 
 class RolloutSettings(v.Section):

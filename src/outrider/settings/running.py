@@ -63,6 +63,10 @@ class EvalSettings(v.Section):
     """Steps between evaluations; there is also one at the end. 0 turns them off."""
     episodes: v.Count = 10
     """Episodes in each evaluation."""
+    env: Annotated[v.OrNone[v.Text], Short("eval_env"), Trait.CODE, EVALUATED] = None
+    """Evaluate during training on this other task, which has the same spaces."""
+    env_kwargs: Annotated[v.Keywords, Short("eval_env_kwargs"), EVALUATED] = {}  # noqa: RUF012
+    """Keyword arguments for that task. Without one, they are laid over training's own."""
     greedy: bool = False
     """Take the most likely action rather than a sample."""
     max_episode_steps: v.Count = 10_000

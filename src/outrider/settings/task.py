@@ -21,6 +21,8 @@ class EnvSettings(v.Section):
     """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
     kwargs: Annotated[v.Keywords, Short("env_kwargs")] = {}  # noqa: RUF012 (pydantic copies it)
     """Keyword arguments for the environment, as a JSON object."""
+    wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE] = ()
+    """module:Class of each Gymnasium wrapper, innermost first. The flag can be repeated."""
     backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
     """auto picks EnvPool where it has the same task."""
     exact_ids: Annotated[bool, Since(2, before=False)] = True
@@ -29,6 +31,10 @@ class EnvSettings(v.Section):
     """Cut episodes after this many steps, in place of the registered limit."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
+    critic_keys: Annotated[v.Items[v.Text], Short(), Trait.INHERITED] = ()
+    """The parts of a Dict or Tuple observation that only the critic reads."""
+    frame_stack: Annotated[v.OrAuto[v.Size], Short(), Trait.INHERITED] = None
+    """The agent sees its last N observations. auto is 1, or the 4 of Atari and CarRacing."""
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
     """How a Box is read: channels first, channels last, MiniGrid cells, or plain numbers."""
     layout_guess: Annotated[LayoutGuess, PLANES, Trait.INHERITED, Since(2, before="shape")] = "auto"

@@ -25,6 +25,7 @@ class OneOf:
 
     names: Collection[str]
     or_class: bool = False
+    form: str = "module:Class"
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         return BeforeValidator(self._check).__get_pydantic_core_schema__(source, handler)
@@ -33,7 +34,7 @@ class OneOf:
         if self.or_class and isinstance(value, str) and ":" in value:
             return value
         if (name := _choice(value)) not in list(self.names):
-            names = ", ".join(self.names) + " or module:Class" * self.or_class
+            names = ", ".join(self.names) + f" or {self.form}" * self.or_class
             raise ValueError(f"choose {names}.{suggest(str(name), self.names)}")
         return name
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -16,12 +16,14 @@ from outrider.spaces.masks import flatten_masks
 from outrider.spaces.reading import MisfitError, as_array, part_of, read
 from outrider.spaces.rounding import Rounding
 from outrider.spaces.saving import describe, rebuild
-from outrider.spaces.trees import Path, Space, branches, dig, leaves, name_of
+from outrider.spaces.stacking import stacked, stacked_space
+from outrider.spaces.trees import Path, Space, branches, children, dig, leaves, name_of
 from outrider.types import Array, Arrays, State
 
 LARGEST = float(np.finfo(np.float32).max)
 # What a checkpoint that lacks these options was saved with.
 FORMER: State = {"guess": "shape", "exact": False, "action_scale": None}
+FORMER |= {"critic_keys": (), "keeps_frames": False}
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,14 @@ class Spaces:
     observation: Space
     action: Space
     layout: Layout = "auto"
-    frame_stack: int = 1  # the observation is this many frames; simulators send the newest
+    frame_stack: int = 1  # the network sees this many frames; simulators send the newest
     keys: tuple[str, ...] = ()  # the fields that the agent sees; empty for all
     masked: bool = False
     guess: Guess = "bounds"
     exact: bool = True  # refuse an observation that reading would change
     action_scale: float | None = None
+    critic_keys: tuple[str, ...] = ()  # the fields that the actor does not see
+    keeps_frames: bool = False  # `observation` is one frame, and the agent keeps the others
 
     @cached_property
     def actions(self) -> Actions:
@@ -45,18 +49,33 @@ class Spaces:
     @cached_property
     def fields(self) -> tuple[Field, ...]:
         """The network's inputs, without the mask."""
+        count = self.frame_stack if self.keeps_frames else 1
+        return tuple(stacked(field, count) for field in self.given_fields)
+
+    @cached_property
+    def actor_fields(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.name not in self.critic_keys)
+
+    @cached_property
+    def given_fields(self) -> tuple[Field, ...]:
+        """The fields as `predict` takes them."""
         found = [
             field_of(path, leaf, self.layout, self.guess)
             for path, leaf in leaves(self.observation)
             if path[:1] != (MASK,)
         ]
-        return select(tuple(found), self.keys, "env.observation_keys")
+        select(tuple(found), self.critic_keys, "env.critic_keys")
+        keys = self.keys and (*self.keys, *self.critic_keys)
+        chosen = select(tuple(found), keys, "env.observation_keys")
+        if all(field.name in self.critic_keys for field in chosen):
+            raise UsageError("env.critic_keys leaves the actor nothing to see. Leave a part out.")
+        return chosen
 
     @cached_property
     def frames(self) -> tuple[Field, ...]:
         """The fields as a simulator sends them: of a stack, the newest frame alone."""
-        if self.frame_stack == 1:
-            return self.fields
+        if self.frame_stack == 1 or self.keeps_frames:
+            return self.given_fields
         return tuple(
             replace(
                 e, shape=(e.shape[0] // self.frame_stack, *e.shape[1:]), declared=e.declared[1:]
@@ -76,7 +95,7 @@ class Spaces:
             box = dig(self.observation, field.path)
             if isinstance(box, spaces.Box) and field.kind != "grid":
                 ends = np.clip(np.array([box.low, box.high], float), -LARGEST, LARGEST)
-                low, high = read(field, ends[:, 0] if self.frame_stack > 1 else ends)
+                low, high = read(field, ends[:, 0] if box.shape != field.declared else ends)
                 if field.dtype != np.uint8 or low.any() or high.min() < 255:
                     found[field.name] = low, high
         return found
@@ -98,6 +117,25 @@ class Spaces:
         """Whether any part of the observation could be read as an image."""
         boxes = [leaf for _, leaf in leaves(self.observation) if isinstance(leaf, spaces.Box)]
         return any(len(box.shape) in (2, 3, 4) for box in boxes)
+
+    def for_modules(self, without: tuple[str, ...] = ()) -> Space:
+        """The observation space of a user's class: stacked, and without these fields."""
+        frames = {field.path: field for field in self.frames if self.keeps_frames}
+
+        def convert(space: Space, path: Path) -> Space:
+            if path in frames:
+                return stacked_space(space, frames[path], self.frame_stack)
+            if not isinstance(space, spaces.Dict | spaces.Tuple):
+                return space
+            parts = [
+                (key, convert(part, (*path, key)))
+                for key, part in children(space)
+                if name_of((*path, key), "") not in without
+            ]
+            is_dict = isinstance(space, spaces.Dict)
+            return spaces.Dict(cast(Any, parts)) if is_dict else spaces.Tuple(e for _, e in parts)
+
+        return convert(self.observation, ()) if frames or without else self.observation
 
     def has(self, kind: Kind) -> bool:
         return any(field.kind == kind for field in self.fields)
@@ -187,6 +225,7 @@ class Spaces:
     def from_state(cls, state: State) -> Self:
         both, keys = (rebuild(state["observation"]), rebuild(state["action"])), state["keys"]
         newer: State = {name: state.get(name, before) for name, before in FORMER.items()}
+        newer["critic_keys"] = tuple(newer["critic_keys"])
         layout, stack = state["layout"], state["frame_stack"]
         return cls(*both, layout, stack, tuple(keys), state["masked"], **newer)
 

@@ -25,7 +25,7 @@ def refuse_sprawling(space: Space, name: str) -> None:
                 f"the {name} has more than {MAX_PARTS:,} parts. Join them into one Box or"
                 " MultiDiscrete."
             )
-        level = [part for nest in nests for _, part in _children(nest)]
+        level = [part for nest in nests for _, part in children(nest)]
     raise UsageError(f"the {name} is nested more than {MAX_DEPTH} deep. Flatten it.")
 
 
@@ -33,14 +33,14 @@ def branches(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
     """Every Dict and Tuple, with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         yield path, space
-        for key, child in _children(space):
+        for key, child in children(space):
             yield from branches(child, (*path, key))
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
     """Every space that is neither a Dict nor a Tuple, with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, child in _children(space):
+        for key, child in children(space):
             yield from leaves(child, (*path, key))
     else:
         yield path, space
@@ -67,5 +67,5 @@ def name_of(path: Path, root: str) -> str:
     return ".".join(map(str, path)) or root
 
 
-def _children(space: "spaces.Dict | spaces.Tuple[Any]") -> Iterable[tuple[str | int, Space]]:
+def children(space: "spaces.Dict | spaces.Tuple[Any]") -> Iterable[tuple[str | int, Space]]:
     return space.items() if isinstance(space, spaces.Dict) else enumerate(space)

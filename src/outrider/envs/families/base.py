@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -52,9 +52,12 @@ class Family:
         self.settings = settings
         self.id = env_id or settings.id or ""  # however the settings spell it
         self.spec = spec  # its registration, if a user's module may have changed it
+        self.wrappers: Sequence[Callable[[Env], Any]] = ()  # those that the settings name
 
     def with_settings(self, settings: EnvSettings) -> Self:
-        return type(self)(settings, self.id, self.spec)
+        family = type(self)(settings, self.id, self.spec)
+        family.wrappers = self.wrappers
+        return family
 
     @classmethod
     def has(cls, env_id: str) -> bool:
