@@ -22,6 +22,11 @@ EXAMPLES = TESTS.parent / "examples"
         ("custom_encoder", lambda log: log[-1]["eval/return_mean"] > 100),
         ("custom_bonus", lambda log: log[-1]["bonus/bins_visited"] > 5),
         ("custom_loss", lambda log: log[-1]["train/extra_loss"] > 0),
+        (
+            "curriculum",
+            lambda log: (log[0]["custom/pins"], log[-1]["eval/return_mean"] > 0.8) == (2, True),
+        ),
+        ("privileged_critic", lambda log: log[-1]["episode/return_mean"] > -15),
     ],
 )
 def test_example(name, holds):
@@ -31,6 +36,13 @@ def test_example(name, holds):
     (run,) = Path("runs").iterdir()
     assert summary(run)["status"] == "finished"
     assert holds(rows(run))
+
+
+def test_the_example_that_compares_surrogates():
+    runpy.run_path(str(EXAMPLES / "new_surrogate.py"), run_name="__main__")
+    runs = sorted(Path("runs/surrogates").glob("*-[012]"))
+    assert [summary(run)["return_mean"] > 30 for run in runs] == [True] * 6
+    assert "penalised(weight=3)" in Path("runs/surrogates/report.html").read_text()
 
 
 def test_classes_by_reference_are_trained_saved_and_resumed():

@@ -1,22 +1,36 @@
 """A saved policy that acts on observations as an environment gives them."""
 
 import warnings
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from outrider.config.code import Code
 from outrider.errors import UsageError
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.rollout.actors import NetworkActor
+from outrider.runs.checkpoint import Checkpoint
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import MisfitError, as_array, fits, part_of, read, wrong_shape
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Arrays
 
 
+class Origin(NamedTuple):
+    """The run that an agent is from, so that it can stand in for it."""
+
+    path: Path
+    checkpoint: Checkpoint  # whose weights the agent's own replace
+    code: Code
+
+
 class Agent:
     """Made by `outrider.load`. It applies the saved normalisation and action bounds itself.
+
+    `evaluate`, `collect`, `export` and `publish` take it in the place of its run.
 
     Attributes:
         observation_space, action_space: Those of `outrider.make_env`.
@@ -24,8 +38,14 @@ class Agent:
     """
 
     def __init__(
-        self, network: ActorCritic, spaces: Spaces, reward_unit: float, seed: int | None = None
+        self,
+        network: ActorCritic,
+        spaces: Spaces,
+        reward_unit: float,
+        seed: int | None = None,
+        origin: Origin | None = None,
     ) -> None:
+        self._origin = origin
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self.module, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
@@ -127,6 +147,14 @@ class Agent:
 
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(array).to(self.module.device)
+
+
+def origin_of(agent: Agent) -> Origin:
+    """With the weights as they are now."""
+    if (origin := agent._origin) is None:
+        raise UsageError("this agent does not know its run. Make it with outrider.load.")
+    state = origin.checkpoint.trainer | {"network": agent.module.state_dict()}
+    return origin._replace(checkpoint=replace(origin.checkpoint, trainer=state))
 
 
 def _lacks(observation: Any, field: Field) -> bool:

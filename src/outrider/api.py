@@ -1,9 +1,9 @@
-"""The functions behind `outrider.__all__` and the commands."""
+"""The functions that train and play. Those that write a run out are in `outputs`."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,17 +18,16 @@ from outrider.config.schema import Config
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import choose_processes
 from outrider.errors import RunError, UsageError
-from outrider.evaluation.dataset import dataset_id
 from outrider.evaluation.video import refuse_unknown_format
-from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
+from outrider.experiment.arguments import path_for, saved_at
 from outrider.experiment.launch import launch
 from outrider.experiment.plan import open_task
 from outrider.experiment.request import Request
 from outrider.experiment.saved import SavedRun
-from outrider.publishing.publish import publish_runs
 from outrider.runs.console import Console
 from outrider.runs.directory import Run
-from outrider.runs.finding import find_runs
+from outrider.sweeps.file import SweepFile
+from outrider.sweeps.trials import Trial
 from outrider.system.atomic import as_path, staged
 from outrider.system.machine import usable_cpus
 from outrider.system.seeds import Purpose, Seeds
@@ -51,7 +50,7 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train an agent, and give its run.
+    """Train an agent, and give its run. An interrupt saves it, and in a notebook also returns it.
 
     Args:
         env: An id, a reference such as `file.py:make`, or a callable that makes an environment.
@@ -145,12 +144,13 @@ def load(
         encoder: The run's own encoder class, if it was one that cannot be imported.
         trust_code: Import code that the run names, even if you have never named it.
     """
-    saved = SavedRun.open(run, checkpoint, trust_code, device=device, encoder=encoder)
-    return Agent(saved.network(), saved.checkpoint.spaces, saved.checkpoint.reward_unit, seed)
+    plain = {"fast_paths": False}  # so that `module` is one that can be copied, saved and traced
+    saved = SavedRun.open(run, checkpoint, trust_code, device=device, encoder=encoder, speed=plain)
+    return saved.agent(seed)
 
 
 def evaluate(
-    run: PathLike,
+    run: PathLike | Agent,
     episodes: int | None = None,
     *,
     seed: int | None = None,
@@ -175,7 +175,8 @@ def evaluate(
     one, and the means of the task's extras.
 
     Args:
-        run, checkpoint, device, encoder, trust_code: As for `load`.
+        run: As for `load`, or an `Agent` with its weights as they are now.
+        checkpoint, device, encoder, trust_code: As for `load`.
         episodes: How many to play.
         seed: Picks those episodes, and the sampling in them.
         env: Another task with the same spaces.
@@ -210,7 +211,7 @@ def evaluate(
 
 
 def make_env(
-    run: PathLike,
+    run: PathLike | Agent,
     env: Maker = None,
     *,
     wrappers: Sequence[Maker] | None = None,
@@ -219,7 +220,7 @@ def make_env(
     """One Gymnasium environment of a run's task, with the preprocessing that its agent expects.
 
     Args:
-        run, trust_code: As for `load`.
+        run, trust_code: As for `evaluate`.
         env: Another task, or the run's own again if that was a lambda or a local class.
         wrappers: In place of the run's own.
     """
@@ -231,7 +232,15 @@ def make_env(
 
 
 def check(env: Environment, **settings: Any) -> list[Finding]:
-    """Play an environment briefly, and say what would go wrong in training."""
+    """Play an environment briefly, and give what would go wrong in training, the worst first.
+
+    Each finding has a `text` and a `level`: "problem" stops training, "warning" may spoil it, and
+    the rest are "ok".
+
+    Args:
+        env: As for `train`.
+        settings: Those of `train` that concern the environment, `seed` and `num_envs`.
+    """
     request = Request.of({"env": env, **settings})
     for key in request.layers[-1].values:
         if not key.startswith(("env.", "run.seed", "rollout.num_envs")):
@@ -248,33 +257,37 @@ def check(env: Environment, **settings: Any) -> list[Finding]:
         return [*inspect(task, seeds, config.rollout.num_envs, config.bonus.name), spaces]
 
 
-def collect(run: PathLike, out: PathLike, checkpoint: str, force: bool, **options: Any) -> Metrics:
-    """Record a saved agent's episodes as a Minari dataset, and give their scores."""
-    folder, saved = output_folder(out), SavedRun.open(run, checkpoint, **options)
-    source = f"{Path(run).resolve().name}/{Path(checkpoint).name}"
-    metadata = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
-    with staged(folder, force) as draft, saved.evaluator() as own, Console().bar("Playing") as bar:
-        return own.record(draft, dataset_id(folder), metadata, bar)
+def sweep(
+    file: PathLike,
+    out: PathLike | None = None,
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> list[Trial]:
+    """Run seeds, a grid or a search, and give the trials, best first. Call it again to go on.
 
+    Args:
+        file: A TOML file of settings, with `seeds` and a `[grid]` or a `[search]`.
+        out: The sweep's folder. The default is `runs/FILE`.
+        jobs: Runs at a time. The default is one a CPU.
+        ray: The address of a Ray cluster to run on.
+        trust_code, quiet: As for `train`.
+    """
+    from outrider.sweeps.driver import Sweep, table
 
-def export(out: PathLike, force: bool, **options: Any) -> tuple[list[str], list[str]]:
-    """Write a saved agent as ONNX, and give the names of its inputs and outputs."""
-    from outrider.publishing.export import write_onnx
-
-    file = output_file(out, ".onnx")
-    return write_onnx(SavedRun.open(**options, speed={"fast_paths": False}), file, force)
-
-
-def report(runs: list[str], out: PathLike, force: bool, trust_code: bool) -> list[str]:
-    """Write one page about some runs, and give what looks wrong in them, a line each."""
-    from outrider.reports import write_report
-
-    found = find_runs([saved_at("run", run) for run in runs])
-    return write_report(found, output_file(out, ".html", ".htm"), force, trust_code)
-
-
-def publish(runs: list[str], to: str, force: bool, private: bool, **options: Any) -> Config:
-    """Write the best of some seeds, with its card and a video, to a folder or to the Hub."""
-    open_saved = partial(SavedRun.open, **options)
-    found = find_runs([saved_at("run", run) for run in runs])
-    return publish_runs(found, open_saved, to, force, private, Console())
+    flags = {key: value for key, value in {"jobs": jobs, "ray": ray}.items() if value is not None}
+    read, console = SweepFile.read(path_for("file", file), flags, trust_code), Console(quiet)
+    folder = path_for("out", out or Path("runs", read.path.stem))
+    trials = Sweep(read, folder, console).run()
+    console.say("\n".join(["", *table(trials, read.settings.metric)]))
+    if trials[0].status != "finished":
+        if trials[-1].status == "waiting":  # it was interrupted
+            return trials
+        raise RunError(f"no trial finished. The first failed because {trials[0].reason}")
+    best, trust = folder / "best.toml", " --trust-code" * trust_code
+    console.say(f"The best settings are in {best}. Next:")
+    console.say(f"  outrider report {shlex.quote(str(folder))}{trust}")
+    console.say(f"  outrider train --config {shlex.quote(str(best))}{trust}")
+    return trials

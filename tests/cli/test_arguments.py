@@ -48,7 +48,7 @@ def test_the_environment_may_be_its_whole_section():
 def test_an_argument_of_the_wrong_kind_is_named():
     agent = outrider.load(train("CartPole-v1", total_steps=64))
     for call, message in [
-        (lambda: outrider.evaluate(agent), "got an agent"),
+        (lambda: outrider.evaluate(agent, checkpoint="best"), "its own weights"),
         (lambda: outrider.resume(agent), "got an agent"),
         (lambda: train("CartPole-v1", "new", init_from=agent), "got an agent"),
         (lambda: outrider.load(None), "should be a path"),

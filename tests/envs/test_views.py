@@ -10,11 +10,10 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import SMALL, assert_same_run, flags, rows, saved, train, trainer_for
+from helpers import SMALL, assert_identical, assert_same_run, flags, rows, saved, train, trainer_for
 from toys import Counting, Match, Recall, Toy
 
 import outrider
-from outrider import api
 
 HERE = Path(__file__)
 
@@ -161,7 +160,7 @@ def test_predict_and_onnx_stack_every_kind_as_training_does(settings):
 
     class Keeping(outrider.Bonus):
         def score(self, rollout):
-            played.append((rollout.values[:, 0, 0].tolist(), rollout.actions[:, 0, 0].tolist()))
+            played.append(rollout.observations())
             return torch.zeros(rollout.shape)
 
     class Recorded(Everything):
@@ -173,14 +172,13 @@ def test_predict_and_onnx_stack_every_kind_as_training_does(settings):
             self.last = super().observe()
             return self.last
 
-    still = {"learning_rate": 1e-12, "reward": {"scaling": "none", "normalize_values": False}}
-    still["network"] = {"normalize_observations": False}
-    train(Recorded, frame_stack=3, bonus=Keeping, num_envs=1, total_steps=16, **still, **settings)
-    *steps, (values, _) = played[-17:]
-    inputs, outputs = api.export(
-        "agent.onnx", False, run="run", checkpoint="latest", trust_code=False
+    train(Recorded, frame_stack=3, bonus=Keeping, num_envs=1, total_steps=16, **settings)
+    *steps, stacks = played[-17:]
+    agent, state = outrider.load("run"), None
+    session = onnxruntime.InferenceSession(outrider.export(agent, out="agent.onnx"))
+    inputs, outputs = (
+        [e.name for e in each] for each in (session.get_inputs(), session.get_outputs())
     )
-    session, agent, state = onnxruntime.InferenceSession("agent.onnx"), outrider.load("run"), None
     kinds = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
     carried = {
         each.name: np.zeros((1, *each.shape[1:]), kinds[each.type])
@@ -188,17 +186,20 @@ def test_predict_and_onnx_stack_every_kind_as_training_does(settings):
         if f"next_{each.name}" in outputs
     }
     assert ("value" in outputs, "bits" in inputs) == (not settings, not settings)
-    for (observation, mask, start), value in zip(steps, values, strict=True):
-        assert agent.value(observation, state, start) == pytest.approx(value, abs=1e-5)
+    for t, (observation, mask, start) in enumerate(steps):
+        value = agent.value(observation, state, start)
         action, state = agent.predict(observation, state, start, True, mask)
+        assert_identical([e[0] for e in state[1:]], [stacks[key][t] for key in observation])
+        assert stacks["action_mask"][t].tolist() == mask.tolist()
         given = observation | {"action_mask": mask, "episode_start": start}
         given["text"] = np.frombuffer(observation["text"].encode(), np.uint8)
         feed = {name: np.asarray(given[name])[None] for name in inputs if name in given}
         answers = dict(zip(outputs, session.run(None, feed | carried), strict=True))
         carried = {name: answers[f"next_{name}"] for name in carried}
+        for key, stack in zip(observation, state[1:], strict=True):
+            np.testing.assert_array_equal(carried.get(f"frames.{key}", stack), stack, key)
         assert answers["action"].item() == action
         assert answers.get("value", value) == pytest.approx(value, abs=1e-4)
-        np.testing.assert_array_equal(carried["frames.vector"], state[-1])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from helpers import envs_of, rows, train, trainer_for
 from toys import Masked, Sprite, Toy
 
 import outrider
-from outrider.api import check, collect
+from outrider import check, collect
 from outrider.bonuses import BONUSES
 from outrider.checks import inspection
 from outrider.spaces.words import hash_words
@@ -126,7 +126,7 @@ def test_videos_and_datasets_survive_it(tmp_path):
     run = train(Vanishing, total_steps=64, encoder="mlp", epochs=1)
     assert outrider.evaluate(run, 1, video="film.gif", overlay=True)["return_mean"] == 3
     assert (tmp_path / "film.gif").stat().st_size
-    assert collect(run, "data", "latest", False, trust_code=False, episodes=1)["return_mean"] == 3
+    assert collect(run, "data", episodes=1)["return_mean"] == 3
 
 
 @pytest.mark.parametrize(("sees_starts", "mean"), [(True, 1), (False, 2)])

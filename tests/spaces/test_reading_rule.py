@@ -9,7 +9,7 @@ from helpers import train
 from toys import Match, Toy
 
 import outrider
-from outrider.api import check, export
+from outrider import check, export
 from outrider.checks import inspection
 from outrider.spaces.spaces import Spaces
 
@@ -142,7 +142,7 @@ def test_an_exported_graph_reads_a_stack_and_refuses_what_predict_refuses():
     space = spaces.Dict(cell=FOUR, speed=WIDE, view=spaces.Box(0, 255, (2, 8, 9, 3), np.uint8))
     sound = space.sample()
     run = train(showing(space, sound), **TINY)
-    export("agent.onnx", False, run=run, checkpoint="latest", trust_code=False)
+    export(run, "agent.onnx")
     session = onnxruntime.InferenceSession("agent.onnx")
 
     def value(**changes):

@@ -4,24 +4,28 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from outrider.agent import Agent
+from outrider.agent import Agent, Origin
 from outrider.callbacks.base import Callback
 from outrider.callbacks.training import Training
+from outrider.config.code import Code
+from outrider.config.keys import values_of
 from outrider.config.schema import Config
 from outrider.envs.changes import Order
 from outrider.errors import UsageError, suggest
+from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.encoding import on_host, refuse_unsaveable
 from outrider.settings import keywords
 from outrider.system.generators import callers_globals, own_globals
 from outrider.system.seeds import Purpose, Seeds
-from outrider.trainer import Learner, Trainer
-from outrider.types import Metrics, State
+from outrider.trainer import Learner, Trainer, TrainerState
+from outrider.types import Metrics, State, Values
 
 
 class Hooks:
@@ -31,17 +35,18 @@ class Hooks:
         config: Config,
         trainer: Trainer,
         learner: Learner,
+        source: tuple[Path, Code],  # the run's folder, and the code that it may run
         warn: Callable[[str], None],
     ) -> None:
         self.config, self.trainer, self.learner, self.warn = config, trainer, learner, cache(warn)
-        self.callbacks = _by_name(callbacks)
+        self.callbacks, self._source = _by_name(callbacks), source
         self.has_stopped = False
         # As they were after the last whole round, so that one which fails leaves no trace.
         self._states: dict[str, State] = {}
         self._row: Metrics = {}  # what is logged for the next row
         self._opening: State = {}  # each change that `on_start` has made, with its answers
         self._made_before: State = {}  # those that it need not make again
-        self._hook = ""
+        self._hook, self._step = "", 0
         self._logged: Metrics = {}  # in this round
         self._before_change: Callable[[], None] = lambda: None
         self._agent: Agent | None = None
@@ -112,14 +117,23 @@ class Hooks:
     def agent(self) -> Agent:
         if self._agent is None:
             network, spaces = self.trainer.network, self.trainer.collector.envs.spaces
-            unit, seed = self.trainer.streams["reward"].unit, int(np.random.randint(2**31))
-            self._agent = Agent(network, spaces, unit, seed)
+            state = TrainerState(add_ons=self.trainer.add_ons.state_dict())
+            state["streams"] = {name: e.state_dict() for name, e in self.trainer.streams.items()}
+            now = Checkpoint(self._step, self._settings, spaces, state, {})
+            origin = Origin(self._source[0], now, self._source[1])
+            seed = int(np.random.randint(2**31))
+            self._agent = Agent(network, spaces, now.reward_unit, seed, origin)
             if not self.config.parallel.is_alone:
                 self._weights = [each.detach().clone() for each in network.parameters()]
         return self._agent
 
+    @cached_property
+    def _settings(self) -> Values:
+        return values_of(self.config)
+
     def _run(self, hook: str, step: int, metrics: Metrics) -> Metrics:
         self._hook, self._agent, self._weights, self._logged = hook, None, [], dict(self._row)
+        self._step = step
         if not self.callbacks:
             return {}
         with own_globals(Seeds(self.config.run.seed, Purpose.CALLBACKS).integer(step)):

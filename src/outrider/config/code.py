@@ -107,6 +107,9 @@ class Code:
     def get_all(self, key: str, references: tuple[str, ...]) -> list[Any]:
         return [self.get(*entry) for entry in entries(key, references).items()]
 
+    def only(self, key: str) -> Self:
+        return replace(self, given={key: self.given[key]} if key in self.given else {})
+
     def without(self, key: str) -> Self:
         given = {name: each for name, each in self.given.items() if setting_of(name) != key}
         return replace(self, given=given)

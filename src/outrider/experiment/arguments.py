@@ -34,8 +34,8 @@ def saved_at(name: str, given: Any) -> Path:
     """The path of what should be a run, a published agent or a checkpoint."""
     if hasattr(given, "predict"):
         raise UsageError(
-            f"{name} should be a run, but got an agent, which does not know its task. Pass what"
-            " outrider.train gave, or the run's directory."
+            f"{name} should be a run, but got an agent. Pass what outrider.train gave, or the run's"
+            " directory."
         )
     path = path_for(name, given)
     try:

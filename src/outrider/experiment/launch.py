@@ -31,6 +31,7 @@ from outrider.runs.tracker import import_wandb
 from outrider.settings.values import resolved
 from outrider.spaces.notices import notices
 from outrider.system.atomic import as_path, reporting_full_disk, write_atomically
+from outrider.system.notebooks import returning_on_interrupt
 from outrider.system.ranks import RankInfo, torchrun_rank
 from outrider.system.signals import deferred_signals
 from outrider.types import PathLike
@@ -72,7 +73,8 @@ def launch(
         evaluate = periodic_evaluation(
             trainer, config, plan.processes, directory, console, other_task
         )
-        hooks = Hooks(callbacks, config, trainer, learner, console.warn)
+        origin = directory.path.absolute(), plan.code
+        hooks = Hooks(callbacks, config, trainer, learner, origin, console.warn)
         runner = Runner(config, trainer, learner, evaluate, hooks, directory, console)
 
         # Only now that the settings are known to work is anything written.
@@ -95,7 +97,8 @@ def launch(
             else:
                 warm_up(trainer, config, plan.processes, console, network_too=source is None)
                 runner.begin()
-        runner.run(watchers)
+        with returning_on_interrupt():
+            runner.run(watchers)
         run = Run(directory.path, directory.read_summary())
         if isinstance(learner, Leader):
             learner.dismiss(run)

@@ -85,11 +85,13 @@ class Request:
         text = os.fspath(value) if isinstance(value, PurePath) else value
         return self.code.take(key, text, is_typed)
 
-    def recall_callables(self, run: Path, only: str | None = None) -> None:
+    def recall_callables(
+        self, run: Path, only: str | None = None, more: Values | None = None
+    ) -> None:
         """Bring back what this process gave the run before, unless something else is named now."""
         self.code.runs.add(run.parent.parent if run.is_file() else run)  # RUN/checkpoints/FILE
         named = {code_key(key) for layer in self.layers for key in layer.values}
-        for key, given in _given_to_run.get(run.resolve(), {}).items():
+        for key, given in (_given_to_run.get(run.resolve(), {}) | (more or {})).items():
             if setting_of(key) not in named and only in (None, key):
                 self.code.given[key] = given
 

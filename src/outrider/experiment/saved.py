@@ -4,14 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
+from outrider.agent import Agent, Origin, origin_of
 from outrider.bonuses.base import Bonus
 from outrider.config.code import Code
 from outrider.config.keys import defaults_with, replace
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
-from outrider.errors import fitting_checkpoint
+from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
 from outrider.experiment.build import build_bonus, build_network
@@ -27,7 +29,7 @@ from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
 from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
-from outrider.system.references import UNNAMED
+from outrider.system.references import UNNAMED, Instance
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import PathLike, Values
 
@@ -39,20 +41,17 @@ class SavedRun:
     checkpoint: Checkpoint
     config: Config
     code: Code
+    path: Path
 
     @classmethod
-    def open(cls, run: PathLike, checkpoint: PathLike, trust_code: bool, **settings: Any) -> Self:
+    def open(
+        cls, run: PathLike | Agent, checkpoint: PathLike, trust_code: bool, **settings: Any
+    ) -> Self:
         """The settings that are not None are laid over the saved ones."""
         given = {"device": "cpu"} | {k: v for k, v in settings.items() if v is not None}
         given["eval"] = {key: given.pop(key) for key in ("episodes", "greedy") if key in given}
         request = Request.of(given, None, trust_code)
-        path = saved_at("run", run)
-        if repository := hub.repository_of(run):
-            path = hub.download(repository)
-        if isinstance(checkpoint, str | os.PathLike):
-            saved_at("checkpoint", checkpoint)
-        request.recall_callables(path)
-        own = RunDirectory(path).read_checkpoint(str(checkpoint), Console().warn)
+        path, own = _read(run, checkpoint, request)
         saved, asked = Layer.from_checkpoint(own.settings), merge(request.layers)
         device, before = choose_device(asked.run.device), merge([saved])
         here: Values = {"run.device": device, "env.processes": "auto"}
@@ -68,7 +67,12 @@ class SavedRun:
         config = merge([saved, Layer("this machine", here), *request.layers])
         kwargs = {**here.get("env.kwargs", before.env.kwargs), **config.env.kwargs}
         config = replace(config, {"run.device": device, "env.kwargs": kwargs})
-        return cls(own, choose_speed(config, own.spaces), request.code)
+        return cls(own, choose_speed(config, own.spaces), request.code, path.absolute())
+
+    def agent(self, seed: int | None) -> Agent:
+        slim = self.checkpoint.for_others(self.checkpoint.settings)
+        origin = Origin(self.path, slim, self.code.only("encoder"))
+        return Agent(self.network(), slim.spaces, slim.reward_unit, seed, origin)
 
     def network(self) -> ActorCritic:
         with torch_fitted_to(self.config):
@@ -95,3 +99,27 @@ class SavedRun:
             seeds = Seeds(self.config.run.seed, Purpose.TEST)
             with torch_fitted_to(self.config):
                 yield Evaluator(self.network(), task, self.config, seeds)
+
+
+def _read(run: PathLike | Agent, checkpoint: PathLike, request: Request) -> tuple[Path, Checkpoint]:
+    """Also gives the request the code that the run was given."""
+    if isinstance(run, Agent):
+        if checkpoint != "latest":
+            raise UsageError("an agent has its own weights. Give checkpoint to outrider.load.")
+        path, own, code = origin_of(run)
+        request.recall_callables(path, more=code.given)
+        if (
+            isinstance(busy := code.given.get("env"), Instance)
+            and request.code.given.get("env") is busy
+        ):
+            del request.code.given["env"]  # a callback must not play in training's own
+        request.code.trust_all |= code.trust_all
+        request.code.allowed |= code.allowed
+        return path, own
+    path = saved_at("run", run)
+    if repository := hub.repository_of(run):
+        path = hub.download(repository)
+    if isinstance(checkpoint, str | os.PathLike):
+        saved_at("checkpoint", checkpoint)
+    request.recall_callables(path)
+    return path, RunDirectory(path).read_checkpoint(str(checkpoint), Console().warn)

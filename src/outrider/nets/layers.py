@@ -72,7 +72,9 @@ class Floats(nn.Module):
             return zeros.scatter_(-1, hot, 1.0)
         if self.peak == 1:
             return values.float()
-        return values.to(torch.float32, memory_format=torch.contiguous_format).div_(self.peak)
+        # A copy even of floats, which an exported graph also gives to the critic.
+        floats = values.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        return floats.div_(self.peak)
 
 
 class Flat(nn.Module):

@@ -65,15 +65,16 @@ class Leader:
 
     def dismiss(self, result: Any) -> None:
         """End the job in good order. Every rank's `follow` gives `result`."""
-        with self._order("stop", result):
-            self._dismissed.set()
+        if not self._dismissed.is_set():
+            with self._order("stop", result):
+                self._dismissed.set()
 
     def __enter__(self) -> Self:
         self._reassuring.start()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure in (KeyboardInterrupt, SystemExit) and not self._dismissed.is_set():
+        if failure in (KeyboardInterrupt, SystemExit):
             with suppress(LostRankError):
                 self.dismiss(None)
         self._dismissed.set()

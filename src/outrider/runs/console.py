@@ -12,6 +12,7 @@ from typing import Any, TextIO, cast
 from rich.console import Console as Terminal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from outrider.system.notebooks import Bar, is_notebook
 from outrider.types import Metrics
 
 SECONDS_BETWEEN_LINES = 5.0
@@ -44,6 +45,9 @@ class Console:
         self._out = _Stream("stdout")
         # Markup stays off: names and paths are the user's text.
         options: Any = {"markup": False, "highlight": False, "emoji": False, "soft_wrap": True}
+        self._is_notebook = is_notebook()
+        if self._is_notebook:  # plain text, in the cell's own stream
+            options |= {"force_jupyter": False, "force_terminal": False}
         self._rich, self._quiet = Terminal(file=cast(TextIO, self._out), **options), quiet
         self._log: Path | None = None
         self._unlogged: list[str] = []
@@ -71,7 +75,8 @@ class Console:
     @contextmanager
     def bar(self, label: str, if_slow: bool = False) -> Iterator[Advance]:
         """With `if_slow`, plain lines alone, and none in the first seconds."""
-        live = self._rich.is_terminal and not (self._quiet or if_slow)
+        live = (self._rich.is_terminal or self._is_notebook) and not (self._quiet or if_slow)
+        in_cell = Bar(label) if live and self._is_notebook else None
         columns = TextColumn(label), BarColumn(20), TaskProgressColumn()
         detail_column = TextColumn("{task.description}", markup=False)
         progress = Progress(*columns, detail_column, console=self._rich, refresh_per_second=4)
@@ -80,14 +85,16 @@ class Console:
 
         def advance(done: int, total: int, detail: str = "") -> None:
             nonlocal next_line
-            if live:
+            if in_cell:
+                in_cell.advance(min(done / total, 1), detail)
+            elif live:
                 progress.update(task, completed=done, total=total, description=detail)
             if time.monotonic() >= next_line or (done >= total and not if_slow):
                 next_line = time.monotonic() + SECONDS_BETWEEN_LINES
                 line = f"{label} {min(done / total, 1):4.0%}  {detail}".rstrip()
                 self.note(line) if live else self.say(line)
 
-        with progress if live else nullcontext():
+        with in_cell or (progress if live else nullcontext()):
             yield advance
 
     def note(self, *lines: str) -> None:

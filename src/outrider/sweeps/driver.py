@@ -24,6 +24,7 @@ from outrider.sweeps.pools import LocalPool, Pool, RayPool
 from outrider.sweeps.trials import Grid, Search, Trial, forget_study, has_trained
 from outrider.system.atomic import reporting_full_disk, write_atomically
 from outrider.system.child import obstacle_to_sending
+from outrider.system.notebooks import returning_on_interrupt
 from outrider.types import State
 
 FORMAT = 2
@@ -54,7 +55,11 @@ class Sweep:
             seeds = len(self.settings.seeds) or 1
             pool = self._open_pool(source.total * seeds)
             self.console.say(f"{source.total} trials of {seeds} seeds, {pool.jobs} runs at a time.")
-            with ThreadPoolExecutor(pool.jobs) as runs, ThreadPoolExecutor(pool.jobs) as drivers:
+            with (
+                returning_on_interrupt(),
+                ThreadPoolExecutor(pool.jobs) as runs,
+                ThreadPoolExecutor(pool.jobs) as drivers,
+            ):
                 count = math.ceil(pool.jobs / seeds) if self.file.is_search else pool.jobs
                 with self._stopped_on_leaving(pool), self.console.bar("Sweep") as advance:
                     busy = [drivers.submit(self._drive, source, pool, runs) for _ in range(count)]

@@ -24,10 +24,20 @@ OWN_STUDY, STUDY_NAME = "study.db", "study-name"  # files in a sweep's folder
 
 @dataclass
 class Trial:
-    name: str  # of its folder
-    point: Values  # the settings that vary
-    status: str = "waiting"  # then finished, pruned or failed
-    scores: list[float] = field(default_factory=list)  # one a seed
+    """One setting of a sweep, over its seeds.
+
+    Attributes:
+        name: Of its folder, which has a run for each seed.
+        point: The settings that vary.
+        status: "waiting", and then "finished", "pruned" or "failed".
+        scores: One for each seed.
+        reason: Why it failed.
+    """
+
+    name: str
+    point: Values
+    status: str = "waiting"
+    scores: list[float] = field(default_factory=list)
     reason: str = ""
 
 

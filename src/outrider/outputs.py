@@ -1,0 +1,175 @@
+"""The functions that make something of a run: a report, a dataset, ONNX or a published agent."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from outrider.agent import Agent, origin_of
+from outrider.api import Environment, Maker
+from outrider.config.code import trust_flag
+from outrider.errors import UsageError
+from outrider.evaluation.dataset import dataset_id
+from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
+from outrider.experiment.saved import SavedRun
+from outrider.publishing.publish import publish_runs
+from outrider.runs.console import Console, describe_scores
+from outrider.runs.finding import find_runs
+from outrider.system.atomic import staged
+from outrider.types import Metrics, PathLike, Values
+
+Runs: TypeAlias = PathLike | Agent | Sequence[PathLike | Agent]
+
+
+def report(
+    runs: Runs,
+    *more: PathLike | Agent,
+    out: PathLike | None = None,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write one self-contained page about some runs, print what looks wrong, and give its path.
+
+    Args:
+        runs, more: Runs, folders of runs such as a sweep's, or a list of those. An `Agent` stands
+            for its run.
+        out: The .html file. The default is report.html in the first run.
+        force: Replace an existing `out`.
+        trust_code: Import code that a run names, to film it, even if you have never named it.
+        quiet: Print only warnings.
+    """
+    from outrider.reports import write_report
+
+    places = [_folder_of(run) for run in _listed(runs, more)]
+    page = output_file(out or places[0] / "report.html", ".html", ".htm")
+    # The default is only ever an older report.
+    findings = write_report(find_runs(places), page, force or not out, trust_code)
+    Console(quiet).say("\n".join([*findings, f"Wrote {page}"]))
+    return page
+
+
+def export(
+    run: PathLike | Agent,
+    out: PathLike,
+    *,
+    checkpoint: PathLike = "latest",
+    encoder: Maker = None,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write an agent as ONNX, with raw observations in and ready actions out. Gives its path.
+
+    Args:
+        run, checkpoint, encoder, trust_code: As for `evaluate`.
+        out: The .onnx file.
+        force: Replace it if it exists.
+        quiet: Do not print the names of the inputs and outputs.
+    """
+    from outrider.publishing.export import write_onnx
+
+    file = output_file(out, ".onnx")
+    saved = SavedRun.open(run, checkpoint, trust_code, encoder=encoder, speed={"fast_paths": False})
+    inputs, outputs = map(", ".join, write_onnx(saved, file, force))
+    Console(quiet).say(f"Wrote {file}. Inputs: {inputs}. Outputs: {outputs}.")
+    return file
+
+
+def collect(
+    run: PathLike | Agent,
+    out: PathLike,
+    episodes: int | None = None,
+    *,
+    seed: int | None = None,
+    env: Environment = None,
+    env_kwargs: dict[str, Any] | str | None = None,
+    wrappers: Sequence[Maker] | None = None,
+    max_episode_steps: int | None = None,
+    greedy: bool | None = None,
+    checkpoint: PathLike = "latest",
+    encoder: Maker = None,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Metrics:
+    """Record an agent's episodes as a Minari dataset, and give their scores.
+
+    Args:
+        run, episodes, seed, env, env_kwargs, wrappers: As for `evaluate`.
+        max_episode_steps, greedy, checkpoint, encoder, trust_code: Likewise.
+        out: The dataset's folder.
+        force: Replace it if it exists.
+        quiet: Print only warnings.
+    """
+    play: Values = {"episodes": episodes, "seed": seed, "greedy": greedy, "encoder": encoder}
+    task: Values = {"env": env, "env_kwargs": env_kwargs, "max_episode_steps": max_episode_steps}
+    folder, console = output_folder(out), Console(quiet)
+    saved = SavedRun.open(run, checkpoint, trust_code, wrappers=wrappers, **play, **task)
+    name = (saved.path if isinstance(run, Agent) else Path(run)).resolve().name
+    source = f"{name}/{'agent' if isinstance(run, Agent) else Path(checkpoint).name}"
+    metadata = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
+    with staged(folder, force) as draft, saved.evaluator() as own, console.bar("Playing") as bar:
+        scores = own.record(draft, dataset_id(folder), metadata, bar)
+    console.say(
+        f"Wrote {scores['episodes']} episodes to {folder}: {describe_scores(scores)}. Load them"
+        f" with:\n  minari.MinariDataset({str(folder / 'data')!r})"
+    )
+    return scores
+
+
+def publish(
+    runs: Runs,
+    *more: PathLike,
+    to: PathLike,
+    episodes: int | None = None,
+    env: Environment = None,
+    wrappers: Sequence[Maker] | None = None,
+    greedy: bool | None = None,
+    checkpoint: PathLike = "latest",
+    encoder: Maker = None,
+    private: bool = False,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> str:
+    """Write the best of some seeds, with its card, settings and a video. Gives `to`, for `load`.
+
+    Args:
+        runs, more: Seeds of one experiment, as for `report`. Or one `Agent`, as it is now.
+        to: A folder, or hf://OWNER/NAME.
+        episodes, greedy, checkpoint, encoder, trust_code: As for `evaluate`.
+        env, wrappers: The run's own again, if its config cannot name them.
+        private: Publish only to a private repository of the Hub.
+        force: Replace what is there.
+        quiet: Print only warnings.
+    """
+    listed, console = _listed(runs, more), Console(quiet)
+    agents = [each for each in listed if isinstance(each, Agent)]
+    if agents and len(listed) > 1:
+        raise UsageError("publish takes one agent, or several runs. Pass the agents' runs.")
+    play: Values = {"episodes": episodes, "greedy": greedy, "encoder": encoder}
+    place = to if isinstance(to, str) else str(path_for("to", to))
+
+    def open_saved(path: Path) -> SavedRun:
+        run = agents[0] if agents else path
+        return SavedRun.open(run, checkpoint, trust_code, env=env, wrappers=wrappers, **play)
+
+    found = find_runs([*map(_folder_of, listed)])
+    config = publish_runs(found, open_saved, place, force, private, console)
+    trust = trust_flag(config, Path(place))
+    console.say(f"Published. Next:\n  outrider eval {shlex.quote(place)}{trust}")
+    return place
+
+
+def _listed(runs: Runs, more: Sequence[PathLike | Agent]) -> list[Any]:
+    if listed := [*(runs if isinstance(runs, list | tuple) else [runs]), *more]:
+        return listed
+    raise UsageError("the list of runs is empty. Give at least one.")
+
+
+def _folder_of(run: PathLike | Agent) -> Path:
+    if not isinstance(run, Agent):
+        return saved_at("run", run)
+    path = origin_of(run).path
+    return path.parent.parent if path.is_file() else path  # RUN/checkpoints/FILE
