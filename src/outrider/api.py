@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from outrider.agent import Agent
 from outrider.callbacks.base import Callback, Watcher, is_callback
-from outrider.checks.inspection import TIMEOUT, Finding, inspect
+from outrider.checks.inspection import LEVELS, TIMEOUT, Finding, inspect
 from outrider.config.keys import SHORT_NAMES, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
@@ -23,6 +23,8 @@ from outrider.experiment.arguments import path_for, saved_at
 from outrider.experiment.launch import launch
 from outrider.experiment.plan import open_task
 from outrider.experiment.request import Request
+from outrider.experiment.resolve import resolve
+from outrider.experiment.resources import refuse_too_large
 from outrider.experiment.saved import SavedRun
 from outrider.runs.console import Console
 from outrider.runs.directory import Run
@@ -254,7 +256,12 @@ def check(env: Environment, **settings: Any) -> list[Finding]:
     seeds = Seeds(config.run.seed, Purpose.PROBE)
     spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
     with closing(task):
-        return [*inspect(task, seeds, config.rollout.num_envs, config.bonus.name), spaces]
+        findings = inspect(task, seeds, config.rollout.num_envs, config.bonus.name)
+    try:
+        refuse_too_large(resolve(config, task), task)
+    except UsageError as error:  # no problem, since other settings may fit
+        findings.append(Finding("warning", f"with the preset {task.family.preset}, {error}"))
+    return sorted([*findings, spaces], key=lambda each: LEVELS.index(each.level))
 
 
 def sweep(

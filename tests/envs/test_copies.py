@@ -85,6 +85,21 @@ def test_copies_that_share_state_get_a_process_each(env, capsys):
     assert trained_only(run) == trained_only(train(Match, "plain", **settings))
 
 
+@pytest.mark.parametrize("salt", range(8))
+def test_a_coin_that_each_reset_tosses_for_all_copies_is_found(salt):
+    table = {}  # no class or module holds it, so only its effect shows
+
+    class Tossing(Counting):
+        def begin(self):
+            table["coin"] = self.np_random.integers(2, size=8)[salt]
+
+        def outcome(self, action):
+            return float(table["coin"]), False, False
+
+    with pytest.raises(UsageError, match="share state in one process"):
+        train(Tossing, **{"env.processes": 0})
+
+
 def test_an_engine_that_starts_once_in_a_process_gets_new_processes(capsys):
     settings = {"num_envs": 1, "total_steps": 64, "rollout.warmup_steps": 0, **EVALUATED}
     run = train(OneStart, **settings)

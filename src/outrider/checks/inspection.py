@@ -13,6 +13,7 @@ from outrider.envs.task import Task
 from outrider.spaces.notices import notices
 from outrider.system.seeds import Seeds
 
+LEVELS = ("problem", "warning", "ok")
 MAX_STEPS = 5000
 TIMEOUT = 10.0  # seconds, in place of the default of env.timeout
 LARGE, SMALL = 1e3, 1e-4
@@ -31,7 +32,7 @@ def inspect(task: Task, seeds: Seeds, num_envs: int, bonus: str) -> list[Finding
     if not play.was_refused:
         findings += _judge(task, play, bonus)
         findings += judge_copies(task, seeds, num_envs, play)
-    return sorted(findings, key=lambda each: ("problem", "warning", "ok").index(each.level))
+    return findings
 
 
 def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:

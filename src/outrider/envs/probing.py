@@ -22,6 +22,7 @@ from outrider.system.seeds import Purpose, Seeds
 from outrider.system.watchdog import HangError
 
 STEPS, MORE_STEPS, MAX_SECONDS = 8, 64, 2.0
+RESETS = 16  # of a second copy: one alone may happen to leave a shared world as it was
 MAX_ISOLATED = 64  # processes
 SEEDS, OTHER_SEEDS = Seeds(0, Purpose.PROBE), Seeds(1, Purpose.PROBE)
 SEED_IT = "Call super().reset(seed=seed), and draw all random numbers from self.np_random."
@@ -110,9 +111,11 @@ def _conflict(task: Task, processes: int) -> _Conflict | None:
             with closing(open_envs(task, 1, SEEDS, processes=processes)) as second:
                 twin = _play(second, min(len(alone) - 1, STEPS), _always)
                 _refuse_one_object(first, second)
-                other = _Player(second, OTHER_SEEDS)
+                other, has_time = _Player(second, OTHER_SEEDS), _for_a_while()
                 other.reset()
-                for _ in alone[1:-1]:
+                for i in range(len(alone) - 2):
+                    if 0 < i < RESETS and has_time():
+                        other.reset()
                     other.step()
                     beside.append(player.step())
             beside.append(player.step())
