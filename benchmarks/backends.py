@@ -212,7 +212,7 @@ if __name__ == "__main__":
             else:
                 same[type(task.family).__name__] += 1
         except UsageError as error:
-            incomparable[task.family.id] = str(error)
+            incomparable[task.family.id] = re.sub(r"\S+/site-packages/", "", str(error))
     versions = {package: version(package) for package in PACKAGES}
     result = {"versions": versions, "same": same, "different": different}
     print(text := json.dumps({**result, "incomparable": incomparable}, indent=2))
