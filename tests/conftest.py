@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,6 +14,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the tests have imported
 
 
 @pytest.fixture(autouse=True)

@@ -31,6 +31,8 @@ from outrider.system.seeds import Purpose, Seeds
 TESTS = Path(__file__).parent
 TOYS = TESTS / "toys.py"
 SMALL = {"num_envs": 4, "num_steps": 16, "threads": 1, "device": "cpu", "eval_every": 0}
+UNTRACED = {"speed.trace": False}  # for a long budget that is cut short: a trace takes seconds
+IN_EPISODES = {"num_steps": 30, "network.sequence_length": 5, **UNTRACED}  # those of Recall
 
 
 def train(env, run_dir="run", **settings):
@@ -47,7 +49,8 @@ def plan(env, config=None, **settings):
 @contextmanager
 def trainer_for(env, **settings):
     """A trainer that is warmed up and ready for its first update."""
-    request, console = Request.of({"env": env, **SMALL, **settings}), Console(quiet=True)
+    settings = {"env": env, **SMALL, "total_steps": 192, **settings}
+    request, console = Request.of(settings), Console(quiet=True)
     planned, _ = plan_new(request, console)
     config, seeds = planned.config, Seeds(planned.config.run.seed, Purpose.TRAINING)
     with (

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from helpers import assert_same_run, flags, launch, summary, updates_logged
 
+from outrider.cli import main
+
 COMMON = {"threads": 1, "device": "cpu", "num-envs": 4, "num-steps": 32, "epochs": 2, "quiet": ""}
 COMMON |= {"eval-every": 1000, "eval.episodes": 2, "checkpoint.seconds": 0.05}
 PIXELS = {"num-envs": 2, "total-steps": 1500, "eval-every": 0, "checkpoint.seconds": 0.3}
@@ -22,12 +24,13 @@ CASES = {
 }
 
 
-def kill_and_compare(case, kills, folder, rng):
+def kill_and_compare(case, kills, folder, rng, changes=None):
     """Gives how many kills there were, and how many of them came during a checkpoint's writing."""
     env, settings = CASES[case]
-    line = ["train", env, *filter(None, flags({**COMMON, "total-steps": 5000, **settings}))]
+    settings = {**COMMON, "total-steps": 5000, **settings, **(changes or {})}
+    line = ["train", env, *filter(None, flags(settings))]
     whole, broken = folder / "whole", folder / "broken"
-    finish(launch(*line, "--run-dir", whole))
+    assert main([*line, "--run-dir", str(whole)]) == 0
     updates, done, mid_write = updates_logged(whole), 0, 0
     for kill in range(kills):
         process = launch(*line, "--run-dir", broken, "--resume", "auto")
@@ -44,7 +47,7 @@ def kill_and_compare(case, kills, folder, rng):
         error = process.communicate()[1]
         assert process.returncode in (0, -9), error
         done, mid_write = done + (process.returncode == -9), mid_write + is_writing(broken, started)
-    finish(launch(*line, "--run-dir", broken, "--resume", "auto"))
+    assert main([*line, "--run-dir", str(broken), "--resume", "auto"]) == 0
     assert_same_run(whole, broken)
     assert summary(broken)["status"] == "finished"
     return done, mid_write
@@ -63,11 +66,6 @@ def changed(file, since):
         return file.stat().st_mtime >= since
     except FileNotFoundError:
         return False
-
-
-def finish(process):
-    error = process.communicate()[1]
-    assert process.returncode == 0, error
 
 
 if __name__ == "__main__":

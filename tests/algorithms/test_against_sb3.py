@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import experience_of, train, trainer_for
+from helpers import IN_EPISODES, experience_of, train, trainer_for
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
@@ -68,5 +68,5 @@ def fill(peer, rollout):
 
 
 def test_evaluate_policy_accepts_a_loaded_agent_with_memory():
-    run = train(Recall, memory="lstm", num_envs=16, num_steps=20, total_steps=8000)
+    run = train(Recall, memory="lstm", num_envs=16, total_steps=8000, **IN_EPISODES)
     assert evaluate_policy(outrider.load(run), make_vec_env(Recall, 3), 30) == (1, 0)

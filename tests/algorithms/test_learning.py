@@ -1,7 +1,7 @@
 """The default preset learns small tasks untuned, with every kind of option."""
 
 import pytest
-from helpers import rows
+from helpers import IN_EPISODES, rows
 from toys import Aim, Masked, Match, Recall, Sprite
 
 import outrider
@@ -75,7 +75,7 @@ def test_numbers(policy):
 @pytest.mark.parametrize("memory", ["gru", "lstm", "none"])
 def test_only_memory_recalls(memory):
     expected = pytest.approx(0.5, abs=0.12) if memory == "none" else 1
-    assert learned(Recall, 5000, memory=memory) == expected
+    assert learned(Recall, 5000, memory=memory, **IN_EPISODES) == expected
 
 
 def test_pixels():

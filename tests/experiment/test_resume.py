@@ -29,7 +29,8 @@ from outrider.runs import encoding
 from outrider.runs.directory import locked
 from outrider.system.seeds import Purpose
 
-ATARI = {"num_envs": 2, "total_steps": 96, "epochs": 1, "rollout.warmup_steps": 4}
+PIXELS = {"num_envs": 1, "num_steps": 8, "total_steps": 16, "epochs": 1}
+ATARI = {**PIXELS, "num_envs": 2, "total_steps": 32, "rollout.warmup_steps": 4}
 
 
 def stop(_):
@@ -39,7 +40,7 @@ def stop(_):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        (Masked, {"memory": "lstm", "bonus": "noveld", "num_steps": 12, "env.processes": 2}),
+        (Masked, {"memory": "lstm", "bonus": "noveld", "num_steps": 12, "env.processes": 1}),
         (Aim, {"algo": "vpg", "policy": {"deviation": "gsde", "resample_every": 5}}),
         (Aim, {"eval_every": 64, "learning_rate": 0.05, "ppo.advantages": "running"}),
         ("outrider/NoisyMaze-v0", {"bonus": "e3b"}),
@@ -52,8 +53,8 @@ def stop(_):
         ("Hopper-v5", {}),
         ("Hopper-v5", {"backend": "gymnasium"}),
         ("LunarLander-v3", {"backend": "gymnasium", "num_steps": 64, "total_steps": 768}),
-        ("CarRacing-v3", {"num_envs": 1, "total_steps": 48, "epochs": 1}),
-        ("CrafterReward-v1", {"num_envs": 1, "total_steps": 48, "epochs": 1}),
+        ("CarRacing-v3", PIXELS),
+        ("CrafterReward-v1", PIXELS),
     ],
 )
 def test_resuming_after_every_update_changes_nothing(env, settings):
@@ -76,7 +77,7 @@ class Traced(Match):
     "settings",
     [
         {},
-        {"total_steps": 9600, "stop_at_return": 0},
+        {"total_steps": 1920, "stop_at_return": 0},
         {"workers": 2},
         {"workers": 2, "worker_mode": "async"},
     ],

@@ -13,6 +13,7 @@ import torch
 from helpers import (
     SMALL,
     TOYS,
+    UNTRACED,
     assert_same_run,
     flags,
     is_alive,
@@ -29,7 +30,8 @@ import outrider
 from outrider import RunError
 from outrider.system.child import Child
 
-ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL), "--run-dir", "run", "--total-steps", "1G"]
+ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL | UNTRACED)]
+ENDLESS += ["--run-dir", "run", "--total-steps", "1G"]
 
 
 def steps_saved(run="run"):
@@ -38,7 +40,8 @@ def steps_saved(run="run"):
 
 @pytest.mark.parametrize("case", ["minigrid", "vpg"])
 def test_sigkill_at_random_moments_loses_nothing(case, tmp_path):
-    kills, _ = kill_and_compare(case, 2, tmp_path, random.Random(case))
+    shorter = {"total-steps": 2500, **UNTRACED}
+    kills, _ = kill_and_compare(case, 2, tmp_path, random.Random(case), shorter)
     assert kills >= 1
 
 

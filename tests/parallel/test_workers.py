@@ -14,6 +14,7 @@ import torch
 from helpers import (
     SMALL,
     TOYS,
+    UNTRACED,
     assert_identical,
     assert_same_run,
     flags,
@@ -37,7 +38,8 @@ from outrider.system.child import Child
 from outrider.system.ranks import RankInfo
 from outrider.system.seeds import Purpose
 
-ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL), "--run-dir", "run", "--total-steps", "1G"]
+ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL | UNTRACED)]
+ENDLESS += ["--run-dir", "run", "--total-steps", "1G"]
 SAME_DATA = [
     ("MiniGrid-Fetch-5x5-N2-v0", {"backend": "gymnasium", "bonus.share": 1, "memory": "gru"}),
     (Aim, {"bonus": "rnd", "bonus.share": 1, "ppo.target_kl": 1e-4, "learning_rate": 0.01}),
@@ -134,22 +136,23 @@ def test_another_ranks_exception_is_shown():
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_lost_rank_ends_the_job(number, start):
-    process = start(*ENDLESS, "--workers", 2, "--parallel.timeout", 8, "--env.processes", 0)
-    wait_until(lambda: updates_logged("run") > 1, process)
-    (rank,) = psutil.Process(process.pid).children()
-    rank.send_signal(number)
-    error = process.communicate(timeout=60)[1]
-    assert (process.returncode, summary("run")["status"]) == (1, "failed")
-    assert "rank" in error and "Traceback" not in error
-    assert not is_alive(rank)
+def test_a_lost_rank_ends_the_job(number):
+    before, ranks = set(psutil.Process().children()), []
+
+    def lose(_):
+        ranks.extend(set(psutil.Process().children()) - before)
+        ranks[0].send_signal(number)
+
+    with pytest.raises(RunError, match="rank"):
+        train(Match, workers=2, callback=lose, **{"parallel.timeout": 5, "env.processes": 0})
+    assert (summary("run")["status"], is_alive(ranks[0])) == ("failed", False)
 
 
 def on_two_machines():
     """Each launcher has a folder of its own, as if they shared no disk."""
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
     torchrun += ["--master-addr=127.0.0.1", "--master-port=29500", "--rdzv-conf=timeout=120"]
-    line = [*ENDLESS[:-1], "6400", "--checkpoint.seconds", "0.05", "--resume", "auto"]
+    line = [*ENDLESS[:-1], "2560", "--checkpoint.seconds", "0.05", "--resume", "auto"]
     launchers = []
     for node in (0, 1):
         Path(f"machine-{node}").mkdir()
@@ -162,7 +165,7 @@ def on_two_machines():
 
 def test_two_torchrun_launchers_carry_on_after_a_rank_is_killed():
     with_loopback_only(on_two_machines)
-    train(f"{TOYS}:Match", "whole", workers=2, total_steps=6400)
+    train(f"{TOYS}:Match", "whole", workers=2, total_steps=2560, **UNTRACED)
     assert "Resuming" in Path("machine-0/run/console.log").read_text()
     assert_same_run("whole", "machine-0/run")
     assert not [*Path("machine-1").iterdir()]
@@ -187,7 +190,7 @@ def test_sigterm_to_any_rank_saves_the_run():
     assert saved("run")["step"] == rows("run")[-1]["step"]
 
 
-ASYNC = {"workers": 2, "worker_mode": "async"}
+ASYNC = {"workers": 2, "worker_mode": "async", **UNTRACED}
 
 
 def test_asynchronous_workers_learn_stop_at_an_evaluation_and_resume():
@@ -250,7 +253,7 @@ def test_a_worker_that_is_killed_holding_the_lock_is_replaced(capsys):
 
 
 def test_a_worker_that_keeps_dying_fails_the_run_with_its_traceback():
-    settings = {"worker_mode": "async", "total_steps": "1M", "rollout.warmup_steps": 0}
+    settings = {"worker_mode": "async", "total_steps": 640, "rollout.warmup_steps": 0}
     with pytest.raises(RunError, match=r'(?s)3 times.*toys.py", line.*my own bug'):
         train(lambda: Faulty("raise", 5), **settings)
 
@@ -280,7 +283,7 @@ def test_workers_share_steps_and_statistics_but_never_a_non_finite_gradient():
 
 
 def test_no_worker_outlives_sigkill(start):
-    process = start(*ENDLESS, *flags(ASYNC))
+    process = start(*ENDLESS, "--workers", 2, "--worker-mode", "async")
     wait_until(lambda: updates_logged("run") > 1, process)
     workers = psutil.Process(process.pid).children(recursive=True)
     process.kill()

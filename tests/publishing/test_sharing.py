@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import TOYS, launch, train
+from helpers import TOYS, train
 from huggingface_hub import ModelCard, constants
 from toys import Counting, Match
 
@@ -85,6 +85,9 @@ class StandInHub(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET  # noqa: N815
 
+    def log_message(self, *_):
+        """Standard error is the command's alone."""
+
     def answer(self, status, data, headers=None):
         self.send_response(status)
         for name, value in {"Content-Length": len(data), **(headers or {})}.items():
@@ -106,9 +109,10 @@ def serving(about=None, failure=None):
 
 
 @pytest.fixture
-def publish_privately(command, monkeypatch):
-    """Gives the status, the error, and whether the agent was evaluated."""
+def hub_at(monkeypatch, tmp_path):
+    """Points the real client at a stand-in, and lets it reach nothing else."""
     train("CartPole-v1", total_steps=64)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_TOKEN", "stand-in")
     monkeypatch.setenv("NO_PROXY", "*")
     for name, value in {"OFFLINE": False, "DISABLE_XET": True, "DISABLE_TELEMETRY": True}.items():
@@ -122,11 +126,21 @@ def publish_privately(command, monkeypatch):
 
     monkeypatch.setattr(socket, "create_connection", only_loopback)
 
-    def to(server):
+    def at(server):
         endpoint = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+
+    return at
+
+
+@pytest.fixture
+def publish_privately(command, hub_at):
+    """Gives the status, the error, and whether the agent was evaluated."""
+
+    def to(server):
+        hub_at(server)
         status, out, error = command("publish", "run", "--to", "hf://me/agent", "--private")
         return status, error, "run: " in out
 
@@ -166,22 +180,15 @@ def test_private_uploads_to_a_new_or_private_repository(about, publish_privately
     assert (status, "--force" in error, has_evaluated) == (2, True, False)
 
 
-def test_the_real_client_publishes_to_a_hub_and_loads_from_it(tmp_path):
-    def command(*arguments):
-        process = launch(*arguments, env=hub)
-        return *process.communicate(), process.returncode
-
-    train("CartPole-v1")
+def test_the_real_client_publishes_to_a_hub_and_loads_from_it(command, hub_at):
     with serving() as server:
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_TOKEN": "stand-in"}
-        hub |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub"), "NO_PROXY": "*"}
-        hub |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1", "HF_HUB_OFFLINE": "0"}
-        _, error, status = command("publish", "run", "--to", "hf://me/agent")
+        hub_at(server)
+        status, _, error = command("publish", "run", "--to", "hf://me/agent")
         assert status == 0, error
         assert b"hf://me/agent" in server.files["README.md"] and "replay.mp4" in server.files
-        out, error, _ = command("eval", "hf://me/agent", "--json")
+        _, out, error = command("eval", "hf://me/agent", "--json")
         assert json.loads(out) == outrider.evaluate("run"), error
-        _, error, status = command("eval", "hf://me/absent")
+        status, _, error = command("eval", "hf://me/absent")
         assert (status, len(error.splitlines())) == (2, 1)
 
 

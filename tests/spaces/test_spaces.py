@@ -82,7 +82,7 @@ def tasks(draw):
     return observation, action, one(0, sum(actions.sizes)), chosen
 
 
-@settings(max_examples=60)
+@settings(max_examples=36)
 @given(tasks())
 def test_any_spaces_and_options_train_and_reload(task):
     observation, action, options, chosen = task

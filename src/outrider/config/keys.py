@@ -135,7 +135,12 @@ def nest(flat: Values) -> dict[str, Any]:
 
 def values_of(config: Config) -> Values:
     """Every setting by full key, as it is written in a file."""
-    return flatten(config.model_dump(), "the config")
+    flat: Values = {}
+    for name, value in config.model_dump().items():
+        flat |= (
+            {f"{name}.{key}": value[key] for key in value} if name in SECTIONS else {name: value}
+        )
+    return flat
 
 
 def replace(config: Config, changes: Values) -> Config:

@@ -3,6 +3,7 @@
 import platform
 import subprocess
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 
 from outrider.types import State
@@ -11,11 +12,16 @@ PACKAGES = "outrider torch numpy gymnasium envpool minigrid ale-py crafter mujoc
 
 
 def provenance() -> State:
+    return {"versions": dict(_versions()), "git_commit": _git_commit()}
+
+
+@cache
+def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in PACKAGES.split():
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    return {"versions": versions, "git_commit": _git_commit()}
+    return versions
 
 
 def _git_commit() -> str | None:
