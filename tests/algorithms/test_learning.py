@@ -72,10 +72,13 @@ def test_numbers(policy):
     assert score > -2  # the middle of the range scores -8
 
 
-@pytest.mark.parametrize("memory", ["gru", "lstm", "none"])
-def test_only_memory_recalls(memory):
-    expected = pytest.approx(0.5, abs=0.12) if memory == "none" else 1
-    assert learned(Recall, 5000, memory=memory, **IN_EPISODES) == expected
+@pytest.mark.parametrize("memory", ["gru", "lstm"])
+def test_memory_recalls(memory):
+    assert learned(Recall, 5000, memory=memory, **IN_EPISODES) == 1
+
+
+def test_nothing_else_recalls():
+    assert learned(Recall, 5000) == pytest.approx(0.5, abs=0.12)
 
 
 def test_pixels():
