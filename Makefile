@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs compat faults soak bench bench-steadiness bench-scaling bench-backends bench-growth results
+.PHONY: demo test lint docs compat faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth results
 
 demo: $(INSTALLED)
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
@@ -29,7 +29,11 @@ faults: $(INSTALLED)
 soak: $(INSTALLED)
 	$(BIN)/python tests/killing.py 100
 
+gpu: .venv-gpu/installed
+	.venv-gpu/bin/python benchmarks/gpu.py $(ARGS)
+
 bench: $(INSTALLED) .venv-peers/installed
+	$(if $(ARGS),,$(BIN)/python benchmarks/batched.py --peers .venv-peers/bin/python)
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
 
 bench-steadiness bench-scaling bench-backends bench-growth: bench-%: $(INSTALLED)
@@ -43,6 +47,12 @@ results: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+# It sees the torch that is already installed, which is the one that suits the GPU.
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv --system-site-packages .venv-gpu
+	.venv-gpu/bin/pip install --quiet -e . rsl-rl-lib
 	touch $@
 
 .venv-peers/installed: benchmarks/requirements.txt constraints.txt

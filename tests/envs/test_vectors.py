@@ -13,9 +13,11 @@ from toys import Forever
 from vectors import (
     KINDS,
     MODES,
+    SEEN,
     WITHOUT_FINALS,
     Ladder,
     Ladders,
+    LikeIsaacLab,
     Restorable,
     TorchLadders,
     sb3,
@@ -100,6 +102,51 @@ def test_without_a_final_observation_the_last_value_stands_in(make, capsys):
     train(make, **EVALUATED)
     assert capsys.readouterr().err.count("gives no final observation") == 1
     assert any("no final observation" in each.text for each in check(make))
+
+
+@pytest.mark.parametrize("kind", ["wrapped", "torch SameStep", "sb3"])
+def test_a_stack_holds_the_last_frames_of_its_episode(kind):
+    with trainer_for(KINDS[kind], frame_stack=3) as trainer:
+        for _ in range(2):
+            rollout = trainer.collector.collect()
+            (now,), (after,) = rollout.observations().values(), rollout.next_observations().values()
+            for stacks, t in ((now, now[:, 4:5]), (after, now[:, 4:5] + 1)):
+                assert stacks[:, ::2].equal((t - torch.tensor([2, 1, 0])).clamp(min=0))
+                assert (stacks[:, 1::2] == now[:, 5:]).all()
+
+
+class WithCritic(LikeIsaacLab):
+    single_observation_space = spaces.Dict(policy=SEEN, critic=SEEN)
+
+    def reset(self, **arguments):
+        seen = super().reset(**arguments)[0]
+        return seen | {"critic": seen["policy"]}, {}
+
+    def step(self, actions):
+        seen, *rest = super().step(actions)
+        return seen | {"critic": seen["policy"]}, *rest
+
+
+def test_isaac_labs_critic_is_kept_from_the_actor_or_the_run_warns(capsys):
+    agent = outrider.load(train(WithCritic, critic_keys="critic"))
+    assert agent.predict({"policy": torch.ones(5, 2)})[0].shape == (5,)
+    assert "--env.critic-keys" not in capsys.readouterr().err
+    train(WithCritic, "open")
+    assert "--env.critic-keys critic" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("env", "other"), [(Restorable, Ladder), (Ladder, Restorable)])
+def test_a_vector_and_a_single_environment_evaluate_for_each_other(env, other):
+    limit = {"max_episode_steps": 2} if env is Ladder else {}
+    last = rows(train(env, eval_env=other, eval_every=192, **limit, **{"eval.episodes": 60}))[-1]
+    assert last["eval/length_mean"] == pytest.approx(3.5, abs=0.6) and not Ladders.alive
+
+
+def test_the_built_in_task_is_published_without_a_video(capsys):
+    run = train("outrider/Hover-v0", **EVALUATED)
+    outrider.publish(run, to="shared")
+    assert "no video: outrider/Hover-v0 is a vector" in capsys.readouterr().err
+    assert outrider.evaluate("shared") == outrider.evaluate(run)
 
 
 @pytest.mark.parametrize("kind", ["wrapped", "torch SameStep"])
@@ -354,6 +401,7 @@ class Spaceless(Ladders):
         (lambda: Ladders, {"max_episode_steps": 3}, "cannot cut"),
         (lambda: Ladders, {"env.processes": 2}, "stepped where it is made"),
         (lambda: Ladders, {"eval_every": 64, "eval.video": True}, "need a single environment"),
+        (lambda: Ladders, {"wrappers": [gym.Wrapper]}, "Wrap it in the function"),
         (lambda: Spaceless, {}, "no single_observation_space"),
         (lambda: sync(2), {"workers": 2}, "is an instance"),
         (Ladder, {"workers": 2}, "is an instance"),

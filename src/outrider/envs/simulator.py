@@ -81,11 +81,8 @@ class Simulator:
         self.action_space = _single_space(env, "action_space")
         _refuse_unusable(env, self.size)
         first, info = self.reset(seed=seed)
-
-        leaves: list[Any] = []
-        each_leaf(leaves.append, first)
+        self.device, self._seed = _device_of(first), seed
         self.dtypes = each_leaf(lambda e: str(e.dtype) if is_tensor(e) else None, first)
-        self.device = next((str(each.device) for each in leaves if is_tensor(each)), None)
         declared = attribute(env, "autoreset_mode") or (attribute(env, "metadata") or {}).get(
             "autoreset_mode"
         )
@@ -102,6 +99,7 @@ class Simulator:
     def env(self) -> Any:
         if self._env is None:
             self._hold(self._again())
+            self.device = _device_of(self.reset(seed=self._seed)[0])  # a worker has its own GPU
         return self._env
 
     @property
@@ -183,6 +181,12 @@ class Simulator:
         self._env = FromSB3(env) if is_sb3(env) else env
         is_ours = hasattr(env, "close") and not self.is_lent
         self._closing = weakref.finalize(self, env.close) if is_ours else None
+
+
+def _device_of(observations: Any) -> str | None:
+    leaves: list[Any] = []
+    each_leaf(leaves.append, observations)
+    return next((str(each.device) for each in leaves if is_tensor(each)), None)
 
 
 def _single_space(env: Any, name: str) -> gym.Space[Any]:

@@ -52,8 +52,17 @@ class TensorEnv(VectorEnv):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        assert self.task.simulator and self.task.simulator.device
-        self.simulator, self.device = self.task.simulator, torch.device(self.task.simulator.device)
+        assert self.task.simulator
+        kind = type(self.task.simulator.env)  # a worker makes it now, and so finds its device
+        save = getattr(kind, "state_dict", torch.nn.Module.state_dict)
+        # A module's own methods would leave out whatever is not a buffer.
+        self.is_restorable = save is not torch.nn.Module.state_dict and hasattr(
+            kind, "load_state_dict"
+        )
+        self.simulator, self.device = (
+            self.task.simulator,
+            torch.device(str(self.task.simulator.device)),
+        )
         self._actions = TensorActions(self.spaces.actions, self.device)
 
     def advance(self, commands: Tensor, into: Tensors) -> Reported:
@@ -105,13 +114,6 @@ class TensorEnv(VectorEnv):
             self.simulator.env.load_state_dict(state["own"])
         self.backend.replay(state["backend"], report)
         return is_restored
-
-    @property
-    def is_restorable(self) -> bool:
-        """A module's own methods would leave out whatever is not a buffer."""
-        kind = type(self.simulator.env)
-        save = getattr(kind, "state_dict", torch.nn.Module.state_dict)
-        return save is not torch.nn.Module.state_dict and hasattr(kind, "load_state_dict")
 
     def _extras(self, info: State) -> Tensors:
         table = final if isinstance(final := info.get("final_info"), Mapping) else info

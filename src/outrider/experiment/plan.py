@@ -191,7 +191,11 @@ def evaluation_task(plan: Plan) -> Task | None:
             refuse_other_spaces(plan.task.spaces(), task)
     except UsageError as error:
         raise UsageError(f"cannot evaluate on --eval.env and --eval.env-kwargs: {error}") from None
-    if task.limit or task.family.ends_itself:
+    if (
+        task.limit
+        or task.family.ends_itself
+        or (task.simulator and not task.simulator.can_reset_some)
+    ):
         return task
     limit = {"max_episode_steps": own.max_episode_steps}
     return task.with_settings(task.settings.model_copy(update=limit))

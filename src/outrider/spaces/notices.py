@@ -27,6 +27,9 @@ def notices(spaces: Spaces) -> Iterator[Notice]:
     """For `check`, and for the start of a run."""
     yield from islice(_of_layouts(spaces), MOST)
     yield from islice(_of_actions(spaces), MOST)
+    if {"policy", "critic"} <= {field.name for field in spaces.actor_fields}:  # as in Isaac Lab
+        text = "The actor sees the observation's part critic too. If that is for the critic alone,"
+        yield Notice(f"{text} use --env.critic-keys critic.", is_warning=True)
 
 
 def _of_layouts(spaces: Spaces) -> Iterator[Notice]:
