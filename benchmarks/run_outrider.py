@@ -8,6 +8,7 @@ import tempfile
 import time
 
 import psutil
+from safetensors import safe_open
 from workloads import PARTS, WORKLOADS, report
 
 import outrider
@@ -24,15 +25,11 @@ settings = {
     "device": "cpu",
     "threads": threads,
 }
-if workload.network == "grid":
-    settings |= {"bonus": "none", "env.observation_keys": "image"}
 if workload.network == "mlp":
-    settings |= {"recompute_advantages": False, "speed.compile": True}
+    settings |= {"recompute_advantages": False}
 if workload.network == "nature":
     settings |= {"network.layer_norm": False}
-if workload.rnd:
-    settings |= {"preset": "atari-rnd", "rollout.warmup_steps": 16}
-settings |= dict(word.split("=") for word in sys.argv[3:])
+settings |= dict(word.split("=") for word in [*workload.own, *sys.argv[3:]])
 rollout = int(settings["num_envs"]) * workload.num_steps * int(settings.get("workers", 1))
 steps = rollout * (workload.untimed + int(settings.pop("updates", workload.timed)))
 marks, rows, process = [], [], psutil.Process()
@@ -48,8 +45,10 @@ def note(metrics):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    run = outrider.train(**settings, run_dir=folder, callback=note, quiet=True)
-    weights = sum(each.numel() for each in outrider.load(run)._network.parameters())
+    outrider.train(**settings, run_dir=folder, callback=note, quiet=True)
+    with safe_open(f"{folder}/checkpoints/latest.safetensors", "np") as file:
+        moments = [key for key in file.keys() if key.endswith("/square") and "bonus" not in key]  # noqa: SIM118
+        weights = sum(file.get_slice(key).get_shape()[0] for key in moments)
 split = {
     part: 1e6 * sum(row[f"time/{part}"] for row in rows) / len(rows) / rollout for part in PARTS
 }

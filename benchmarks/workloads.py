@@ -1,4 +1,4 @@
-"""The five workloads, and the one way that a measurement is reported."""
+"""The workloads, and the one way that a measurement is reported."""
 
 import json
 import os
@@ -7,11 +7,27 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 ENVIRONMENT = dict(os.environ)  # before Outrider is imported, whose tuning is not for its peers
+RESULTS = Path(__file__).parent / "results"
 PARTS = ("simulator", "acting", "bonus", "update", "recording")
+
+
+class Peer(NamedTuple):
+    title: str
+    script: str
+
+
+PEERS = {
+    "rltools": Peer("RLtools", "run_rltools.py"),
+    "rejax": Peer("Rejax", "run_rejax.py"),
+    "sbx": Peer("SBX", "run_peer.py"),
+    "sb3": Peer("SB3", "run_peer.py"),
+    "release": Peer("Outrider 0.1", "run_outrider.py"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,25 +38,39 @@ class Workload:
     minibatch_size: int
     epochs: int
     network: str  # mlp, grid or nature
-    peer: str  # sb3 or sbx
-    floor: float  # of our steps a second over the peer's
+    peer: str
     untimed: int  # updates that absorb compilation and cold caches
     timed: int
-    rnd: bool = False  # for Outrider alone: the peer runs plain PPO
+    own: tuple[str, ...] = ()  # more settings, for Outrider alone
+    held_out: bool = False  # never looked at while making Outrider quicker
 
     @property
     def rollout(self):
         return self.num_envs * self.num_steps
 
 
+GRID, GAME = "MiniGrid-KeyCorridorS3R3-v0", "ALE/MontezumaRevenge-v5"
+VIEW_ALONE = ("bonus=none", "env.observation_keys=image")
+RND = ("preset=atari-rnd", "rollout.warmup_steps=16")
+BODY = Workload("HalfCheetah-v5", 8, 256, 64, 10, "mlp", "sbx", 2, 10)
+PONG = Workload("PongNoFrameskip-v4", 8, 128, 256, 4, "nature", "sb3", 1, 3)
 WORKLOADS = {
-    "minigrid": Workload("MiniGrid-KeyCorridorS3R3-v0", 64, 64, 512, 3, "grid", "sb3", 5, 1, 6),
-    "cartpole": Workload("CartPole-v1", 8, 32, 256, 20, "mlp", "sbx", 1.5, 10, 100),
-    "halfcheetah": Workload("HalfCheetah-v5", 8, 256, 64, 10, "mlp", "sbx", 1.5, 2, 10),
-    "pong": Workload("PongNoFrameskip-v4", 8, 128, 256, 4, "nature", "sb3", 2.5, 1, 3),
-    "montezuma": Workload(
-        "ALE/MontezumaRevenge-v5", 128, 128, 2048, 4, "nature", "sb3", 2, 0, 1, True
-    ),
+    "pendulum": Workload("Pendulum-v1", 8, 256, 64, 10, "mlp", "rltools", 2, 40),
+    "cartpole": Workload("CartPole-v1", 8, 32, 256, 20, "mlp", "rejax", 20, 400),
+    "halfcheetah": BODY,
+    "ant": replace(BODY, env="Ant-v5", held_out=True),
+    "swimmer": replace(BODY, env="Swimmer-v5", held_out=True),
+    "minigrid": Workload(GRID, 64, 64, 512, 3, "grid", "sb3", 1, 6, VIEW_ALONE),
+    "minigrid-preset": Workload(GRID, 64, 32, 256, 3, "grid", "release", 2, 30),
+    "pong": PONG,
+    "pong-bfloat16": replace(PONG, own=("speed.bfloat16=true",)),
+    "qbert": replace(PONG, env="QbertNoFrameskip-v4", held_out=True),
+    "riverraid": replace(PONG, env="RiverraidNoFrameskip-v4", held_out=True),
+    "montezuma": Workload(GAME, 128, 128, 2048, 4, "nature", "sb3", 0, 1, RND),
+}
+COMMANDS = {
+    "train-cartpole": "train CartPole-v1",
+    "solve-keycorridor": f"train {GRID} --stop-at-success 0.95",
 }
 
 
@@ -62,11 +92,12 @@ def report(marks, untimed_steps, **more):
     print(json.dumps({"sps": sps, "startup": startup, "peak_gb": peak, **more}))
 
 
-def measure(script, *arguments, python=sys.executable, cpus=None):
+def measure(script, *arguments, python=sys.executable, cpus=None, path=None):
     """What a script reports, from a process of its own that may use these CPUs."""
+    own = {"BENCHMARK_LAUNCHED": str(time.time())} | ({"PYTHONPATH": path} if path else {})
     done = subprocess.run(
         [python, Path(__file__).parent / script, *map(str, arguments)],
-        env={**ENVIRONMENT, "BENCHMARK_LAUNCHED": str(time.time())},
+        env=ENVIRONMENT | own,
         preexec_fn=cpus and (lambda: os.sched_setaffinity(0, cpus)),
         capture_output=True,
         text=True,
@@ -74,6 +105,18 @@ def measure(script, *arguments, python=sys.executable, cpus=None):
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def kept(file):
+    path = RESULTS / f"{file}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def keep(file, name, result):
+    """Put one result into `results/FILE.json`, a line each, with four digits to a number."""
+    short = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
+    lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (kept(file) | {name: short}).items()]
+    (RESULTS / f"{file}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def spread(values, form):

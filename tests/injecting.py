@@ -199,7 +199,42 @@ FAULTS = [
         "self.step > self.config.run.total_steps",
         "reaches_the_budget",
     ),
+    (
+        "the compiled predictor trains on the current frame",
+        "fast/kernels/novelty.py",
+        "steps.rollout.next_stacks[..., -1]",
+        "steps.rollout.stacks[:-1, :, -1]",
+        "predictor_trains_on_the_inputs",
+    ),
+    (
+        "the compiled update forgets the mask",
+        "fast/kernels/heads.py",
+        "if masks := graph.source.stored.get(MASK):",
+        "if masks := noise and graph.source.stored.get(MASK):",
+        "ratio_is_one",
+    ),
+    (
+        "compiled log-probabilities are of the clipped action",
+        "fast/kernels/policy.py",
+        "z = (action - means",
+        "z = (clamp(action, -ONE, ONE) - means",
+        "old_log_probabilities",
+    ),
+    (
+        "a compiled deviation underflows",
+        "fast/kernels/policy.py",
+        "map(np.float32, LOG_STD_RANGE)",
+        "np.float32(-200), np.float32(200)",
+        "degenerate",
+    ),
 ]
+# The faults in code that kernels replace. Each has its twin in a kernel, just above.
+TORCH_ALONE = (
+    "the predictor trains on the current frame",
+    "the update forgets the mask",
+    "log-probabilities are of the clipped action",
+    "a deviation underflows",
+)
 TESTS = [
     "tests/test_faults.py",
     "tests/experiment/test_resume.py",
@@ -207,22 +242,27 @@ TESTS = [
 ]
 
 
-def is_caught(file, right, wrong, words):
+def is_caught(name, file, right, wrong, words):
+    """On each path that runs the code, without the tests of the other."""
+    others = ["in_torch"] * (name not in TORCH_ALONE)
+    others += ["in_kernels"] * (not file.startswith("fast/"))
     with tempfile.TemporaryDirectory() as folder:
+        # The compiled kernels are copied too, and stay valid unless the fault is in one.
         path = Path(shutil.copytree(ROOT / "src", f"{folder}/src"), "outrider", file)
         path.write_text(path.read_text().replace(right, wrong))
-        command = [sys.executable, "-m", "pytest", "-xq", "-k", words, *TESTS]
-        environment = {**os.environ, "PYTHONPATH": f"{folder}/src"}
-        return (
-            subprocess.run(command, cwd=ROOT, env=environment, capture_output=True).returncode == 1
-        )
+        options = {"cwd": ROOT, "env": {**os.environ, "PYTHONPATH": f"{folder}/src"}}
+        for other in others:
+            command = [sys.executable, "-m", "pytest", "-xq", "-k", f"{words} and not {other}"]
+            if subprocess.run([*command, *TESTS], capture_output=True, **options).returncode != 1:
+                return False
+    return True
 
 
 if __name__ == "__main__":
     missed = 0
     for name, *fault in FAULTS:
         if any(word in name for word in sys.argv[1:] or [""]):
-            caught = is_caught(*fault)
+            caught = is_caught(name, *fault)
             missed += not caught
             print(f"{'caught' if caught else 'MISSED'}: {name}", flush=True)
     sys.exit(missed)

@@ -15,6 +15,13 @@ from outrider.settings.learning import StreamSettings
 FITTING = {"total_steps": 6400, "learning_rate": 3e-3, "epochs": 4}
 
 
+@pytest.fixture(autouse=True, params=["in_kernels", "in_torch"])
+def path(request, monkeypatch):
+    """Each fault must be caught on both paths."""
+    if request.param == "in_torch":
+        monkeypatch.setattr("outrider.fast.switches.reason_for_torch", lambda *_: "a test says so")
+
+
 class Constant(outrider.Bonus):
     def score(self, rollout):
         return torch.ones(rollout.shape)
@@ -112,9 +119,16 @@ def test_the_predictor_trains_on_the_inputs_that_it_scored():
     assert metrics["bonus/loss"] == pytest.approx(metrics["bonus/raw_mean"], rel=1e-5)
 
 
+def test_the_predictor_trains_on_the_inputs_that_it_scored_without_pictures():
+    with trainer_for(Noise, bonus={"name": "rnd", "share": 1}, epochs=1) as trainer:
+        metrics = trainer.update(0, 1).metrics
+    assert metrics["bonus/loss"] == pytest.approx(metrics["bonus/raw_mean"], rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
+        (Masked, {}),
         (Masked, {"memory": "gru"}),
         (lambda: Masked("observation"), {"memory": "lstm", "network": {"sequence_length": 4}}),
         (Aim, {"policy": {"deviation": "gsde", "squash": True, "resample_every": 5}}),

@@ -1,5 +1,5 @@
 import sys
 
-from outrider.cli import main
+from outrider.cli import script
 
-sys.exit(main())
+sys.exit(script())

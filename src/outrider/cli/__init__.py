@@ -1,5 +1,6 @@
 """The `outrider` command: parse, call the API, print."""
 
+import gc
 import os
 import shlex
 import signal
@@ -10,6 +11,14 @@ from outrider.cli import commands
 from outrider.cli.parser import parse
 from outrider.errors import RunError, UntrustedCodeError, UsageError
 from outrider.system.signals import exit_on, handling, stopping_signals
+
+
+def script() -> int:
+    """`main`, in a process of its own. Most of its objects are modules', and live to the end."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -171,26 +171,31 @@ class _Generation:
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
             self.pool = envpool().make_gymnasium(pool_id, **options)
             self.first = self._read(self.pool.reset()[0])
-        self.lengths = np.zeros(len(seeds), int)
+        if task.shortcut:
+            self.pool = task.shortcut(self.pool)
+        self.signals, self.lengths = self.family.signals, np.zeros(len(seeds), int)
         width = self.spaces.actions.width
         self.entry = np.dtype([("env", np.int32), ("action", np.float32, (width,))])
         self.log = bytearray()
 
     def step(self, ids: Array, actions: Array) -> Step:
+        sent = self.family.pool_actions(self.spaces.actions.decode(actions))
+        self.pool.send(sent, ids)
+        # These few lines cost nothing, since the simulators are at work meanwhile.
         entries = np.empty(len(ids), self.entry)
         entries["env"], entries["action"] = ids, actions
         self.log += entries.tobytes()
+        self.lengths[ids] = lengths = self.lengths[ids] + 1
+        ended = lengths >= self.limit
 
-        sent = self.family.pool_actions(self.spaces.actions.decode(actions))
-        raw, rewards, terminated, truncated, info = self._repeat(sent, ids)
-        self.lengths[ids] += 1
+        raw, rewards, terminated, truncated, info = self._repeat(self.pool.recv(), sent, ids)
         terminated = self.family.pool_terminated(terminated, truncated, rewards)
-        ended = terminated | truncated | (self.lengths[ids] >= self.limit)
-        readings = self.family.pool_info(info) if self.family.signals or ended.any() else {}
-        signals = {name: readings[name] for name in self.family.signals}
+        ended |= terminated | truncated
+        (rows,) = ended.nonzero()
+        readings = self.family.pool_info(info) if self.signals or len(rows) else {}
+        signals = {name: readings[name] for name in self.signals}
         step = Step(self._read(raw), rewards.astype(float), terminated, ended, {}, [], signals)
-        if ended.any():
-            rows = np.flatnonzero(ended)
+        if len(rows):
             step.finals = take(step.observations, rows)
             step.infos = [{key: each[row].item() for key, each in readings.items()} for row in rows]
             put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
@@ -201,13 +206,13 @@ class _Generation:
         entries = np.frombuffer(bytes(self.log), self.entry)
         return {"envs": entries["env"], "actions": entries["action"]}
 
-    def _repeat(self, actions: Any, ids: Array) -> Any:
-        outcome = self.pool.step(actions, ids)
+    def _repeat(self, outcome: Any, actions: Any, ids: Array) -> Any:
         for _ in range(self.family.action_repeat - 1):
             frames, rewards, terminated, truncated, _ = outcome
             going = ~(terminated | truncated)
             if going.any():
-                more = self.pool.step(actions[going], ids[going])
+                self.pool.send(actions[going], ids[going])
+                more = self.pool.recv()
                 rewards[going] += more[1]
                 frames[going], terminated[going], truncated[going] = more[0], more[2], more[3]
         return outcome

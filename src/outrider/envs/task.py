@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 
@@ -30,6 +30,7 @@ class Task:
     copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
     wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
     simulator: Simulator | None = None  # if the user's environment is a vector
+    shortcut: Callable[[Any], Any] | None = None  # a fast path, put around each EnvPool
 
     @property
     def size(self) -> int | None:

@@ -152,7 +152,7 @@ class VectorEnv(Stateful):
         if actions.shape != (self.num_envs, len(self._above)):
             raise RunError(f"actions have shape {actions.shape} for {self.num_envs} environments.")
         valid = (self._above < actions) & (actions < self._below)
-        if not valid.all():
+        if np.count_nonzero(valid) < valid.size:
             env = int(np.argmin(valid.all(axis=1)))
             raise RunError(f"non-finite or out-of-range action {actions[env]} {self._where(env)}.")
 
@@ -184,7 +184,7 @@ class VectorEnv(Stateful):
                 raise UsageError(NO_LEGAL_ACTION.format(f" {self._where(env)}"))
 
     def _check_rewards(self, rewards: Array) -> None:
-        if not (finite := np.isfinite(rewards)).all():
+        if np.count_nonzero(finite := np.isfinite(rewards)) < len(rewards):
             where = self._where(int(np.argmin(finite)))
             raise RunError(f"non-finite reward {where}. `outrider check` can help to find why.")
 

@@ -1,6 +1,6 @@
 """Putting a network into environments: to score it, record it or film it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -50,6 +50,7 @@ class Evaluator:
     seeds: Seeds
     console: Console = field(default_factory=Console)
     training: Collector | None = None
+    speed_up: Callable[[Collector], object] = id  # puts any fast path into one that only scores
 
     def __post_init__(self) -> None:
         self._warn_once = cache(self.console.warn)
@@ -101,6 +102,7 @@ class Evaluator:
             played = self._play_vector(self.task.simulator, report)
         else:
             with self._collector(task_for, self._num_envs(most), processes) as collector:
+                self.speed_up(collector)
                 played = play(collector, self.config.eval.episodes, report)
         episodes = [episode for episode, _ in played]
         achievements = achievement_scores(unlocked(episodes), len(episodes))

@@ -12,6 +12,7 @@ from outrider.errors import RunError, UsageError
 from outrider.evaluation.borrowing import LostCopiesError
 from outrider.evaluation.dataset import import_minari
 from outrider.evaluation.evaluator import Evaluator
+from outrider.rollout.collector import Collector
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.settings.values import resolved
@@ -27,13 +28,14 @@ def periodic_evaluation(
     processes: int,
     directory: RunDirectory,
     console: Console,
-    other_task: Task | None = None,
+    other_task: Task | None,
+    speed_up: Callable[[Collector], object],
 ) -> Callable[[int], Metrics]:
     """What a run calls with its step, every `eval.every`. A failure does not stop the run."""
     settings, task = config.eval, other_task or trainer.collector.envs.task
     seeds = Seeds(config.run.seed, Purpose.VALIDATION)
     lender = None if other_task else trainer.collector
-    evaluator = Evaluator(trainer.network, task, config, seeds, console, lender)
+    evaluator = Evaluator(trainer.network, task, config, seeds, console, lender, speed_up)
     if other_task:
         processes = choose_processes(task, config.rollout.num_envs, resolved(config.run.threads))
     if settings.every and (settings.dataset or settings.video):

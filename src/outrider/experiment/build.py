@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from outrider.bonuses.base import Bonus, bonus_reward
 from outrider.callbacks.base import Callback, is_callback
 from outrider.config.code import Code
 from outrider.config.schema import Config
+from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
 from outrider.learn.advantages import AdvantageEstimator
@@ -28,6 +29,7 @@ from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
 from outrider.rollout.actors import NetworkActor
 from outrider.rollout.choosing import collector_for
+from outrider.rollout.collector import Collector
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference, refuse_unfit
@@ -36,6 +38,7 @@ from outrider.trainer import Trainer
 
 M = TypeVar("M", bound=nn.Module)
 PARAMETERS = ("observation_space", "action_space", "features")  # a user's class takes the first few
+Fast = TypeVar("Fast", bound=nn.Module | Trainer | Collector | Task)
 
 
 def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) -> Trainer:
@@ -115,11 +118,12 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
     return made
 
 
-def speed_up(made: nn.Module | Trainer, config: Config, say: Callable[[str], None] = print) -> None:
+def speed_up(made: Fast, config: Config, say: Callable[[str], None] = print) -> Fast:
     if config.speed.fast_paths:
         from outrider.fast.switches import accelerate
 
-        accelerate(made, config, say)
+        return cast(Fast, accelerate(made, config, say))
+    return made
 
 
 def _deploy(module: M, config: Config) -> M:

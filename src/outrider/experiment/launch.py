@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from signal import SIGTERM
 from typing import Literal
 
@@ -16,12 +16,12 @@ from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
 from outrider.errors import UsageError
 from outrider.evaluation.periodic import periodic_evaluation
-from outrider.experiment.build import build_callbacks
+from outrider.experiment.build import build_callbacks, speed_up
 from outrider.experiment.plan import Plan, evaluation_task, plan_new, plan_resumed
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Runner
 from outrider.experiment.starting import start_from, warm_up
-from outrider.experiment.workers import follow_rank_zero, open_workers
+from outrider.experiment.workers import doubt_about_workers, follow_rank_zero, open_workers
 from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
@@ -70,8 +70,9 @@ def launch(
         trainer, learner = stack.enter_context(open_workers(plan, console))
         if source:
             start_from(trainer, source.trainer)
+        fast = partial(speed_up, config=config)
         evaluate = periodic_evaluation(
-            trainer, config, plan.processes, directory, console, other_task
+            trainer, config, plan.processes, directory, console, other_task, fast
         )
         origin = directory.path.absolute(), plan.code
         hooks = Hooks(callbacks, config, trainer, learner, origin, console.warn)
@@ -158,6 +159,8 @@ def _announce(plan: Plan, console: Console) -> None:
         f" ({where}), {config.network.encoder} encoder on {config.run.device},"
         f" {config.run.total_steps:,} steps."
     )
+    if caution := doubt_about_workers(config):
+        console.warn(caution)
     for text in notices_of_id(plan.task):
         console.say(text)
     for notice in notices(spaces):

@@ -25,6 +25,8 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
     threads_before, was_flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
     widest = max(resolved(config.network.hidden), default=0)
     is_tiny = config.network.encoder == "mlp" and widest < 256
+    has_large_bonus = config.network.encoder == "nature" and config.bonus.name != "none"
+    is_tiny |= bool(config.speed.kernels) and not has_large_bonus  # torch has little left to do
     keep_freed_memory()
     torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower
     torch.set_num_threads(1 if is_tiny else resolved(config.run.threads))

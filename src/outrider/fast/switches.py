@@ -1,17 +1,22 @@
 """Choosing the fast paths of a run, and putting them in the place of the plain ones."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from outrider.bonuses.rnd import RND
 from outrider.config.keys import fill, keys_with, values_of
 from outrider.config.schema import Config
+from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.fast import distinct, products, tracing, zeros
 from outrider.fast.adam import fused_descend
+from outrider.fast.envpool import direct
+from outrider.fast.served import obstacle_to_kernels, reason_for_torch
 from outrider.learn.minibatches import Minibatches
 from outrider.nets.actor_critic import Trunk
 from outrider.nets.convolutions import ConvStack, is_picture
@@ -19,6 +24,8 @@ from outrider.nets.encoder import Encoder
 from outrider.nets.layers import Linear, Tensors
 from outrider.nets.words import Vocabulary, WordEncoder
 from outrider.rollout.actors import NetworkActor
+from outrider.rollout.collector import Collector
+from outrider.rollout.tensors import TensorCollector
 from outrider.settings.running import SpeedSettings
 from outrider.settings.traits import Trait
 from outrider.settings.values import resolved
@@ -26,6 +33,7 @@ from outrider.spaces.spaces import Spaces
 from outrider.system.devices import kind_of
 from outrider.trainer import Trainer
 
+Part = nn.Module | Trainer | Collector | Task
 # In gradient steps. A trace takes 2 s and saves 0.8 ms on each; compiling 35 s and 0.3 ms more.
 REPAY_TRACING, REPAY_COMPILING, BEFORE_COMPILING = 2_500, 100_000, 20_000
 
@@ -40,8 +48,9 @@ def choose(config: Config, spaces: Spaces) -> Config:
     calls = (gradients + own_steps / config.rollout.num_envs / 4) * resolved(
         network.sequence_length
     )
+    kernels = _choose_kernels(config, spaces)
     # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
-    is_small = on_cpu and network.encoder == "mlp"
+    is_small = on_cpu and network.encoder == "mlp" and not kernels
     is_small &= not (spaces.has("text") or config.update.runs_users_code() or reshaping)
     repays = is_small and network.memory == "none" and gradients >= REPAY_COMPILING
     traced = is_small and calls >= REPAY_TRACING if speed.trace is None else speed.trace
@@ -57,6 +66,7 @@ def choose(config: Config, spaces: Spaces) -> Config:
     if speed.bfloat16 and speed.shared_patches:
         raise UsageError("speed.shared_patches works in float32 only. Turn it or bfloat16 off.")
     choices = {
+        "speed.kernels": kernels,
         "speed.trace": traced,
         "speed.compile": compiled,
         "speed.compile_after": round(BEFORE_COMPILING * steps_a_gradient) if waits else 0,
@@ -68,15 +78,30 @@ def choose(config: Config, spaces: Spaces) -> Config:
     return fill(config, choices)
 
 
-def accelerate(made: nn.Module | Trainer, config: Config, say: Callable[[str], None]) -> None:
+def _choose_kernels(config: Config, spaces: Spaces) -> bool:
+    if config.speed.kernels is None:
+        return not (obstacle_to_kernels(config, spaces) or reason_for_torch(config, spaces))
+    if config.speed.kernels and (obstacle := obstacle_to_kernels(config, spaces)):
+        raise UsageError(f"kernels do not serve {obstacle}. Use --speed.kernels auto.")
+    return config.speed.kernels
+
+
+def accelerate(made: Part, config: Config, say: Callable[[str], None]) -> Part:
+    if isinstance(made, Task):
+        return replace(made, shortcut=direct)
+    if isinstance(made, Collector):  # an evaluation's
+        if config.speed.kernels and not config.eval.greedy:
+            _act_in_kernels(made, resolved(config.run.threads))
+        return made
     if isinstance(made, Trainer):
-        return _accelerate_trainer(made, config, cache(say))
+        _accelerate_trainer(made, config, cache(say))
+        return made
     for part in made.modules():
         if isinstance(part, Trunk) and config.speed.bfloat16:
             _override(part.encoder, "forward", _in_bfloat16, kind_of(config.run.device))
     if config.run.device == "cpu":  # elsewhere, shapes stay fixed
         _accelerate_on_cpu(made, config.speed)
-    return None
+    return made
 
 
 def _accelerate_on_cpu(module: nn.Module, speed: SpeedSettings) -> None:
@@ -131,6 +156,42 @@ def _accelerate_trainer(trainer: Trainer, config: Config, say: Callable[[str], N
             if speed.distinct_observations:
                 _override(phase.minibatches, "slices", distinct.sorted_slices)
                 _override(phase.minibatches, "inputs", distinct.distinct_inputs)
+    if speed.kernels:
+        _use_kernels(trainer, resolved(config.run.threads), say)
+    elif config.run.device == "cpu":
+        spaces = collector.envs.spaces
+        why = obstacle_to_kernels(config, spaces)
+        why = f"kernels do not serve {why}" if why else reason_for_torch(config, spaces)
+        say(f"The network runs in torch: {why or 'speed.kernels is false'}.")
+
+
+def _use_kernels(trainer: Trainer, threads: int, say: Callable[[str], None]) -> None:
+    from outrider.fast.kernels import acting, compiling, epochs, novelty  # numba is slow to import
+
+    collector, network, spaces = trainer.collector, trainer.network, trainer.collector.envs.spaces
+    once = "" if compiling.is_cached() else " Compiling them takes a few seconds, the first time."
+    say(f"The network runs in compiled kernels.{once}")
+    _act_in_kernels(collector, threads)
+    _replace(trainer.estimator, "values", acting.CompiledValues(network, spaces))
+    ent_coef = trainer.schedules["ent_coef"].value
+    for phase in trainer.phases:
+        if epochs.terms_of(phase.loss):
+            epoch = epochs.CompiledEpoch(phase, network, spaces, ent_coef, threads)
+            _replace(phase, "descend_epoch", epoch)
+        elif phase.prefix == "bonus/" and isinstance(bonus := trainer.bonuses[0], RND):
+            if spaces.has("image"):  # whitened pixels share no windows
+                continue
+            compiled, phase.term_names = novelty.CompiledRND(bonus), ["loss"]
+            phase.gradient = compiled.gradient
+            _replace(bonus, "errors", compiled.errors)
+            _replace(phase.optimizers[0], "step", epochs.CompiledAdam(phase.optimizers[0]))
+
+
+def _act_in_kernels(collector: Collector, threads: int) -> None:
+    from outrider.fast.kernels.acting import CompiledActing
+
+    if not isinstance(collector, TensorCollector) or collector.pool.frame_stack == 1:
+        _replace(collector, "acting", CompiledActing(collector, threads))
 
 
 def _in_bfloat16(encoder: nn.Module, device: str, observations: Tensors) -> Tensor:
@@ -140,4 +201,7 @@ def _in_bfloat16(encoder: nn.Module, device: str, observations: Tensors) -> Tens
 
 
 def _override(owner: object, method: str, function: Callable[..., Any], *options: object) -> None:
-    setattr(owner, method, partial(function, owner, *options))
+    _replace(owner, method, partial(function, owner, *options))
+
+
+_replace = setattr

@@ -29,7 +29,8 @@ class Vocabulary(nn.Module, Synchronized):
 
     def measure(self, words: Tensor, counts: Tensor) -> set[int]:
         """The words of a chunk that are new."""
-        return set(words[(words > 0) & ~torch.isin(words, self.hashes)].tolist())
+        given = words.cpu().numpy()
+        return set(given[given > 0].tolist()).difference(self.hashes.tolist())
 
     def update(self, measured: Sequence[set[int]]) -> None:
         """Learn new words while there is room."""

@@ -35,7 +35,7 @@ class NetworkActor(Stateful):
     def __init__(
         self, network: ActorCritic, rng: np.random.Generator, greedy: bool = False
     ) -> None:
-        self.head, self.carry_size = network.policy_head, network.carry_size
+        self.network, self.head, self.carry_size = network, network.policy_head, network.carry_size
         self.decide: Callable[[Tensors, Tensor, Tensor, list[Tensor]], Decision] = network.decide
         self.rng, self.greedy = rng, greedy
         self.noise: list[Array] = []

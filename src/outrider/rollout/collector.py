@@ -70,7 +70,7 @@ class Collector(Stateful):
     def _collect(self, stride: int) -> Rollout:
         pool, shape = self.pool, (self.num_steps, self.envs.num_envs)
         stacks = np.empty((shape[0] + 1, shape[1], pool.frame_stack), np.int64)
-        next_stacks, starts = np.empty_like(stacks[1:]), np.empty(stacks.shape[:2], bool)
+        finals, starts = np.empty(shape, np.int64), np.empty(stacks.shape[:2], bool)
         rewards, terminated = np.empty(shape), np.empty(shape, bool)
         has_next = np.ones(shape, bool)
         stacks[0], starts[0] = pool.restart(self.current), self.starts
@@ -84,16 +84,17 @@ class Collector(Stateful):
             self.clock.lap("simulator")
 
             newest = pool.add(step.observations)
-            next_stacks[t, :, :-1], next_stacks[t, :, -1] = stacks[t, :, 1:], newest
-            stacks[t + 1] = next_stacks[t]
+            stacks[t + 1, :, :-1], stacks[t + 1, :, -1] = stacks[t, :, 1:], newest
             if finished:
-                next_stacks[t, step.ended, -1] = pool.add(step.finals)
+                finals[t, step.ended] = pool.add(step.finals)
                 stacks[t + 1, step.ended] = newest[step.ended, None]
                 if self.envs.without_final is not None:
                     has_next[t, self.envs.without_final] = False
             rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.ended
             episodes += finished
 
+        following = np.where(starts[1:], finals, stacks[1:, :, -1])
+        next_stacks = np.concatenate([stacks[:-1, :, 1:], following[..., None]], axis=2)
         decisions, self.current = acting.finish(), pool.pack(stacks[-1])
         self.starts, self.carry = starts[-1].copy(), decisions.carries[-1].clone()
         rollout = Rollout(

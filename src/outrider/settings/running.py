@@ -97,8 +97,10 @@ class SpeedSettings(v.Section):
     traits = (Trait.CHANGEABLE,)
     fast_paths: Annotated[bool, Trait.INCIDENTAL] = True
     """false turns every fast path off, leaving plain torch: the same method, more slowly."""
+    kernels: Annotated[FastPath, Since(2, before=False)] = None
+    """Act and learn in compiled kernels, without torch. auto does for small networks on a CPU."""
     trace: FastPath = None
-    """Replay traces of the acting step and the gradient. auto does for mlp on a CPU."""
+    """Replay traces of torch's acting step and gradient. auto does for mlp without kernels."""
     compile: FastPath = None
     """Compile those traces. auto does when the run is long enough to repay it."""
     compile_after: Annotated[Tuning[v.OrAuto[v.Whole]], FAST, COMPILED] = None

@@ -41,6 +41,8 @@ class Actions:
 
     def decode(self, rows: Array) -> Any:
         """A batch of actions, nested like the space with the batch axis first in each leaf."""
+        if whole := self.parts.get(()):
+            return whole.decode(rows)
         return assemble(self.space, lambda path: self.parts[path].decode(rows))
 
     def decode_each(self, rows: Array) -> list[Any]:
@@ -109,7 +111,7 @@ class ContinuousActions:
         numbers = np.minimum(np.maximum(numbers, self.low), self.high)
         if self.dtype.kind != "f":
             numbers = np.rint(numbers)
-        return np.reshape(numbers, self.shape).astype(self.dtype)
+        return np.asarray(numbers, self.dtype).reshape(self.shape)
 
     def decode_each(self, rows: Array) -> list[Any]:
         return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes

@@ -66,7 +66,9 @@ class Field:
             valid = (batch >= 0) & (batch < self.sizes)
         else:
             return None
-        return None if valid.all() else np.asarray(~valid.reshape(len(batch), -1).all(axis=1))
+        if np.count_nonzero(valid) == valid.size:  # quicker than all()
+            return None
+        return np.asarray(~valid.reshape(len(batch), -1).all(axis=1))
 
     def complaint(self, row: Array, where: str = "") -> str:
         """What is wrong with an invalid row."""

@@ -1,0 +1,30 @@
+"""One workload's simulator alone, under random actions: EnvPool, with nothing around it.
+
+Usage: run_simulator.py WORKLOAD THREADS
+"""
+
+import sys
+import time
+
+import envpool
+import numpy as np
+from workloads import WORKLOADS, report
+
+from outrider.envs.finding import find_task
+from outrider.fast.envpool import direct
+from outrider.settings.task import EnvSettings
+
+SECONDS = 1.5
+
+workload = WORKLOADS[sys.argv[1]]
+name, options = find_task(EnvSettings(id=workload.env), None).family.pool_task()
+options |= {"num_envs": workload.num_envs, "num_threads": int(sys.argv[2])}
+pool, ids = envpool.make_gymnasium(name, **options), np.arange(workload.num_envs, dtype=np.int32)
+pool.reset()
+actions = np.array([[pool.action_space.sample() for _ in ids] for _ in range(97)])
+pool, steps, start = direct(pool), 0, time.time()
+while time.time() - start < SECONDS:
+    pool.send(actions[steps % len(actions)], ids)
+    pool.recv()
+    steps += 1
+report([(start, 0), (time.time(), steps * len(ids))], 0)

@@ -1,0 +1,70 @@
+"""Python functions of integers and pointers, compiled to C functions and cached on disk."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
+
+Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
+Doubles: TypeAlias = Annotated[Any, types.CPointer(types.float64)]
+Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
+Ints: TypeAlias = Annotated[Any, types.CPointer(types.int32)]
+Longs: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
+
+# Sums may be reordered, but NaN and infinity must still spread.
+OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
+helper: Callable[[Any], Any] = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
+llvm: Callable[[Any], Any] = intrinsic
+
+# numba would notice a change in a kernel's own file, but not in a helper's.
+_SOURCES = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+VERSION = hashlib.sha256(_SOURCES).hexdigest()[:8]
+
+
+class Kernel:
+    """Decorates a function. It is compiled, or loaded, when a program first needs it."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        function.__qualname__ += f"_{VERSION}"
+        self.function = function
+        kinds = [each.annotation for each in inspect.signature(function).parameters.values()]
+        self.arguments = [types.int64 if each is int else each.__metadata__[0] for each in kinds]
+
+    @cached_property
+    def compiled(self) -> Any:
+        signature = types.void(*self.arguments)
+        try:
+            return numba.cfunc(signature, cache=True, **OPTIONS)(self.function)
+        except (RuntimeError, OSError):  # neither the install nor the user's cache is writable
+            return numba.cfunc(signature, **OPTIONS)(self.function)
+
+
+@llvm
+def at(_: Any, pointer: Any, offset: Any) -> Any:
+    """A pointer to `pointer[offset]`."""
+    return pointer(pointer, types.int64), lambda _, ir, __, given: ir.gep(given[0], given[1:])
+
+
+@llvm
+def word_at(_: Any, pointer: Any, index: Any) -> Any:
+    """Bytes as 32-bit words, wherever they begin."""
+
+    def emit(_: Any, build: Any, __: Any, given: Any) -> Any:
+        words = build.bitcast(given[0], ir.IntType(32).as_pointer())
+        return build.zext(build.load(build.gep(words, given[1:]), align=1), ir.IntType(64))
+
+    return types.int64(pointer, types.int64), emit
+
+
+def is_cached() -> bool:
+    """Whether the first kernels have been compiled before."""
+    folder = Path(FunctionCache(is_cached).cache_path)
+    return any(folder.glob(f"*_{VERSION}-*.nbi"))

@@ -1,0 +1,199 @@
+"""A whole epoch of PPO or VPG as one call: gather, forward, loss, backward, clip and Adam."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.algorithms import vpg
+from outrider.algorithms.ppo import PPOLoss
+from outrider.fast.kernels import losses
+from outrider.fast.kernels.graph import SLICE, Graph, Source, gradient_views
+from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
+from outrider.fast.kernels.lanes import Lanes
+from outrider.fast.kernels.program import Cell, Program, in_parts
+from outrider.fast.kernels.trunk import encoded
+from outrider.learn.adam import Adam
+from outrider.learn.advantages import Experience
+from outrider.learn.minibatches import Minibatches
+from outrider.learn.phase import Phase
+from outrider.nets.actor_critic import ActorCritic
+from outrider.spaces.spaces import Spaces
+from outrider.system.communicator import SINGLE_PROCESS
+from outrider.types import Array
+
+
+def terms_of(loss: Any) -> list[str] | None:
+    """What a loss logs, if it is one that kernels compute."""
+    if isinstance(loss, PPOLoss):
+        return ["loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"]
+    known = {vpg.policy_loss: ["loss", "policy_loss", "entropy", "kl"], vpg.value_loss: ["loss"]}
+    return known.get(loss.func) if isinstance(loss, partial) else None
+
+
+class CompiledEpoch:
+    """In the place of `Phase.descend_epoch`, on the same minibatches."""
+
+    def __init__(
+        self,
+        phase: Phase[Any],
+        network: ActorCritic,
+        spaces: Spaces,
+        ent_coef: Tensor,
+        threads: int,
+    ) -> None:
+        assert isinstance(phase.minibatches, Minibatches)
+        self.phase, self.minibatches = phase, phase.minibatches
+        self.network, self.spaces, self.ent_coef = network, spaces, ent_coef
+        phase.term_names = terms_of(phase.loss) or []
+        self.logged = [losses.TERMS.index(name) for name in (*phase.term_names, "grad_norm")]
+        self.terms = np.zeros((2, 16))  # each lane's, in cache lines of its own
+        self.source = Source.of(spaces)
+        self.first, self.size, self.total = Cell(), Cell(), Cell()  # of a minibatch; of them all
+        self.actions, self.log_probs, self.values, self.returns = (Cell() for _ in range(4))
+        self.raw_advantages, self.advantages = Cell(), Cell()
+        self.experience: Experience | None = None
+
+        self.gradient, self.gradients = gradient_views(phase.parameters)
+        self.lanes: Lanes | None = None
+        self.differentiate = self._differentiation(threads)
+        self.descend = descent(phase.optimizers, self.gradient, self.terms[0])
+        step = Program()
+        if self.minibatches.standardize_advantages:
+            given = self.size, self.first, self.source.order, self.raw_advantages
+            step.add(losses.standardize, *given, self.advantages)
+        step.then(self.differentiate).then(self.descend)
+        places = self.first.place, self.size.place
+        self.epoch = Program().add(in_parts, 0, self.total, self.minibatches.size, *places, step)
+
+    def __call__(self, experience: Experience) -> list[list[float]]:
+        for optimizer in self.phase.optimizers:
+            optimizer.check_parameters()
+        is_new = experience is not self.experience
+        if is_new:
+            self._read(experience)
+        if is_new or not self.minibatches.is_whole(experience.rollout):
+            self._shuffle(experience)
+        self.terms[:] = 0
+        if self.phase.comm is not SINGLE_PROCESS:
+            self._with_other_workers(experience)
+        elif self.lanes:
+            self.lanes.run(self.epoch)
+        else:
+            self.epoch()
+        count = -(-experience.rollout.size // self.minibatches.size)
+        return [(self.terms.sum(0)[self.logged] / count).tolist()]
+
+    def _read(self, experience: Experience) -> None:
+        self.experience, rollout = experience, experience.rollout
+        self.total.set(rollout.size)
+        self.actions.set(rollout.actions)
+        self.log_probs.set(rollout.log_probs)
+        self.values.set(_floats(experience.values))
+        self.returns.set(_floats(experience.returns))
+        self.advantages.set(_floats(experience.advantages))
+        self.raw_advantages.set(np.ascontiguousarray(experience.advantages, np.float64))
+
+    def _shuffle(self, experience: Experience) -> None:
+        rollout, size = experience.rollout, self.minibatches.size
+        self.order, rows = self.minibatches.rng.permutation(rollout.size), None
+        if self.source.recurs:  # bring a minibatch's equal observations together
+            _, firsts, ids = np.unique(rollout.observation_ids, True, True)
+            keys, rows = np.arange(rollout.size) // size * rollout.size, firsts[ids]
+            self.order = self.order[np.argsort(keys + rows[self.order], kind="stable")]
+        self.source.read(rollout.pool, self.order, rollout.stacks, rows)
+
+    def _with_other_workers(self, experience: Experience) -> None:
+        comm, owner, size = self.phase.comm, self.phase.optimizers[0], self.minibatches.size
+        parts = np.split(self.order, range(size, len(self.order), size))
+        self.advantages.set(_floats(self.minibatches.advantages(experience, parts)))
+        for number, steps in enumerate(parts):
+            self.first.set(number * size)
+            self.size.set(len(steps))
+            comm.pull(owner)
+            self.differentiate()
+            with comm.exclusive(owner):
+                self.gradient.copy_(comm.all_reduce_mean(self.gradient))
+                self.descend()
+        self.terms[:] = comm.all_reduce_mean(torch.from_numpy(self.terms)).numpy()
+
+    def _differentiation(self, threads: int) -> Program:
+        """In two lanes, however many threads there are: actor and critic, or two halves."""
+        names, whole = self.phase.term_names, (self.first, self.size)
+        policy = "policy_loss" in names
+        value = "value_loss" in names or not policy
+        if policy and value and self.network.critic_trunk is not None:
+            self.lanes = Lanes(self._lane(1, False, True, self.gradients, *whole), threads)
+            return self.lanes.beside(self._lane(0, True, False, self.gradients, *whole))
+        if self.minibatches.size <= SLICE:
+            return self._lane(0, policy, value, self.gradients, *whole)
+        half, middle, rest = Cell(), Cell(), Cell()
+        other, views = gradient_views(self.phase.parameters)
+        self.lanes = Lanes(self._lane(1, policy, value, views, middle, rest), threads)
+        program = Program().add(losses.halve, *whole, half.place, middle.place, rest.place)
+        first = self._lane(0, policy, value, self.gradients, self.first, half)
+        return program.then(self.lanes.beside(first)).add(
+            losses.absorb, len(other), self.gradient, other
+        )
+
+    def _lane(
+        self, lane: int, policy: bool, value: bool, views: dict[Tensor, Tensor], *steps: Cell
+    ) -> Program:
+        network, graph, terms = self.network, Graph(self.source, views), self.terms[lane]
+        trunk = network.trunk if policy else network.critic_trunk or network.trunk
+        features = encoded(graph, network.statistics, trunk)
+        if policy:
+            self._policy_loss(graph, features, self.phase.loss, terms)
+        if value:
+            self._value_loss(graph, features, self.phase.loss, terms)
+        return graph.whole(*steps)
+
+    def _policy_loss(self, graph: Graph, features: Any, loss: Any, terms: Array) -> None:
+        head, is_ppo = self.network.policy_head, isinstance(loss, PPOLoss)
+        weight = self.ent_coef, self.size
+        own = PolicyGraph(graph, features, head, self.spaces.actions, self.actions, (), weight)
+        given = own.log_prob, own.entropy, self.log_probs, self.advantages
+        settings = int(is_ppo), loss.clip if is_ppo else 0.0, self.ent_coef
+        rows = graph.rows, graph.steps, self.size
+        graph.forward.add(losses.policy_objective, *rows, *given, *settings, own.pull, terms)
+
+    def _value_loss(self, graph: Graph, features: Any, loss: Any, terms: Array) -> None:
+        own, settings = ValueGraph(graph, features, self.network.value_head), (0.0, 1.0)
+        if isinstance(loss, PPOLoss):
+            settings = float(loss.settings.value_clip or 0), float(loss.settings.value_coef)
+        given = graph.rows, graph.steps, self.size, *own.given, self.returns, self.values
+        assert own.outputs.slope is not None
+        graph.forward.add(losses.value_error, *given, *settings, own.outputs.slope, terms)
+
+
+class CompiledAdam:
+    """In the place of `Adam.step`, for a phase whose epochs stay in Python."""
+
+    def __init__(self, adam: Adam) -> None:
+        self.adam, self.gradient = adam, torch.empty_like(adam.weights)
+        self.terms = np.zeros(len(losses.TERMS))
+        self.program = descent([adam], self.gradient, self.terms)
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        self.adam.check_parameters()
+        self.gradient.copy_(gradient)
+        self.terms[:] = 0
+        self.program()
+        return torch.tensor(self.terms[losses.GRAD_NORM], dtype=torch.float32)
+
+
+def descent(optimizers: Sequence[Adam], gradient: Tensor, terms: Array) -> Program:
+    program, squared_norm = Program(), np.zeros(1)
+    parts = gradient.split_with_sizes([len(each.weights) for each in optimizers])
+    for adam, part in zip(optimizers, parts, strict=True):
+        state = adam.weights, adam.mean, adam.square, adam.steps
+        settings = adam.rate, float(adam.epsilon), float(adam.max_norm)
+        program.add(losses.adam, len(part), part, *state, *settings, squared_norm)
+    return program.add(losses.log_norm, squared_norm, terms)
+
+
+def _floats(values: Array) -> Array:
+    return values.astype(np.float32, order="C")

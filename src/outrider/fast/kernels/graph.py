@@ -1,0 +1,181 @@
+"""A network's layers as two programs, forward and backward, on the modules' own weights."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from outrider.fast.kernels import inputs, layers
+from outrider.fast.kernels.compiling import Kernel
+from outrider.fast.kernels.product import multiply
+from outrider.fast.kernels.program import Argument, Cell, Program, in_parts
+from outrider.nets.convolutions import is_picture
+from outrider.nets.layers import Linear
+from outrider.rollout.pool import Pool
+from outrider.spaces.fields import Field
+from outrider.spaces.spaces import Spaces
+from outrider.types import Array
+
+SLICE = 128  # steps that go through the layers together, so that they stay in the cache
+ACTIVATIONS = {
+    nn.Tanh: (layers.tanh, layers.tanh_backward),
+    nn.ReLU: (layers.relu, layers.relu_backward),
+}
+
+
+@dataclass
+class Matrix:
+    rows: Cell
+    width: int
+    values: Tensor
+    slope: Tensor | None  # the loss's gradient by `values`; None for inputs, and when acting
+
+
+class Source:
+    """Where programs find their steps: `order` lists them, and `frame_of` has each one's frame.
+
+    With stacks of `depth` frames, that is a row of `stacks`.
+    """
+
+    def __init__(self, fields: Sequence[Field], depth: int = 1) -> None:
+        self.fields, self.depth = {field.name: field for field in fields}, depth
+        self.order, self.frame_of, self.stacks = Cell(), Cell(), Cell()
+        self.stored = {name: Cell() for name in self.fields}
+        self.recurs = any(field.is_spatial for field in fields)  # whole observations, often
+        self.slice = SLICE * (2 if any(map(is_picture, fields)) else 1)  # more share more windows
+
+    @classmethod
+    def of(cls, spaces: Spaces) -> Self:
+        return cls(spaces.stored_fields, spaces.frame_stack)
+
+    def read(self, pool: Pool, order: Array, stacks: Array, rows: Array | None = None) -> None:
+        """`rows` may give steps with equal stacks the same one."""
+        rows = np.arange(stacks.size // self.depth) if rows is None else rows
+        self.order.set(order)
+        self.stacks.set(stacks)
+        self.frame_of.set(stacks if self.depth == 1 else rows)
+        self.follow(pool)
+
+    def follow(self, pool: Pool) -> None:
+        """A pool moves when it grows."""
+        for name, cell in self.stored.items():
+            if cell.kept is not pool.arrays[name]:
+                cell.set(pool.arrays[name])
+
+
+class Graph:
+    """Of one slice: `rows` steps of the source, from `start`. `gradients` are by parameter."""
+
+    def __init__(self, source: Source, gradients: dict[Tensor, Tensor] | None = None) -> None:
+        self.source, self.learns = source, gradients is not None
+        self.gradients = defaultdict(lambda: torch.empty(0), gradients or {})
+        self.forward, self.backward = Program(), Program()
+        self.before, self.after = Program(), Program()  # run once for each state of the weights
+        self.start, self.rows = Cell(), Cell()
+        self.steps, self.frames = longs(source.slice), longs(source.slice)
+        lists = source.order, source.frame_of, self.steps, self.frames
+        self.forward.add(inputs.choose, self.rows, self.start, *lists)
+
+    def in_slices(self, first: Cell, count: Cell) -> Program:
+        parts = first, count, self.source.slice, self.start.place, self.rows.place
+        return Program().add(in_parts, *parts, self.forward.then(self.backward))
+
+    def whole(self, first: Cell, count: Cell) -> Program:
+        return Program().then(self.before).then(self.in_slices(first, count)).then(self.after)
+
+    def back(self, kernel: Kernel, *arguments: Any) -> None:
+        """Calls that are added later run earlier."""
+        if self.learns:
+            self.backward = Program().add(kernel, *arguments).then(self.backward)
+
+    def matrix(self, rows: Cell, width: int, most: int = 0, is_input: bool = False) -> Matrix:
+        most = most or self.source.slice
+        slope = torch.empty(most, width) if self.learns and not is_input else None
+        if slope is not None:
+            self.forward.add(layers.clear, rows, width, slope)
+        return Matrix(rows, width, torch.empty(most, width), slope)
+
+    def zeros(self, rows: Cell, width: int, most: int = 0, is_input: bool = True) -> Matrix:
+        made = self.matrix(rows, width, most, is_input)
+        self.forward.add(layers.clear, rows, width, made.values)
+        return made
+
+    def dense(self, blocks: list[Matrix], sequence: Iterable[nn.Module]) -> list[Matrix]:
+        for layer in sequence:
+            if isinstance(layer, Linear):
+                blocks = [self.linear(blocks, layer.weight, layer.bias)]
+            elif isinstance(layer, nn.LayerNorm):
+                self._layer_norm(blocks[0], layer)
+            else:
+                self.activate(blocks[0], type(layer))
+        return blocks
+
+    def flat(self, name: str, rows: Cell, frames: Tensor, width: int, normalizer: Any) -> Matrix:
+        field, stored, add = self.source.fields[name], self.source.stored[name], self.forward.add
+        x = self.zeros(rows, width) if field.sizes else self.matrix(rows, width, is_input=True)
+        if field.kind == "grid":
+            add(inputs.one_hot_cells, rows, width // inputs.CELL_WIDTH, stored, frames, x.values)
+        elif field.kind == "category":
+            sizes = torch.tensor(field.sizes)
+            add(inputs.one_hot, rows, width, stored, frames, len(sizes), sizes, x.values)
+        else:
+            kernel = layers.gather if field.dtype.kind == "f" else inputs.widen
+            add(kernel, rows, width, stored, frames, x.values)
+        if normalizer is not None:
+            statistics = normalizer.mean, normalizer.scale, float(normalizer.clip)
+            add(inputs.normalize, rows, width, x.values, *statistics)
+        return x
+
+    def linear(self, blocks: list[Matrix], weight: Tensor, bias: Tensor) -> Matrix:
+        rows, n = blocks[0].rows, len(bias)
+        out, first = self.matrix(rows, n, len(blocks[0].values)), 0
+        self.back(layers.sum_rows, rows, n, out.slope, self.gradients[bias])
+        for x in blocks:
+            k, own = x.width, slice(first, first + x.width)
+            w, to_w = weight.detach()[own], self.gradients[weight][own]
+            start: tuple[Argument, ...] = (out.values, n) if first else (bias, 0)
+            self.forward.add(multiply, rows, n, k, x.values, k, 1, w, n, 1, *start, out.values)
+            self.back(multiply, k, n, rows, x.values, 1, k, out.slope, n, 1, to_w, n, to_w)
+            if x.slope is not None:
+                self.back(multiply, rows, k, n, out.slope, n, 1, w, 1, n, x.slope, k, x.slope)
+            first += k
+        return out
+
+    def activate(self, x: Matrix, kind: Any) -> None:
+        forward, backward = ACTIVATIONS[kind]
+        self.forward.add(forward, x.rows, x.width, x.values)
+        self.back(backward, x.rows, x.width, x.values, x.slope)
+
+    def _layer_norm(self, x: Matrix, layer: nn.LayerNorm) -> None:
+        shape, gain, bias = (x.rows, x.width), layer.weight, layer.bias
+        kept = torch.empty_like(x.values), torch.empty(len(x.values))
+        self.forward.add(layers.layer_norm, *shape, x.values, gain, bias, layer.eps, *kept)
+        gradients = self.gradients[gain], self.gradients[bias]
+        self.back(layers.layer_norm_backward, *shape, x.slope, gain, *kept, *gradients)
+
+    def gather(self, table: Matrix, rows: Cell, index: Tensor) -> Matrix:
+        out = self.matrix(rows, table.width, len(index), is_input=table.slope is None)
+        self.forward.add(layers.gather, rows, out.width, table.values, index, out.values)
+        if table.slope is not None:
+            self.back(layers.scatter, rows, out.width, table.slope, index, out.slope)
+        return out
+
+
+def gradient_views(parameters: Sequence[Tensor]) -> tuple[Tensor, dict[Tensor, Tensor]]:
+    """A flat gradient of zeros, and each parameter's part of it."""
+    flat = torch.zeros(sum(each.numel() for each in parameters))
+    parts = flat.split_with_sizes([each.numel() for each in parameters])
+    return flat, {each: part.view_as(each) for each, part in zip(parameters, parts, strict=True)}
+
+
+def reshaped(x: Matrix, rows: Cell, width: int) -> Matrix:
+    slope = None if x.slope is None else x.slope.view(-1, width)
+    return Matrix(rows, width, x.values.view(-1, width), slope)
+
+
+def longs(count: int) -> Tensor:
+    return torch.empty(count, dtype=torch.int64)

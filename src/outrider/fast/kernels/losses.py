@@ -1,0 +1,197 @@
+"""The losses of learn/losses.py with their gradients, and Adam.
+
+Each adds its means over a minibatch of `size` steps to `terms`, in the order of `TERMS`.
+"""
+
+import numpy as np
+
+from outrider.fast.kernels.compiling import Doubles, Floats, Kernel, Longs, at
+from outrider.fast.kernels.layers import ONE, ZERO, clamp
+from outrider.learn.adam import BETA1, BETA2
+
+TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "grad_norm")
+LOSS, POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIP_FRACTION, GRAD_NORM = range(len(TERMS))
+
+
+@Kernel
+def standardize(size: int, start: int, order: Longs, raw: Doubles, out: Floats) -> None:
+    """One minibatch's advantages. A lone one stays as it is."""
+    mean = variance = 0.0
+    for i in range(start, start + size):
+        mean += raw[order[i]] / size
+    for i in range(start, start + size):
+        variance += (raw[order[i]] - mean) ** 2 / (size - 1)
+    for i in range(start, start + size):
+        own = raw[order[i]]
+        out[order[i]] = (own - mean) / (np.sqrt(variance) + 1e-8) if size > 1 else own
+
+
+@Kernel
+def policy_objective(
+    rows: int,
+    steps: Longs,
+    size: int,
+    log_prob: Floats,
+    entropy: Floats,
+    old_log_probs: Floats,
+    advantages: Floats,
+    is_clipped: int,
+    clip: Floats,
+    ent_coef: Floats,
+    pull: Floats,
+    terms: Doubles,
+) -> None:
+    """PPO's clipped surrogate, or else the plain policy gradient, less the entropy bonus."""
+    gain = spread = kl = clipped = 0.0
+    share = ONE / np.float32(size)
+    for row in range(rows):
+        advantage, log_ratio = advantages[steps[row]], log_prob[row] - old_log_probs[steps[row]]
+        ratio = np.exp(log_ratio)
+        if is_clipped:
+            free, bound = ratio * advantage, clamp(ratio, ONE - clip[0], ONE + clip[0]) * advantage
+            gain += bound if bound < free else free
+            pull[row] = ZERO if bound < free else -free * share
+            clipped += abs(ratio - ONE) > clip[0]
+        else:
+            gain += log_prob[row] * advantage
+            pull[row] = -advantage * share
+        spread += entropy[row]
+        kl += ratio - ONE - log_ratio
+    terms[LOSS] -= (gain + ent_coef[0] * spread) / size
+    terms[POLICY_LOSS] -= gain / size
+    terms[ENTROPY] += spread / size
+    terms[KL] += kl / size
+    terms[CLIP_FRACTION] += clipped / size
+
+
+@Kernel
+def store_values(
+    rows: int, steps: Longs, streams: int, outputs: Floats, mean: Floats, std: Floats, out: Floats
+) -> None:
+    for row in range(rows):
+        for j in range(streams):
+            out[steps[row] * streams + j] = mean[j] + outputs[row * streams + j] * std[j]
+
+
+@Kernel
+def value_error(
+    rows: int,
+    steps: Longs,
+    size: int,
+    streams: int,
+    outputs: Floats,
+    mean: Floats,
+    std: Floats,
+    returns: Floats,
+    old_values: Floats,
+    clip: Floats,
+    coef: Floats,
+    slope: Floats,
+    terms: Doubles,
+) -> None:
+    """In PopArt's units. A `clip` of 0 is none; only the task's stream, the first, is clipped."""
+    total, weight = 0.0, np.float32(2) * coef[0] / np.float32(size)
+    for j in range(streams):
+        for row in range(rows):
+            value, place = outputs[row * streams + j], steps[row] * streams + j
+            target = (returns[place] - mean[j]) / std[j]
+            error = moving = value - target
+            if j == 0 and clip[0] > 0:
+                old = (old_values[place] - mean[j]) / std[j]
+                bound = old + clamp(value - old, -clip[0], clip[0]) - target
+                if abs(value - old) > clip[0] and abs(bound) > abs(error):
+                    error, moving = bound, ZERO
+            total += error * error
+            slope[row * streams + j] = weight * moving
+    terms[LOSS] += coef[0] * total / size
+    terms[VALUE_LOSS] += total / size
+
+
+@Kernel
+def distance(
+    rows: int,
+    width: int,
+    guesses: Floats,
+    targets: Floats,
+    frames: Longs,
+    steps: Longs,
+    out: Floats,
+) -> None:
+    """RND's mean squared error on each row's frame."""
+    for row in range(rows):
+        guess, target, total = at(guesses, row * width), at(targets, frames[row] * width), ZERO
+        for j in range(width):
+            total += (guess[j] - target[j]) * (guess[j] - target[j])
+        out[steps[row]] = total / np.float32(width)
+
+
+@Kernel
+def distance_backward(
+    rows: int,
+    width: int,
+    guesses: Floats,
+    targets: Floats,
+    frames: Longs,
+    weights: Floats,
+    steps: Longs,
+    slope: Floats,
+) -> None:
+    for row in range(rows):
+        target, weight = (
+            at(targets, frames[row] * width),
+            weights[steps[row]] / np.float32(width / 2),
+        )
+        for j in range(width):
+            slope[row * width + j] = weight * (guesses[row * width + j] - target[j])
+
+
+@Kernel
+def halve(start: int, size: int, half: Longs, middle: Longs, rest: Longs) -> None:
+    half[0] = (size + 1) // 2
+    middle[0], rest[0] = start + half[0], size - half[0]
+
+
+@Kernel
+def absorb(count: int, total: Floats, part: Floats) -> None:
+    """`part` is left all zeros."""
+    for i in range(count):
+        total[i] += part[i]
+        part[i] = 0
+
+
+@Kernel
+def adam(
+    count: int,
+    gradient: Floats,
+    weights: Floats,
+    mean: Floats,
+    square: Floats,
+    steps: Floats,
+    rate: Floats,
+    epsilon: Floats,
+    max_norm: Floats,
+    squared_norm: Doubles,
+) -> None:
+    """Clip and descend. The gradient is left all zeros. One that is not finite moves nothing."""
+    total = ZERO
+    for i in range(count):
+        total += gradient[i] * gradient[i]
+    squared_norm[0] += total
+    if np.isfinite(total):
+        steps[0] += ONE
+        scale, floor = ONE / max(np.sqrt(total) / max_norm[0], ONE), epsilon[0]
+        size = np.float32(rate[0] / (1 - BETA1 ** np.float64(steps[0])))
+        unbias = np.float32(1 / np.sqrt(1 - BETA2 ** np.float64(steps[0])))
+        for i in range(count):
+            own = gradient[i] * scale
+            mean[i] += np.float32(1 - BETA1) * (own - mean[i])
+            square[i] += np.float32(1 - BETA2) * (own * own - square[i])
+            weights[i] -= size * mean[i] / (np.sqrt(square[i]) * unbias + floor)
+    for i in range(count):
+        gradient[i] = 0
+
+
+@Kernel
+def log_norm(squared_norm: Doubles, terms: Doubles) -> None:
+    terms[GRAD_NORM] += np.sqrt(squared_norm[0])
+    squared_norm[0] = 0

@@ -1,0 +1,72 @@
+"""RND's two small networks, for it and for the bonuses that are built on it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.bonuses.rnd import RND
+from outrider.fast.kernels import layers, losses
+from outrider.fast.kernels.graph import Graph, Matrix, Source, gradient_views
+from outrider.fast.kernels.program import Cell
+from outrider.learn.minibatches import Steps
+from outrider.rollout.storage import Rollout
+from outrider.types import Array
+
+
+class CompiledRND:
+    """`errors` goes in the place of `RND.errors`, and `gradient` in that of its phase's."""
+
+    def __init__(self, bonus: RND) -> None:
+        self.bonus, self.source = bonus, Source(tuple(bonus.fields))
+        self.count, self.targets, self.weights, self.found = (Cell() for _ in range(4))
+
+        graph = Graph(self.source)
+        inputs = self._inputs(graph)
+        target = graph.dense(inputs, bonus.target.head)[0]
+        kept = graph.rows, target.width, self.targets, graph.frames, target.values
+        graph.forward.add(layers.scatter, *kept)
+        self._compare(graph, inputs)
+        self.scoring = graph.whole(Cell(0), self.count)
+
+        self.flat, views = gradient_views([*bonus.predictor.parameters()])
+        graph = Graph(self.source, views)
+        guess = self._compare(graph, self._inputs(graph))
+        given = guess.values, self.targets, graph.frames, self.weights, graph.steps
+        graph.back(losses.distance_backward, graph.rows, guess.width, *given, guess.slope)
+        self.learning = graph.whole(Cell(0), self.count)
+
+    def errors(self, rollout: Rollout) -> Array:
+        self.targets.set(np.zeros((len(rollout.pool), self.bonus.target.width), np.float32))
+        errors = self._read(rollout, np.arange(len(rollout.pool)))
+        self.scoring()
+        return errors
+
+    def gradient(self, steps: Steps) -> tuple[Tensor, Tensor]:
+        following = steps.rollout.next_stacks[..., -1].ravel()[steps.numbers]
+        frames, counts = np.unique(following, return_counts=True)
+        self.weights.set(weights := (counts / len(following)).astype(np.float32))
+        errors = self._read(steps.rollout, frames)
+        self.flat.zero_()
+        self.learning()
+        return self.flat.clone(), torch.tensor([float(errors @ weights)])
+
+    def _read(self, rollout: Rollout, frames: Array) -> Array:
+        self.source.read(rollout.pool, np.arange(len(frames)), frames)
+        self.count.set(len(frames))
+        self.found.set(errors := np.empty(len(frames), np.float32))
+        return errors
+
+    def _inputs(self, graph: Graph) -> list[Matrix]:
+        whiteners: Any = self.bonus.whiteners
+        return [
+            graph.flat(field.name, graph.rows, graph.frames, each.numbers.width, each.normalizer)
+            for field, each in zip(self.bonus.fields, whiteners, strict=True)
+        ]
+
+    def _compare(self, graph: Graph, inputs: list[Matrix]) -> Matrix:
+        guess = graph.dense(inputs, self.bonus.predictor.head)[0]
+        given = guess.values, self.targets, graph.frames, graph.steps, self.found
+        graph.forward.add(losses.distance, graph.rows, guess.width, *given)
+        return guess

@@ -1,0 +1,72 @@
+"""A network's encoder, added to a graph."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from outrider.fast.kernels import inputs, layers
+from outrider.fast.kernels.convolutions import convolved
+from outrider.fast.kernels.graph import Graph, Matrix, longs
+from outrider.fast.kernels.program import Cell
+from outrider.fast.kernels.sparse import on_active_features
+from outrider.nets.actor_critic import Statistics, Trunk
+from outrider.nets.convolutions import is_picture
+from outrider.nets.encoder import ImageEncoder
+from outrider.nets.layers import Linear
+from outrider.nets.words import WordEncoder
+
+
+def encoded(graph: Graph, statistics: Statistics, trunk: Trunk) -> list[Matrix]:
+    """The features of each step, as blocks of columns."""
+    encoder: Any = trunk.encoder
+    fitted = dict(zip(statistics.names, statistics.layers, strict=True))
+    rows, frames, places = graph.rows, graph.frames, None
+    if graph.source.recurs:
+        rows, frames, places = Cell(), longs(len(frames)), longs(len(frames))
+        graph.forward.add(inputs.drop_repeats, graph.rows, graph.frames, frames, places, rows.place)
+    texts = [
+        _text(graph, name, rows, frames, fitted[name], reader)
+        for name, reader in zip(encoder.text_names, encoder.readers, strict=True)
+    ]
+    blocks = [
+        _gated(graph, convolved(graph, name, rows, frames, part.stack), part.gate, texts)  # type: ignore[arg-type]
+        if isinstance(part, ImageEncoder)
+        else graph.flat(name, rows, frames, part.width, fitted.get(name))
+        for name, part in zip(encoder.names, encoder.parts, strict=True)
+    ]
+    blocks, dense = blocks + texts, [*encoder.dense]
+    if (
+        dense
+        and len(blocks) == len(encoder.names) == 1
+        and is_picture(graph.source.fields[encoder.names[0]])
+    ):
+        blocks = [on_active_features(graph, blocks[0], dense.pop(0))]
+    blocks = graph.dense(blocks, dense)
+    return blocks if places is None else [graph.gather(e, graph.rows, places) for e in blocks]
+
+
+def _text(
+    graph: Graph, name: str, rows: Cell, frames: Tensor, vocabulary: Any, reader: WordEncoder
+) -> Matrix:
+    (length,), stored = graph.source.fields[name].shape, graph.source.stored[name]
+    texts, known = torch.empty(len(frames), length + 1, dtype=torch.int32), vocabulary.hashes
+    graph.forward.add(inputs.number_words, rows, length, stored, frames, known, len(known), texts)
+    out = graph.zeros(rows, reader.width, is_input=False)
+    tables = reader.words.weight, reader.positions.weight
+    read = rows, out.width, length, texts, *tables
+    graph.forward.add(inputs.read_words, *read, out.values)
+    graph.back(inputs.read_words_backward, *read, out.slope, *map(graph.gradients.get, tables))
+    return out
+
+
+def _gated(graph: Graph, x: Matrix, gate: Linear | None, texts: list[Matrix]) -> Matrix:
+    if gate is None:
+        return x
+    gates = graph.linear(texts, gate.weight, gate.bias)
+    out = replace(x, values=torch.empty_like(x.values))
+    given = x.rows, x.width, gates.width, x.values, gates.values
+    graph.forward.add(layers.film, *given, out.values)
+    graph.back(layers.film_backward, *given, x.slope, gates.slope)
+    return out
