@@ -139,7 +139,7 @@ def test_the_predictor_trains_on_the_inputs_that_it_scored_without_pictures():
     ],
 )
 def test_the_ratio_is_one_before_the_first_step(env, settings):
-    with trainer_for(env, epochs=1, **settings) as trainer:
+    with trainer_for(env, epochs=1, total_steps=1000, **settings) as trainer:
         for weights in trainer.network.policy_head.parameters():  # a new policy ignores its input
             weights.data *= 30 if weights.ndim == 2 and weights.abs().max() < 0.02 else 1
         for _ in range(3):  # one minibatch, so what is logged is from before its step

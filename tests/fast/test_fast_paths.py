@@ -30,7 +30,8 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def gradients(env, speed, **settings):
-    """The rollout, and each phase's first gradient and loss terms."""
+    """The rollout, and each phase's first gradient and loss terms, in torch."""
+    speed = speed if speed is PLAIN else {"kernels": False, **speed}
     with trainer_for(env, speed=speed, **settings) as trainer:
         experience = experience_of(trainer)
         rollout = experience.rollout
@@ -159,7 +160,8 @@ def test_a_trace_gives_the_eager_run_bit_for_bit(env, settings):
     traced = train(env, "traced", speed={"trace": True}, **settings)
     assert "without compilation" not in (traced.dir / "console.log").read_text()
     assert_same_run(
-        traced, train(env, "eager", speed={"trace": False, "onednn": False}, **settings)
+        traced,
+        train(env, "eager", speed={"trace": False, "onednn": False, "kernels": False}, **settings),
     )
 
 
@@ -207,8 +209,9 @@ def test_without_the_folder_a_run_is_the_same_but_for_rounding(env):
 
 
 def test_only_a_long_run_is_compiled():
-    assert plan("CartPole-v1", total_steps="5M", device="cpu").config.speed.compile
-    assert not plan("CartPole-v1", total_steps="10k", device="cpu").config.speed.compile
+    for steps, is_compiled in (("5M", True), ("10k", False)):
+        made = plan("CartPole-v1", total_steps=steps, device="cpu", speed={"kernels": False})
+        assert made.config.speed.compile == is_compiled
 
 
 @needs_cuda

@@ -152,6 +152,7 @@ UPDATE = {
     "recompute_advantages": st.booleans(),
 }
 PPO = {"value_clip": st.just(0.2), "target_kl": st.just(0.01), "value_coef": st.just(0.3)}
+PPO["surrogate"] = st.just("spo")
 NETWORKS = [{"shared_network": True}, {"shared_network": False}, {"separate_optimizers": True}]
 
 
@@ -181,6 +182,10 @@ def test_kernels_act_and_learn_as_torch_does(
 def test_kernels_are_right_across_slices(fields, actions):
     options = {"num_envs": 140, "num_steps": 3, "minibatch_size": 300, "network.layer_norm": True}
     assert_alike(fields, actions, True, options | {"ppo.value_clip": 0.2, "bonus": "count"})
+
+
+def test_kernels_give_the_critic_its_own_keys():
+    assert_alike(["floats", "kinds"], "numbers", False, {"env.critic_keys": "kinds"})
 
 
 def test_kernels_read_stacks_of_frames():

@@ -22,7 +22,7 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
         "stacks of anything but images": spaces.frame_stack > 1 and has_others,
         "augmentation": config.update.augments(),
         "memory": network.memory != "none",
-        "an extra loss": config.update.extra_loss,
+        "a loss of your own": config.update.runs_users_code(),
         f"policy.deviation {config.policy.deviation}": config.policy.deviation != "learned",
         "bfloat16": config.speed.bfloat16,
     }

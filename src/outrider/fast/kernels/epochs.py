@@ -156,7 +156,8 @@ class CompiledEpoch:
         weight = self.ent_coef, self.size
         own = PolicyGraph(graph, features, head, self.spaces.actions, self.actions, (), weight)
         given = own.log_prob, own.entropy, self.log_probs, self.advantages
-        settings = int(is_ppo), loss.clip if is_ppo else 0.0, self.ent_coef
+        objective = losses.OBJECTIVES.index(loss.settings.surrogate if is_ppo else "plain")
+        settings = objective, loss.clip if is_ppo else 0.0, self.ent_coef
         rows = graph.rows, graph.steps, self.size
         graph.forward.add(losses.policy_objective, *rows, *given, *settings, own.pull, terms)
 

@@ -11,6 +11,8 @@ from outrider.learn.adam import BETA1, BETA2
 
 TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "grad_norm")
 LOSS, POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIP_FRACTION, GRAD_NORM = range(len(TERMS))
+OBJECTIVES = ("plain", "clip", "spo")
+PLAIN, CLIP, SPO = range(len(OBJECTIVES))
 
 
 @Kernel
@@ -35,26 +37,30 @@ def policy_objective(
     entropy: Floats,
     old_log_probs: Floats,
     advantages: Floats,
-    is_clipped: int,
+    objective: int,
     clip: Floats,
     ent_coef: Floats,
     pull: Floats,
     terms: Doubles,
 ) -> None:
-    """PPO's clipped surrogate, or else the plain policy gradient, less the entropy bonus."""
+    """A surrogate, or else the plain policy gradient, less the entropy bonus."""
     gain = spread = kl = clipped = 0.0
     share = ONE / np.float32(size)
     for row in range(rows):
         advantage, log_ratio = advantages[steps[row]], log_prob[row] - old_log_probs[steps[row]]
         ratio = np.exp(log_ratio)
-        if is_clipped:
+        if objective == CLIP:
             free, bound = ratio * advantage, clamp(ratio, ONE - clip[0], ONE + clip[0]) * advantage
             gain += bound if bound < free else free
             pull[row] = ZERO if bound < free else -free * share
-            clipped += abs(ratio - ONE) > clip[0]
+        elif objective == SPO:
+            penalty = abs(advantage) * (ratio - ONE) / max(clip[0], np.float32(1e-3))
+            gain += ratio * advantage - penalty * (ratio - ONE) / 2
+            pull[row] = -ratio * (advantage - penalty) * share
         else:
             gain += log_prob[row] * advantage
             pull[row] = -advantage * share
+        clipped += abs(ratio - ONE) > clip[0]
         spread += entropy[row]
         kl += ratio - ONE - log_ratio
     terms[LOSS] -= (gain + ent_coef[0] * spread) / size
