@@ -120,6 +120,7 @@ def test_a_wrapper_may_change_the_spaces_and_be_any_callable(monkeypatch):
     ("env", "settings", "message"),
     [
         ("CartPole-v1", {"wrappers": Paying, "backend": "envpool"}, "Use --backend gymnasium"),
+        (lambda: gym.make_vec("CartPole-v1", 4), {"wrappers": Paying}, "is a vector. Wrap it"),
         (Match, {"wrappers": ["Paying"]}, "each as module:Class"),
         (Match, {"wrappers": ["gymnasium.wrappers:TimeLimit"]}, "argument: 'max_episode_steps'"),
         (Match, {"wrappers": [lambda env: None]}, "gave a NoneType"),
@@ -266,6 +267,9 @@ def test_evaluation_plays_another_level_or_task(command, monkeypatch, tmp_path):
     assert scores == [(10, 18), (10, 9)]
     assert saved(run, "best")["step"] == 128
     assert outrider.evaluate(run, 1)["return_mean"] == 10
+
+    made = train(Counting, "made", eval_env=Counting(length=2), **own)
+    assert made.summary["best_evaluation"]["return_mean"] == 2
 
     Path("theirs.toml").write_text('eval.env = "toys:Match"\nsurrogate = "toys:one_hot"')
     assert (

@@ -25,7 +25,8 @@ def users_layers(env: Env) -> Iterator[Env]:
 
 
 def own_attributes(env: Env) -> dict[str, str]:
-    return {k: _digest(value) for layer in users_layers(env) for k, value in vars(layer).items()}
+    found = {k: value for layer in users_layers(env) for k, value in vars(layer).items()}
+    return {k: _digest(value) for k, value in found.items() if not isinstance(value, gym.Env)}
 
 
 def common_attributes(env: Env) -> dict[str, str]:

@@ -57,9 +57,9 @@ def launch(
         if plan.task.simulator:
             plan.task.simulator.warn = cache(console.warn)
         config, callbacks = plan.config, build_callbacks(plan.config, plan.code)
-        plan.code = plan.code.without("callbacks")  # they stay in this process
         if other_task := evaluation_task(plan):
             stack.callback(other_task.close)
+        plan.code = plan.code.without("callbacks").without("eval_env")  # no worker needs them
         plan.task, cautions = probe(plan.task, config.rollout.num_envs)
         directory = directory or RunDirectory.named_after(config)
         threads = resolved(config.run.threads)

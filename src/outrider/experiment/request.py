@@ -67,7 +67,7 @@ class Request:
         values = flatten(settings, source)
         alone = flatten({k: v for k, v in settings.items() if not is_section(k, v)}, source)
         for key, value in values.items():
-            if key == "env.id":
+            if key in ("env.id", "eval.env"):
                 refuse_as_environment(value)
                 value = Instance(value) if is_environment(value) else value
             if name := code_key(key):

@@ -101,6 +101,7 @@ class Sweep:
                 self._failures.append(error)
                 status, trial.scores, trial.reason = "failed", [], str(error)
             if self._stopping.is_set():
+                trial.reason = ""  # its runs were only stopped
                 return
             trial.status = status
             source.tell(trial, fmean(trial.scores) if trial.scores else None)
