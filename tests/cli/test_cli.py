@@ -1,5 +1,6 @@
 """The command, as a user types it."""
 
+import io
 import json
 import os
 import pty
@@ -8,10 +9,15 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from helpers import SMALL, TOYS, events, flags, launch, rows, summary
+
+import outrider
+from outrider import cli
 
 TRAIN = ["train", f"{TOYS}:Match", *flags(SMALL), "--total-steps", "192"]
 
@@ -129,3 +135,18 @@ def test_a_terminal_gets_a_live_bar():
             shown += chunk
     assert process.wait() == 0
     assert re.search(r"Training .*━.*100%.*step 192.*/s.*left.*return", shown.decode())
+
+
+def test_letters_that_the_output_cannot_encode_are_escaped(monkeypatch):
+    def printed_by(call):
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+        call()
+        sys.stdout.flush()
+        return sys.stdout.buffer.getvalue().decode("cp1252")
+
+    run = partial(outrider.train, "CartPole-v1", run_dir="größe-走", total_steps=1, eval_every=0)
+    assert r"größe-\u8d70" in printed_by(run)
+    monkeypatch.setattr(cli, "gc", mock.Mock())  # this process is not its own
+    monkeypatch.setattr(sys, "argv", ["outrider", "eval", "größe-走", "--video", "走.gif"])
+    monkeypatch.setattr(cli.commands, "eval", lambda _, video, **__: print(video))
+    assert printed_by(cli.script) == "\\u8d70.gif\n"

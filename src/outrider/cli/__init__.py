@@ -1,6 +1,7 @@
 """The `outrider` command: parse, call the API, print."""
 
 import gc
+import io
 import os
 import shlex
 import signal
@@ -16,6 +17,8 @@ from outrider.system.signals import exit_on, handling, stopping_signals
 def script() -> int:
     """`main`, in a process of its own. Most of its objects are modules', and live to the end."""
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack some of the user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     return status

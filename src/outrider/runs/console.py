@@ -31,8 +31,9 @@ class _Stream:
         return getattr(self._file, name)
 
     def write(self, text: str) -> None:
+        encoding = getattr(self._file, "encoding", None) or "utf-8"
         try:
-            self._file.write(text)
+            self._file.write(text.encode(encoding, "backslashreplace").decode(encoding))
             self._file.flush()
         except OSError as error:
             self.is_unread = isinstance(error, BrokenPipeError)  # a terminal sends SIGHUP instead
