@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -346,6 +347,13 @@ def test_nested_spaces_are_read_alike_from_arrays_and_tensors():
         torch.testing.assert_close(each, found[0], atol=1e-5, rtol=0)
 
 
+def test_a_vector_of_minigrids_has_its_missions_read():
+    make = partial(gym.make_vec, "minigrid:MiniGrid-Empty-5x5-v0", max_steps=5)
+    with trainer_for(make, **{"rollout.warmup_steps": 2}) as trainer:
+        rollout = trainer.collector.collect()
+    assert rollout.ended.any() and rollout.next_observations()["mission"][:, 0].all()
+
+
 class Spoiled(TorchLadders):
     def __init__(self, num_envs, part):
         super().__init__(num_envs)
@@ -402,6 +410,7 @@ class Spaceless(Ladders):
         (lambda: Ladders, {"env.processes": 2}, "stepped where it is made"),
         (lambda: Ladders, {"eval_every": 64, "eval.video": True}, "need a single environment"),
         (lambda: Ladders, {"wrappers": [gym.Wrapper]}, "Wrap it in the function"),
+        (lambda: lambda: SimpleNamespace(num_envs=4, step=print), {}, "no single_observation"),
         (lambda: Spaceless, {}, "no single_observation_space"),
         (lambda: sync(2), {"workers": 2}, "is an instance"),
         (Ladder, {"workers": 2}, "is an instance"),

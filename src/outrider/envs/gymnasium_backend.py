@@ -92,7 +92,8 @@ def _describe(family: Family, factory: Factory | None) -> Task:
                     f"a wrapper takes one environment, but {family.id} is a vector. Wrap it in the"
                     " function that makes it."
                 )
-            return describe_vector(made, family, factory, seed)
+            task = describe_vector(made, family, factory, seed)
+            return replace(task, observation_space=_with_text_missions(task.observation_space))
         env = stack.enter_context(closing(as_single(made, family, factory)))
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):

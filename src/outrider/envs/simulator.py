@@ -25,9 +25,10 @@ def is_vector(env: Any) -> bool:
     """Isaac Lab's are of the class `gymnasium.Env`, so the attributes decide."""
     if isinstance(env, gym.vector.VectorEnv) or is_sb3(env):
         return True
+    if not isinstance(env, gym.Env):
+        return hasattr(env, "num_envs")
     is_many = attribute(env, "is_vector_env") or attribute(env, "num_envs") not in (None, 1)
-    is_batched = is_many if isinstance(env, gym.Env) else attribute(env, "num_envs")
-    return bool(is_batched) and attribute(env, "single_action_space") is not None
+    return bool(is_many) and attribute(env, "single_action_space") is not None
 
 
 def attribute(env: Any, name: str) -> Any:

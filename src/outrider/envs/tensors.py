@@ -72,9 +72,10 @@ class TensorEnv(VectorEnv):
         observations, *columns, info = outcome
         for field in self.spaces.frames:
             into[field.name].copy_(read(field, observations, self.num_envs))
+        columns = [torch.as_tensor(each, device=self.device) for each in columns]
         for each in columns:
-            if not isinstance(each, Tensor) or each.numel() != self.num_envs:
-                raise UsageError(f"{one_each(self.num_envs, np.shape(each))} Give it as a tensor.")
+            if each.numel() != self.num_envs:
+                raise UsageError(one_each(self.num_envs, each.shape))
         extras = self._extras(info)
         outcomes = torch.stack([e.reshape(-1).float() for e in (*columns, *extras.values())])
         return Reported(outcomes, list(extras), self._finals(final_of(info)))

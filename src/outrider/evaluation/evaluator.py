@@ -122,7 +122,9 @@ class Evaluator:
             if self.training and self.config.eval.copies == "separate":
                 simulator = stack.enter_context(closing(simulator.another()))
             elif self.training:
-                stack.enter_context(lent_by(self.training, self._warn_once))
+                goes_on = self.training.step < self.config.run.total_steps
+                say = self._warn_once if goes_on else self.console.note
+                stack.enter_context(lent_by(self.training, say))
             task = replace(self.task, simulator=simulator)
             envs = stack.enter_context(closing(open_envs(task, simulator.size, self.seeds)))
             kind = collector_for(envs, first_episodes_only=True)
