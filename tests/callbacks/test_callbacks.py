@@ -129,9 +129,9 @@ def test_a_callback_that_raises_loses_nothing_in_other_processes(settings):
     total, own = 64 * count, {k: v for k, v in settings.items() if k == "workers"}
     train(Levels, "whole", callback=Curriculum(), total_steps=total, **own)
     with pytest.raises(ZeroDivisionError):
-        train(Levels, "parts", callback=Curriculum(total // 2), total_steps=total, **settings)
+        train(Levels, "parts", callback=Curriculum(total // 2), total_steps=total, **own)
     assert (saved("parts")["step"], summary("parts")["status"]) == (total // 2, "failed")
-    outrider.resume("parts", callback=Curriculum(), quiet=True)
+    outrider.resume("parts", callback=Curriculum(), quiet=True, **settings)
     assert_same_run("whole", "parts")
     assert [row["custom/bumps"] for row in rows("parts")] == [2 + count * n for n in (3, 4, 5, 6)]
     assert {row["reward/raw_std"] for row in rows("parts")} == {0}

@@ -259,6 +259,14 @@ def test_only_the_critic_reads_its_parts():
         agent.value({"seen": np.ones(1)})
 
 
+def test_fast_paths_keep_the_critics_parts_from_the_actor():
+    weights = []
+    for is_fast in (True, False):
+        run = train(Hidden, str(is_fast), critic_keys="secret", speed={"fast_paths": is_fast})
+        weights.append(torch.nn.utils.parameters_to_vector(outrider.load(run).module.parameters()))
+    assert weights[0].allclose(weights[1], atol=1e-3)
+
+
 def test_evaluation_plays_another_level_or_task(command, monkeypatch, tmp_path):
     own = {"env_kwargs": {"reward": 2}, "eval_every": 64, "total_steps": 64}
     run = train("toys:Counting", eval={"env_kwargs": {"length": 9}}, **own)
