@@ -241,6 +241,8 @@ def test_kernels_bound_the_deviation(std):
 
 @given(*[st.integers(1, 70)] * 2, st.sampled_from([1, 7, 64, 300]), st.booleans(), st.booleans())
 @example(6, 32, 600, True, True)
+@example(70, 1, 300, False, False)
+@example(70, 1, 300, True, False)
 def test_the_product_is_numpys(m, n, k, turns_a, turns_b):
     rng = np.random.default_rng(0)
     a, b, bias = (rng.standard_normal(each, np.float32) for each in [(m, k), (k, n), n])

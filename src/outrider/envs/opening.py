@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import gymnasium as gym
@@ -50,6 +50,10 @@ class _Lazy:
     def __getattr__(self, name: str) -> Any:
         self._backend = self._backend or self._start()
         return getattr(self._backend, name)
+
+    @cached_property
+    def step(self) -> Any:
+        return self.__getattr__("step")
 
     def close(self) -> None:
         if self._backend:

@@ -151,7 +151,10 @@ class VectorEnv(Stateful):
         """EnvPool checks nothing: a bad action aborts the process, or is played."""
         if actions.shape != (self.num_envs, len(self._above)):
             raise RunError(f"actions have shape {actions.shape} for {self.num_envs} environments.")
-        valid = (self._above < actions) & (actions < self._below)
+        is_free = not self.spaces.actions.sizes
+        valid = (
+            np.isfinite(actions) if is_free else (self._above < actions) & (actions < self._below)
+        )
         if np.count_nonzero(valid) < valid.size:
             env = int(np.argmin(valid.all(axis=1)))
             raise RunError(f"non-finite or out-of-range action {actions[env]} {self._where(env)}.")

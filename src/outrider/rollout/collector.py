@@ -84,7 +84,9 @@ class Collector(Stateful):
             self.clock.lap("simulator")
 
             newest = pool.add(step.observations)
-            stacks[t + 1, :, :-1], stacks[t + 1, :, -1] = stacks[t, :, 1:], newest
+            stacks[t + 1, :, -1] = newest
+            if pool.frame_stack > 1:
+                stacks[t + 1, :, :-1] = stacks[t, :, 1:]
             if finished:
                 finals[t, step.ended] = pool.add(step.finals)
                 stacks[t + 1, step.ended] = newest[step.ended, None]

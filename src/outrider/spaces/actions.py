@@ -105,13 +105,22 @@ class ContinuousActions:
             self.scale = np.minimum(scale, self.high / 2 - self.low / 2)
             self.centre = np.clip(0, self.low + self.scale, self.high - self.scale)
         self.columns = slice(offset, offset + self.low.size)
+        self._tiled: tuple[Array, ...] = ()
 
     def decode(self, rows: Array) -> Array:
-        numbers: Array = self.centre + self.scale * rows[:, self.columns]
-        numbers = np.minimum(np.maximum(numbers, self.low), self.high)
+        numbers = rows[:, self.columns].astype(float)
+        centre, scale, low, high = self._repeated(len(rows))
+        numbers = np.minimum(np.maximum(centre + scale * numbers, low), high)
         if self.dtype.kind != "f":
             numbers = np.rint(numbers)
         return np.asarray(numbers, self.dtype).reshape(self.shape)
 
     def decode_each(self, rows: Array) -> list[Any]:
         return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes
+
+    def _repeated(self, count: int) -> tuple[Array, ...]:
+        """A row for each action, since broadcasting takes longer than the arithmetic."""
+        if not self._tiled or len(self._tiled[0]) != count:
+            rows = self.centre, self.scale, self.low, self.high
+            self._tiled = tuple(np.tile(each, (count, 1)) for each in rows)
+        return self._tiled

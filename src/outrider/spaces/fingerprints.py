@@ -8,6 +8,9 @@ from outrider.types import Arrays
 
 def fingerprints(batch: Arrays) -> list[int]:
     """A 64-bit hash of each row. Among 100,000 different rows, a clash has a chance of 3e-10."""
-    parts = [array.reshape(len(array), -1).view(np.uint8) for array in batch.values()]
-    rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-    return list(map(xxh3_64_intdigest, rows))
+    arrays = [*batch.values()]
+    if len(arrays) > 1:
+        arrays = [np.hstack([each.reshape(len(each), -1).view(np.uint8) for each in arrays])]
+    data = arrays[0].tobytes()
+    size = len(data) // max(len(arrays[0]), 1)
+    return [xxh3_64_intdigest(data[i * size : (i + 1) * size]) for i in range(len(arrays[0]))]

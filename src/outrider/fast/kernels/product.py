@@ -1,6 +1,6 @@
 """The matrix product. It uses no BLAS, whose calls are slow for small matrices and bring threads.
 
-Each result is summed in one order, whatever the other rows and the processor's vector width.
+Each result is summed in one order, whatever the other rows are.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from outrider.fast.kernels.compiling import Floats, Kernel, at, helper, llvm
+from outrider.fast.kernels.layers import ZERO
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 TILE_ROWS, TILE_WIDTH = 6, 2 * LANES  # twelve sums, which stay in registers
@@ -37,6 +38,14 @@ def multiply(
 
     `start` may be C itself, or a bias whose stride `ahead` is 0.
     """
+    if n == 1 and (a_on == 1 or a_down == 1) and b_down == 1:  # a tile would be nearly empty
+        for i in range(m):
+            c[i] = start[i * ahead] + (_dot(k, at(a, i * a_down), b) if a_on == 1 else ZERO)
+        for j in range(0 if a_on == 1 else k):
+            column, factor = at(a, j * a_on), b[j]
+            for i in range(m):
+                c[i] += column[i] * factor
+        return
     panel = _stack_panel()
     for top in range(0, k, DEPTH):
         depth = min(DEPTH, k - top)
@@ -53,6 +62,14 @@ def multiply(
                     b_part, was, to = at(panel, j), at(old, j), at(new, j)
                     _narrow(rows, width - j, depth, own, a_down, a_on, b_part, was, ahead, to, n)
         start, ahead = c, n
+
+
+@helper
+def _dot(count: int, one: Floats, other: Floats) -> Any:
+    total = ZERO
+    for i in range(count):
+        total += one[i] * other[i]
+    return total
 
 
 @helper
