@@ -38,9 +38,9 @@ def steps_saved(run="run"):
     return saved(run)["step"]
 
 
-@pytest.mark.parametrize("case", ["minigrid", "vpg"])
-def test_sigkill_at_random_moments_loses_nothing(case, tmp_path):
-    shorter = {"total-steps": 2500, **UNTRACED}
+@pytest.mark.parametrize(("case", "steps"), [("minigrid", 2500), ("vpg", 6000)])
+def test_sigkill_at_random_moments_loses_nothing(case, steps, tmp_path):
+    shorter = {"total-steps": steps, **UNTRACED}
     kills, _ = kill_and_compare(case, 2, tmp_path, random.Random(case), shorter)
     assert kills >= 1
 

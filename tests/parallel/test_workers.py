@@ -152,7 +152,7 @@ def on_two_machines():
     """Each launcher has a folder of its own, as if they shared no disk."""
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
     torchrun += ["--master-addr=127.0.0.1", "--master-port=29500", "--rdzv-conf=timeout=120"]
-    line = [*ENDLESS[:-1], "2560", "--checkpoint.seconds", "0.05", "--resume", "auto"]
+    line = [*ENDLESS[:-1], "6400", "--checkpoint.seconds", "0.05", "--resume", "auto"]
     launchers = []
     for node in (0, 1):
         Path(f"machine-{node}").mkdir()
@@ -165,7 +165,7 @@ def on_two_machines():
 
 def test_two_torchrun_launchers_carry_on_after_a_rank_is_killed():
     with_loopback_only(on_two_machines)
-    train(f"{TOYS}:Match", "whole", workers=2, total_steps=2560, **UNTRACED)
+    train(f"{TOYS}:Match", "whole", workers=2, total_steps=6400, **UNTRACED)
     assert "Resuming" in Path("machine-0/run/console.log").read_text()
     assert_same_run("whole", "machine-0/run")
     assert not [*Path("machine-1").iterdir()]
