@@ -59,7 +59,7 @@ def test_each_diagnosis_has_a_run_that_triggers_it(title, env, settings):
 
 @pytest.mark.parametrize("env", [Match, "CartPole-v1"])
 def test_a_healthy_run_triggers_none(env):
-    train(env, total_steps=6400, num_steps=32, bonus="rnd")
+    train(env, total_steps=12_800, num_steps=32, bonus="rnd")
     assert not [*diagnose(History.read(RunDirectory(Path("run"))))]
 
 
