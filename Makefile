@@ -19,6 +19,7 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_settings.py
 	$(BIN)/python benchmarks/document.py
+	$(BIN)/python benchmarks/tables.py
 
 compat: $(INSTALLED)
 	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/tests $(BIN)/python -m compat $(ARGS)
@@ -35,6 +36,7 @@ gpu: .venv-gpu/installed
 bench: $(INSTALLED) .venv-peers/installed
 	$(if $(ARGS),,$(BIN)/python benchmarks/batched.py --peers .venv-peers/bin/python)
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
+	$(BIN)/python benchmarks/tables.py
 
 bench-steadiness bench-scaling bench-backends bench-growth: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
@@ -55,6 +57,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	.venv-gpu/bin/pip install --quiet -e . rsl-rl-lib
 	touch $@
 
+# RLtools also needs a C++ compiler and OpenBLAS: on Debian, g++ and libopenblas-dev.
 .venv-peers/installed: benchmarks/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -c constraints.txt -r benchmarks/requirements.txt

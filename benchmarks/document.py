@@ -22,8 +22,8 @@ INTRODUCTION = """# Results
 `bonus`, `stall`) and writes this page again. Each row's resolved config and curves are in
 [benchmarks/results](../benchmarks/results). A row uses its family's default preset unless it names
 a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
-seed on one thread, without evaluation, while other work used the other core. The floor is the
-figure that the project holds itself to. Rows that missed it, or have not been run, stay listed.
+seed on one thread, without evaluation, while other work used the other core. Rows that were not solved, or
+have not been run, stay listed.
 """
 GROUPS = {
     "minigrid": """MiniGrid
@@ -37,8 +37,7 @@ of it cannot be solved. A curve begins once every environment has had time to fa
 only successes have ended.
 
 The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup and MultiRoom-N6, with a
-look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.
-ObstructedMaze-2Dlhb has a budget and no floor.""",
+look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.""",
     "control": """Control
 
 The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
@@ -62,8 +61,8 @@ MONTEZUMA = """## Montezuma's Revenge
 
 Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
 game, and nothing particular to this one. Rooms are those entered in any finished training game, and
-the score and the share with the key are of the last 100. The floor is more rooms than without a
-bonus. The agent does not keep to what it finds: in [its curve](#pixels) the score falls back to 0.
+the score and the share with the key are of the last 100.
+The agent does not keep to what it finds: in [its curve](#pixels) the score falls back to 0.
 """
 FULL_SCALE = """Published scores in the thousands took 65M to 492M steps.
 This command is of that scale, for one GPU. It has not been run.
@@ -108,20 +107,18 @@ def table_row(name):
         return "never" if figure is None else steps(figure) if row.success else f"{figure:,g}"
 
     task = " ".join([row.env, *changes(row)])
-    cells = [f"`{name}`", task, steps(row.steps), "" if row.floor is None else show(row.floor)]
+    cells = [f"`{name}`", task, steps(row.steps)]
     if result is None:
         return [*cells, "not run", "", "", row.published]
     runs, figure = result["runs"], result["median"]
     if "stop_at_return" in row.settings:
         cells[2] += f", stopped at {steps(median(run['steps'] for run in runs))}"
-    sign = -1 if row.success else 1
-    missed = row.floor is not None and (figure is None or sign * figure < sign * row.floor)
     elsewhere = [
         f"{run['success_on_gymnasium']:.0%}" for run in runs if "success_on_gymnasium" in run
     ]
     return [
         *cells,
-        f"**{show(figure)}**{' (missed)' * missed}",
+        f"**{show(figure)}**",
         ", ".join(show(run["figure"]) for run in runs),
         f"{median(run['seconds'] for run in runs):,.0f} s",
         row.published or ", ".join(elsewhere),
@@ -210,7 +207,7 @@ def page():
     for group, text in GROUPS.items():
         names = [name for name, row in ROWS.items() if row.group == group]
         last = "On Gymnasium" if group == "minigrid" else "Published"
-        headings = ["Row", "Task", "Budget", "Floor", "Ours", "Seeds", "Time", last]
+        headings = ["Row", "Task", "Budget", "Ours", "Seeds", "Time", last]
         columns = [
             each for each in zip(headings, *map(table_row, names), strict=True) if any(each[1:])
         ]

@@ -74,7 +74,7 @@ def record(name, runs_dir, out):
     shutil.copy(folders[0] / "config.toml", out / f"{name}.toml")
     for folder in folders:
         (folder / RECORDED).touch()
-    print(f"{name}: median {median:,} of {figures}; floor {ROWS[name].floor}", flush=True)
+    print(f"{name}: median {median:,} of {figures}", flush=True)
 
 
 def main():

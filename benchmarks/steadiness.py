@@ -1,21 +1,18 @@
-"""Speed and memory away from the five workloads. Prints more tables of docs/performance.md."""
+"""Speed and memory away from the workloads. Writes `results/steadiness.json`."""
 
 import argparse
-from statistics import median
 
 import gymnasium as gym
 import numpy as np
-from workloads import WORKLOADS, measure, print_table
+from workloads import WORKLOADS, keep, measure, print_table
 
-from outrider.config.keys import keys_with
-from outrider.settings.traits import Trait
 from outrider.system.machine import usable_cpus
 
 LIGHT = ("minigrid", "cartpole", "halfcheetah", "pong")
-DENSE = [f"{key}=false" for key in keys_with(Trait.RESHAPING)]
+PATHS = ((), ("speed.kernels=false",), ("speed.fast_paths=false",))
 
 
-class Static(gym.Env):
+class Noise(gym.Env):
     """Pixels that never repeat."""
 
     observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
@@ -30,8 +27,7 @@ class Static(gym.Env):
 
 
 def ours(name, *settings):
-    threads = 1 if WORKLOADS[name].network == "mlp" else usable_cpus()
-    return measure("run_outrider.py", name, threads, *settings)
+    return measure("run_outrider.py", name, usable_cpus(), *settings)
 
 
 def longer():
@@ -58,14 +54,10 @@ def memory():
 
 
 def games():
-    """Pong's settings on; Steps/s; With the dense path alone; Ratio"""
-    for env in ("ALE/Seaquest-v5", "CarRacing-v3", f"{__file__}:Static"):
-        runs = [
-            [ours("pong", f"env={env}", "updates=2", *e)["sps"] for e in ((), DENSE)]
-            for _ in range(2)
-        ]
-        shared, dense = map(median, zip(*runs, strict=True))
-        yield env.rpartition(":")[2], f"{shared:,.0f}", f"{dense:,.0f}", f"{shared / dense:.2f}"
+    """Pong's settings on; Steps/s; Without kernels; Plain torch"""
+    for env in ("ALE/Seaquest-v5", "CarRacing-v3", f"{__file__}:Noise"):
+        runs = [ours("pong", f"env={env}", "updates=1", *path) for path in PATHS]
+        yield env.rpartition(":")[2], *(f"{run['sps']:,.0f}" for run in runs)
 
 
 def checkpoints():
@@ -82,4 +74,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     for name in parser.parse_args().only:
-        print_table(tables[name].__doc__, tables[name]())
+        table = tables[name].__doc__, [*tables[name]()]
+        keep("steadiness", name, table)
+        print_table(*table)

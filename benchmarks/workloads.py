@@ -124,8 +124,11 @@ def spread(values, form):
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
+def markdown(headings, rows):
+    columns = headings.split("; ")
+    lines = [columns, ["---"] * len(columns), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
 def print_table(headings, rows):
-    """As Markdown, for the docs. Each row is printed as it comes."""
-    print(f"\n| {headings.replace(';', ' |')} |\n|{'---|' * len(headings.split(';'))}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print(f"\n{markdown(headings, rows)}", flush=True)

@@ -17,6 +17,12 @@ def test_the_settings_page_is_up_to_date():
     assert page == (ROOT / "docs" / "settings.md").read_text(), "run: make docs"
 
 
+def test_the_measured_tables_are_up_to_date(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    filled = runpy.run_path(f"{ROOT}/benchmarks/tables.py")["filled"]
+    assert [page.name for page in PAGES if filled(page.read_text()) != page.read_text()] == []
+
+
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

@@ -1,0 +1,144 @@
+"""Write the measured speeds into the manual, between each pair of comments that names a table."""
+
+import re
+from pathlib import Path
+from statistics import median
+
+from workloads import COMMANDS, PARTS, PEERS, WORKLOADS, kept, markdown, spread
+
+ROOT = Path(__file__).parent.parent
+# Multiplications in each layer, for one sample.
+LAYERS = {
+    "nature": (20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512),
+    "grid": (6 * 6 * 16 * 84, 5 * 5 * 32 * 64, 800 * 128),
+}
+HEADLINES = {
+    "Pendulum": ["pendulum"],
+    "CartPole": ["cartpole"],
+    "Three MuJoCo bodies": ["halfcheetah", "ant", "swimmer"],
+    "MiniGrid": ["minigrid"],
+    "Three Atari games": ["pong", "qbert", "riverraid"],
+}
+LATENCY, BYTES_A_SECOND = 50e-6, 10e9 / 8  # of the network that the projection assumes
+
+
+def measured(names):
+    results = kept("speed")
+    return [(name, results[name]) for name in names if name in results]
+
+
+def middle(runs, key):
+    return median(run[key] for run in runs)
+
+
+def ratios(result, key="sps"):
+    pairs = zip(result["ours"], result["theirs"], strict=True)
+    return [ours[key] / theirs[key] for ours, theirs in pairs]
+
+
+def hardware():
+    machines = {(e["cpu"], e["cpus"], e["flops"] / 1e9) for _, e in measured(WORKLOADS)}
+    kinds, peaks = sorted({each[:2] for each in machines}), sorted(each[2] for each in machines)
+    names = " and ".join(f"{cpus} virtual cores of {cpu}" for cpu, cpus in kinds)
+    return f"Hardware: {names}, whose best matrix product reached {peaks[-1]:.0f} GFLOP/s."
+
+
+def headline():
+    cells = []
+    for names in HEADLINES.values():
+        found = sorted(median(ratios(result)) for _, result in measured(names))
+        figures = " to ".join(dict.fromkeys(f"{each:.1f}" for each in (found[0], found[-1])))
+        cells.append(f"{figures}× {PEERS[WORKLOADS[names[0]].peer].title}")
+    return markdown("; ".join(HEADLINES), [cells])
+
+
+def peers():
+    def row(name, result):
+        def both(key, form):
+            return " / ".join(f"{middle(result[side], key):{form}}" for side in ("ours", "theirs"))
+
+        workload = WORKLOADS[name]
+        title = f"{name}{', held out' * workload.held_out}", PEERS[workload.peer].title
+        others = both("startup", ".1f"), both("peak_gb", ".2f"), both("threads", ".0f")
+        return *title, both("sps", ",.0f"), spread(ratios(result), ".2f"), *others
+
+    headings = "Workload; Peer; Steps/s, ours / peer; Ratio; Start-up, s; Peak, GB; Threads"
+    return markdown(headings, [row(*each) for each in measured(WORKLOADS)])
+
+
+def workloads():
+    rows = [
+        (
+            name,
+            " ".join([each.env, *(f"`{setting}`" for setting in each.own)]),
+            f"{each.num_envs}×{each.num_steps}, {each.minibatch_size}, {each.epochs}",
+        )
+        for name, each in WORKLOADS.items()
+    ]
+    return markdown("Workload; Task; Envs × steps, minibatch, epochs", rows)
+
+
+def profile():
+    def row(name, result):
+        workload, ours = WORKLOADS[name], result["ours"]
+        parts = [middle(ours, part) for part in PARTS]
+        layers = LAYERS.get(workload.network, (0, ours[0]["weights"]))
+        # Backward costs twice forward, but for the first layer, whose input needs no gradient.
+        flops = 2 * (sum(layers) + workload.epochs * (3 * sum(layers) - layers[0]))
+        limits = 1e6 / result["simulator"], 1e6 * flops / result["flops"]
+        shares = (f"{each / sum(parts):.0%}" for each in parts)
+        return name, f"{sum(parts):,.1f}", *shares, *(f"{each:,.1f}" for each in limits)
+
+    headings = f"Workload; µs a step; {'; '.join(PARTS)}; Simulator alone, µs; Products at peak, µs"
+    return markdown(headings, [row(*each) for each in measured(WORKLOADS)])
+
+
+def commands():
+    rows = [
+        (
+            f"`outrider {COMMANDS[name]}`",
+            *(spread([e["seconds"] for e in result[side]], ".1f") for side in ("ours", "theirs")),
+            f"{middle(result['theirs'], 'seconds') / middle(result['ours'], 'seconds'):.1f}",
+        )
+        for name, result in measured(COMMANDS)
+    ]
+    return markdown(f"Command; Seconds; {PEERS['release'].title}; Ratio", rows)
+
+
+def steadiness():
+    return "\n\n".join(markdown(*table) for table in kept("steadiness").values())
+
+
+def scaling():
+    def row(name, runs):
+        both = ([run[mode] / run["one"] for run in runs] for mode in ("sync", "async"))
+        return name, f"{middle(runs, 'one'):,.0f}", *(spread(each, ".2f") for each in both)
+
+    rows = [row(name, result["runs"]) for name, result in kept("scaling").items()]
+    return markdown("Workload; One worker, steps/s; Two, sync; Two, async", rows)
+
+
+def projection():
+    """A ring all-reduce makes 2(n - 1) hops, each with an n-th of the gradient."""
+
+    def row(name, result):
+        workload, size = WORKLOADS[name], 4 * result["weights"]
+        step = workload.minibatch_size / workload.epochs / middle(result["runs"], "one")
+        waits = [2 * (n - 1) * (LATENCY + size / n / BYTES_A_SECOND) for n in (8, 64)]
+        shares = (f"{step / (step + wait):.0%}" for wait in waits)
+        return name, f"{size / 1e6:.2f}", f"{step * 1e3:.1f}", *shares
+
+    headings = "Projection; Gradient, MB; ms between gradient steps; 8 ranks; 64 ranks"
+    return markdown(headings, [row(*each) for each in kept("scaling").items()])
+
+
+def filled(text):
+    def table(found):
+        return f"<!-- {found[1]} -->\n{globals()[found[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", table, text, flags=re.S)
+
+
+if __name__ == "__main__":
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        page.write_text(filled(page.read_text()))
