@@ -22,8 +22,8 @@ INTRODUCTION = """# Results
 `bonus`, `stall`) and writes this page again. Each row's resolved config and curves are in
 [benchmarks/results](../benchmarks/results). A row uses its family's default preset unless it names
 a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
-seed on one thread, without evaluation, while other work used the other core. Rows that were not solved, or
-have not been run, stay listed.
+seed on one thread, without evaluation, while other work used the other core.
+Rows that were not solved, or have not been run, stay listed.
 """
 GROUPS = {
     "minigrid": """MiniGrid

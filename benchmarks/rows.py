@@ -83,7 +83,7 @@ ROWS = {
     "preset-vpg": brief("HalfCheetah-v5", 500 * K, preset="vpg"),
 }
 
-BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm")
+BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm", "snd", "etd")
 COMPARED = {
     "doorkey": ("MiniGrid-DoorKey-8x8-v0", 400 * K),
     "chain": ("outrider/DeepChain-v0", 100 * K),

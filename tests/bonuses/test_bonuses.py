@@ -10,6 +10,8 @@ from helpers import batches_of, experience_of, rows, train, trainer_for
 from toys import Counting, Match, Sprite, Toy
 
 import outrider
+from outrider.bonuses.etd import later_steps, quasimetric
+from outrider.bonuses.snd import vicreg
 
 
 def rnd_errors(bonus, frames, clip=5):
@@ -132,6 +134,57 @@ def test_e3b_by_hand_across_rollouts_and_episodes():
                 covariance = 0.1 * np.eye(32) + sum(np.outer(each, each) for each in seen)
                 np.testing.assert_allclose(score, new @ np.linalg.solve(covariance, new), rtol=1e-3)
                 seen.append(new)
+
+
+def test_vicreg_by_hand():
+    one, other = torch.tensor([[0.0, 0], [1, 2]]), torch.tensor([[0.0, 1], [0, 1]])
+    # `one` has variances 0.5 and 2, and a covariance of 1. `other` has none.
+    hinges = (1 - 0.5001**0.5) / 2 + (1 - 0.0001**0.5)
+    assert vicreg(one, other).item() == pytest.approx(3 / 4 + hinges / 2 + (2 / 2) / 25)
+
+
+def test_snds_target_learns_from_vicreg_alone():
+    with trainer_for(Pacing, bonus="snd", num_envs=1, num_steps=5) as trainer:
+        (rollout, scores), (bonus,) = scored(trainer), trainer.bonuses
+        before, after = (
+            bonus.target(bonus._whiten({"observation": torch.tensor(values)[:, None]}))
+            for values in ([0.0, 1, 0, 1, 2], [1.0, 0, 1, 2, 1])
+        )
+        loss, own = bonus.loss(rollout, np.arange(5)), vicreg(before, after)
+        assert loss.item() == pytest.approx(scores.mean() + own.item(), rel=1e-4)
+        weights = [*bonus.target.parameters()]
+        torch.testing.assert_close(*(torch.autograd.grad(each, weights) for each in (loss, own)))
+
+
+def test_the_quasimetric_by_hand():
+    places = torch.tensor([[0.0, 0, 0, 0], [3, 4, 2, -1]])
+    np.testing.assert_allclose(quasimetric(places, places), [[0, 6], [7, 0]], atol=1e-3)
+
+
+def test_etd_by_hand_across_rollouts_and_episodes():
+    shown, seen = itertools.cycle([1, 0, 1, 2, 1]), []
+    with trainer_for(Pacing, bonus="etd", num_envs=2, num_steps=3) as trainer, torch.no_grad():
+        (bonus,) = trainer.bonuses
+        bonus.observe = lambda _: None  # so that each observation keeps its place
+        places = bonus.place(features_of(bonus, [0, 1, 2]))
+        distances = quasimetric(places, places)
+        for _ in range(4):
+            rollout, scores = scored(trainer)
+            for is_start, score in zip(rollout.starts, scores, strict=False):
+                seen, new = [0] if is_start[0] else seen, next(shown)
+                np.testing.assert_allclose(score, distances[seen, new].min(), atol=1e-3)
+                seen.append(new)
+
+
+def test_etds_pairs_stay_within_an_episode_at_geometric_lags():
+    with trainer_for(lambda: Counting(50), num_envs=2, num_steps=80) as trainer:
+        rollout = trainer.collector.collect()
+    for time, last in ((10, 49), (49, 49), (50, 79)):
+        later = later_steps(rollout, np.full(20_000, 2 * time + 1))
+        chances = 0.99 ** np.arange(last - time + 1)
+        assert (later % 2 == 1).all()
+        shares = np.bincount(later // 2 - time) / len(later)
+        np.testing.assert_allclose(shares, chances / chances.sum(), atol=0.005)
 
 
 class Flicker(Toy):

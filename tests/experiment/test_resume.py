@@ -45,6 +45,8 @@ def stop(_):
         (Aim, {"eval_every": 64, "learning_rate": 0.05, "ppo.advantages": "running"}),
         ("outrider/NoisyMaze-v0", {"bonus": "e3b"}),
         (Aim, {"bonus": "icm"}),
+        ("outrider/NoisyMaze-v0", {"bonus": "etd"}),
+        ("outrider/DeepChain-v0", {"bonus": "snd"}),
         (Sprite, {"bonus": "count", "ppo.augmentation": "drac", "epochs": 1}),
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"env.reseed_every": 50}),
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"backend": "gymnasium", "env.processes": 0}),

@@ -7,5 +7,7 @@ BONUSES = {
     "count": ("Count", "input_clip"),
     "e3b": ("E3B",),
     "icm": ("ICM",),
+    "snd": ("SND", "input_clip"),
+    "etd": ("ETD",),
 }
 WHICH_BONUS = "--bonus rnd, or count if layouts change, or e3b if observations are noisy"

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.bonuses.dynamics import FEATURES, InverseDynamics
+from outrider.bonuses.dynamics import InverseDynamics
+from outrider.bonuses.embedding import FEATURES
 from outrider.bonuses.settings import BonusSettings
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces

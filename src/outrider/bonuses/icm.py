@@ -3,7 +3,8 @@
 import numpy as np
 from torch import Tensor, nn
 
-from outrider.bonuses.dynamics import FEATURES, HIDDEN, InverseDynamics
+from outrider.bonuses.dynamics import InverseDynamics
+from outrider.bonuses.embedding import FEATURES, HIDDEN
 from outrider.bonuses.settings import BonusSettings
 from outrider.nets.layers import Linear, dense, join
 from outrider.rollout.storage import Rollout

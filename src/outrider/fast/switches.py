@@ -179,7 +179,7 @@ def _use_kernels(trainer: Trainer, threads: int, say: Callable[[str], None]) -> 
             epoch = epochs.CompiledEpoch(phase, network, spaces, ent_coef, threads)
             _replace(phase, "descend_epoch", epoch)
         elif phase.prefix == "bonus/" and isinstance(bonus := trainer.bonuses[0], RND):
-            if spaces.has("image"):  # whitened pixels share no windows
+            if spaces.has("image") or type(bonus).loss is not RND.loss:
                 continue
             compiled, phase.term_names = novelty.CompiledRND(bonus), ["loss"]
             phase.gradient = compiled.gradient
