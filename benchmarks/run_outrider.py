@@ -32,6 +32,7 @@ if workload.network == "nature":
 settings |= dict(word.split("=") for word in [*workload.own, *sys.argv[3:]])
 rollout = int(settings["num_envs"]) * workload.num_steps * int(settings.get("workers", 1))
 steps = rollout * (workload.untimed + int(settings.pop("updates", workload.timed)))
+tenth = max((steps // rollout - workload.untimed) // 10, 1)
 marks, rows, process = [], [], psutil.Process()
 
 
@@ -40,7 +41,9 @@ def note(metrics):
         marks.append((time.time() - metrics["time/elapsed"], 0))
     marks.append((time.time(), metrics["step"]))
     if metrics["step"] > workload.untimed * rollout:
-        rows.append({**metrics, "resident": process.memory_info().rss / 1e9})
+        rows.append(metrics)
+        if len(rows) == tenth or metrics["step"] >= steps:
+            metrics["resident"] = process.memory_info().rss / 1e9
     return metrics["step"] < steps
 
 
@@ -52,7 +55,6 @@ with tempfile.TemporaryDirectory() as folder:
 split = {
     part: 1e6 * sum(row[f"time/{part}"] for row in rows) / len(rows) / rollout for part in PARTS
 }
-tenth = max(len(rows) // 10, 1)
 ends = {
     name: [len(part) / sum(1 / row["time/sps"] for row in part), part[-1]["resident"]]
     for name, part in (("first", rows[:tenth]), ("last", rows[-tenth:]))

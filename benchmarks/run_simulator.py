@@ -5,6 +5,7 @@ Usage: run_simulator.py WORKLOAD THREADS
 
 import sys
 import time
+from functools import partial
 
 import envpool
 import numpy as np
@@ -19,10 +20,10 @@ SECONDS = 1.5
 workload = WORKLOADS[sys.argv[1]]
 name, options = find_task(EnvSettings(id=workload.env), None).family.pool_task()
 options |= {"num_envs": workload.num_envs, "num_threads": int(sys.argv[2])}
-pool, ids = envpool.make_gymnasium(name, **options), np.arange(workload.num_envs, dtype=np.int32)
-pool.reset()
-actions = np.array([[pool.action_space.sample() for _ in ids] for _ in range(97)])
-pool, steps, start = direct(pool), 0, time.time()
+pool = direct(partial(envpool.make_gymnasium, name), **options)
+pool.reset(ids := np.arange(workload.num_envs, dtype=np.int32))
+actions = np.array([[pool.pool.action_space.sample() for _ in ids] for _ in range(97)])
+steps, start = 0, time.time()
 while time.time() - start < SECONDS:
     pool.send(actions[steps % len(actions)], ids)
     pool.recv()

@@ -42,7 +42,10 @@ def finds_the_reward(env, bonus, steps):
 
 @pytest.mark.parametrize(
     ("env", "bonus"),
-    [*(("DeepChain", each) for each in ("rnd", "noveld", "count", "icm")), ("NoisyMaze", "e3b")],
+    [
+        *(("DeepChain", each) for each in ("rnd", "noveld", "count", "icm", "snd")),
+        *(("NoisyMaze", each) for each in ("e3b", "etd")),
+    ],
 )
 def test_a_bonus_finds_a_far_reward(env, bonus):
     assert finds_the_reward(env, bonus, 100_000)

@@ -1,5 +1,7 @@
 """Nothing is required of a terminated state, and statistics see an episode's first."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 import torch
@@ -53,7 +55,7 @@ class Own(outrider.Bonus):
         return self.weight.square()
 
 
-@pytest.mark.parametrize(("last", "bonus"), [*zip(NOTHING, [*BONUSES, Own], strict=True)])
+@pytest.mark.parametrize(("last", "bonus"), [*zip(cycle(NOTHING), [*BONUSES, Own])])
 def test_an_invalid_terminal_state_earns_no_bonus_and_reaches_no_statistics(last, bonus):
     with trainer_for(lambda: Solver(last), bonus=bonus) as trainer:
         trainer.update(0, 1)

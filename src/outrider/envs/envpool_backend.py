@@ -6,6 +6,7 @@ made every `env.reseed_every` steps, and each environment moves to it when its e
 """
 
 import warnings
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -169,10 +170,9 @@ class _Generation:
             options["max_episode_steps"] = min(frames, 2**31 - 1)
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
-            self.pool = envpool().make_gymnasium(pool_id, **options)
-            self.first = self._read(self.pool.reset()[0])
-        if task.shortcut:
-            self.pool = task.shortcut(self.pool)
+            make = partial(envpool().make_gymnasium, pool_id)
+            self.pool = task.shortcut(make, **options) if task.shortcut else make(**options)
+            self.first = self._read(self.pool.reset(np.arange(len(seeds), dtype=np.int32))[0])
         self.signals, self.lengths = self.family.signals, np.zeros(len(seeds), int)
         width = self.spaces.actions.width
         self.entry = np.dtype([("env", np.int32), ("action", np.float32, (width,))])

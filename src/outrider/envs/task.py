@@ -30,7 +30,7 @@ class Task:
     copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
     wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
     simulator: Simulator | None = None  # if the user's environment is a vector
-    shortcut: Callable[[Any], Any] | None = None  # a fast path, put around each EnvPool
+    shortcut: Callable[..., Any] | None = None  # a fast path, through which each EnvPool is made
 
     @property
     def size(self) -> int | None:

@@ -3,7 +3,11 @@
 The calls that are used here are private. A test holds them to the public ones.
 """
 
+import os
+import sys
 from collections import UserDict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -46,5 +50,23 @@ class _Info(UserDict[str, Any]):
         return self.pool._to(self.state, True, True)[1]
 
 
-def direct(pool: Any) -> Any:
+def direct(make: Callable[..., Any], **options: Any) -> Any:
+    """A pool whose threads are placed so that handing a step to them is quick."""
+    threads, is_linux = options["num_threads"], sys.platform == "linux"
+    fills = is_linux and 1 < threads == os.cpu_count() == len(os.sched_getaffinity(0))
+    if fills:  # one on each CPU. Otherwise two often wake on the same
+        options = {"thread_affinity_offset": 0, **options}
+    with _as_batch_work() if fills or (is_linux and threads == 1) else nullcontext():
+        pool = make(**options)
     return DirectPool(pool) if len(pool._spec._action_keys) == 3 else pool
+
+
+@contextmanager
+def _as_batch_work() -> Iterator[None]:
+    """Threads that begin inside do not, on waking, push aside the one that is sending them work."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # a sandbox may forbid it
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

@@ -16,12 +16,14 @@ from outrider.errors import UsageError
 from outrider.fast import distinct, products, tracing, zeros
 from outrider.fast.adam import fused_descend
 from outrider.fast.envpool import direct
+from outrider.fast.moments import measure_on_host
 from outrider.fast.served import obstacle_to_kernels, reason_for_torch
 from outrider.learn.minibatches import Minibatches
 from outrider.nets.actor_critic import Trunk
 from outrider.nets.convolutions import ConvStack, is_picture
 from outrider.nets.encoder import Encoder
 from outrider.nets.layers import Linear, Tensors
+from outrider.nets.normalizer import Normalizer
 from outrider.nets.words import Vocabulary, WordEncoder
 from outrider.rollout.actors import NetworkActor
 from outrider.rollout.collector import Collector
@@ -173,6 +175,9 @@ def _use_kernels(trainer: Trainer, threads: int, say: Callable[[str], None]) -> 
     say(f"The network runs in compiled kernels.{once}")
     _act_in_kernels(collector, threads)
     _replace(trainer.estimator, "values", acting.CompiledValues(network, spaces))
+    for layer in network.statistics.layers:
+        if isinstance(layer, Normalizer):
+            _replace(layer, "measure", measure_on_host)
     ent_coef = trainer.schedules["ent_coef"].value
     for phase in trainer.phases:
         if epochs.terms_of(phase.loss):

@@ -86,7 +86,8 @@ class Pool:
     def pack(self, stacks: Array) -> State:
         """Some observations, on the host and free of this pool's numbering."""
         distinct, places = np.unique(stacks, return_inverse=True)
-        frames = {name: each.cpu().numpy() for name, each in self.frames(distinct).items()}
+        frames = {name: each[distinct] for name, each in self.arrays.items()}
+        frames = frames or {name: e.cpu().numpy() for name, e in self.frames(distinct).items()}
         return {"frames": frames, "stacks": places}
 
     def restart(self, packed: State) -> Array:

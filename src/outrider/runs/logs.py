@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
+from google_crc32c import value as crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.runs.directory import RunDirectory
 from outrider.types import Metrics, State
+
+MASK = 0xA282EAD8  # of a TFRecord's checksums
 
 
 class Logs:
@@ -91,7 +93,11 @@ def _line(row: State) -> bytes:
 
 
 def _write_event(file: BinaryIO, event: Event) -> None:
-    RecordWriter(file).write(event.SerializeToString())
+    """TensorBoard's own writer sums in Python, which takes as long as a small network's epoch."""
+    data = event.SerializeToString()
+    for part in (struct.pack("<Q", len(data)), data):
+        checksum = crc32c(part)
+        file.write(part + struct.pack("<I", ((checksum >> 15 | checksum << 17) + MASK) % 2**32))
 
 
 def _incomplete(directory: RunDirectory, step: int, lacked_episodes: bool) -> Iterator[Path]:

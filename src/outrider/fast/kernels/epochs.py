@@ -85,7 +85,8 @@ class CompiledEpoch:
         else:
             self.epoch()
         count = -(-experience.rollout.size // self.minibatches.size)
-        return [(self.terms.sum(0)[self.logged] / count).tolist()]
+        one, other = self.terms.tolist()
+        return [[(one[i] + other[i]) / count for i in self.logged]]
 
     def _read(self, experience: Experience) -> None:
         self.experience, rollout = experience, experience.rollout
