@@ -19,7 +19,7 @@ STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 INTRODUCTION = """# Results
 
 `make results ROWS=NAME` repeats a row or a group (`minigrid`, `control`, `pixels`, `brief`,
-`bonus`, `stall`) and writes this page again. Each row's resolved config and curves are in
+`scouting`, `bonus`, `stall`) and writes this page again. Each row's config and curves are in
 [benchmarks/results](../benchmarks/results). A row uses its family's default preset unless it names
 a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
 seed on one thread, without evaluation, while other work used the other core.
@@ -49,6 +49,11 @@ with `stop_at_return` ends when its training return gets there, which the plot s
 `carracing-default` and `atari-explore` were tuned on CarRacing and on Montezuma alone, so these
 rows, of one seed each, are not a held-out test of them. CarRacing is trained and scored on
 EnvPool, whose frames are not smoothed as Gymnasium's are; the agent may score less there.""",
+    "scouting": """Scouting
+
+These agents train with restores of the simulator, so their scores are not to be ranked with those
+above, or with RND's. Each is the mean of 100 whole games from a true reset, with sticky actions.
+The budget includes [the search](exploration.md#scouting).""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last

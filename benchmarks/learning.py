@@ -44,7 +44,9 @@ def measure(row, seed, run_dir):
             result["success_on_gymnasium"] = on_python["success_rate"]
     elif row.metric:
         result = {"figure": round(summary[row.metric], 2), "return": summary["return_mean"]}
-        result["first_reward_at"] = next((r["step"] for r in rows if r["reward/raw_max"] > 0), None)
+        result["first_reward_at"] = next(
+            (r["step"] for r in rows if r.get("reward/raw_max", 0) > 0), None
+        )
         last = read_rows(run_dir / "episodes.jsonl")[-WINDOW:]
         result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
     else:

@@ -42,6 +42,10 @@ def brief(env, steps, **settings):
     return Row("brief", env, steps, metric="return_mean", seeds=1, settings=settings)
 
 
+def scouted(env, steps, scout, floor, published, seeds):
+    return Row("scouting", env, steps, floor, published, seeds=seeds, settings={"scout": scout})
+
+
 MONTEZUMA = "ALE/MontezumaRevenge-v5"
 ROWS = {
     "doorkey-8x8": grid("DoorKey-8x8", 400 * K, 200 * K),
@@ -73,6 +77,11 @@ ROWS = {
     "carracing": pixels("CarRacing-v3", 1500 * K, 800, "830 at 1.5M", stop_at_return=830),
     "montezuma": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total"),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total", bonus="none"),
+    "montezuma-scout": scouted(
+        MONTEZUMA, 4 * M, 600 * K, 2200, "Go-Explore 43,763 at 10B frames", 2
+    ),
+    "montezuma-scout-long": scouted(MONTEZUMA, 10 * M, 2 * M, 3120, "RND 3,120 at 65M", 1),
+    "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, 600 * K, None, "RND 8,666 at 492M", 1),
     "pitfall": brief("ALE/Pitfall-v5", 150 * K),
     "privateeye": brief("ALE/PrivateEye-v5", 360 * K),
     "preset-atari-rnd": brief("ALE/Breakout-v5", 1200 * K, preset="atari-rnd"),

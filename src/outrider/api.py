@@ -26,7 +26,7 @@ from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
 from outrider.experiment.saved import SavedRun
-from outrider.runs.console import Console
+from outrider.runs.console import Console, describe_aids
 from outrider.runs.directory import Run
 from outrider.sweeps.file import SweepFile
 from outrider.sweeps.trials import Trial
@@ -289,6 +289,8 @@ def sweep(
     folder = path_for("out", out or Path("runs", read.path.stem))
     trials = Sweep(read, folder, console).run()
     console.say("\n".join(["", *table(trials, read.settings.metric)]))
+    if read.aids:
+        console.say(f"These scores come {describe_aids(sorted(read.aids))}.")
     if trials[0].status != "finished":
         if trials[-1].status == "waiting":  # it was interrupted
             return trials

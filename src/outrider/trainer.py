@@ -15,6 +15,7 @@ from outrider.envs.replaying import why_not_replayed
 from outrider.errors import fitting_checkpoint
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator, Experience
+from outrider.learn.imitation import Imitation
 from outrider.learn.phase import Phase
 from outrider.learn.returns import explained_variance
 from outrider.learn.schedules import Schedule
@@ -22,6 +23,7 @@ from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.collector import Collector
 from outrider.rollout.storage import Rollout
+from outrider.scouting.scout import Scout
 from outrider.state import Stateful
 from outrider.system.communicator import Communicator, Synchronized
 from outrider.system.generators import globals_state, load_globals
@@ -46,6 +48,8 @@ class TrainerState(TypedDict, total=False):
     estimator: State
     collector: State
     rng: State
+    imitation: State
+    scout: State
     held: Metrics  # the schedules that have left their shape, if any have
     torch_rng: Tensor  # only a user's own classes draw from this and the next
     global_rngs: State
@@ -76,6 +80,8 @@ class Trainer(Stateful, Synchronized):
     optimizers: dict[str, Adam]
     phases: Sequence[Phase[Any]]
     rng: np.random.Generator  # of the phases' minibatches
+    imitation: Imitation | None = None  # one of the phases
+    scout: Scout | None = None
 
     @property
     def bonuses(self) -> list[Bonus]:
@@ -83,10 +89,21 @@ class Trainer(Stateful, Synchronized):
 
     def update(self, step: int, total_steps: int) -> Outcome:
         """Collect, score, estimate, learn. The run has taken `step` of its `total_steps`."""
-        clock, progress = self.collector.clock, step / total_steps
+        clock, scouted = self.collector.clock, self.scout.budget if self.scout else 0
+        if self.scout and step < scouted:
+            steps = self.scout.scout(self.collector.num_steps * self.collector.envs.num_envs)
+            clock.lap("scouting")
+            return Outcome(steps, self.scout.metrics(is_searching=True), [])
+
+        progress = (step - scouted) / (total_steps - scouted)
         metrics = {f"train/{name}": each.advance(progress) for name, each in self.schedules.items()}
 
+        if self.scout:
+            self.scout.prepare(progress)
         rollout = self.collector.collect(step, self.comm.size)
+        if self.scout:
+            rollout.episodes = self.scout.whole(rollout.episodes)
+            metrics |= self.scout.metrics(is_searching=False)
 
         rewards = []
         for stream in self.streams.values():
@@ -133,10 +150,13 @@ class Trainer(Stateful, Synchronized):
             self.schedules[name].held = value
 
     def state_dict(self) -> State:
-        return super().state_dict() | ({"held": self.held} if self.held else {})
+        optional = {name: part.state_dict() for name, part in self._optional_parts().items()}
+        return super().state_dict() | optional | ({"held": self.held} if self.held else {})
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
+        for name, part in self._optional_parts().items():
+            part.load_state_dict(state[name])
         self.hold(state.get("held", {}))
 
     def capture(self) -> TrainerState:
@@ -160,6 +180,10 @@ class Trainer(Stateful, Synchronized):
         own = self.capture()
         with fitting_checkpoint():
             self.load_state_dict({**state, "collector": own["collector"], "rng": own["rng"]})
+
+    def _optional_parts(self) -> dict[str, Stateful]:
+        parts = {"imitation": self.imitation, "scout": self.scout}
+        return {name: part for name, part in parts.items() if part}
 
     def _diagnostics(self, experience: Experience) -> Metrics:
         metrics = {f"bonus/{k}": v for bonus in self.bonuses for k, v in bonus.metrics().items()}

@@ -216,13 +216,13 @@ TASKS = {"classic": "Acrobot-v1", "box2d": "LunarLander-v3", "mujoco": "Hopper-v
 TASKS |= {"crafter": "CrafterReward-v1", "minigrid": "BabyAI-GoToLocal-v0", "gsde": "Pendulum-v1"}
 TASKS |= {"atari": "ALE/Pong-v5", "atari-explore": "ALE/Pitfall-v5", "vpg": "CartPole-v1"}
 TASKS |= {"carracing-default": "CarRacing-v3", "default": "Taxi-v4", "async-ppo": "Pendulum-v1"}
-TASKS |= {"batched": "Pendulum-v1"}
+TASKS |= {"batched": "Pendulum-v1", "atari-scout": "ALE/Pong-v5"}
 
 
 @pytest.mark.parametrize("name", preset_summaries())
 def test_each_preset_trains(name):
     chosen = plan(TASKS.get(name), preset=name)
-    if name in TASKS and name not in ("vpg", "gsde", "async-ppo", "batched"):
+    if name in TASKS and name not in ("vpg", "gsde", "async-ppo", "batched", "atari-scout"):
         assert plan(TASKS[name]).config.preset == name
     warm_up = (
         {"rollout.warmup_steps": 4} if "warmup_steps" in to_toml(chosen.config, chosen.task) else {}

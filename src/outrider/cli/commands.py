@@ -34,7 +34,8 @@ def eval(_: Values, as_json: bool, **options: Any) -> None:
         return
     print(f"{scores['episodes']} episodes: {describe_scores(scores)}.")
     for key, value in scores.items():
-        if key not in ("episodes", "return_mean", "return_std", "success_rate"):
+        is_said = key in ("episodes", "return_mean", "return_std", "success_rate")
+        if not (is_said or value is True):
             print(f"  {key}: {value:.4g}")
 
 

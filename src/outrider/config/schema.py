@@ -6,7 +6,7 @@ from outrider.algorithms.base import Algorithm
 from outrider.algorithms.ppo import PPOSettings
 from outrider.algorithms.vpg import VPGSettings
 from outrider.bonuses.settings import BonusSettings
-from outrider.settings import learning, running, task
+from outrider.settings import exploring, learning, running, task
 from outrider.settings.values import Choice, OneOf, OrAuto, Section, Text
 
 ALGORITHMS: list[str] = []  # the sections below that are algorithms
@@ -26,6 +26,8 @@ class Config(Section):
     policy: learning.PolicySettings = learning.PolicySettings()
     reward: learning.RewardSettings = learning.RewardSettings()
     bonus: BonusSettings = BonusSettings()
+    imitation: exploring.ImitationSettings = exploring.ImitationSettings()
+    scout: exploring.ScoutSettings = exploring.ScoutSettings()
     ppo: PPOSettings = PPOSettings()
     vpg: VPGSettings = VPGSettings()
     eval: running.EvalSettings = running.EvalSettings()
@@ -39,6 +41,19 @@ class Config(Section):
         """The chosen algorithm's section."""
         algorithm: Algorithm = getattr(self, self.algo)
         return algorithm
+
+    @property
+    def imitation_weight(self) -> float:
+        """`imitation.weight`, with auto settled."""
+        if self.imitation.weight is None:
+            return exploring.WEIGHT * bool(self.imitation.demonstrations or self.scout.steps)
+        return self.imitation.weight
+
+    @property
+    def aids(self) -> tuple[str, ...]:
+        """What the agent had beyond playing the task. Its scores are not those of one without."""
+        own = {"restores": self.scout.steps, "demonstrations": self.imitation.demonstrations}
+        return tuple(aid for aid, used in own.items() if used or aid in self.run.inherited_aids)
 
     @property
     def rollout_size(self) -> int:

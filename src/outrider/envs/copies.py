@@ -25,17 +25,17 @@ class Copies:
 
     def __init__(self, task: Task, seeds: Sequence[int], is_watched: bool = True) -> None:
         self.watchdog = watchdog_for(task.settings, is_watched)
-        self._is_private = task.is_users and task.settings.own_generators
+        self.is_private = task.is_users and task.settings.own_generators
         self._generators: list[Generators] = []
         self.envs: list[Env] = []
         try:
             for seed in seeds:
                 with (
-                    own_globals(seed) if self._is_private else nullcontext(),
+                    own_globals(seed) if self.is_private else nullcontext(),
                     self.watchdog.starting(),
                 ):
                     self.envs.append(task.make())
-                    self._generators += [Generators()] if self._is_private else []
+                    self._generators += [Generators()] if self.is_private else []
         except BaseException as error:
             made = len(self.envs)
             self.close()  # a licence must not stay taken
@@ -47,11 +47,11 @@ class Copies:
             raise
 
     def kept_apart(self) -> AbstractContextManager[None]:
-        return own_globals() if self._is_private else nullcontext()
+        return own_globals() if self.is_private else nullcontext()
 
     def call(self, i: int, function: Callable[[], T], seed: int | None = None) -> T:
         """`seed` begins that copy's stream anew."""
-        if not self._is_private:
+        if not self.is_private:
             with self.watchdog:
                 return function()
         self._generators[i].install()

@@ -94,8 +94,8 @@ def on_gymnasium(task: Task) -> Task:
         return task
     if _is_envpools_alone(task.family):
         raise UsageError(
-            f"only EnvPool has {task.family.id}. Videos, datasets and make_env need a task that"
-            " Gymnasium has too."
+            f"only EnvPool has {task.family.id}. Videos, datasets, scouting and make_env need a"
+            " task that Gymnasium has too."
         )
     return find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
 

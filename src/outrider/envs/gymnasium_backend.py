@@ -240,7 +240,7 @@ class GymnasiumBackend:
             self.actions[i] += row.tobytes()
         else:  # too long to replay
             self.actions[i].clear()
-        return outcome._replace(ended=True) if self.lengths[i] == self.limit else outcome
+        return outcome.cut_short() if self.lengths[i] == self.limit else outcome
 
     def _attributes(self, i: int) -> dict[str, str]:
         """Those of the very first environment that have changed since it was made."""
@@ -248,12 +248,8 @@ class GymnasiumBackend:
         return {name: digest for name, digest in now.items() if digest != self._as_made.get(name)}
 
     def _is_legal(self, row: Array, observation: Arrays) -> bool:
-        if not self.spaces.masked:
-            return True
-        actions = self.spaces.actions
-        return bool(
-            observation[MASK][0, actions.offsets + row[: len(actions.sizes)].astype(int)].all()
-        )
+        actions, mask = self.spaces.actions, observation.get(MASK)
+        return mask is None or bool(actions.are_legal(row[None], mask)[0])
 
 
 def _with_text_missions(space: Space) -> Space:

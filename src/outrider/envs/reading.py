@@ -30,6 +30,10 @@ class Transition(NamedTuple):
     ended: bool
     info: State
 
+    def cut_short(self) -> "Transition":
+        """As the last of its episode."""
+        return self._replace(observation={UNREAD: np.zeros(1, bool)} | self.observation, ended=True)
+
 
 def read_step(spaces: Spaces, env: Env, outcome: Any) -> Transition:
     if len(outcome) != 5:

@@ -63,12 +63,12 @@ class Dataset:
         columns += [episode[name] for name in ("rewards", "terminations", "truncations")]
         room = sum(2 * np.asarray(each).nbytes + COLUMN_BYTES for each in columns)
         _try_room(self.folder / "data" / "main_data.hdf5", room)
-        storage.update_episodes([_module("data_collector").EpisodeBuffer(**episode)])
+        storage.update_episodes([minari_module("data_collector").EpisodeBuffer(**episode)])
 
     def _create(self, has_captions: bool) -> Any:
         task, space = self.task, self.task.spaces().observation
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._storage = _module("dataset.minari_storage").MinariStorage.new(
+        self._storage = minari_module("dataset.minari_storage").MinariStorage.new(
             self.folder / "data",
             with_description_space(space) if has_captions else space,
             task.action_space,
@@ -157,5 +157,5 @@ def _spec(task: Task) -> Any:
     return spec if spec and is_plain and isinstance(spec.entry_point, str) else None
 
 
-def _module(name: str) -> ModuleType:
+def minari_module(name: str) -> ModuleType:
     return importlib.import_module(f"minari.{name}")

@@ -114,7 +114,7 @@ class Evaluator:
                 " steps, so their returns are partial. Raise --eval.max-episode-steps in training,"
                 " or --max-episode-steps afterwards."
             )
-        return scores
+        return scores | {f"used_{aid}": True for aid in self.config.aids}
 
     def _play_vector(self, simulator: Simulator, report: Advance) -> list[tuple[Episode, bool]]:
         actor = NetworkActor(self.network, self.seeds.generator(), self.config.eval.greedy)

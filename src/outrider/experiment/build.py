@@ -17,6 +17,7 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
+from outrider.experiment.exploring import add_imitation, add_scout
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.builder import PhaseBuilder
 from outrider.learn.extra_loss import Loss
@@ -70,7 +71,7 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     actor = NetworkActor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
     own_steps, sees_starts = config.rollout.num_steps, config.rollout.first_observations
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
-    return Trainer(
+    trainer = Trainer(
         network=network,
         add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
         collector=collector_for(envs)(envs, actor, own_steps, network.device, sees_starts),
@@ -81,6 +82,12 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
         phases=phases,
         rng=rng,
     )
+    if config.imitation_weight:
+        optimizers = [each for name, each in builder.optimizers.items() if name != "bonus"]
+        imitation = add_imitation(trainer, config, optimizers)
+        if config.scout.steps:
+            add_scout(trainer, config, imitation)
+    return trainer
 
 
 def build_network(config: Config, spaces: Spaces, code: Code) -> ActorCritic:

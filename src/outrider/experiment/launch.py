@@ -20,11 +20,11 @@ from outrider.experiment.build import build_callbacks, speed_up
 from outrider.experiment.plan import Plan, evaluation_task, plan_new, plan_resumed
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Runner
-from outrider.experiment.starting import start_from, warm_up
+from outrider.experiment.starting import demonstrations_for, learn_from, start_from, warm_up
 from outrider.experiment.workers import doubt_about_workers, follow_rank_zero, open_workers
 from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
-from outrider.runs.console import Console
+from outrider.runs.console import Console, describe_aids
 from outrider.runs.directory import Run, RunDirectory
 from outrider.runs.leftovers import clear_leftovers
 from outrider.runs.tracker import import_wandb
@@ -71,6 +71,7 @@ def launch(
         if source:
             start_from(trainer, source.trainer)
         fast = partial(speed_up, config=config)
+        demonstrations = [] if checkpoint else demonstrations_for(trainer, config, console)
         evaluate = periodic_evaluation(
             trainer, config, plan.processes, directory, console, other_task, fast
         )
@@ -97,6 +98,7 @@ def launch(
                 runner.restore(checkpoint)
             else:
                 warm_up(trainer, config, plan.processes, console, network_too=source is None)
+                learn_from(demonstrations, trainer, console)
                 runner.begin()
         with returning_on_interrupt():
             runner.run(watchers)
@@ -161,6 +163,8 @@ def _announce(plan: Plan, console: Console) -> None:
     )
     if caution := doubt_about_workers(config):
         console.warn(caution)
+    if config.aids:
+        console.say(f"Its scores come {describe_aids(config.aids)}, and are marked so.")
     for text in notices_of_id(plan.task):
         console.say(text)
     for notice in notices(spaces):

@@ -50,19 +50,22 @@ def plan_new(request: Request, console: Console) -> tuple[Plan, Checkpoint | Non
         asked = merge([Layer.from_preset(asked.preset), *request.layers])
     task = _for_callbacks(open_task(asked, request.code, request.layers), asked, request.code)
     with _closing_on_error(task):
+        task = _for_scouting(task, asked, request.code)
         return _plan_for(task, asked, request, console)
 
 
 def _plan_for(
     task: Task, asked: Config, request: Request, console: Console
 ) -> tuple[Plan, Checkpoint | None]:
-    preset, source = preset_for(task, asked.preset, request.layers), None
+    name = asked.preset or (task.family.scouting_preset if asked.scout.steps else None)
+    preset, source = preset_for(task, name, request.layers), None
     if asked.run.init_from:
         path = Path(asked.run.init_from)
         source = RunDirectory(path).read_checkpoint("latest", console.warn)
         request.recall_callables(path, only="encoder")
         stored = Layer.from_checkpoint(source.settings).values
         inherited = {k: v for k, v in stored.items() if has(k, Trait.INHERITED)}
+        inherited["run.inherited_aids"] = merge([Layer.from_checkpoint(source.settings)]).aids
         preset = Layer(preset.source, preset.values | inherited)
     layers = [preset, *request.layers]
     config = replace(merge(layers), {"preset": preset.values["preset"]})
@@ -76,6 +79,18 @@ def _for_callbacks(task: Task, asked: Config, code: Code) -> Task:
         return task
     if asked.env.backend == "envpool":
         raise UsageError(f"a callback uses training.envs, but {NO_ATTRIBUTES}")
+    return on_gymnasium(task)
+
+
+def _for_scouting(task: Task, asked: Config, code: Code) -> Task:
+    if not asked.scout.steps:
+        return task
+    if any(map(reaches_into_envs, code.get_all("callbacks", asked.run.callbacks))):
+        raise UsageError("--scout would undo what a callback does to training.envs. Leave one out.")
+    if task.backend != "envpool":
+        return task
+    if asked.env.backend == "envpool":
+        raise UsageError("--scout restores states, and EnvPool has none. Use --backend auto.")
     return on_gymnasium(task)
 
 
@@ -122,7 +137,9 @@ def plan_resumed(
                 f"the run has {had} environments, but {asked.env.id} now has {task.size}. Make it"
                 " as before, or start a new run with --init-from."
             )
-        return _finish(asked, task, request.code, layers, checkpoint)
+        return _finish(
+            asked, _for_scouting(task, asked, request.code), request.code, layers, checkpoint
+        )
 
 
 @contextmanager

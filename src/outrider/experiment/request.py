@@ -13,7 +13,7 @@ from outrider.config.keys import flatten, is_section, setting_at, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.errors import UsageError
-from outrider.experiment.arguments import is_environment, refuse_as_environment, saved_at
+from outrider.experiment.arguments import is_environment, path_for, refuse_as_environment, saved_at
 from outrider.system.atomic import as_path
 from outrider.system.references import Instance
 from outrider.types import PathLike, Values
@@ -77,6 +77,8 @@ class Request:
                     values[key] = [take(*entry) for entry in listed.items()]
                 else:
                     values[key] = take(name, value)
+            elif key == "imitation.demonstrations" and str(value).lower() != "none":
+                values[key] = str(path_for("demonstrations", value).resolve())
             elif key == "run.init_from" and str(value).lower() != "none":
                 values[key] = str(saved_at("init_from", value).resolve())
         self.layers.append(Layer.of(values, source, typed))

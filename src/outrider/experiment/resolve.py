@@ -9,6 +9,7 @@ from outrider.config.keys import fill, replace
 from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
+from outrider.experiment import exploring
 from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
 from outrider.nets.encoder import encoder_for
 from outrider.settings.running import DEVICES
@@ -42,7 +43,9 @@ def resolve(config: Config, task: Task) -> Config:
     config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
     config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
-    for conflict in (*_conflicts(config, spaces), *config.update.conflicts(spaces)):
+    config = fill(config, {"env.processes": 0} if config.scout.steps else {})
+    conflicts = *_conflicts(config, spaces), *config.update.conflicts(spaces)
+    for conflict in (*conflicts, *exploring.conflicts(config, task)):
         raise UsageError(conflict)
     return choose_speed(config, spaces)
 

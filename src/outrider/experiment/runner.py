@@ -26,6 +26,7 @@ from outrider.runs.logs import Logs
 from outrider.runs.provenance import provenance
 from outrider.runs.scoreboard import Scoreboard
 from outrider.runs.tracker import Tracker
+from outrider.settings.running import AIDS
 from outrider.settings.values import resolved
 from outrider.state import Stateful
 from outrider.system import watchdog
@@ -208,6 +209,8 @@ class Runner(Stateful):
                 " `outrider check`, or lower --learning-rate."
             ) from None
         self.step += outcome.steps
+        if self.step == self.config.scout.steps and not outcome.metrics["scout/paths"]:
+            self.console.warn("scouting found no reward to retrace. Training goes on without.")
         self.scoreboard.add(outcome.episodes)
         return outcome
 
@@ -215,7 +218,8 @@ class Runner(Stateful):
         clock, every = self.trainer.collector.clock, self.config.eval.every
         scores = {"finished": len(outcome.episodes), **self.scoreboard.metrics()}
         metrics = {"step": self.step, **_under("episode", scores), **outcome.metrics}
-        if self._crossed(outcome, every) or (every and self._goal_reached()):
+        is_due = self._crossed(outcome, every) or (every and self._goal_reached())
+        if is_due and self.step > self.config.scout.steps:  # until then, nothing has been learned
             if not self.unlogged:
                 self.unlogged = outcome
                 saver.save()
@@ -278,6 +282,8 @@ class Runner(Stateful):
             **dict.fromkeys(("return_mean", "return_std", "success_rate")),
             **scores,
             "best_evaluation": self.best or None,
+            **{f"used_{aid}": aid in self.config.aids for aid in AIDS},
+            "replayed_steps": self.trainer.scout.simulator.replayed if self.trainer.scout else 0,
             "episodes_restarted_at": self.restarts,
             "actions": {"choices": actions.sizes, "numbers": actions.num_continuous},
             "device": self.config.run.device,

@@ -2,14 +2,17 @@
 
 import math
 from contextlib import closing
+from pathlib import Path
 
 import torch
 
 from outrider.config.schema import Config
 from outrider.envs.opening import open_envs
 from outrider.errors import UsageError
+from outrider.evaluation.demonstrations import read_demonstrations
 from outrider.rollout.actors import RandomActor
 from outrider.rollout.choosing import collector_for
+from outrider.rollout.kept import Stretch
 from outrider.runs.console import Console
 from outrider.settings.values import resolved
 from outrider.system.seeds import Purpose, Seeds
@@ -46,6 +49,19 @@ def warm_up(
             for bonus in trainer.bonuses:
                 bonus.observe(rollout)
             advance(collector.step, total, f"{collector.step:,} random steps")
+
+
+def demonstrations_for(trainer: Trainer, config: Config, console: Console) -> list[Stretch]:
+    if not (trainer.imitation and config.imitation.demonstrations):
+        return []
+    folder, spaces = Path(config.imitation.demonstrations), trainer.collector.envs.spaces
+    return read_demonstrations(folder, spaces, trainer.imitation.kept, console.warn)
+
+
+def learn_from(demonstrations: list[Stretch], trainer: Trainer, console: Console) -> None:
+    if trainer.imitation and demonstrations:
+        with console.bar("Cloning") as advance:
+            trainer.imitation.learn_from(demonstrations, advance)
 
 
 def start_from(trainer: Trainer, source: TrainerState) -> None:

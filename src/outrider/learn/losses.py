@@ -47,6 +47,21 @@ def clipped_value_error(values: Tensor, returns: Tensor, old: Tensor, clip: floa
     return (values - returns).square().maximum((clipped - returns).square()).sum(-1).mean()
 
 
+def self_imitation(
+    log_probs: Tensor, values: Tensor, returns: Tensor, shares: Tensor
+) -> tuple[Tensor, Tensor]:
+    """-E[log π(a|s)·(R - V)₊], and a term with the gradient of E[(R - V)₊²] / 2 (Oh et al. 2018).
+
+    The gap is cut at 1, so that one great return cannot swamp the rest.
+
+    Args:
+        log_probs, values, returns: log π(a|s), V(s) and R, each [B].
+        shares: Each step's share of the mean, [B].
+    """
+    weights = (returns - values.detach()).clamp(0, 1) * shares
+    return -log_probs.dot(weights), -values.dot(weights)
+
+
 def kl_estimate(log_ratio: Tensor) -> Tensor:
     """E[r - 1 - log r], unbiased for KL(π_old ‖ π) (Schulman 2020). `log_ratio` is [B]."""
     return (log_ratio.exp() - 1 - log_ratio).mean()

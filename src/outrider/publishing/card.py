@@ -8,12 +8,14 @@ from collections.abc import Sequence
 
 from outrider.config.code import references_of
 from outrider.config.schema import Config
+from outrider.runs.console import describe_aids
 from outrider.types import State
 
 CUT_SHORT = (
     "**These returns are partial.** The task has no step limit of its own, and the episodes marked"
     " as cut short had not ended after {:,} steps.\n"
 )
+AIDED = "**These returns come {}.** Do not rank them with those of agents that had none.\n"
 
 
 def model_card(
@@ -23,10 +25,12 @@ def model_card(
     env, algo = config.env.id or "", config.algo.upper()
     bonus = "" if config.bonus.name == "none" else f" with the bonus {_code(config.bonus.name)}"
     score = f"{chosen['return_mean']:.2f} +/- {chosen['return_std']:.2f}"
+    aids = describe_aids(config.aids)
+    metric = f"mean_reward{_cut(chosen)}{f', {aids}' * bool(aids)}"
     result = {
         "task": {"type": "reinforcement-learning"},
         "dataset": {"name": env, "type": re.sub(r"[^\w.-]+", "-", env)},
-        "metrics": [{"type": "mean_reward", "name": f"mean_reward{_cut(chosen)}", "value": score}],
+        "metrics": [{"type": "mean_reward", "name": metric, "value": score}],
     }
     metadata = {  # JSON is YAML, and quotes any name safely
         "library_name": "outrider",
@@ -36,7 +40,7 @@ def model_card(
     }
     means = [each["return_mean"] for each in seeds]
     references = references_of(config).values()
-    needs = filter(None, [*references, config.run.init_from])
+    needs = filter(None, [*references, config.run.init_from, config.imitation.demonstrations])
     trust = " --trust-code" * bool(references)
     again = [f"outrider train --config config.toml --seed {each['seed']}{trust}" for each in seeds]
     actions = "the most likely" if config.eval.greedy else "sampled"
@@ -48,6 +52,7 @@ def model_card(
         f"Trained with Outrider: {algo}{bonus}, for {chosen['steps']:,} steps.\n",
         *([f"[Watch an episode]({video})\n"] if video else []),
         "## Results\n",
+        *([AIDED.format(aids)] if aids else []),
         "| Seed | Steps | Episodes | Return | Success |\n|---|---|---|---|---|",
         *(_row(each, each is chosen) for each in seeds),
         f"\nOver {len(seeds)} seed{'s' * (len(seeds) > 1)} the mean return is"

@@ -24,6 +24,7 @@ from outrider.system.atomic import as_path, staged
 from outrider.system.references import UNNAMED, split_call
 
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
+PATHS = ("run.init_from", "imitation.demonstrations")
 
 
 def publish_runs(
@@ -99,7 +100,7 @@ def _for_others(saved: SavedRun) -> Checkpoint:
     if config["env.id"] != used["env.id"] and not config["env.id"].startswith(UNNAMED):
         raise UsageError(f"the agent was trained on {config['env.id']}. Leave --env out.")
     for key in config:
-        if code_key(key) or key in ("run.init_from", "eval.greedy", "eval.episodes"):
+        if code_key(key) or key in (*PATHS, "eval.greedy", "eval.episodes"):
             config[key] = _without_folders(used[key])
     return own.for_others(config | defaults_with(Trait.HARDWARE))
 

@@ -1,6 +1,7 @@
 """One self-contained HTML page about some runs."""
 
 import base64
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from outrider.reports import plots
 from outrider.reports.diagnoses import diagnose
 from outrider.reports.history import Group, History, differences, group_seeds
 from outrider.reports.intervals import interquartile_band
+from outrider.reports.scouting import film_best_path
 from outrider.runs.console import duration
 from outrider.runs.directory import RunDirectory
 from outrider.system.atomic import staged
@@ -31,7 +33,9 @@ def write_report(
     with staged(out, force) as file:
         groups = group_seeds([history for history in histories if history.rows])
         findings = [(run, each) for group in groups for run in group.runs for each in diagnose(run)]
-        filmed = sorted(groups, key=lambda group: -group.best.final_return)[:MAX_CLIPS]
+        filmed = _best_of_each_kind(groups)
+        clips = [(group, *_clip(group.best, trust_code)) for group in filmed]
+        scouted = [group for group in filmed if group.settings["scout.steps"]]
         templates = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
         templates.filters |= {"duration": duration, "base64": _base64}
         page = templates.get_template("page.html").render(
@@ -42,10 +46,17 @@ def write_report(
             findings=findings,
             empty=[history for history in histories if not history.rows],
             sections=plots.sections(groups),
-            clips=[(group, *_clip(group.best, trust_code)) for group in filmed],
+            clips=clips + [(group, *_path_clip(group, trust_code)) for group in scouted],
         )
         file.write_text(page, "utf-8")
     return [f"{run.name}: {each.title}. {each.advice}" for run, each in findings]
+
+
+def _best_of_each_kind(groups: Sequence[Group]) -> list[Group]:
+    """Those with restores or demonstrations do not compete with the rest."""
+    best = sorted(groups, key=lambda group: -group.best.final_return)
+    kinds = sorted({group.aids for group in groups})
+    return [group for kind in kinds for group in [e for e in best if e.aids == kind][:MAX_CLIPS]]
 
 
 def _scores(group: Group) -> State:
@@ -67,6 +78,17 @@ def _clip(run: History, trust_code: bool) -> tuple[bytes, str]:
     except Exception as error:  # the curves are worth having, whatever an environment does
         if filmed := sorted(run.directory.videos.glob("*.mp4"), key=lambda e: e.stat().st_mtime):
             return filmed[-1].read_bytes(), f"{run.name}, {filmed[-1].stem}"
+        return b"", str(error) if isinstance(error, UsageError) else repr(error)
+
+
+def _path_clip(group: Group, trust_code: bool) -> tuple[bytes, str]:
+    run = max(group.runs, key=lambda each: each.column("scout/best_score").max(initial=-math.inf))
+    try:
+        saved = SavedRun.open(run.directory.path, "latest", trust_code)
+        with tempfile.TemporaryDirectory() as folder:
+            caption = film_best_path(saved, file := Path(folder) / "path.mp4")
+            return file.read_bytes(), caption
+    except Exception as error:
         return b"", str(error) if isinstance(error, UsageError) else repr(error)
 
 

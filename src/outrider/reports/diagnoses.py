@@ -30,6 +30,9 @@ class Diagnosis(NamedTuple):
 def diagnose(run: History) -> Iterator[Diagnosis]:
     if run.summary.get("status") == "failed":
         yield Diagnosis("The run failed", str(run.summary.get("reason")), "Fix that, then resume.")
+    if run.settings["scout.steps"] and not len(run.column("scout/best_score")):
+        evidence = "The search has come by no positive reward or success that could be repeated."
+        yield Diagnosis("Scouting has found no path", evidence, "Raise --scout, or add a --bonus.")
     if is_unrewarded := _is_unrewarded(run):
         yield Diagnosis(
             "No reward was ever seen",

@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 
 from outrider.config.keys import setting_at
+from outrider.config.layers import Layer, merge
+from outrider.runs.console import describe_aids
 from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of
 from outrider.runs.logs import read_rows
@@ -60,6 +62,11 @@ class Group:
         return self.runs[0].settings
 
     @property
+    def aids(self) -> str:
+        """Whether its scores come from restores or demonstrations, in words."""
+        return describe_aids(merge([Layer("the run", self.settings)]).aids)
+
+    @property
     def best(self) -> History:
         return max(self.runs, key=lambda run: run.final_return)
 
@@ -77,6 +84,7 @@ def group_seeds(runs: Sequence[History]) -> list[Group]:
         keys = telling[:2] or ["algo", "bonus.name"]
         words = ", ".join(f"{setting_at(k).short} {_brief(group.settings.get(k))}" for k in keys)
         group.label = f"{i + 1}: {words}" if len(groups) > 1 else words
+        group.label += f" ({group.aids})" if group.aids else ""
         group.colour = COLOURS[i % len(COLOURS)]
     return groups
 

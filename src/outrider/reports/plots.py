@@ -38,6 +38,12 @@ EXPLORATION = {
     "episode/rooms_mean": "Rooms a game",
     "episode/score": "Crafter score",
 }
+SCOUTING = {
+    "scout/cells": "Cells in the archive",
+    "scout/best_score": "Score of the best path",
+    "scout/mastered": "Share of the paths that is mastered",
+    "imitation/log_prob": "Log-probability of kept actions",
+}
 BONUS = {
     "bonus/raw_mean": "Raw bonus",
     "bonus/scaled_std": "Spread of the scaled bonus",
@@ -72,6 +78,7 @@ def sections(groups: Sequence[Group]) -> dict[str, list[Plot]]:
                 *(plot for group in groups[:MAX_MAPS] for plot in (*_map(group), *_rooms(group))),
                 *_achievements(groups),
             ],
+            "Scouting and imitation": [*_curves(groups, SCOUTING)],
             "Bonus": [*_curves(groups, BONUS)],
             "Optimisation": [*_curves(groups, OPTIMISATION)],
             "Time": [_time_split(groups), *_curves(groups, {"time/sps": "Steps a second"})],
@@ -95,7 +102,7 @@ def _curves(
             axes.grid()
             axes.set(xlabel="steps" if against == "step" else "seconds", xlim=0)
             axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5))
-            if key.endswith("success_rate"):
+            if key.endswith(("success_rate", "mastered")):
                 axes.set_ylim(-0.03, 1.03)
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
             if key.startswith("bonus/") and all(np.min(e.get_ydata()) > 0 for e in axes.lines):
@@ -187,10 +194,11 @@ def _mean_final(runs: Sequence[History], key: str) -> float:
 def _time_split(groups: Sequence[Group]) -> Plot:
     figure = Figure((3.7, max(2.5, 1 + 0.2 * len(groups))))
     axes, left = figure.subplots(), np.zeros(len(groups))
-    columns = [f"time/{part}" for part in TIME_PARTS]
+    parts = [*TIME_PARTS, *["scouting"] * any(group.settings["scout.steps"] for group in groups)]
+    columns = [f"time/{part}" for part in parts]
     seconds = np.array([[sum(r.column(c).sum() for r in g.runs) for g in groups] for c in columns])
     names = [group.label.partition(":")[0] if len(groups) > 1 else "" for group in groups]
-    for part, colour, shares in zip(TIME_PARTS, COLOURS, seconds / seconds.sum(0), strict=False):
+    for part, colour, shares in zip(parts, COLOURS, seconds / seconds.sum(0), strict=False):
         axes.barh(names, shares, 0.6, left, color=colour, label=part)
         left += shares
     axes.set(xlim=(0, 1), ylim=(len(groups) - 0.3, -0.7))

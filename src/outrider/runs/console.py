@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, TextIO, cast
 from rich.console import Console as Terminal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from outrider.settings.running import AIDS
 from outrider.system.notebooks import Bar, is_notebook
 from outrider.types import Metrics
 
@@ -118,6 +119,12 @@ def describe_progress(metrics: Metrics, total_steps: int) -> str:
         parts.append(f"success {metrics['episode/success_rate']:.0%}")
     if "episode/rooms_total" in metrics:
         parts.append(f"rooms {metrics['episode/rooms_total']}")
+    if "scout/cells" in metrics:
+        parts.append(f"cells {metrics['scout/cells']:,}")
+    if "scout/best_score" in metrics:
+        parts.append(f"best path {metrics['scout/best_score']:.6g}")
+    if "scout/mastered" in metrics:
+        parts.append(f"mastered {metrics['scout/mastered']:.0%}")
     return "  ".join(parts)
 
 
@@ -127,7 +134,12 @@ def describe_scores(scores: Metrics) -> str:
         text += f", success {scores['success_rate']:.0%}"
     if cut := scores.get("episodes_cut"):
         text += f" ({cut:g} of the episodes were cut short)"
-    return text
+    aids = [aid for aid in AIDS if scores.get(f"used_{aid}")]
+    return f"{text}, {describe_aids(aids)}" if aids else text
+
+
+def describe_aids(aids: Sequence[str]) -> str:
+    return f"from training with {' and '.join(aids)}" if aids else ""
 
 
 def duration(seconds: float) -> str:

@@ -17,6 +17,10 @@ OFF: Values = {
     "speed.bfloat16": False,
     "env.frame_stack": "auto",
     "ppo.surrogate": "clip",
+    "run.inherited_aids": [],
+    "imitation.weight": "auto",
+    "imitation.demonstrations": "none",
+    "scout.steps": 0,
 }
 
 

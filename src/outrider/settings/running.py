@@ -15,6 +15,8 @@ PARALLEL = Needs("--workers above 1", lambda c: not c.parallel.is_alone)
 FAST = Needs("--speed.fast-paths true", lambda c: c.speed.fast_paths)
 COMPILED = Needs("--speed.compile true", lambda c: c.speed.compile is not False)
 EvalCopies = v.Choice[Literal["auto", "separate", "training"]]
+Aid = v.Choice[Literal["restores", "demonstrations"]]
+AIDS = ("restores", "demonstrations")
 Tuning = Annotated[v.T, Trait.HARDWARE, Trait.INCIDENTAL]
 FastPath = Annotated[Tuning[v.OrAuto[bool]], FAST]
 
@@ -51,6 +53,8 @@ class RunSettings(v.Section):
     """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
     """Start from the weights and normalisers of this run or checkpoint."""
+    inherited_aids: v.Items[Aid] = ()
+    """What those weights were learned with: restores, demonstrations. init_from fills it in."""
     callbacks: Annotated[
         v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE
     ] = ()

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.errors import UsageError
-from outrider.spaces.trees import Path, Space, assemble, leaves, name_of
+from outrider.spaces.trees import Path, Space, assemble, dig, leaves, name_of
 from outrider.types import Array
 
 HUGE = 1e9  # a bound this large stands for "no bound", and is no scale for actions
@@ -53,6 +53,15 @@ class Actions:
         singles = ({path: batch[i] for path, batch in batches.items()} for i in range(len(rows)))
         return [assemble(self.space, single.__getitem__) for single in singles]
 
+    def encode(self, actions: Any) -> Array:
+        """The rows that `decode` would turn into this batch. A ValueError if there are none."""
+        columns = [part.encode(np.asarray(dig(actions, path))) for path, part in self.parts.items()]
+        return np.column_stack(columns).astype(np.float32)
+
+    def are_legal(self, rows: Array, masks: Array) -> Array:
+        chosen = self.offsets + rows[:, : len(self.sizes)].astype(int)
+        return np.asarray(np.take_along_axis(masks, chosen, axis=1).all(axis=1))
+
     def sample(self, rng: np.random.Generator, count: int, masks: Array | None = None) -> Array:
         """Uniformly random rows, legal under `masks`."""
         scores = rng.uniform(1, 2, (count, sum(self.sizes))) * (1 if masks is None else masks)
@@ -91,6 +100,12 @@ class DiscreteActions:
     def decode_each(self, rows: Array) -> list[Any]:
         return list(self.decode(rows))
 
+    def encode(self, actions: Array) -> Array:
+        chosen: Array = actions.reshape(len(actions), len(self.sizes)).astype(float) - self.start
+        if not ((chosen >= 0) & (chosen < self.sizes) & (chosen % 1 == 0)).all():
+            raise ValueError("an action is outside its space")
+        return chosen
+
 
 class ContinuousActions:
     def __init__(self, space: spaces.Box, offset: int, scale: float | None) -> None:
@@ -117,6 +132,12 @@ class ContinuousActions:
 
     def decode_each(self, rows: Array) -> list[Any]:
         return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes
+
+    def encode(self, actions: Array) -> Array:
+        if not np.isfinite(actions).all():
+            raise ValueError("an action is not finite")
+        numbers = actions.reshape(len(actions), self.low.size).clip(self.low, self.high)
+        return np.asarray((numbers - self.centre) / np.where(self.scale, self.scale, 1))
 
     def _repeated(self, count: int) -> tuple[Array, ...]:
         """A row for each action, since broadcasting takes longer than the arithmetic."""

@@ -17,11 +17,13 @@ from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.errors import UsageError, suggest
 from outrider.settings import values as v
+from outrider.settings.running import AIDS
 from outrider.system.references import absolute, split_call
 from outrider.types import Values
 
 S = TypeVar("S", bound=v.Section)
 MAX_RUNS, MAX_SEEDS = 100_000, 10_000
+AIDING = ("scout.steps", "imitation.demonstrations", "run.init_from", "run.inherited_aids")
 
 
 class SweepSettings(v.Section):
@@ -172,6 +174,11 @@ class SweepFile:
                     f"{key} in {self.path} lists a value twice. Each is a trial, so a value that is"
                     " itself a list needs its own brackets: [[64, 64]]."
                 )
+        if len({self._aids_at({key: value}) for key, value in self._varied() if key in AIDING}) > 1:
+            raise UsageError(
+                f"{self.path} would rank trials that have restores or demonstrations against trials"
+                " that have none. Make a sweep for each."
+            )
         for key, value in self._every_value():
             if preset := merge(self._layers({key: value})).preset:
                 read_preset(preset)
@@ -182,8 +189,28 @@ class SweepFile:
                 # A cluster's nodes remember nothing.
                 self.code.allowed.add(split_call(absolute(str(reference)))[0])
 
+    @property
+    def aids(self) -> frozenset[str]:
+        """What every trial has beyond playing the task."""
+        return self._aids_at({})
+
+    def _aids_at(self, changes: Values) -> frozenset[str]:
+        """Of the first trial, with these changes."""
+        first = {key: values[0] for key, values in self.choices.items()}
+        first |= {key: span.low for key, span in self.ranges.items()}
+        point = {key: value for key, value in (first | changes).items() if key in AIDING}
+        config, source = merge(self._layers(point)), {}
+        if config.run.init_from:
+            from outrider.runs.directory import RunDirectory  # which imports torch
+
+            source = RunDirectory(Path(config.run.init_from)).read_summary()
+        return frozenset([*config.aids, *(aid for aid in AIDS if source.get(f"used_{aid}"))])
+
     def _every_value(self) -> Iterator[tuple[str, Any]]:
         yield from self.base.items()
+        yield from self._varied()
+
+    def _varied(self) -> Iterator[tuple[str, Any]]:
         yield from ((key, value) for key, values in self.choices.items() for value in values)
         yield from ((key, end) for key, e in self.ranges.items() for end in (e.low, e.high))
 

@@ -73,6 +73,10 @@ class Atari(Family):
         return "atari-explore" if self.game in HARD_EXPLORATION.split() else "atari"
 
     @property
+    def scouting_preset(self) -> str | None:
+        return None if self.reads_ram else "atari-scout"
+
+    @property
     def signals(self) -> tuple[str, ...]:
         return ("lives", "room") if self.game == "MontezumaRevenge" else ("lives",)
 

@@ -68,6 +68,11 @@ class Family:
         return self.default_preset
 
     @property
+    def scouting_preset(self) -> str | None:
+        """With --scout, if it differs."""
+        return None
+
+    @property
     def signals(self) -> tuple[str, ...]:
         """The names of what is read at every step, for reports and never for the agent."""
         return ()

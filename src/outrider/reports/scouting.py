@@ -1,0 +1,52 @@
+"""A film of the best path that scouting found, played again from its seed."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from outrider.envs.families.base import Env
+from outrider.errors import UsageError
+from outrider.evaluation import video
+from outrider.evaluation.camera import Camera
+from outrider.evaluation.evaluator import MAX_FPS
+from outrider.experiment.plan import open_task
+from outrider.experiment.saved import SavedRun
+from outrider.scouting.scout import best_path_in
+from outrider.scouting.simulator import Simulator
+from outrider.system.seeds import Purpose, Seeds
+from outrider.types import Array
+
+MAX_FRAMES = 1500  # a longer path is sped up
+
+
+def film_best_path(saved: SavedRun, file: Path) -> str:
+    """Gives a caption."""
+    if (found := best_path_in(saved.checkpoint.trainer["scout"])) is None:
+        raise UsageError("scouting has found no reward.")
+    (seed, actions, score), task = found, open_task(saved.config, saved.code)
+    cameras: list[Camera] = []
+
+    def mount(env: Env) -> Env:
+        cameras.append(Camera(env, task.spaces()))
+        return cameras[-1]
+
+    simulator = Simulator(replace(task, wrap=mount), Seeds(0, Purpose.PROBE), 0)
+
+    def frames() -> Iterator[Array]:
+        simulator.reset(seed)
+        yield cameras[-1].frames.popleft()
+        for row in actions:
+            if not simulator.now.is_over:
+                simulator.step(row)
+                yield cameras[-1].frames.popleft()
+
+    with closing(simulator.backend), simulator.backend.copies.kept_apart():
+        rate = ((cameras[-1].metadata or {}).get("render_fps") or 10) / task.family.action_repeat
+        chosen = itertools.islice(frames(), 0, None, math.ceil(len(actions) / MAX_FRAMES))
+        video.show(map(video.enlarge, chosen), file, None, min(rate, MAX_FPS))
+    if simulator.now.score != score:
+        raise UsageError("the best path does not repeat from its seed.")
+    return f"The best scouted path: {score:.6g} in {len(actions):,} steps. This is not the agent."

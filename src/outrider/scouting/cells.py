@@ -1,0 +1,90 @@
+"""A cell is a coarse code of an observation. How coarse is tuned to what the search has seen."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from outrider.spaces.fields import Field
+from outrider.spaces.fingerprints import fingerprints
+from outrider.state import Stateful
+from outrider.types import Array, Arrays
+
+SKETCH_SIDE = 21
+FINEST = 15
+STEPS_A_CELL = 8  # of recent ones, at least
+GOLDEN = (5**0.5 - 1) / 2
+
+
+class Cells(Stateful):
+    """Pictures are shrunk and posterised, numbers are rounded, and all else is taken exactly."""
+
+    saved = ("detail", "least", "scales")
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        self.detail = FINEST // 2
+        self.least = 0  # the detail below which a search has been stuck
+        self.scales: Arrays = {}  # by field, 1 / the range of each number; 0 for noise
+
+    def sketch(self, observations: Arrays) -> Arrays:
+        """All that a code of any detail needs. It is small enough to keep for each cell."""
+        sketches = {field.name: observations[field.name] for field in self.fields}
+        for name in (field.name for field in self.fields if field.kind == "image"):
+            sketches[name] = _shrunk(sketches[name], SKETCH_SIDE).astype(sketches[name].dtype)
+        return sketches
+
+    def codes(self, sketches: Arrays) -> list[int]:
+        return fingerprints({f.name: self._coarse(f, sketches[f.name]) for f in self.fields})
+
+    def tune(self, recent: Arrays) -> None:
+        """Take the finest detail at which these consecutive sketches do not make too many cells."""
+        for field in self.fields:
+            if field.kind in ("image", "vector"):
+                self.scales[field.name] = _scales(field, recent[field.name].astype(np.float32))
+        for detail in range(FINEST, self.least - 1, -1):
+            self.detail = detail
+            codes = self.codes(recent)
+            if len(set(codes)) * STEPS_A_CELL <= len(codes):
+                return
+
+    def sharpen(self) -> bool:
+        """False if there is no finer detail."""
+        if not self.scales or self.detail == FINEST:
+            return False
+        self.least = self.detail = self.detail + 1
+        return True
+
+    def _coarse(self, field: Field, values: Array) -> Array:
+        scale = self.scales.get(field.name, 1 / field.peak)
+        if field.kind == "image":
+            side, levels = round(2 * 1.17**self.detail), 8 * 2 ** max(0, (self.detail - 11) / 2)
+            return np.floor(_shrunk(values, side) * scale * levels).astype(np.int32, "C")
+        if field.kind != "vector":
+            return np.ascontiguousarray(values)
+        # Each number has edges of its own, so that fewer are split as steps outgrow their range.
+        numbers = (values * scale).reshape(len(values), -1) * 2 ** (self.detail - 6.0)
+        return np.floor(numbers + GOLDEN * np.arange(1, numbers.shape[1] + 1)).astype(np.int64)
+
+
+def _scales(field: Field, values: Array) -> Array:
+    if field.kind == "image":
+        return np.array([1 / (field.peak if field.dtype == np.uint8 else np.ptp(values) or 1)])
+    spread, centred = np.ptp(values, axis=0), values - values.mean(0)
+    is_varied = (np.diff(np.sort(values, axis=0), axis=0) != 0).sum(0) > 16
+    is_noise = is_varied & ((centred[1:] * centred[:-1]).sum(0) < 0.3 * (centred**2).sum(0))
+    return np.asarray(~is_noise / np.where(spread, spread, 1))
+
+
+def _shrunk(images: Array, side: int) -> Array:
+    """[n, C, H, W] as [n, C, side, side] means at most. Sums of bytes are exact in any order."""
+    rows, columns = (_bands(length, side) for length in images.shape[2:])
+    sums: Array = rows @ images.astype(np.float32) @ columns.T
+    return np.asarray(sums / np.outer(rows.sum(1), columns.sum(1)))
+
+
+@cache
+def _bands(length: int, count: int) -> Array:
+    """[count, length]: 1 where a pixel is in a band."""
+    count = min(count, length)
+    return np.asarray(np.arange(length) * count // length == np.arange(count)[:, None], np.float32)

@@ -1,0 +1,127 @@
+"""Gymnasium environments whose state can be put back: by their own clone, or by a copy."""
+
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from pickle import dumps
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from outrider.envs.families.base import Env
+from outrider.envs.gymnasium_backend import GymnasiumBackend
+from outrider.envs.reading import Transition, read_observation
+from outrider.envs.task import Task
+from outrider.system.generators import globals_state, load_globals
+from outrider.system.seeds import Seeds
+from outrider.types import Array, Arrays
+
+UNKNOWN_BYTES = 1 << 20
+
+
+class Snapshot(NamedTuple):
+    """It stays in memory: a checkpoint has ways instead."""
+
+    state: Any
+    observation: Arrays  # an emulator's screen is stale after a restore
+    generators: Any  # the global ones, if the environment has streams of its own in them
+    size: int  # in bytes, roughly
+    lives: int = 0
+
+
+class Restorable(GymnasiumBackend):
+    """Its methods are called within `copies.kept_apart`. `how` is clone, copy or replay."""
+
+    def __init__(self, task: Task, indices: Sequence[int], seeds: Seeds, how: str) -> None:
+        super().__init__(task, indices, seeds)
+        self.how = how
+
+    def begin(self, i: int, seed: int) -> Arrays:
+        env = self.envs[i] = self.copies.envs[i]  # a reset is never that of a copy
+        return self.copies.call(
+            i, lambda: read_observation(self.spaces, env, *env.reset(seed=seed)), seed
+        )
+
+    def advance(self, i: int, row: Array) -> Transition:
+        """A step that leaves nothing in the log of the episode."""
+        self.lengths[i], self.scores[i] = 0, 0.0
+        self.actions[i].clear()
+        return self._step(i, row, self.spaces.actions.decode_each(row[None])[0])
+
+    def save(self, i: int, observation: Arrays) -> Snapshot:
+        def take() -> Snapshot:
+            state, size = (_clone if self.how == "clone" else _copy)(self.envs[i])
+            size += sum(each.nbytes for each in observation.values())
+            if not self.copies.is_private:
+                return Snapshot(state, observation, None, size)
+            generators = globals_state(), torch.get_rng_state()
+            return Snapshot(state, observation, generators, size + 12_000)
+
+        return self.copies.call(i, take)
+
+    def load(self, i: int, snapshot: Snapshot) -> Arrays:
+        def put_back() -> None:
+            if self.how == "clone":
+                _restore(self.envs[i], snapshot.state)
+            else:
+                self.envs[i] = deepcopy(snapshot.state)
+            if snapshot.generators:
+                load_globals(snapshot.generators[0])
+                torch.set_rng_state(snapshot.generators[1])
+
+        self.copies.call(i, put_back)
+        return snapshot.observation
+
+    def reroll(self, i: int, seed: int) -> None:
+        """Seed the environment's generators anew, so that its luck does not repeat."""
+
+        def reseed() -> None:
+            for n, each in enumerate(_generators(self.envs[i])):
+                if isinstance(each, np.random.Generator):
+                    each.bit_generator.state = type(each.bit_generator)(seed + n).state
+                else:
+                    each.seed(seed + n)
+
+        self.copies.call(i, reseed, seed)
+
+    def _begin(self, i: int, episode: int) -> Arrays:
+        self.envs[i] = self.copies.envs[i]
+        return super()._begin(i, episode)
+
+
+def _layers(env: Env) -> Iterator[Env]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def _generators(env: Env) -> list[Any]:
+    kinds = np.random.Generator | np.random.RandomState | random.Random
+    return [e for layer in _layers(env) for e in vars(layer).values() if isinstance(e, kinds)]
+
+
+def _clone(env: Any) -> tuple[Any, int]:
+    """The simulator's own state, its generator's, and the wrappers' numbers, such as a timer."""
+    *wrappers, inner = _layers(env)
+    numbers = [{k: e for k, e in vars(w).items() if isinstance(e, int | float)} for w in wrappers]
+    state, size = (env.unwrapped.clone_state(), inner.np_random.bit_generator.state), UNKNOWN_BYTES
+    with suppress(Exception):  # a handle of the simulator's need not pickle
+        size = len(dumps(state)) + 2000
+    return (*state, numbers), size
+
+
+def _restore(env: Any, state: Any) -> None:
+    own, env.unwrapped.np_random.bit_generator.state, numbers = state
+    env.unwrapped.restore_state(own)
+    for wrapper, values in zip(_layers(env), numbers, strict=False):
+        vars(wrapper).update(values)
+
+
+def _copy(env: Env) -> tuple[Env, int]:
+    made: dict[int, Any] = {}
+    return deepcopy(env, made), sum(map(sys.getsizeof, made.values()))

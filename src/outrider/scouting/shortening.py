@@ -1,0 +1,73 @@
+"""Shortening the last leg of a path, before the search builds on it.
+
+Later it would be too late: a cut shifts the timing of all that follows.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from outrider.scouting.cells import Cells
+from outrider.scouting.paths import MARK, Path, path_of, play
+from outrider.scouting.simulator import Moment, Simulator
+from outrider.scouting.ways import Way
+from outrider.types import Array, State
+
+EFFORT = 40  # steps of shortening for each step of the leg
+LONGEST_CUT = 256
+BEST_GUESS = 0.4  # the chance of trying the likeliest cut, and then of the next
+
+
+@dataclass
+class Draft:
+    path: Path
+    looks: Array  # [steps of the leg, numbers]: a sketch of what each was taken on
+    effort: int  # in steps, that is left
+
+    @classmethod
+    def of(cls, simulator: Simulator, cells: Cells, way: Way) -> Self | None:
+        """None if the way does not hold when it is played again."""
+        moments = play(simulator, way.seed, way.all_actions())
+        if (path := path_of(way, moments)) is None:
+            return None
+        leg = moments[path.gains.searchsorted(path.gains[-2]) : -1]
+        return cls(path, _looks(cells, leg), EFFORT * len(leg))
+
+    def cut(self, simulator: Simulator, cells: Cells, rng: np.random.Generator, most: int) -> None:
+        """Delete a stretch, and keep the cut if the score holds within `most` steps."""
+        path, first = self.path, len(self.path) - len(self.looks)
+        start = first + int(rng.integers(len(self.looks)))
+        count = self._likely_loop(start - first, rng)
+        actions = np.delete(path.actions, slice(start, start + count), axis=0)
+        mark = path.marks[start // MARK]
+        self.effort -= 1
+        if not (count and simulator.go_to(mark) and simulator.play(actions[mark.length : start])):
+            return
+        moments = [simulator.now]
+        for row in actions[start : start + most]:
+            if not simulator.can_take(row):
+                return
+            moments.append(now := simulator.step(row))
+            self.effort -= 1
+            if now.gains >= path.gains[-1] and now.score >= path.scores[-1]:
+                self.path = path.changed_from(start, actions[: start + len(moments) - 1], moments)
+                self.looks = np.vstack([self.looks[: start - first], _looks(cells, moments[:-1])])
+                self.effort = min(self.effort, EFFORT * len(self.looks))
+                return
+
+    def _likely_loop(self, start: int, rng: np.random.Generator) -> int:
+        """A number of steps after which things look much as they did before, and rather many."""
+        later, spread = self.looks[start + 1 : start + 1 + LONGEST_CUT], np.ptp(self.looks, axis=0)
+        distances = (np.abs(later - self.looks[start]) / np.where(spread, spread, 1)).sum(axis=1)
+        counts = np.arange(1, len(later) + 1)
+        order = np.argsort((distances + 1e-3) ** 3 / np.sqrt(counts), kind="stable")
+        return int(counts[order[(rng.geometric(BEST_GUESS) - 1) % len(order)]]) if len(order) else 0
+
+    def state_dict(self) -> State:
+        return {"path": self.path.state_dict(), "looks": self.looks, "effort": self.effort}
+
+
+def _looks(cells: Cells, moments: list[Moment]) -> Array:
+    sketches = (cells.sketch(each.observation).values() for each in moments)
+    return np.array([np.concatenate([e.ravel() for e in each]) for each in sketches], np.float32)

@@ -1,0 +1,421 @@
+"""Scouting: restoring, the search, retracing, and what is said of its scores."""
+
+import json
+import random
+import re
+import threading
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import gymnasium as gym
+import helpers
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import assert_identical, plan, rows, saved, summary, trainer_for, untimed
+from toys import Curriculum, Masked, Toy
+from vectors import sync
+
+import outrider
+from outrider.errors import UsageError
+from outrider.scouting import search, ways
+from outrider.scouting.cells import Cells
+from outrider.scouting.shortening import Draft
+from outrider.spaces.fields import field_of
+
+CHAIN = "outrider/DeepChain-v0"
+
+
+class Corridor(Toy):
+    """Action 1 goes on, and 0 back. The far end pays 1, and a shortest way there has 12 steps."""
+
+    observation_space = spaces.Box(0, 12, (1,), np.float32)
+
+    def begin(self):
+        self.at = 0
+
+    def observe(self):
+        return np.array([self.at], np.float32)
+
+    def outcome(self, action):
+        self.at = max(0, self.at + 2 * int(action) - 1)
+        return float(self.at == 12), self.at == 12, self.t == 60
+
+
+class Cloning(Corridor):
+    def clone_state(self):
+        return self.at, self.t
+
+    def restore_state(self, state):
+        self.at, self.t = state
+
+
+class Forgetful(Cloning):
+    def restore_state(self, state):
+        self.t = state[1]
+
+
+class Locked(Corridor):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+class Pickled(Corridor, gym.utils.EzPickle):
+    """As MuJoCo and Box2D do, a copy silently starts anew."""
+
+    at = t = 0
+
+    def __init__(self):
+        gym.utils.EzPickle.__init__(self)
+
+
+class Windy(Corridor):
+    """A gust from the global generator may blow it back."""
+
+    def outcome(self, action):
+        return super().outcome(action and random.random() > 0.1)
+
+
+class Unseeded(Corridor):
+    def begin(self):
+        self.at, self.rng = 0, np.random.default_rng()
+
+    def outcome(self, action):
+        return super().outcome(action and self.rng.random() > 0.1)
+
+
+class Hopeless(Unseeded, Locked):
+    pass
+
+
+class Tempting(Corridor):
+    """Action 2 is a lottery that rarely pays 50, and 3 ends the episode. Steps cost a little."""
+
+    action_space = spaces.Discrete(4)
+
+    def outcome(self, action):
+        if action == 2:
+            return 50.0 if self.np_random.random() < 0.02 else -0.1, False, self.t == 60
+        reward, *ends = super().outcome(action) if action < 2 else (0, True, False)
+        return reward - 0.1 * (action < 2), *ends
+
+
+class Keyed(Corridor):
+    """The key, at the far end, pays. So does the way back, which looks as the way there did."""
+
+    observation_space = spaces.Dict(at=spaces.Discrete(13), noise=spaces.Box(0, 1, (4,)))
+
+    def begin(self):
+        self.at, self.has_key = 0, False
+
+    def observe(self):
+        return {"at": self.at, "noise": self.np_random.random(4, np.float32)}
+
+    def outcome(self, action):
+        self.at = int(np.clip(self.at + 2 * int(action) - 1, 0, 12))
+        is_taken, is_home = self.at == 12 and not self.has_key, self.at == 0 and self.has_key
+        self.has_key |= is_taken
+        return float(is_taken or is_home), is_home, self.t == 60
+
+
+class Paying(Corridor):
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def begin(self):
+        self.at = np.zeros(2, np.float32)
+
+    def observe(self):
+        return self.at
+
+    def outcome(self, action):
+        self.at = self.at + action
+        return max(0.0, float(action[0])), False, self.t == 200
+
+
+def train(env, run_dir="run", **settings):
+    own = {"imitation": {"pretraining": 2, "batches": 1, "batch_size": 8}, "epochs": 1}
+    return helpers.train(env, run_dir, **(own if "scout" in settings else {}) | settings)
+
+
+@contextmanager
+def scouted(env, steps, total=None, **settings):
+    """A trainer that has spent so many steps of its search."""
+    scout = {"steps": total or steps, **settings.pop("scout", {})}
+    with trainer_for(
+        env, scout=scout, total_steps=10**6, imitation={"pretraining": 0}, **settings
+    ) as trainer:
+        assert trainer.scout.scout(steps) >= steps
+        yield trainer
+
+
+def stop_at(step):
+    return lambda metrics: metrics["step"] < step
+
+
+def test_it_opens_a_lock_that_ppo_cannot():
+    settings = {"total_steps": 9000, "num_envs": 16, "num_steps": 16, "epochs": 2}
+    assert outrider.evaluate(train(CHAIN, "plain", **settings), 20)["success_rate"] == 0
+    run = train(CHAIN, scout=4000, imitation={"pretraining": 50}, **settings)
+    assert outrider.evaluate(run, 20)["success_rate"] >= 0.9
+    last = rows(run)[-1]
+    assert (last["scout/best_score"], last["scout/best_length"]) == (1, 24)
+    assert last["scout/mastered"] == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "how"),
+    [
+        (Cloning, "clone"),
+        (Corridor, "copy"),
+        (Forgetful, "copy"),
+        (Locked, "replay"),
+        (Pickled, "replay"),
+    ],
+)
+def test_every_way_of_restoring_finds_the_shortest_path(env, how):
+    with scouted(env, 1500) as trainer:
+        assert trainer.scout.simulator.backend.how == how
+        assert trainer.scout.simulator.steps == 1500
+        assert min(map(len, trainer.scout.retracer.paths)) == 12
+
+
+def test_a_real_simulator_whose_copy_loses_its_state_is_replayed():
+    with scouted("Hopper-v5", 100) as trainer:
+        assert trainer.scout.simulator.backend.how == "replay"
+
+
+def test_the_way_of_restoring_changes_nothing_but_the_replayed_steps():
+    settings = {"total_steps": 900}
+    runs = [
+        train(Cloning, name, scout={"steps": 600, **own}, **settings)
+        for name, own in {
+            "clone": {},
+            "cramped": {"megabytes": 0.03},
+            "copy": {"restore": "copy"},
+            "replay": {"restore": "replay"},
+        }.items()
+    ]
+    for other in runs[1:]:
+        assert_identical(untimed(runs[0]), untimed(other))
+        assert summary(other)["replayed_steps"] > summary(runs[0])["replayed_steps"]
+
+
+def test_every_step_is_counted_or_reported_as_replayed(monkeypatch):
+    with trainer_for(Locked, scout=700, total_steps=2000, imitation={"pretraining": 0}) as trainer:
+        calls, outcome, step = [], Corridor.outcome, 0
+        monkeypatch.setattr(Corridor, "outcome", lambda *a: calls.append(1) or outcome(*a))
+        while step < 1200:
+            step += trainer.update(step, 2000).steps
+        assert len(calls) == step + trainer.scout.simulator.replayed > step
+
+
+def test_an_environment_that_cannot_be_restored_is_refused_at_once():
+    causes = "no clone_state.*by copy, it raised TypeError.*by replay, the same actions led else"
+    with pytest.raises(UsageError, match=causes):
+        train(Hopeless, scout=100)
+    assert not Path("run").exists()
+
+
+def test_one_that_copies_but_does_not_replay_is_scouted_and_resumed():
+    train(Unseeded, scout=1500, total_steps=1800, callback=stop_at(700))
+    assert rows(outrider.resume("run", quiet=True))[-1]["scout/best_score"] == 1
+
+
+def test_neither_luck_nor_an_early_end_misleads_it():
+    with scouted(Tempting, 4000) as trainer:
+        found = trainer.scout.retracer.paths
+    assert found
+    assert all(path.gains[-1] == pytest.approx(0.9) for path in found)
+
+
+def test_without_the_check_luck_would(monkeypatch):
+    monkeypatch.setattr(search.Search, "_was_luck", lambda *_: False)
+    with scouted(Tempting, 1500) as trainer:
+        assert trainer.scout.retracer.paths[0].scores[-1] > 40
+
+
+def test_gains_tell_cells_apart_and_noise_does_not():
+    with scouted(Keyed, 3000) as trainer:
+        assert trainer.scout.retracer.paths[0].scores[-1] == 2
+        assert not trainer.scout.search.cells.scales["noise"].any()
+
+
+def test_masks_are_obeyed():
+    assert rows(train(Masked, scout=300, total_steps=500))[-1]["scout/best_score"] >= 6
+
+
+def test_minigrid_gets_a_path_for_each_of_several_layouts():
+    with scouted("MiniGrid-Empty-Random-5x5-v0", 2000) as trainer:
+        found = trainer.scout.retracer.paths
+    assert len({path.seed for path in found}) > 1
+    with closing(gym.make("MiniGrid-Empty-Random-5x5-v0")) as env:
+        for path in found:
+            env.reset(seed=path.seed)
+            assert [env.step(int(a))[1] for (a,) in path.actions][-1] == path.scores[-1] > 0
+
+
+def test_the_archive_is_bounded_and_dense_reward_is_binned():
+    with scouted(Paying, 3000, 10**5, scout={"cells": 50}) as trainer:
+        archive = trainer.scout.search.archive
+    assert 10 < len(archive) <= 50
+    assert archive.bin > 0
+    assert len(archive.levels) <= 32
+
+
+@pytest.mark.parametrize("shape", [(2,), (40,), (1, 60, 60)])
+def test_cells_grow_with_the_speed_of_a_walk(shape):
+    """Whatever its units, and however many numbers it has."""
+    rng, details = np.random.default_rng(0), []
+    for hold in (8, 128):
+        turns = rng.random((1024 // hold + 1, *shape[:1], *(n // 10 for n in shape[1:])))
+        times = np.arange(1024) / hold
+        share = (times % 1).reshape(-1, *[1] * len(shape))
+        walk = turns[times.astype(int)] * (1 - share) + turns[times.astype(int) + 1] * share
+        if len(shape) > 1:
+            walk, space = (255 * walk).repeat(10, 2).repeat(10, 3), spaces.Box(0, 255, shape, "B")
+        else:
+            walk, space = 1e4 * walk, spaces.Box(-np.inf, np.inf, shape)
+        cells = Cells([field_of((), space, "auto")])
+        cells.tune(sketches := cells.sketch({"observation": walk.astype(space.dtype)}))
+        assert 8 <= len(set(cells.codes(sketches))) <= 1024 / 8
+        details.append(cells.detail)
+    assert details[0] < details[1]
+
+
+def test_cells_become_finer_before_a_reset_is_given_up():
+    with scouted(Paying, 300, 10**5) as trainer:
+        scout, detail = trainer.scout, trainer.scout.search.cells.detail
+        scout.search.spent, scout.search.tune_at = 10**6, 10**7
+        scout.search._keep_in_shape()
+    assert scout.search.cells.detail == detail + 1
+    assert not scout.search.is_exhausted
+
+
+def test_shortening_cuts_a_detour():
+    with trainer_for(Corridor, scout=10) as trainer:
+        simulator, rng = trainer.scout.simulator, np.random.default_rng(0)
+        with simulator.backend.copies.kept_apart():
+            root = simulator.reset(0)
+            actions = np.float32([1] * 5 + [0] * 9 + [1, 0] * 6 + [1] * 12)[:, None]
+            simulator.play(actions)
+            cells = trainer.scout.search.cells
+            draft = Draft.of(simulator, cells, simulator.way_here(root, actions))
+            assert len(draft.path) == 38
+            while draft.effort > 0:
+                draft.cut(simulator, cells, rng, 1000)
+    assert draft.path.actions.ravel().tolist() == [1] * 12
+    assert draft.looks.ravel().tolist() == [*range(12)]
+
+
+def test_ways_are_stored_once_each():
+    root = ways.Way(7, None, np.zeros((0, 1), np.float32))
+    stem = ways.Way(7, root, np.float32([[1], [2]]), 2, -1.0, 3.0)
+    tips = [ways.Way(7, stem, np.float32([[a]]), 3) for a in (3, 4)]
+    first, second = ways.unpack(state := ways.pack(tips))
+    assert len(state["actions"]) == 4
+    assert second.all_actions().ravel().tolist() == [1, 2, 4]
+    assert first.parent is second.parent
+    assert (first.parent.score, first.parent.gains, first.seed) == (-1, 3, 7)
+
+
+@pytest.mark.parametrize("copies", ["separate", "training"])
+def test_only_whole_episodes_are_scored(copies):
+    """A try from half way would be shorter than any whole episode, or be cut before its limit."""
+    settings = {"eval_every": 512, "eval": {"copies": copies}, "num_envs": 8}
+    run = train(Corridor, scout=500, total_steps=2000, **settings)
+    assert max(row.get("scout/retracing", 0) for row in rows(run)) == 6
+    assert all(
+        e["length"] >= 12 if e["return"] else e["length"] == 60 for e in rows(run, "episodes")
+    )
+    assert sum(row["episode/finished"] for row in rows(run)) == len(rows(run, "episodes")) > 0
+    assert min(row.get("eval/length_mean", 12) for row in rows(run)) >= 12
+    assert rows(run)[-1]["scout/retracing"] == 0  # late, it plays whole episodes alone
+
+
+def assert_same_but_for_replays(one, other):
+    assert_identical(untimed(one), untimed(other))
+    states = [saved(run)["trainer"] for run in (one, other)]
+    assert_identical(*({**each, "scout": {**each["scout"], "replayed": 0}} for each in states))
+    assert summary(other)["episodes_restarted_at"] == []
+
+
+@pytest.mark.parametrize(("env", "how"), [(Keyed, "auto"), (Windy, "copy"), (Windy, "replay")])
+def test_a_resume_is_exact_in_every_stage(env, how):
+    settings = {"scout": {"steps": 900, "restore": how}, "total_steps": 1500}
+    whole = train(env, "whole", **settings)
+    run = train(env, "parts", callback=stop_at(0), **settings)
+    while (step := run.summary["steps"]) < 1500:
+        run = outrider.resume(run, quiet=True, callback=stop_at(step + 200))
+    assert_same_but_for_replays(whole, run)
+    assert rows(run)[-1]["scout/paths"]
+
+
+def test_atari_is_cloned_and_resumes_exactly_with_sticky_actions():
+    settings = {"scout": 250, "total_steps": 700, "num_envs": 2, "num_steps": 32}
+    settings |= {"max_episode_steps": 60, "speed": {"fast_paths": False}}
+    whole = train("ALE/Asterix-v5", "whole", **settings)
+    train("ALE/Asterix-v5", "parts", callback=stop_at(440), **settings)
+    assert saved("parts")["trainer"]["collector"]["envs"]["backend"]["tries"]
+    assert_same_but_for_replays(whole, outrider.resume("parts", quiet=True))
+
+
+def test_the_preset_follows_the_option():
+    config = plan("ALE/Pong-v5", scout=1000).config
+    assert (config.preset, config.env.backend) == ("atari-scout", "gymnasium")
+    assert plan("ALE/Pong-v5", scout=1000, preset="atari").config.preset == "atari"
+
+
+def test_wherever_a_score_is_shown_it_says_so(command):
+    said, small = "from training with restores", {"env_kwargs": {"links": 6}, "total_steps": 600}
+    run, plain = train(CHAIN, scout=400, **small), train(CHAIN, "plain", **small)
+    assert (summary(run)["used_restores"], summary(plain)["used_restores"]) == (True, False)
+    assert said in Path("run/console.log").read_text().partition("Last ")[2]
+    assert said in command("eval", run.dir)[1]
+    assert "used_restores" not in outrider.evaluate(plain)
+    assert outrider.evaluate(train(CHAIN, "heir", init_from=run, **small))["used_restores"]
+
+    assert command("publish", run.dir, "--to", "shared")[0] == 0
+    assert Path("shared/README.md").read_text().count(said) == 2
+    assert json.loads(command("eval", "shared", "--json")[1])["used_restores"]
+    assert "Name seeds of one experiment" in command("publish", "run", "plain", "--to", "both")[2]
+
+    assert command("report", "run", "plain", "--out", "page.html")[0] == 0
+    page = Path("page.html").read_text()
+    table = page[page.index('id="results"') : page.index("</table>")]
+    assert [said in row for row in table.split("<tr>")[2:]] == [True, False]
+    assert all(f'alt="{title}' in page for title in ("Cells in", "Score of the best", "Share of"))
+    assert re.search(r"</video>\s*<small>The best scouted path: 1 in 6 steps", page)
+
+    Path("sweep.toml").write_text(f'env = "{CHAIN}"\n[grid]\nscout = [0, 400]\n')
+    assert "Make a sweep for each" in command("sweep", "sweep.toml")[2]
+
+
+def test_finding_nothing_is_said(capsys):
+    run = train(CHAIN, scout=20)
+    assert "scouting found no reward" in capsys.readouterr().err
+    assert summary(run)["status"] == "finished"
+
+
+class Harder(outrider.Callback):
+    def on_update(self, training):
+        training.envs.set_attr("level", 2)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (CHAIN, {"scout": 192}, "leaves none to learn in"),
+        (CHAIN, {"workers": 2}, "--scout keeps its episodes in one process"),
+        (CHAIN, {"env.processes": 2}, "cannot run in subprocesses"),
+        ("CartPole-v1", {"backend": "envpool"}, "EnvPool has none"),
+        (Corridor, {"scout": {"steps": 9, "restore": "clone"}}, "has no clone_state"),
+        (Forgetful, {"scout": {"steps": 9, "restore": "clone"}}, "led elsewhere"),
+        (lambda: sync(4), {}, "restores copies of one environment"),
+        (Curriculum, {"callback": Harder}, "would undo what a callback does"),
+    ],
+)
+def test_refusals(env, settings, message):
+    with pytest.raises(UsageError, match=message):
+        train(env, **{"scout": 100, **settings})
+    assert not Path("run").exists()
