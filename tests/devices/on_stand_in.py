@@ -84,12 +84,12 @@ def test_a_batched_simulator_learns_as_on_the_cpu_and_resumes_exactly(settings):
 
 def test_the_network_and_the_simulator_may_be_on_different_devices():
     cpu = train(hover("cpu"), "cpu", **QUICK, speed={"fast_paths": False})
-    assert_alike(train(hover(NAME), "simulator", **QUICK), cpu)
+    assert_alike(train(hover(NAME), "simulator", **QUICK, speed={"fast_paths": False}), cpu)
     assert_alike(train(hover("cpu"), "network", device=NAME, **QUICK), cpu)
 
 
 def test_a_run_is_evaluated_and_used_on_either_device():
-    evaluated = {"eval_every": 32, "eval.episodes": 2}
+    evaluated = {"eval_every": 32, "eval.episodes": 2, "speed.fast_paths": False}
     run = train(hover(NAME), device=NAME, **QUICK, **evaluated)
     scores = [outrider.evaluate(run, device=each) for each in (NAME, "cpu")]
     assert scores[0] == pytest.approx(scores[1], rel=1e-3) and "eval/return_mean" in untimed(run)[0]
