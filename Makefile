@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs compat faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth results
+.PHONY: demo test test-all lint docs compat faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth results
 
 demo: $(INSTALLED)
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
 
 test: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-all: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(INSTALLED)

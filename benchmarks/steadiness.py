@@ -9,7 +9,7 @@ from workloads import WORKLOADS, keep, measure, print_table
 from outrider.system.machine import usable_cpus
 
 LIGHT = ("minigrid", "cartpole", "halfcheetah", "pong")
-PATHS = ((), ("speed.kernels=false",), ("speed.fast_paths=false",))
+PATHS = ((), ("speed.kernels=false",))
 
 
 class Noise(gym.Env):
@@ -54,7 +54,7 @@ def memory():
 
 
 def games():
-    """Pong's settings on; Steps/s; Without kernels; Plain torch"""
+    """Pong's settings on; Steps/s; Without kernels"""
     for env in ("ALE/Seaquest-v5", "CarRacing-v3", f"{__file__}:Noise"):
         runs = [ours("pong", f"env={env}", "updates=1", *path) for path in PATHS]
         yield env.rpartition(":")[2], *(f"{run['sps']:,.0f}" for run in runs)

@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,6 +19,13 @@ torch.set_num_threads(1)
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that the tests have imported
+
+
+def pytest_collection_modifyitems(items):
+    slow = tuple(Path(__file__).with_name("slow.txt").read_text().splitlines())
+    for item in items:
+        if item.nodeid.startswith(slow):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

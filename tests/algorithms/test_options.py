@@ -72,6 +72,8 @@ CHANGES = {
     "bonus.observation_keys": (GRID, "direction"),
     **{f"ppo.{key}": (PPO, value) for key, value in UPDATE.items()},
     "ppo.value_learning_rate": ((*PPO, ("ppo.separate_optimizers", True)), 0.1),
+    "ppo.surrogate": (PPO, "spo"),
+    "ppo.desired_kl": ((*PPO, ("ppo.learning_rate_schedule", "kl"), ("ppo.desired_kl", 9.0)), 1e-9),
     "ppo.clip": (PPO, 1e-3),
     "ppo.clip_schedule": ((*PPO, ("ppo.clip", 1e-3)), "linear"),
     "ppo.clip_end": ((*PPO, ("ppo.clip", 1e-3), ("ppo.clip_schedule", "floor")), 0.1),

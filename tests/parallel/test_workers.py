@@ -51,6 +51,7 @@ SAME_DATA = [
 def learn_from_share(place):
     """Every rank collects the same four environments, and learns from its share of them alone."""
     from dataclasses import replace
+from functools import partial
 
     from outrider.parallel.all_reduce import AllReduce
 
@@ -258,8 +259,10 @@ def test_a_worker_that_keeps_dying_fails_the_run_with_its_traceback():
         train(lambda: Faulty("raise", 5), **settings)
 
 
-def test_workers_share_steps_and_statistics_but_never_a_non_finite_gradient():
-    with trainer_for(Aim) as one, trainer_for(Aim, seed=1) as other, nameless_file() as file:
+@pytest.mark.parametrize("kernels", [True, False])
+def test_workers_share_steps_and_statistics_but_never_a_non_finite_gradient(kernels):
+    made = partial(trainer_for, Aim, speed={"kernels": kernels, "trace": False})
+    with made() as one, made(seed=1) as other, nameless_file() as file:
         for trainer in (one, other):
             trainer.join(SharedMemory(trainer, file.fileno()))
         comm = other.estimator.comm
@@ -272,10 +275,10 @@ def test_workers_share_steps_and_statistics_but_never_a_non_finite_gradient():
         assert one.streams["reward"].moments.count == 128
 
         good, phase = one.optimizers["network"].weights.clone(), other.phases[0]
-        gradient = phase.gradient
-        phase.gradient = lambda batch: (gradient(batch)[0] * torch.inf, gradient(batch)[1])
+        run = phase.run
+        phase.run = lambda given: run(replace(given, returns=given.returns * np.inf))
         other.estimator.normalize_values = False
-        with pytest.raises(NonFiniteError, match="gradient"):
+        with pytest.raises(NonFiniteError, match="non-finite"):
             other.update(0, 1)
         for trainer in (one, other):
             trainer.estimator.comm.pull_all()

@@ -91,8 +91,8 @@ class CompiledEpoch:
     def _read(self, experience: Experience) -> None:
         self.experience, rollout = experience, experience.rollout
         self.total.set(rollout.size)
-        self.actions.set(rollout.actions)
-        self.log_probs.set(rollout.log_probs)
+        self.actions.set(rollout.actions.contiguous())
+        self.log_probs.set(rollout.log_probs.contiguous())
         self.values.set(_floats(experience.values))
         self.returns.set(_floats(experience.returns))
         self.advantages.set(_floats(experience.advantages))
@@ -105,7 +105,7 @@ class CompiledEpoch:
             _, firsts, ids = np.unique(rollout.observation_ids, True, True)
             keys, rows = np.arange(rollout.size) // size * rollout.size, firsts[ids]
             self.order = self.order[np.argsort(keys + rows[self.order], kind="stable")]
-        self.source.read(rollout.pool, self.order, rollout.stacks, rows)
+        self.source.read(rollout.pool, self.order, np.ascontiguousarray(rollout.stacks), rows)
 
     def _with_other_workers(self, experience: Experience) -> None:
         comm, owner, size = self.phase.comm, self.phase.optimizers[0], self.minibatches.size
