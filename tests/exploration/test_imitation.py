@@ -111,6 +111,18 @@ def test_a_lesson_shows_the_network_what_it_acted_on(env, settings):
     assert (now[:, None] - then).abs().amax(-1).amin(-1).max() < 1e-4
 
 
+def test_it_holds_on_to_a_rare_success_that_ppo_is_slow_to_use():
+    """Both first open the lock at the same step, by chance."""
+    settings = {"env_kwargs": {"links": 11}, "seed": 3, "num_envs": 16, "num_steps": 32}
+    settings["callback"] = lambda metrics: metrics["step"] < 6656
+    plain, imitating = (
+        train("outrider/DeepChain-v0", f"run-{x}", self_imitation=x, total_steps=30_000, **settings)
+        for x in (0, 0.5)
+    )
+    rates = [outrider.evaluate(run, 100)["success_rate"] for run in (plain, imitating)]
+    assert rates[1] > rates[0] + 0.2
+
+
 def test_a_resume_is_exact():
     settings = {"self_imitation": 1, "memory": "gru", "total_steps": 384, "bonus": "count"}
     whole = train(Recall, "whole", **settings)

@@ -1,5 +1,6 @@
 """Scouting: restoring, the search, retracing, and what is said of its scores."""
 
+import itertools
 import json
 import random
 import re
@@ -77,8 +78,16 @@ class Windy(Corridor):
 
 
 class Unseeded(Corridor):
+    """No seed decides its gusts, or its view."""
+
+    resets = itertools.count()
+
     def begin(self):
-        self.at, self.rng = 0, np.random.default_rng()
+        self.at, self.rng = 0, np.random.default_rng(next(Unseeded.resets))
+        self.zoom = self.rng.uniform(0.9, 1)
+
+    def observe(self):
+        return np.float32([self.zoom * self.at + 1 - self.zoom])
 
     def outcome(self, action):
         return super().outcome(action and self.rng.random() > 0.1)
@@ -211,13 +220,14 @@ def test_every_step_is_counted_or_reported_as_replayed(monkeypatch):
 
 
 def test_an_environment_that_cannot_be_restored_is_refused_at_once():
-    causes = "no clone_state.*by copy, it raised TypeError.*by replay, the same actions led else"
+    causes = "no clone_state.*by copy, it raised TypeError.*by replay, the same seed began"
     with pytest.raises(UsageError, match=causes):
         train(Hopeless, scout=100)
     assert not Path("run").exists()
 
 
 def test_one_that_copies_but_does_not_replay_is_scouted_and_resumed():
+    Unseeded.resets = itertools.count()
     train(Unseeded, scout=1500, total_steps=1800, callback=stop_at(700))
     assert rows(outrider.resume("run", quiet=True))[-1]["scout/best_score"] == 1
 
@@ -290,6 +300,16 @@ def test_cells_become_finer_before_a_reset_is_given_up():
         scout.search._keep_in_shape()
     assert scout.search.cells.detail == detail + 1
     assert not scout.search.is_exhausted
+
+
+def test_an_archive_that_is_not_crowded_keeps_its_detail():
+    with scouted(Paying, 600, 10**5) as trainer:
+        own, details = trainer.scout.search, []
+        for spent in (10**6, 100):
+            own.cells.detail, own.spent, own.news_at, own.tune_at = 14, spent, spent, 0
+            own._keep_in_shape()
+            details.append(own.cells.detail)
+    assert details[0] == 14 > details[1]
 
 
 def test_shortening_cuts_a_detour():

@@ -19,12 +19,11 @@ GOLDEN = (5**0.5 - 1) / 2
 class Cells(Stateful):
     """Pictures are shrunk and posterised, numbers are rounded, and all else is taken exactly."""
 
-    saved = ("detail", "least", "scales")
+    saved = ("detail", "scales")
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
         self.detail = FINEST // 2
-        self.least = 0  # the detail below which a search has been stuck
         self.scales: Arrays = {}  # by field, 1 / the range of each number; 0 for noise
 
     def sketch(self, observations: Arrays) -> Arrays:
@@ -37,12 +36,12 @@ class Cells(Stateful):
     def codes(self, sketches: Arrays) -> list[int]:
         return fingerprints({f.name: self._coarse(f, sketches[f.name]) for f in self.fields})
 
-    def tune(self, recent: Arrays) -> None:
+    def tune(self, recent: Arrays, least: int = 0) -> None:
         """Take the finest detail at which these consecutive sketches do not make too many cells."""
         for field in self.fields:
             if field.kind in ("image", "vector"):
                 self.scales[field.name] = _scales(field, recent[field.name].astype(np.float32))
-        for detail in range(FINEST, self.least - 1, -1):
+        for detail in range(FINEST, least - 1, -1):
             self.detail = detail
             codes = self.codes(recent)
             if len(set(codes)) * STEPS_A_CELL <= len(codes):
@@ -52,7 +51,7 @@ class Cells(Stateful):
         """False if there is no finer detail."""
         if not self.scales or self.detail == FINEST:
             return False
-        self.least = self.detail = self.detail + 1
+        self.detail += 1
         return True
 
     def _coarse(self, field: Field, values: Array) -> Array:
@@ -72,7 +71,7 @@ def _scales(field: Field, values: Array) -> Array:
         return np.array([1 / (field.peak if field.dtype == np.uint8 else np.ptp(values) or 1)])
     spread, centred = np.ptp(values, axis=0), values - values.mean(0)
     is_varied = (np.diff(np.sort(values, axis=0), axis=0) != 0).sum(0) > 16
-    is_noise = is_varied & ((centred[1:] * centred[:-1]).sum(0) < 0.3 * (centred**2).sum(0))
+    is_noise = is_varied & ((centred[1:] * centred[:-1]).sum(0) < 0.5 * (centred**2).sum(0))
     return np.asarray(~is_noise / np.where(spread, spread, 1))
 
 

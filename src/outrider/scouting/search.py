@@ -16,6 +16,7 @@ from outrider.types import Array, Arrays, State
 STYLES = ((100, 0.9), (20, 0.0))  # a try's most steps, and its chance of repeating an action
 MEMORY = 0.99  # of how well each style does, from one of its tries to the next
 RECENT = 2048  # steps that tune the cells
+ROOM = 32  # steps of search for each cell, at which the archive is not too large
 PATIENCE = 10_000  # steps, at least, without a new cell
 RARE = 0.1  # a larger share of rewarded steps is dense reward, in which luck evens out
 REROLLS, SURE = 16, 4
@@ -44,7 +45,7 @@ class Search(Stateful):
         self.is_won = False  # whether that ends the episode
         self.spent = self.rewarded = self.news_at = self.best_at = 0  # steps since the reset
         self.tune_at = RECENT if self.cells.scales else RECENT // 8
-        self.archive.levels, self.archive.bin, self.cells.least = {}, 0.0, 0
+        self.archive.levels, self.archive.bin = {}, 0.0
 
     def open(self, seed: int) -> None:
         self._offer_here(self.simulator.reset(seed))
@@ -170,7 +171,8 @@ class Search(Stateful):
     def _keep_in_shape(self) -> None:
         if self.spent >= self.tune_at and len(self.recent) > 1:
             self.tune_at = self.spent * 3 // 2
-            self.cells.tune(concatenate(self.recent))
+            is_crowded = len(self.archive) * ROOM > self.spent  # else coarser would only lose cells
+            self.cells.tune(concatenate(self.recent), 0 if is_crowded else self.cells.detail)
             self.archive.refill(self.archive.all())
         if self._is_stuck and self.cells.sharpen():
             self.news_at = self.spent
