@@ -23,6 +23,14 @@ def test_the_measured_tables_are_up_to_date(monkeypatch):
     assert [page.name for page in PAGES if filled(page.read_text()) != page.read_text()] == []
 
 
+def test_each_of_the_reports_diagnoses_is_explained():
+    source = (ROOT / "src/outrider/reports/diagnoses.py").read_text()
+    titles = re.findall(r'Diagnosis\(\s*"([^"]+)"', source)
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    assert len(titles) > 5
+    assert [title for title in titles if f"| {title} |" not in page] == []
+
+
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

@@ -90,6 +90,8 @@ CHANGES = {
 }
 # These have tests of their own.
 ELSEWHERE = (
+    "imitation.",
+    "scout.",
     "parallel.",
     "wandb.",
     "preset",

@@ -201,6 +201,13 @@ def test_a_second_thread_changes_nothing(env):
     assert untimed(one) == untimed(two)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux places threads")
+def test_a_run_leaves_its_callers_scheduling_as_it_was():
+    before = os.sched_getaffinity(0), os.sched_getscheduler(0)
+    train("CartPole-v1", **{"env.reseed_every": 50})
+    assert (os.sched_getaffinity(0), os.sched_getscheduler(0)) == before
+
+
 def test_the_partner_runs_each_offer_exactly_once():
     rounds, totals, index = 200_000, np.zeros((2, 64), np.float32), np.zeros(1, np.int64)
     first, second = (

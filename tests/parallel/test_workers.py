@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +52,6 @@ SAME_DATA = [
 
 def learn_from_share(place):
     """Every rank collects the same four environments, and learns from its share of them alone."""
-    from dataclasses import replace
-from functools import partial
-
     from outrider.parallel.all_reduce import AllReduce
 
     comm, results = place and AllReduce(place), []

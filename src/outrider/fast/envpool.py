@@ -3,22 +3,29 @@
 The calls that are used here are private. A test holds them to the public ones.
 """
 
+import ctypes
 import os
 import sys
 from collections import UserDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
+import psutil
+
+from outrider.envs.envpool_backend import EnvPoolBackend
+from outrider.rollout.collector import Collector
+from outrider.rollout.storage import Rollout
 from outrider.types import Array
 
 
 class DirectPool:
     """In the place of a pool with one player and one array of actions."""
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: Any, followers: set[int]) -> None:
+        self.followers, self.cpu = followers, -1  # the threads that keep to their caller's CPU
         self.pool, self.dtype = pool, pool._spec._action_spec[-1][0]
         keys = pool._state_keys
         is_flat = "obs" in keys
@@ -56,9 +63,42 @@ def direct(make: Callable[..., Any], **options: Any) -> Any:
     fills = is_linux and 1 < threads == os.cpu_count() == len(os.sched_getaffinity(0))
     if fills:  # one on each CPU. Otherwise two often wake on the same
         options = {"thread_affinity_offset": 0, **options}
-    with _as_batch_work() if fills or (is_linux and threads == 1) else nullcontext():
+    is_lone = is_linux and threads == 1
+    before = _batch_threads() if is_lone else set()
+    with _as_batch_work() if fills or is_lone else nullcontext():
         pool = make(**options)
-    return DirectPool(pool) if len(pool._spec._action_keys) == 3 else pool
+    followers = _batch_threads() - before if is_lone else set()
+    return DirectPool(pool, followers) if len(pool._spec._action_keys) == 3 else pool
+
+
+def collect_on_one_cpu(collector: Collector, *arguments: int) -> Rollout:
+    """A lone thread and its caller only take turns, which is quickest on one CPU.
+
+    That is whichever the system last chose, so runs that share a machine still spread out.
+    """
+    pools = [each.pool for each in cast(EnvPoolBackend, collector.envs.backend).generations]
+    with ExitStack() as stack:
+        with suppress(OSError):
+            for pool in (each for each in pools if getattr(each, "followers", None)):
+                stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                os.sched_setaffinity(0, {cpu := _libc().sched_getcpu()})
+                for thread in pool.followers if cpu != pool.cpu else ():
+                    os.sched_setaffinity(thread, {cpu})
+                pool.cpu = cpu
+        return type(collector).collect(collector, *arguments)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def _batch_threads() -> set[int]:
+    found = set()
+    for thread in psutil.Process().threads():
+        with suppress(OSError):  # it has just ended
+            found |= {thread.id} if os.sched_getscheduler(thread.id) == os.SCHED_BATCH else set()
+    return found
 
 
 @contextmanager

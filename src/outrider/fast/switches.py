@@ -15,7 +15,7 @@ from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.fast import distinct, products, tracing, zeros
 from outrider.fast.adam import fused_descend
-from outrider.fast.envpool import direct
+from outrider.fast.envpool import collect_on_one_cpu, direct
 from outrider.fast.moments import measure_on_host
 from outrider.fast.served import obstacle_to_kernels, reason_for_torch
 from outrider.learn.minibatches import Minibatches
@@ -158,6 +158,8 @@ def _accelerate_trainer(trainer: Trainer, config: Config, say: Callable[[str], N
             if speed.distinct_observations:
                 _override(phase.minibatches, "slices", distinct.sorted_slices)
                 _override(phase.minibatches, "inputs", distinct.distinct_inputs)
+    if speed.kernels and collector.envs.task.backend == "envpool":
+        _override(collector, "collect", collect_on_one_cpu)
     if speed.kernels:
         _use_kernels(trainer, resolved(config.run.threads), say)
     elif config.run.device == "cpu":
