@@ -11,7 +11,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, envs_of, random_steps, rows, saved, summary, train, untimed
+from helpers import (
+    assert_same_run,
+    envs_of,
+    plan,
+    random_steps,
+    rows,
+    saved,
+    summary,
+    train,
+    untimed,
+)
 from toys import (
     Counting,
     Curriculum,
@@ -26,6 +36,7 @@ from toys import (
 
 import outrider
 from outrider import RunError, UsageError
+from outrider.envs.probing import probe
 
 EVALUATED = {"eval_every": 64, "eval.episodes": 3}
 
@@ -121,6 +132,19 @@ def test_a_seat_that_close_does_not_give_back_is_named():
 def test_a_copy_without_close_is_freed_before_the_next_is_made():
     train(type("Careless", (Licensed,), {"close": gym.Env.close}), num_envs=1, **EVALUATED)
     assert not Path("refused").exists()
+
+
+def test_rare_unseeded_chance_is_not_taken_for_a_shared_world():
+    chance = np.random.default_rng(0)
+
+    class Lucky(Match):
+        def outcome(self, action):
+            reward, *ends = super().outcome(action)
+            return reward + (chance.random() < 0.01), *ends
+
+    task = plan(Lucky, **{"env.processes": 0}).task
+    probes = [probe(task, 4) for _ in range(12)]
+    assert any("may not repeat" in text for each in probes for text in each.warnings)
 
 
 def test_shared_state_that_may_not_be_isolated_is_named():

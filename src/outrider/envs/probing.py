@@ -68,7 +68,7 @@ def _of_sharing(task: Task, num_envs: int) -> Probe:
     if not conflict.cause:
         text = "two copies give different episodes from one seed, so the run may not repeat."
         return Probe(replace(task, copies="independent"), [f"{text} {SEED_IT}"])
-    warnings, common = _of_seeding(task)
+    warnings, common = _of_seeding(task, RESETS)  # rare chance could pass for another copy's doing
     cause = conflict.cause + (f", probably through {', '.join(common[:5])}" if common else "")
     if warnings and not (conflict.has_failed or common):
         hint = f" If copies share a world, also use --env.processes {num_envs}."
@@ -128,11 +128,15 @@ def _conflict(task: Task, processes: int) -> _Conflict | None:
     return None if twin == alone[: len(twin)] else _Conflict("")
 
 
-def _of_seeding(task: Task) -> tuple[list[str], list[str]]:
+def _of_seeding(task: Task, repeats: int = 1) -> tuple[list[str], list[str]]:
     """Warnings if one copy does not repeat itself, and the common attributes that it changes."""
     with closing(open_envs(task, 1, SEEDS)) as envs:
         (first, common), own = _watched_alone(envs), envs.backend.state_dict()
-        if _alone(envs, len(first) - 1, _always) == first:
+        has_time = _for_a_while()
+        again = (
+            _alone(envs, len(first) - 1, _always) for i in range(repeats) if not i or has_time()
+        )
+        if all(each == first for each in again):
             return [], common
         kept = ", ".join(carried_between(own, envs.backend.state_dict())[:5])
     text = "the same seed and actions give another episode, so the run may not repeat, and a resume"

@@ -3,6 +3,7 @@
 Unlike multiprocessing, this neither forks torch's threads nor runs the user's script again.
 """
 
+import math
 import os
 import signal
 import socket
@@ -16,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from outrider.errors import RunError
-from outrider.system.watchdog import SECONDS_TO_START
+from outrider.system.watchdog import SECONDS_BETWEEN_LOOKS, SECONDS_TO_START
 
 SECONDS_TO_EXIT = 3
 Method = str | Callable[..., Any]
@@ -69,7 +70,7 @@ class Child:
         """The result of the call that was sent."""
         while True:
             try:
-                if not self.connection.poll(self._patience and min(self._patience, 1e6)):
+                if not self._answers():
                     self.process.kill()
                     raise ChildError(
                         f"{self.name} hung: no answer in {self._patience:g} s. If it is just"
@@ -96,6 +97,13 @@ class Child:
     def dismiss(self) -> None:
         """Have it close its object and exit, in the middle of a call."""
         self.process.send_signal(signal.SIGVTALRM)  # one that no scheduler sends
+
+    def _answers(self) -> bool:
+        """It waits in short turns, so that time spent suspended counts as one at most."""
+        if not self._patience:
+            return self.connection.poll(None)
+        turns = math.ceil(min(self._patience, 1e6) / SECONDS_BETWEEN_LOOKS)
+        return any(self.connection.poll(SECONDS_BETWEEN_LOOKS) for _ in range(turns))
 
     def end(self) -> int:
         """Let it close its object and exit, or else kill it. Gives its exit status."""

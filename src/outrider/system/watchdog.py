@@ -70,8 +70,11 @@ class Watchdog:
         )
 
     def _watch(self) -> None:
+        """It counts its own looks, since the clock also runs while the process is suspended."""
+        since, looks = None, 0
         while not self._closed.wait(SECONDS_BETWEEN_LOOKS):
-            if (since := self._since) is None or monotonic() - since < self._allowed:
+            since, looks = self._since, looks + 1 if since == self._since else 0
+            if since is None or looks * SECONDS_BETWEEN_LOOKS < self._allowed:
                 continue
             if self._is_main:
                 _overdue.append((self, since))
