@@ -34,7 +34,6 @@ class Agent:
 
     Attributes:
         observation_space, action_space: Those of `outrider.make_env`.
-        module: The network that `predict` runs, as a plain `torch.nn.Module`.
     """
 
     def __init__(
@@ -44,11 +43,23 @@ class Agent:
         reward_unit: float,
         seed: int | None = None,
         origin: Origin | None = None,
+        is_training: bool = False,
     ) -> None:
-        self._origin = origin
+        self._origin, self._is_training = origin, is_training
         self.observation_space, self.action_space = spaces.observation, spaces.action
-        self.module, self._spaces, self._reward_unit = network, spaces, reward_unit
+        self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
+
+    @property
+    def module(self) -> ActorCritic:
+        """The network that `predict` runs, as a plain `torch.nn.Module`.
+
+        A loaded one gives up its fast paths here, so that it can be copied, saved and traced.
+        """
+        for part in () if self._is_training else self._network.modules():
+            if type(part).__module__.startswith("outrider.") and "forward" in vars(part):
+                del part.forward
+        return self._network
 
     @torch.no_grad()
     def predict(
@@ -80,7 +91,7 @@ class Agent:
             inputs.observations[f.name] for f in self._spaces.fields if self._spaces.keeps_frames
         ]
         memory = tuple(each.cpu().numpy() for each in (decision.carry, *kept))
-        state = memory if kept or self.module.carry_size else None
+        state = memory if kept or self._network.carry_size else None
         return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], state
 
     @torch.no_grad()
@@ -91,7 +102,7 @@ class Agent:
         except for `sign`, which cannot be.
         """
         inputs, is_batch = self._inputs(observation, state, episode_start, None, acts=False)
-        values = self.module.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
+        values = self._network.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
         return values if is_batch else float(values[0])
 
     def _inputs(
@@ -109,7 +120,7 @@ class Agent:
                 raise UsageError("the action mask has no legal action. Always allow one.")
         starts = np.zeros((1, count), bool)
         starts[:] = False if episode_start is None else episode_start
-        carry = np.zeros((count, self.module.carry_size), np.float32)
+        carry = np.zeros((count, self._network.carry_size), np.float32)
         if state is not None and carry.size:
             carry[:] = state[0]
         if spaces.keeps_frames:
@@ -146,14 +157,14 @@ class Agent:
         return arrays | {f.name: np.zeros((count, *f.shape), f.dtype) for f in absent}, is_batch
 
     def _tensor(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.module.device)
+        return torch.from_numpy(array).to(self._network.device)
 
 
 def origin_of(agent: Agent) -> Origin:
     """With the weights as they are now."""
     if (origin := agent._origin) is None:
         raise UsageError("this agent does not know its run. Make it with outrider.load.")
-    state = origin.checkpoint.trainer | {"network": agent.module.state_dict()}
+    state = origin.checkpoint.trainer | {"network": agent._network.state_dict()}
     return origin._replace(checkpoint=replace(origin.checkpoint, trainer=state))
 
 

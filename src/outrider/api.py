@@ -146,8 +146,7 @@ def load(
         encoder: The run's own encoder class, if it was one that cannot be imported.
         trust_code: Import code that the run names, even if you have never named it.
     """
-    plain = {"fast_paths": False}  # so that `module` is one that can be copied, saved and traced
-    saved = SavedRun.open(run, checkpoint, trust_code, device=device, encoder=encoder, speed=plain)
+    saved = SavedRun.open(run, checkpoint, trust_code, device=device, encoder=encoder)
     return saved.agent(seed)
 
 
