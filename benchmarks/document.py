@@ -33,8 +33,8 @@ be read). Evaluation begins once 70% of training episodes succeed, and comes eve
 budget, on the same 200 layouts. The first one that passes counts, which leans optimistic. The last
 column is a separate test: the saved agents' success on 100 episodes of Python's own MiniGrid, which
 has other layouts than EnvPool's. MultiRoom also trains on Python's, since most of EnvPool's layouts
-of it cannot be solved. A curve begins once every environment has had time to fail, since until then
-only successes have ended.
+of it cannot be solved, and so does ObstructedMaze-1Dlhb, whose grid has another size there. A curve
+begins once every environment has had time to fail, since until then only successes have ended.
 
 The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup and MultiRoom-N6, with a
 look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.""",
@@ -203,7 +203,8 @@ def hardware():
     """The processor of most rows, then the rows that had another."""
     cpus = {name: result["cpu"] for name in ROWS if (result := result_of(name))}
     usual = mode(cpus.values())
-    others = "".join(f" `{name}` ran on {cpu}." for name, cpu in cpus.items() if cpu != usual)
+    rows = {cpu: [f"`{name}`" for name in cpus if cpus[name] == cpu] for cpu in cpus.values()}
+    others = "".join(f" On {cpu}: {', '.join(rows[cpu])}." for cpu in rows if cpu != usual)
     return f"Hardware: two cores of {usual}.{others}\n"
 
 

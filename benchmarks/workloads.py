@@ -121,6 +121,8 @@ def keep(file, name, result):
 
 def spread(values, form):
     """The median, with the lowest and the highest."""
+    if len(values) == 1:
+        return f"{values[0]:{form}}"
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
