@@ -19,7 +19,7 @@ from vectors import sync
 
 import outrider
 from outrider.errors import UsageError
-from outrider.scouting import search, ways
+from outrider.scouting import curriculum, paths, retracing, search, ways
 from outrider.scouting.cells import Cells
 from outrider.scouting.shortening import Draft
 from outrider.spaces.fields import field_of
@@ -344,13 +344,63 @@ def test_only_whole_episodes_are_scored(copies):
     """A try from half way would be shorter than any whole episode, or be cut before its limit."""
     settings = {"eval_every": 512, "eval": {"copies": copies}, "num_envs": 8}
     run = train(Corridor, scout=500, total_steps=2000, **settings)
-    assert max(row.get("scout/retracing", 0) for row in rows(run)) == 6
+    assert max(row.get("scout/retracing", 0) for row in rows(run)) == 7
     assert all(
         e["length"] >= 12 if e["return"] else e["length"] == 60 for e in rows(run, "episodes")
     )
     assert sum(row["episode/finished"] for row in rows(run)) == len(rows(run, "episodes")) > 0
     assert min(row.get("eval/length_mean", 12) for row in rows(run)) >= 12
     assert rows(run)[-1]["scout/retracing"] == 0  # late, it plays whole episodes alone
+
+
+def test_tries_start_just_before_what_is_mastered_and_in_legs_that_are_reached():
+    """Ten marks lead to one reward, and two more to another."""
+    gains = np.repeat([0.0, 1, 2], [80, 16, 1])
+    path = paths.Path(0, np.zeros((96, 1)), gains, gains)
+    chances = np.array([0.5, 0, 0, 0, 0, 0, 0.9, 0.9, 0.9, 0.9, 0.2, 0.6])
+    reached = [1] * 10 + [0.5, 0.5, 0.1]
+    np.testing.assert_allclose(curriculum.chances_to_reach(path, chances), reached)
+    frontier = np.array([0.25, 0, 0, 0.9, 0.9, 0.9, 0.09, 0.1, 0.1, 0.1, 0.8, 0.4])
+    expected = (frontier + 0.01) * (np.array(reached[:-1]) + 0.2)
+    np.testing.assert_allclose(curriculum.worth_of_marks(path, chances), expected)
+
+
+@pytest.mark.parametrize("how", ["copy", "replay"])
+def test_a_reward_on_the_way_to_its_start_is_not_a_trys_own(how, monkeypatch):
+    with scouted(Keyed, 3000, num_envs=1, scout={"restore": how}) as trainer:
+        envs, (path, *_) = trainer.collector.envs, trainer.scout.retracer.paths
+        last = retracing.Try(0, len(path.marks) - 1)
+        monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: last)
+        envs.backend.retracing = 1
+        envs.reset()
+        envs.step(np.float32([[1]]))
+        assert (last.gains, last.won_at, envs.backend.chances[0].any()) == (1, 0, False)
+
+
+def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
+    monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: retracing.Try(0, 0))
+    with scouted("ALE/Asterix-v5", 250, num_envs=1, speed={"fast_paths": False}) as trainer:
+        retracer, frames = trainer.scout.retracer, []
+        retracer.retracing = 1
+        for episode in range(24):
+            retracer._begin(0, episode)
+            frames.append(retracer.envs[0].unwrapped.ale.getEpisodeFrameNumber())
+    late = [each - min(frames) for each in frames if each > min(frames)]
+    assert 4 < len(late) < 20
+    assert len({each % 4 for each in late}) > 2
+
+
+def test_a_try_goes_only_a_little_way_into_the_next_leg(monkeypatch):
+    monkeypatch.setattr(retracing, "ONWARD", 3)
+    monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: retracing.Try(0, 0))
+    with scouted(Keyed, 3000, num_envs=1) as trainer:
+        envs = trainer.collector.envs
+        assert envs.backend.paths[0].gains[-1] == 2
+        envs.backend.retracing = 1
+        envs.reset()
+        steps = [envs.step(np.float32([[action]]))[0] for action in [1] * 12 + [0] * 3]
+    assert [bool(each.ended[0]) for each in steps] == [False] * 14 + [True]
+    assert not steps[-1].terminated[0]  # so the critic's value stands for the rest
 
 
 def assert_same_but_for_replays(one, other):

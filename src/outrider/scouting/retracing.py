@@ -5,18 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from outrider.envs.families.atari import FRAME_SKIP
 from outrider.envs.reading import Transition
 from outrider.envs.task import Task
 from outrider.scouting.archive import draw
+from outrider.scouting.curriculum import chances_to_reach, worth_of_marks
 from outrider.scouting.paths import MARK, Path
-from outrider.scouting.restoring import Restorable
+from outrider.scouting.restoring import Restorable, Snapshot
 from outrider.scouting.simulator import Simulator, gain_of
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
 
 RETRACED = "outrider/retraced"  # in the last `info` of a try
 BEHIND = 50  # steps
-RATE, FLOOR = 0.2, 0.01
+ONWARD = 50  # steps after a success, so that the next leg is learned from where this one leaves it
+RATE = 0.2  # at which a mark's chance follows its tries
+PAUSE = 128  # frames of an emulator, at most
 SETTLING = 16  # idle frames, after which an emulator's last action is surely none
 
 
@@ -26,7 +30,7 @@ class Try:
     mark: int
     gains: float = 0.0  # since the reset, as the path counts them
     lives: int = 0
-    is_judged: bool = False
+    won_at: int = 0  # its length when it succeeded
 
 
 class Retracer(Restorable):
@@ -47,6 +51,12 @@ class Retracer(Restorable):
         """The share of marks from which most tries succeed."""
         return float(np.mean(np.concatenate(self.chances) > 0.5)) if self.paths else 0.0
 
+    @property
+    def chance_to_finish(self) -> float:
+        """Of getting through a path from its start, leg by leg."""
+        ends = [each[-1] for each in map(chances_to_reach, self.paths, self.chances)]
+        return float(np.mean(ends)) if ends else 1.0
+
     def state_dict(self) -> State:
         tries = [[i, *vars(each).values()] for i, each in sorted(self.tries.items())]
         return super().state_dict() | {"tries": tries}
@@ -65,22 +75,23 @@ class Retracer(Restorable):
 
     def _begin(self, i: int, episode: int) -> Arrays:
         seed = self.seeds.integer(i, episode)
+        attempt = self.tries.pop(i, None)  # the way to its start is no part of it
         if not self._is_replaying:
-            self.tries.pop(i, None)
             # An evaluation that borrows these environments has seeds of another purpose.
-            if i >= len(self.envs) - self.retracing and self.seeds.purpose == Purpose.TRAINING:
-                self.tries[i] = self._choose(np.random.default_rng(seed))
-        if i not in self.tries or (observation := self._join(i, self.tries[i], seed)) is None:
-            self.tries.pop(i, None)
+            retraces = (
+                self.seeds.purpose == Purpose.TRAINING and i >= len(self.envs) - self.retracing
+            )
+            attempt = self._choose(np.random.default_rng(seed)) if retraces else None
+        if attempt is None or (observation := self._join(i, attempt, seed)) is None:
             return super()._begin(i, episode)
+        self.tries[i] = attempt
         self.reroll(i, seed)
         self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
         self.actions[i].clear()
         return observation
 
     def _choose(self, rng: np.random.Generator) -> Try:
-        """Mostly where success is uncertain."""
-        weights = [each * (1 - each) + FLOOR for each in self.chances]
+        weights = [*map(worth_of_marks, self.paths, self.chances)]
         path = draw(rng, np.array([each.sum() for each in weights]))
         return Try(path, draw(rng, weights[path]))
 
@@ -102,9 +113,10 @@ class Retracer(Restorable):
             return None
         if self._is_replaying:  # a clone may rely on there having been a reset
             self.begin(i, seed)
-        if self._dice:
-            self._shake_emulator(i, seed)
-        return self.load(i, snapshot)
+        if not self._dice:
+            return self.load(i, snapshot)
+        self._shake_emulator(i, seed)
+        return self._after_pause(i, snapshot, seed) or self.load(i, snapshot)
 
     def _step(self, i: int, row: Array, action: Any) -> Transition:
         outcome = super()._step(i, row, action)
@@ -116,11 +128,12 @@ class Retracer(Restorable):
         has_died, attempt.lives = lives < attempt.lives, lives
         due = start + self.lengths[i] - BEHIND
         is_behind = start < due < len(gains) and attempt.gains < _nearly(gains, start, due)
-        ended = outcome.ended or has_died or is_behind or due >= len(gains)
+        is_done = 0 < attempt.won_at <= self.lengths[i] - ONWARD
+        ended = outcome.ended or has_died or is_behind or is_done or due >= len(gains)
         next_gain = gains.searchsorted(gains[start], "right")
         has_gained = attempt.gains >= _nearly(gains, start, next_gain)
-        if (has_gained or ended) and not attempt.is_judged:
-            attempt.is_judged, chances = True, self.chances[attempt.path]
+        if (has_gained or ended) and not attempt.won_at:
+            attempt.won_at, chances = int(self.lengths[i]), self.chances[attempt.path]
             chances[attempt.mark] += RATE * (has_gained - chances[attempt.mark])
         if not ended:
             return outcome
@@ -139,6 +152,26 @@ class Retracer(Restorable):
         ale.restoreState(self._dice[seed // 8 % len(self._dice)])
         for _ in range(SETTLING + seed // 8192 % SETTLING):
             ale.act(0)
+
+    def _after_pause(self, i: int, snapshot: Snapshot, seed: int) -> Arrays | None:
+        """Half of the tries begin late, or the policy would learn the path's timing by heart.
+
+        None for the others, and if waiting here ends a life or is rewarded.
+        """
+        frames = int(np.random.default_rng([seed, 1]).integers(-PAUSE, PAUSE))
+        if frames < 0:
+            return None
+        ale, idle = self.envs[i].get_wrapper_attr("ale"), np.zeros(self.spaces.actions.width, "f")
+        self.load(i, snapshot)
+        lives, (steps, odd_frames) = ale.lives(), divmod(frames, FRAME_SKIP)
+        if any(ale.act(0) for _ in range(odd_frames)):
+            return None
+        for _ in range(steps + 1):
+            self.simulator.replayed += 1
+            observation, reward, _, ended, _ = self.advance(i, idle)
+            if reward or ended or ale.lives() < lives:
+                return None
+        return observation
 
 
 def _nearly(gains: Array, start: int, t: int) -> float:

@@ -20,7 +20,8 @@ from outrider.types import Array, Metrics, State
 
 SHORTENING = 0.3  # none begins while it has had more than this share of the steps
 MAX_PATHS = 256
-MOST_RETRACING, LEAST_RETRACING = 0.75, 0.25  # shares of the environments
+# The share of the environments that retrace, as (with the paths learned, with them not).
+EARLY_SHARES, LATE_SHARES = (0.25, 0.875), (0.0, 0.5)
 LATE, END = 0.6, 0.9  # between these points of learning, whole episodes take over
 
 
@@ -58,9 +59,9 @@ class Scout(Stateful):
 
     def prepare(self, progress: float) -> None:
         """Decide how many environments retrace, with this share of learning done."""
-        unmastered = min(1, 5 * (1 - self.retracer.mastered))
-        share = LEAST_RETRACING + (MOST_RETRACING - LEAST_RETRACING) * unmastered
-        share *= np.clip((END - progress) / (END - LATE), 0, 1) * bool(self.retracer.paths)
+        need = 1 - self.retracer.chance_to_finish
+        shares = [np.interp(need, (0, 1), each) for each in (EARLY_SHARES, LATE_SHARES)]
+        share = np.interp(progress, (LATE, END), shares) * bool(self.retracer.paths)
         self.retracer.retracing = int(share * len(self.retracer.envs))
 
     def whole(self, episodes: Sequence[Episode]) -> list[Episode]:
