@@ -102,8 +102,11 @@ class Atari(Family):
         if isinstance(skip, int) and not (self.random_skip or self.reads_ram):
             repeats, skip = skip, 1
         own = {} if skip is None else {"frameskip": tuple(skip) if isinstance(skip, list) else skip}
-        env = self._make(env_id, {**self.kwargs, **own})
+        # The wrapper reads the screen itself, so the emulator's own observation is the cheapest.
+        env = self._make(env_id, {**self.kwargs, **own, "obs_type": "ram"})
         if not self.reads_ram:
+            env = gym.Wrapper(env)
+            env.observation_space = spaces.Box(0, 255, env.get_wrapper_attr("ale").getScreenDims())
             first = env.get_wrapper_attr("get_action_meanings")()[0]
             if first == "NOOP" and not self.kwargs.get("continuous"):
                 env = gym.wrappers.AtariPreprocessing(env, NOOP_MAX, repeats)
