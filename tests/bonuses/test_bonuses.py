@@ -78,6 +78,50 @@ def test_episodic_bonuses_by_hand_across_rollouts_and_episodes(name):
             np.testing.assert_allclose(scores.T, [expected[part]] * 2, rtol=1e-4)
 
 
+class Doors(Toy):
+    """A scripted grid: each state lists its cells that are not empty."""
+
+    observation_space, action_space = spaces.Box(0, 255, (3, 3, 3), np.uint8), spaces.Discrete(2)
+    shut, ajar, blue, ball, unseen = (4, 0, 1), (4, 0, 0), (4, 2, 1), (6, 1, 0), (0, 0, 0)
+    script = (
+        {0: shut, 1: unseen, 2: unseen},
+        {0: ajar, 1: ball},  # opened. What comes into sight is no change
+        {0: shut, 1: unseen, 2: unseen},  # closed, which is another kind
+        {0: shut, 1: unseen, 2: unseen},  # nothing
+        {4: shut, 5: blue},  # three cells differ, so the view has moved
+        {4: ajar, 5: blue},  # opened again, in another place
+        {4: ajar, 5: (4, 2, 0)},  # a door of another colour
+    )
+
+    def reset(self, **_):
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), 0.0, False, self.t == 6, {}
+
+    def observe(self):
+        cells = [self.script[self.t].get(place, (1, 0, 0)) for place in range(9)]
+        return np.array(cells, np.uint8).reshape(3, 3, 3)
+
+
+def test_changes_of_a_grid_by_hand_across_rollouts_and_episodes():
+    settings = {"num_envs": 2, "num_steps": 4, "env.image_layout": "grid", "bonus.changes": 10}
+    kinds = np.tile(["open", "close", "", "", "open", "open blue"], 2)
+    repeats, visits = np.tile([1, 1, 1, 1, 2, 1], 2), np.tile([1, 2, 3, 1, 1, 1], 2)
+    with trainer_for(Doors, bonus="count", **settings) as trainer:
+        for part in (slice(0, 4), slice(4, 8), slice(8, 12)):
+            rollout, scores = scored(trainer)
+            with torch.no_grad():
+                n = trainer.bonuses[0].error_norms(rollout)[rollout.next_stacks[..., -1]]
+            made = [kind for kind in kinds[: part.stop] if kind]
+            usual = len(made) / len(set(made))
+            rarity = [(usual / made.count(kind)) ** 0.5 if kind else 0 for kind in kinds[part]]
+            expected = visits[part] ** -0.5 + 10 * np.array(rarity) / repeats[part] ** 2
+            np.testing.assert_allclose((scores / n).T, [expected] * 2, rtol=1e-5)
+
+
 def test_warm_up_seeds_the_statistics_and_counts_in_nothing():
     with trainer_for(Counting, bonus="rnd", rollout={"warmup_steps": 10}) as trainer:
         moments = trainer.bonuses[0].whiteners[0].normalizer.moments

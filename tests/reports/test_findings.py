@@ -41,5 +41,5 @@ def test_rnd_that_fades_within_its_first_updates_is_found():
 def test_rare_reward_calls_for_a_bonus_and_not_for_another_critic():
     train(Lottery, total_steps=1280)
     (finding,) = diagnose(history())
-    assert ("rare" in finding.title, "--bonus count" in finding.advice) == (True, True)
+    assert ("rare" in finding.title, "--bonus noveld" in finding.advice) == (True, True)
     assert "one step in 320" in finding.evidence

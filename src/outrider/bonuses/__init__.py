@@ -4,10 +4,10 @@
 BONUSES = {
     "rnd": ("RND", "input_clip"),
     "noveld": ("NovelD", "input_clip"),
-    "count": ("Count", "input_clip"),
+    "count": ("Count", "input_clip", "changes"),
     "e3b": ("E3B",),
     "icm": ("ICM",),
     "snd": ("SND", "input_clip"),
     "etd": ("ETD",),
 }
-WHICH_BONUS = "--bonus rnd, or count if layouts change, or e3b if observations are noisy"
+WHICH_BONUS = "--bonus noveld, or e3b if observations are noisy"

@@ -20,7 +20,8 @@ class Bonus(nn.Module):
     Parameters and buffers are saved with the run; use `get_extra_state` for anything else.
 
     Args:
-        observation_space, action_space: The task's.
+        observation_space: The task's.
+        action_space: The task's.
     """
 
     def __init__(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:

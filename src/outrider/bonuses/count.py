@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.bonuses.changes import Changes
 from outrider.bonuses.rnd import RND
 from outrider.bonuses.settings import BonusSettings
 from outrider.bonuses.visits import EpisodicVisits
@@ -12,12 +13,20 @@ from outrider.spaces.spaces import Spaces
 
 
 class Count(RND):
-    """n(s') / √N(s'), with n the norm of RND's error and N the visits in this episode."""
+    """n(s') / √N(s'), with n the norm of RND's error and N the visits in this episode.
+
+    In a grid, a change adds `changes` · n(s') times its worth.
+    """
 
     def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
         super().__init__(spaces, settings, chunk)
-        self.visits = EpisodicVisits(self.fields, chunk)
+        self.visits, self.change_weight = EpisodicVisits(self.fields, chunk), settings.changes
+        grids = [field for field in self.fields if field.kind == "grid"]
+        self.changes = Changes(grids, chunk) if grids and settings.changes else None
 
     def score(self, rollout: Rollout) -> Tensor:
         novelty = self.error_norms(rollout)[rollout.next_stacks[..., -1]]
-        return torch.from_numpy(novelty / np.sqrt(self.visits.count(rollout)))
+        scores = novelty / np.sqrt(self.visits.count(rollout))
+        if self.changes:
+            scores += self.change_weight * novelty * self.changes.worth(rollout)
+        return torch.from_numpy(scores)

@@ -5,9 +5,10 @@ from typing import Annotated
 from outrider.bonuses import BONUSES
 from outrider.settings import values as v
 from outrider.settings.learning import Scaling, StreamSettings
-from outrider.settings.traits import Needs, Short, Trait
+from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
 
 BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in BONUSES)
+GRID = NeedsTask("a grid of MiniGrid's cells", lambda task, _: task.spaces().has("grid"))
 Name = Annotated[v.Text, v.OneOf(("none", *BONUSES), or_class=True)]
 
 
@@ -18,19 +19,22 @@ def _read_by_some(setting: str) -> Needs:
 
 class BonusSettings(StreamSettings):
     traits = (Needs("a --bonus", lambda c: c.bonus.name != "none"),)
-    name: Annotated[Name, Short("bonus"), Trait.SWITCH, Trait.CODE] = "none"
-    """The reward for novelty that is added to the task's."""
+    name: Annotated[Name, Short("bonus"), Trait.SWITCH, Trait.CODE, Trait.COMMON] = "none"
+    """An exploration bonus: a reward for novelty, for tasks whose own reward is rare."""
     scaling: Scaling = "running"
-    """sign keeps -1, 0 or 1; running divides by the discounted sum's standard deviation."""
+    """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
-    """Whether the bonus's return stops at the end of an episode."""
+    """Whether an episode's end also ends the bonus to come, so that the agent avoids dying."""
     centered: bool = False
-    """Subtract each rollout's mean bonus."""
+    """Subtract each rollout's mean bonus, so that merely staying alive earns none."""
     share: v.Share = 0.25
     """The share of each minibatch that the bonus's own networks train on."""
     learning_rate: v.OrAuto[v.Positive] = None
-    """For the bonus's own networks. auto follows the algorithm's rate and schedule."""
+    """The learning rate of the bonus's own networks. auto follows the policy's."""
     input_clip: Annotated[v.Positive, _read_by_some("input_clip")] = 5.0
-    """Bounds RND's whitened input. A wider bound sets rare pixels apart from uncommon ones."""
+    """RND's standardised input is clipped to ± this. A wider bound makes rare pixels stand out."""
+    changes: Annotated[v.Weight, _read_by_some("changes"), GRID, Since(2, before=0.0)] = 0.0
+    """How many new views a change to a grid is worth, such as opening a box. A rare kind is worth
+    more, and a repeat in the episode less."""
     observation_keys: Annotated[v.Items[v.Text], BUILT_IN] = ()
     """The parts of the observation that the bonus sees. Empty means its images, or else all."""

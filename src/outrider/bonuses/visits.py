@@ -23,6 +23,10 @@ class EpisodicVisits(nn.Module):
         """N(s') of each step as [T, N], with this visit and the episode's first observation."""
         keys = self._keys(rollout)
         before, after = keys[rollout.stacks[:-1, :, -1]], keys[rollout.next_stacks[..., -1]]
+        return self._count(rollout, before, after)
+
+    def _count(self, rollout: Rollout, before: Array, after: Array) -> Array:
+        """How often each key of `after` has come. An episode begins with that of `before`."""
         if len(self.tables) != rollout.shape[1]:
             self.tables = [{} for _ in range(rollout.shape[1])]
         counts = []

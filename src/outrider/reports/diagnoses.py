@@ -88,7 +88,7 @@ def _of_stalled(run: History, is_unrewarded: bool) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "Reward is too rare to learn from",
             f"About one step in {1 / paid:,.0f} pays, and the return has not risen.",
-            _to_explore(run, "--bonus count, or e3b if observations are noisy"),
+            _to_explore(run, WHICH_BONUS),
         )
     elif (share := _late(run.column("train/explained_variance"))) < NOTHING_EXPLAINED:
         yield Diagnosis(
