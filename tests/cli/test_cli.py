@@ -150,3 +150,11 @@ def test_letters_that_the_output_cannot_encode_are_escaped(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["outrider", "eval", "größe-走", "--video", "走.gif"])
     monkeypatch.setattr(cli.commands, "eval", lambda _, video, **__: print(video))
     assert printed_by(cli.script) == "\\u8d70.gif\n"
+
+
+def test_help_shows_the_common_settings_first(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["train", "--help"])
+    common, _, rest = capsys.readouterr().out.partition("more settings")
+    assert [e in common for e in ("--total-steps", "--learning-rate", "--ppo.clip")] == [1, 1, 0]
+    assert "--ppo.clip" in rest

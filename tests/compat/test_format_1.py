@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import rows
+from helpers import plan, rows
 
 import outrider
 
@@ -23,3 +23,13 @@ def test_a_run_of_format_1_loads_resumes_and_repeats():
     assert run.summary["episodes_restarted_at"] == []
     again = outrider.train(config=FIXTURE / "config.toml", run_dir="again", quiet=True)
     assert again.summary["steps"] == 64
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("format = 1", (0.3, 0.05, 0)), ("", (0.15, 0.02, 10))]
+)
+def test_a_file_of_format_1_lies_over_the_preset_of_its_time(line, expected):
+    """As a stored sweep's new trials do, so that they compare with its old ones."""
+    Path("mine.toml").write_text(f'{line}\nenv = "MiniGrid-Empty-5x5-v0"')
+    config = plan(None, "mine.toml").config
+    assert (config.bonus.weight, config.ppo.ent_coef, config.bonus.changes) == expected

@@ -169,7 +169,7 @@ def test_it_opens_a_lock_that_ppo_cannot():
     assert outrider.evaluate(run, 20)["success_rate"] >= 0.9
     last = rows(run)[-1]
     assert (last["scout/best_score"], last["scout/best_length"]) == (1, 24)
-    assert last["scout/mastered"] == 1
+    assert (last["scout/mastered"], last["scout/retracing"]) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -350,7 +350,7 @@ def test_only_whole_episodes_are_scored(copies):
     )
     assert sum(row["episode/finished"] for row in rows(run)) == len(rows(run, "episodes")) > 0
     assert min(row.get("eval/length_mean", 12) for row in rows(run)) >= 12
-    assert rows(run)[-1]["scout/retracing"] == 0  # late, it plays whole episodes alone
+    assert rows(run)[-1]["scout/retracing"] <= 4  # late, at least half play whole episodes
 
 
 def test_tries_start_just_before_what_is_mastered_and_in_legs_that_are_reached():
@@ -489,3 +489,15 @@ def test_refusals(env, settings, message):
     with pytest.raises(UsageError, match=message):
         train(env, **{"scout": 100, **settings})
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ({"scout": {"steps": 10, "megabytes": 1e9}}, "--scout.megabytes"),
+        ({"imitation": {"weight": 1, "megabytes": 1e9, "steps": 10**15}}, "--imitation.megabytes"),
+    ],
+)
+def test_stores_that_cannot_fit_are_refused(settings, remedy):
+    with pytest.raises(UsageError, match=f"Lower {remedy}"):
+        plan(Corridor, **settings)

@@ -34,6 +34,13 @@ Game: TypeAlias = Generator[tuple[Arrays, float, bool], None, None]  # s, reward
 
 
 class Finding(NamedTuple):
+    """One thing that `check` saw.
+
+    Attributes:
+        level: A "problem" stops training, a "warning" may spoil it, and the rest are "ok".
+        text: What it saw, with any remedy.
+    """
+
     level: Literal["problem", "warning", "ok"]
     text: str
 

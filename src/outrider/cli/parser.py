@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NoReturn, cast
 
 from outrider import __version__
@@ -11,6 +12,7 @@ from outrider.config.keys import (
     SETTINGS,
     SHORT_NAMES,
     full_key,
+    general,
     has,
     setting_at,
     spell,
@@ -25,9 +27,10 @@ from outrider.types import Values
 ENV_HELP = "a Gymnasium or EnvPool id, module:Id, package.module:make or path/to/file.py:make"
 TRUST_HELP = "needed if a file, even your own, names code that you have never typed"
 WRAPPER_HELP = "in place of the run's own; repeatable, or none"
+ANY = "of whichever algorithm is chosen"
 SETTING = "setting:"  # marks where argparse stores one
 ANSWERS = ("true", "false", "auto", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
-DEFAULTS = "The defaults lie beneath every preset. A number may be 1e6, 500k or 10M."
+DEFAULTS = "A preset may replace these defaults. A number may be 1e6, 500k or 10M."
 
 
 class MergeKeywords(argparse.Action):
@@ -52,13 +55,16 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self, is_shown: Callable[[str], bool]) -> None:
         """All are read, so that one which this command cannot take is refused with the reason."""
-        group, defaults = self.add_argument_group("settings", DEFAULTS), values_of(Config())
+        common, defaults = self.add_argument_group("common settings", DEFAULTS), values_of(Config())
+        section = cache(lambda name: self.add_argument_group(f"more settings: {name}"))
         for key in dict.fromkeys([*SETTINGS, *SHORT_NAMES.values()]):
             setting, name = setting_at(key), key.removeprefix(f"{ALGORITHM}.")
             names = [short for short, full in SHORT_NAMES.items() if full == key] or [name]
             flags = [f"--{each}".replace("_", "-") for each in dict.fromkeys([*names, name])]
-            text = f"{setting.text} (default: {str(defaults.get(key)).lower()})"
-            text = text if key == name else f"As --ALGO.{flags[0][2:]}, for the chosen algorithm."
+            default = "none" if defaults[setting.key] == () else str(defaults[setting.key]).lower()
+            text = f"{setting.text} (default: {default})"
+            is_common = has(key, Trait.COMMON) and general(key) == key
+            group = common if is_common else section(key.partition(".")[0].replace(ALGORITHM, ANY))
             is_switch = setting.field.annotation in (bool, bool | None)
             choices = ["true", "false"] if is_switch else setting.choices
             repeated = "append" if setting.is_list_of_code else "store"

@@ -15,6 +15,9 @@ from outrider.config.schema import Config
 from outrider.errors import UsageError, suggest
 from outrider.types import Values
 
+# What a preset had in each older format, where it has changed since.
+FORMER_PRESETS = {("minigrid", 1): {"bonus.weight": 0.3, "ppo.ent_coef": 0.05}}
+
 _BRIEF = reprlib.Repr()  # quick for a value of any size
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
 
@@ -27,6 +30,7 @@ class Layer:
     values: Values
     typed: bool = False  # by this user, just now: flags or Python, rather than a file
     implied: Collection[str] = ()  # the keys that come from an older format, and not from a user
+    format: int = FORMAT
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], source: str, typed: bool = False) -> Self:
@@ -47,12 +51,14 @@ class Layer:
         return cls.of(settings, "the checkpoint").of_format(1)
 
     @classmethod
-    def from_preset(cls, name: str) -> Self:
-        return cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
+    def from_preset(cls, name: str, version: int = FORMAT) -> Self:
+        layer = cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
+        return replace(layer, values=layer.values | FORMER_PRESETS.get((name, version), {}))
 
     def of_format(self, version: int) -> Self:
         former = former_values(version)
-        return replace(self, values=former | self.values, implied=former.keys() - self.values)
+        implied = former.keys() - self.values
+        return replace(self, values=former | self.values, implied=implied, format=version)
 
     def without(self, key: str, algo: str) -> Self:
         kept = {name: value for name, value in self.for_algorithm(algo).items() if name != key}

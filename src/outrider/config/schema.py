@@ -7,6 +7,7 @@ from outrider.algorithms.ppo import PPOSettings
 from outrider.algorithms.vpg import VPGSettings
 from outrider.bonuses.settings import BonusSettings
 from outrider.settings import exploring, learning, running, task
+from outrider.settings.traits import Trait
 from outrider.settings.values import Choice, OneOf, OrAuto, Section, Text
 
 ALGORITHMS: list[str] = []  # the sections below that are algorithms
@@ -15,10 +16,11 @@ ALGORITHMS: list[str] = []  # the sections below that are algorithms
 class Config(Section):
     """All the settings of a run, as in `Config(ppo={"clip": 0.1})`. The preset fills the rest."""
 
-    preset: OrAuto[Choice[Text]] = None
-    """The preset beneath these settings. auto picks that of the environment's family."""
-    algo: Annotated[str, OneOf(ALGORITHMS)] = "ppo"
-    """The algorithm."""
+    preset: Annotated[OrAuto[Choice[Text]], Trait.COMMON] = None
+    """The tuned defaults to start from; `outrider presets` lists them. auto suits the
+    environment."""
+    algo: Annotated[str, OneOf(ALGORITHMS), Trait.COMMON] = "ppo"
+    """The learning algorithm."""
     run: running.RunSettings = running.RunSettings()
     env: task.EnvSettings = task.EnvSettings()
     rollout: learning.RolloutSettings = learning.RolloutSettings()

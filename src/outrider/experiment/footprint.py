@@ -11,6 +11,7 @@ from outrider.config.code import Code
 from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.experiment.build import build_bonus, build_network
+from outrider.rollout.kept import MAX_WINDOW
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import kind_of
@@ -53,6 +54,11 @@ def needs_of(config: Config, task: Task, size: Size) -> Needs:
     saving = Counter({WEIGHTS: 2 * state})  # a checkpoint is encoded in memory
     host = Counter({STEPS: config.rollout_size * step + rollout.num_steps * 5000})
     host[ENVS] = rollout.num_envs * (task.family.bytes_per_env + 4 * frame + 12 * outputs)
+    if config.imitation_weight:  # the agent's own and the unfinished, and their checkpoint
+        steps = config.imitation.steps, rollout.num_envs * MAX_WINDOW
+        kept = sum(min(each * frame, int(config.imitation.megabytes * 2**20)) for each in steps)
+        host["--imitation.megabytes"] = 3 * kept
+    host["--scout.megabytes"] = int(config.scout.megabytes * 2**20) * bool(config.scout.steps)
     if kind_of(config.run.device) == "cuda":  # MPS has no memory of its own
         return Needs(host + saving + Counter({WEIGHTS: state}), held + learning)
     return Needs(host + held + max(learning, saving, key=Counter.total), Counter())

@@ -15,9 +15,8 @@ SIZE, STEPS = "rollout.num_envs", "rollout.num_steps"
 
 def preset_for(task: Task, name: str | None, layers: Sequence[Layer]) -> Layer:
     """Where nobody asked for so few environments, each takes more steps to fill the rollout."""
-    preset = Layer.from_preset(
-        name or ("batched" if (task.size or 0) >= MANY else task.family.preset)
-    )
+    name = name or ("batched" if (task.size or 0) >= MANY else task.family.preset)
+    preset = Layer.from_preset(name, min(each.format for each in layers))
     if not task.size:
         return preset
     own, fitted = merge([preset]), {SIZE: task.size}

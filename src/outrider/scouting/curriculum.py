@@ -22,7 +22,7 @@ def worth_of_marks(path: Path, chances: Array) -> Array:
 
 
 def chances_to_reach(path: Path, chances: Array) -> Array:
-    """Each mark's leg, and then the end: the product of the chances at earlier legs' first marks."""
+    """Each mark's leg, and then the end: the product of earlier legs' chances from their start."""
     begins = np.diff(path.gains[: len(path) : MARK], prepend=-np.inf) > 0
     through = np.append(1, np.cumprod(chances[begins]))
     return np.asarray(through[np.append(np.cumsum(begins) - 1, -1)])

@@ -15,33 +15,38 @@ class ImitationSettings(v.Section):
     """Learning from kept episodes: the agent's own, demonstrations, and scouted paths."""
 
     traits = (IMITATING,)
-    weight: Annotated[v.OrAuto[v.Weight], Short("self_imitation"), Trait.SWITCH] = None
-    """The weight of the loss on kept episodes. auto is 0.5 with demonstrations or scout, else 0."""
-    demonstrations: Annotated[v.OrNone[v.Text], Short(), Trait.SWITCH] = None
+    weight: Annotated[v.OrAuto[v.Weight], Short("self_imitation"), Trait.SWITCH, Trait.COMMON] = (
+        None
+    )
+    """How strongly the agent imitates its own best episodes, and any that it is given. auto is 0.5
+    with demonstrations or scout, and otherwise 0, which is off."""
+    demonstrations: Annotated[v.OrNone[v.Text], Short(), Trait.SWITCH, Trait.COMMON] = None
     """The folder of a Minari dataset, to learn from first and then beside the agent's own play."""
     pretraining: Annotated[v.Whole, GIVEN] = 500
     """Gradient steps that clone the demonstrations, or the paths, before the first rollout."""
     batches: v.Count = 4
     """Gradient steps on kept episodes in each update."""
     batch_size: v.Size = 128
-    """Steps in each of those."""
+    """Kept steps that each of those gradient steps learns from."""
     value_coef: v.Weight = 0.05
-    """The weight, within that loss, of pulling the critic up to a kept return."""
+    """How strongly the critic is pulled up to the return of a kept episode."""
     steps: v.Count = 10_000
     """How many of the agent's own steps are kept, if they fit in megabytes."""
     megabytes: v.Positive = 64.0
-    """The memory for each of: its own episodes, the unfinished ones, and those it is given."""
+    """The memory for the agent's own kept episodes. Unfinished and given ones each get as much."""
 
 
 class ScoutSettings(v.Section):
     """Searching by restoring the simulator, and learning to retrace the best paths."""
 
     traits = (Needs("--scout above 0", lambda c: c.scout.steps),)
-    steps: Annotated[v.Whole, Short("scout"), Trait.SWITCH] = 0
-    """How many of the run's steps go to the search, before any learning. 0 turns it off."""
+    steps: Annotated[v.Whole, Short("scout"), Trait.SWITCH, Trait.COMMON] = 0
+    """Spend the run's first N steps on a search that restores the simulator to earlier states, and
+    then learn to follow the best paths that it found. 0 is off."""
     restore: Restoring = "auto"
-    """How a state comes back. auto is the first of clone, copy and replay to pass a check."""
+    """How the simulator is restored: by its own clone_state, by a deep copy, or by replaying the
+    actions. auto is the first of these that passes a check."""
     cells: v.Count = 30_000
-    """The most cells that the archive holds."""
+    """The most places (cells) that the search remembers."""
     megabytes: Annotated[v.Positive, Trait.CHANGEABLE, Trait.INCIDENTAL] = 256.0
     """The memory for clones or copies of the simulator. Other states are replayed from those."""

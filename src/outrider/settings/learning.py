@@ -35,39 +35,45 @@ def scheduled(name: str) -> Needs:
 
 
 class RolloutSettings(v.Section):
-    num_envs: Annotated[v.Count, Short()] = 8
-    """Environments stepped together."""
+    num_envs: Annotated[v.Count, Short(), Trait.COMMON] = 8
+    """How many copies of the environment are played at once."""
     num_steps: Annotated[v.Count, Short()] = 128
-    """Steps of each environment between updates."""
+    """Steps of each copy between two updates. A rollout has num_envs times as many."""
     warmup_steps: Annotated[v.Whole, STATISTICS] = 64
-    """Random steps an environment that seed the normalisers, vocabulary and bonus statistics."""
+    """Random steps of each copy before training, to start the normalisers' and bonus's
+    statistics."""
     first_observations: Annotated[bool, STATISTICS, Since(2, before=False)] = True
-    """Statistics take in each episode's first observation, and the policy's no terminated state."""
+    """Fit normalisers to episodes' first observations too. false fits them as 0.1.0 did."""
 
 
 class NetworkSettings(v.Section):
     encoder: Annotated[v.Text, v.OneOf(ENCODERS, True), Short(), Trait.CODE, Trait.INHERITED] = (
         "auto"
     )
-    """The network that turns observations into features. auto follows the observation."""
+    """The network that reads observations. auto is nature for pictures, grid for cells, else
+    mlp."""
     hidden: Annotated[v.OrAuto[v.Items[v.Size]], BUILT_IN, Trait.INHERITED] = None
-    """Widths of the dense layers. auto is 64,64 for mlp, 512 nature, 256 impala, 128 grid."""
+    """The width of each dense layer. auto is 64,64 for mlp, and 512, 256, 128 for nature, impala,
+    grid."""
     activation: Annotated[v.Choice[Literal["auto", "tanh", "relu"]], BUILT_IN, Trait.INHERITED] = (
         "auto"
     )
-    """Of the dense layers. auto is tanh for mlp and relu otherwise."""
+    """The dense layers' activation function. auto is tanh for mlp and relu otherwise."""
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
-    """Normalise the dense layers, and with impala the input of every convolution."""
+    """Add LayerNorm to the dense layers, and with impala before every convolution."""
     normalize_observations: Annotated[bool, FLOATS, Trait.INHERITED] = False
-    """Standardise vectors and float images by running statistics, frozen within a rollout."""
+    """Standardise vectors and float images by their running mean and standard deviation."""
     vocabulary_size: Annotated[v.Size, BUILT_IN, TEXT, Trait.INHERITED] = 256
     """How many distinct words of text observations are learned. Others are skipped."""
-    memory: Annotated[v.Choice[Literal["none", "gru", "lstm"]], Short(), Trait.INHERITED] = "none"
-    """A recurrent layer after the encoder."""
+    memory: Annotated[
+        v.Choice[Literal["none", "gru", "lstm"]], Short(), Trait.INHERITED, Trait.COMMON
+    ] = "none"
+    """A recurrent layer, for tasks in which one observation does not show all that matters."""
     memory_size: Annotated[v.Size, MEMORY, Trait.INHERITED] = 64
-    """Its width."""
+    """The width of the recurrent layer."""
     sequence_length: Annotated[v.OrAuto[v.Count], MEMORY] = None
-    """Steps that gradients flow back through memory. Divides num_steps; auto is at most 32."""
+    """How many steps back the recurrent layer is trained. It divides num_steps; auto is up to
+    32."""
 
 
 class PolicySettings(v.Section):
@@ -75,63 +81,71 @@ class PolicySettings(v.Section):
 
     traits = (CONTINUOUS, Trait.INHERITED)
     deviation: v.Choice[Literal["learned", "state", "gsde"]] = "learned"
-    """The Gaussian's standard deviation: a parameter, a function of the state, or gSDE."""
+    """The noise on continuous actions: a learned standard deviation, one that depends on the state,
+    or gSDE's, which is smooth over time."""
     initial_std: v.Positive = 1.0
-    """Its value at the start, where -1 to 1 spans the action bounds. For gSDE, of each weight."""
+    """The noise's first standard deviation, where -1 to 1 spans the action bounds. With gSDE, that
+    of each entry of its matrix."""
     resample_every: Annotated[v.Count, GSDE] = 16
     """gSDE: steps between draws of each environment's noise matrix."""
     squash: bool = False
-    """Bring samples within bounds by tanh rather than by clipping."""
+    """Bring continuous actions within their bounds by tanh rather than by clipping."""
 
 
 class StreamSettings(v.Section):
     gamma: v.Fraction = 0.99
-    """The discount."""
+    """The discount of future reward. The agent looks about 1 / (1 - gamma) steps ahead."""
     weight: v.Weight = 1.0
-    """The weight of this stream's advantage."""
+    """How much this reward counts: the policy follows a weighted sum of task and bonus
+    advantages."""
     scaling: Scaling = "none"
-    """sign keeps -1, 0 or 1; running divides by the discounted sum's standard deviation."""
+    """sign turns each reward into -1, 0 or 1; running divides by the returns' standard
+    deviation."""
     scale: v.Positive = 1.0
-    """A factor applied after scaling."""
+    """Each reward is multiplied by this, after any scaling. Reported scores are not."""
 
 
 class RewardSettings(StreamSettings):
     """The task's reward."""
 
-    gamma: Annotated[v.Fraction, Short()] = 0.99
-    """The discount."""
+    gamma: Annotated[v.Fraction, Short(), Trait.COMMON] = 0.99
+    """The discount of future reward. The agent looks about 1 / (1 - gamma) steps ahead."""
     gae_lambda: v.Fraction = 0.95
-    """λ of the advantage estimate, for every stream."""
+    """λ of generalised advantage estimation. A lower one trusts the critic more, and is less
+    noisy."""
     normalize_values: bool = False
-    """PopArt: fit every value head to standardised returns."""
+    """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
 
 
 class UpdateSettings(v.Section):
     """What every algorithm has. Each may give other defaults and texts, and keeps the traits."""
 
-    learning_rate: Annotated[v.Positive, Short()] = 3e-4
-    """Adam's step size at the start."""
+    learning_rate: Annotated[v.Positive, Short(), Trait.COMMON] = 3e-4
+    """The learning rate of Adam, at the start of the run."""
     learning_rate_schedule: Shape = "constant"
-    """linear goes from the start to the end; floor is max(start·(1 - progress), end)."""
+    """linear moves it to learning_rate_end over the run; floor moves toward 0 until it meets
+    that."""
     learning_rate_end: Annotated[v.Weight, scheduled("learning_rate")] = 0.0
-    """The end or floor of that schedule."""
-    ent_coef: Annotated[v.Weight, Short()] = 0.0
-    """The weight of the entropy bonus at the start."""
+    """Where the learning rate's schedule ends."""
+    ent_coef: Annotated[v.Weight, Short(), Trait.COMMON] = 0.0
+    """The weight of the entropy bonus, at the start. A larger one keeps actions random for
+    longer."""
     ent_coef_schedule: Shape = "constant"
-    """As learning_rate_schedule."""
+    """linear moves it to ent_coef_end over the run; floor moves toward 0 until it meets that."""
     ent_coef_end: Annotated[v.Weight, scheduled("ent_coef")] = 0.0
-    """The end or floor of that schedule."""
+    """Where the entropy weight's schedule ends."""
     advantages: Normalization = "minibatch"
-    """The statistics that standardise advantages."""
+    """Standardise advantages within each minibatch, each rollout or the whole run, or not at
+    all."""
     recompute_advantages: Annotated[bool, Short()] = False
     """Estimate advantages and returns anew with the current critic before each epoch."""
     extra_loss: Annotated[v.OrNone[v.Text], Short(), Trait.CODE] = None
-    """module:Class of a term to add to the policy's loss."""
+    """module:Class of an outrider.Loss, which is added to the policy's loss."""
     epochs: Annotated[v.Count, Short()] = 4
-    """Passes over each rollout."""
+    """How many times each rollout is trained on."""
     minibatch_size: Annotated[v.OrAuto[v.Count], Short()] = None
-    """Steps in each gradient. auto is the whole rollout."""
+    """Steps of the rollout that each gradient step learns from. auto is all of them."""
     max_grad_norm: v.Positive = 0.5
     """Each optimiser's gradient is clipped to this norm."""
     adam_epsilon: v.Positive = 1e-5
-    """Added to Adam's denominator."""
+    """Adam's ε, which is added to the denominator of its step."""

@@ -33,28 +33,30 @@ Device = v.Choice[Annotated[str, AfterValidator(_device)]]
 
 
 class RunSettings(v.Section):
-    total_steps: Annotated[v.Count, Short(), Trait.CHANGEABLE] = 1_000_000
-    """Train until the first update that reaches this many steps."""
-    seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL] = 0
-    """The seed of every random stream."""
-    device: Annotated[Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL] = "auto"
-    """Where networks run: cpu, cuda, cuda:N or mps. auto is the simulator's, or CUDA, MPS, CPU."""
+    total_steps: Annotated[v.Count, Short(), Trait.CHANGEABLE, Trait.COMMON] = 1_000_000
+    """How many environment steps to train for, over all copies. The last update may go past it."""
+    seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL, Trait.COMMON] = 0
+    """The same seed and settings repeat a run exactly."""
+    device: Annotated[
+        Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL, Trait.COMMON
+    ] = "auto"
+    """cpu, cuda, cuda:N or mps. auto is a torch simulator's own, or else a GPU if there is one."""
     threads: Annotated[
         v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None
     """CPU threads for torch and the simulators. auto shares the usable CPUs among workers."""
-    stop_at_return: Annotated[v.OrNone[v.Real], Short(), Trait.CHANGEABLE] = None
+    stop_at_return: Annotated[v.OrNone[v.Real], Short(), Trait.CHANGEABLE, Trait.COMMON] = None
     """Stop when the last 100 episodes average this return."""
-    stop_at_success: Annotated[v.OrNone[v.Fraction], Short(), Trait.CHANGEABLE] = None
+    stop_at_success: Annotated[v.OrNone[v.Fraction], Short(), Trait.CHANGEABLE, Trait.COMMON] = None
     """Stop when this share of the last 100 episodes succeeds."""
     time_limit: Annotated[
-        v.OrNone[v.Seconds], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
+        v.OrNone[v.Seconds], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL, Trait.COMMON
     ] = None
     """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
     """Start from the weights and normalisers of this run or checkpoint."""
     inherited_aids: v.Items[Aid] = ()
-    """What those weights were learned with: restores, demonstrations. init_from fills it in."""
+    """Whether init_from's weights came from restores or demonstrations. Outrider fills it in."""
     callbacks: Annotated[
         v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE
     ] = ()
@@ -63,7 +65,7 @@ class RunSettings(v.Section):
 
 class EvalSettings(v.Section):
     traits = (Trait.CHANGEABLE, Trait.INCIDENTAL)
-    every: Annotated[v.Whole, Short("eval_every")] = 100_000
+    every: Annotated[v.Whole, Short("eval_every"), Trait.COMMON] = 100_000
     """Steps between evaluations; there is also one at the end. 0 turns them off."""
     episodes: v.Count = 10
     """Episodes in each evaluation."""
@@ -78,7 +80,8 @@ class EvalSettings(v.Section):
     stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
     """Stop when an evaluation averages this return."""
     copies: Annotated[EvalCopies, Since(2, before="separate")] = "auto"
-    """Whether to play in new copies or in training's. auto takes those if there is only one."""
+    """Evaluate in separate copies of the environment, or in training's. auto is separate, unless
+    training has one copy or no other can be opened."""
     video: Annotated[bool, EVALUATED] = False
     """Film an episode at each evaluation, as videos/step-N.mp4."""
     dataset: Annotated[bool, EVALUATED] = False
@@ -88,11 +91,11 @@ class EvalSettings(v.Section):
 class CheckpointSettings(v.Section):
     traits = (Trait.CHANGEABLE, Trait.INCIDENTAL)
     every: Annotated[v.Whole, Short("checkpoint_every")] = 500_000
-    """Steps between milestone checkpoints. 0 turns them off."""
+    """Steps between the checkpoints that are kept as milestones, step-N. 0 turns them off."""
     keep: Annotated[v.OrNone[v.Count], MILESTONES] = 10
     """How many of the newest milestones to keep. none keeps all."""
     seconds: v.Seconds = 60.0
-    """Seconds after which the latest checkpoint is written again, when the update ends."""
+    """Seconds between saves of the latest checkpoint, which a resume goes on from."""
 
 
 class SpeedSettings(v.Section):
@@ -102,13 +105,14 @@ class SpeedSettings(v.Section):
     fast_paths: Annotated[bool, Trait.INCIDENTAL] = True
     """false turns every fast path off, leaving plain torch: the same method, more slowly."""
     kernels: Annotated[FastPath, Since(2, before=False)] = None
-    """Act and learn in compiled kernels, without torch. auto does for small networks on a CPU."""
+    """Act and learn in compiled code in the place of torch. auto does on a CPU, where it is
+    faster."""
     trace: FastPath = None
-    """Replay traces of torch's acting step and gradient. auto does for mlp without kernels."""
+    """Record torch's operations once and replay them without Python. auto does for mlp in torch."""
     compile: FastPath = None
-    """Compile those traces. auto does when the run is long enough to repay it."""
+    """Compile torch's operations. auto does when the run is long enough to repay it."""
     compile_after: Annotated[Tuning[v.OrAuto[v.Whole]], FAST, COMPILED] = None
-    """Steps before compiling. With an auto compile it waits, in case the run stops early."""
+    """Steps before torch's operations are compiled. auto waits, in case the run stops early."""
     distinct_observations: Annotated[FastPath, Trait.RESHAPING] = None
     """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
     shared_patches: Annotated[FastPath, Trait.RESHAPING] = None
@@ -118,7 +122,7 @@ class SpeedSettings(v.Section):
     onednn: FastPath = None
     """Multiply large matrices with oneDNN. auto does on AMD processors with AVX-512."""
     slice_size: Tuning[v.OrAuto[v.Count]] = None
-    """A larger minibatch runs as slices of this many steps, with accumulated gradients."""
+    """To save memory, a minibatch is computed in slices of at most this many steps."""
     cuda_graphs: Annotated[Tuning[bool], FAST] = False
     """Replay the compiled gradient as a CUDA graph."""
     bfloat16: Annotated[bool, FAST] = False
@@ -134,7 +138,7 @@ class ParallelSettings(v.Section):
     mode: Annotated[v.Choice[Literal["sync", "async"]], Short("worker_mode")] = "sync"
     """sync averages every gradient; async applies each worker's to shared weights as it comes."""
     timeout: Annotated[v.Seconds, PARALLEL, Trait.INCIDENTAL] = 300.0
-    """Seconds after which a silent rank, or an unfinished asynchronous update, counts as lost."""
+    """Seconds after which a worker that has not answered counts as lost."""
 
     @property
     def is_alone(self) -> bool:
@@ -147,11 +151,11 @@ class WandbSettings(v.Section):
 
     traits = (Trait.CHANGEABLE, Trait.INCIDENTAL, Needs("--wandb", lambda c: c.wandb.enabled))
     enabled: Annotated[bool, Short("wandb"), Trait.SWITCH] = False
-    """Log the config, all metrics and videos."""
+    """Log the config, all metrics and videos to Weights & Biases."""
     project: v.OrAuto[v.Text] = "outrider"
-    """The project to log to. auto, here and below, leaves the choice to W&B."""
+    """The W&B project to log to. auto leaves the choice to W&B."""
     entity: v.OrAuto[v.Text] = None
-    """The user or team."""
+    """The W&B user or team. auto is your default one."""
     group: v.OrAuto[v.Text] = None
     """A name that groups runs, such as the seeds of one experiment."""
     job_type: v.OrAuto[v.Text] = None

@@ -19,34 +19,37 @@ NUMBERS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.
 class EnvSettings(v.Section):
     id: Annotated[v.OrNone[v.Text], Short("env"), Trait.CODE] = None
     """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
-    kwargs: Annotated[v.Keywords, Short("env_kwargs")] = {}  # noqa: RUF012 (pydantic copies it)
+    kwargs: Annotated[v.Keywords, Short("env_kwargs"), Trait.COMMON] = {}  # noqa: RUF012 (pydantic copies it)
     """Keyword arguments for the environment, as a JSON object."""
     wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE] = ()
     """module:Class of each Gymnasium wrapper, innermost first. The flag can be repeated."""
     backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
-    """auto picks EnvPool where it has the same task."""
+    """The library that runs the environment. auto is EnvPool, the faster, if it has the same
+    task."""
     exact_ids: Annotated[bool, Since(2, before=False)] = True
-    """An id is Gymnasium's task however it is spelled or run. false reads it as 0.1.0 did."""
-    max_episode_steps: Annotated[v.OrNone[v.Count], Short()] = None
+    """Correct EnvPool's tasks to match Gymnasium's of the same id. false runs them as 0.1.0 did."""
+    max_episode_steps: Annotated[v.OrNone[v.Count], Short(), Trait.COMMON] = None
     """Cut episodes after this many steps, in place of the registered limit."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
     critic_keys: Annotated[v.Items[v.Text], Short(), Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that only the critic reads."""
-    frame_stack: Annotated[v.OrAuto[v.Size], Short(), Trait.INHERITED] = None
+    frame_stack: Annotated[v.OrAuto[v.Size], Short(), Trait.INHERITED, Trait.COMMON] = None
     """The agent sees its last N observations. auto is 1, or the 4 of Atari and CarRacing."""
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
-    """How a Box is read: channels first, channels last, MiniGrid cells, or plain numbers."""
+    """How an array observation is read: as an image with channels first (chw) or last (hwc), as
+    MiniGrid's cells (grid), or as plain numbers (flat)."""
     layout_guess: Annotated[LayoutGuess, PLANES, Trait.INHERITED, Since(2, before="shape")] = "auto"
-    """What tells an image from a table. auto is bounds, unless an encoder needs it otherwise."""
+    """How image_layout's auto tells an image from a table: by its bounds, or as 0.1.0 did by its
+    shape alone. auto is bounds, unless the encoder needs an image."""
     exact_observations: Annotated[bool, Since(2, before=False)] = True
-    """Refuse an observation that reading would change: by reshaping, casting or rounding it."""
+    """Refuse an observation that fits its space only after reshaping, casting or rounding."""
     action_scale: Annotated[v.OrAuto[v.Positive], NUMBERS, Trait.INHERITED] = None
     """The size of a useful continuous action. auto is half the range of its bounds, or else 1."""
     sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
     """Atari: the chance that a frame repeats the last action. auto follows the id."""
     life_loss_ends_episode: Annotated[bool, ATARI] = False
-    """Atari: a lost life ends the return that is learned. Scores stay those of whole games."""
+    """Atari: learn as if a lost life ended the episode. Scores stay those of whole games."""
     processes: Annotated[
         v.OrAuto[v.Whole], ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None
@@ -54,6 +57,7 @@ class EnvSettings(v.Section):
     timeout: Annotated[v.Seconds, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
     """Gymnasium: seconds that a step or a reset may take before it counts as hung."""
     own_generators: Annotated[bool, USERS, Since(2, before=False)] = True
-    """Seed the global generators of Python, NumPy and torch for each episode, in each copy."""
+    """Give each copy its own seeded random, numpy.random and torch generators, so that runs
+    repeat."""
     reseed_every: Annotated[v.Count, ON_ENVPOOL] = 500_000
-    """EnvPool: steps until episodes move to freshly seeded simulators. Bounds a resume's replay."""
+    """EnvPool: steps between fresh seeds. A resume has to replay up to this many steps."""

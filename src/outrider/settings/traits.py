@@ -7,6 +7,7 @@ from typing import Any
 
 
 class Trait(Enum):
+    COMMON = "many runs set it, so --help shows it first"
     CHANGEABLE = "a resume may change it"
     INCIDENTAL = "runs that differ in it are still seeds of one experiment"
     INHERITED = "--init-from takes it from its source, so that the weights fit"
