@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-all lint docs compat faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth results
+.PHONY: demo test test-all lint docs site compat faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth bench-sizes results
 
-demo: $(INSTALLED)
+demo: .venv/base
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
 
 test: $(INSTALLED)
@@ -24,6 +24,12 @@ docs: $(INSTALLED)
 	$(BIN)/python benchmarks/document.py
 	$(BIN)/python benchmarks/tables.py
 
+# The pages keep the repository's layout, so that a link works there and on the site.
+site: $(INSTALLED)
+	rm -rf build/pages && mkdir -p build/pages
+	tar cf - *.md LICENSE docs examples | tar xf - -C build/pages
+	$(BIN)/mkdocs build --strict
+
 compat: $(INSTALLED)
 	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/tests $(BIN)/python -m compat $(ARGS)
 
@@ -41,18 +47,24 @@ bench: $(INSTALLED) .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
 	$(BIN)/python benchmarks/tables.py
 
-bench-steadiness bench-scaling bench-backends bench-growth: bench-%: $(INSTALLED)
+bench-steadiness bench-scaling bench-backends bench-growth bench-sizes: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
+	$(BIN)/python benchmarks/tables.py
 
 ROWS ?= keycorridor-s3r3
 results: $(INSTALLED)
 	$(BIN)/python benchmarks/learning.py $(ROWS)
 	$(BIN)/python benchmarks/document.py
 
+.venv/base: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e .
+	touch $@
+
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
-	touch $@
+	touch $@ .venv/base
 
 # It sees the torch that is already installed, which is the one that suits the GPU.
 .venv-gpu/installed: pyproject.toml

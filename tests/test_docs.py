@@ -33,7 +33,7 @@ def test_each_of_the_reports_diagnoses_is_explained():
 
 def test_every_link_leads_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
 
 

@@ -33,7 +33,8 @@ class Agent:
     `evaluate`, `collect`, `export` and `publish` take it in the place of its run.
 
     Attributes:
-        observation_space, action_space: Those of `outrider.make_env`.
+        observation_space: That of `outrider.make_env`.
+        action_space: Likewise.
     """
 
     def __init__(

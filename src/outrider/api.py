@@ -65,8 +65,8 @@ def train(
             saves and stops; or a list of these.
         trust_code: Import code that a config file names, even if you have never named it.
         quiet: Print only warnings.
-        settings: Any section of `Config`, as in `ppo={"clip": 0.1}`, or these. `encoder`, `bonus`
-            and `extra_loss` also take a class.
+        **settings: Any section of `Config`, as in `ppo={"clip": 0.1}`, or a setting's short name,
+            as in `total_steps=50_000`. `encoder`, `bonus` and `extra_loss` also take a class.
     """
     watchers = _take_callbacks(callback, settings)
     request = Request.of(settings if env is None else {"env": env, **settings}, config, trust_code)
@@ -100,8 +100,10 @@ def resume(
 
     Args:
         run: A `Run`, or its directory.
-        callback, trust_code, quiet: As for `train`. Any `Callback` replaces the run's own.
-        settings: These may change when to stop, the device, evaluation, checkpoints, speed,
+        callback: As for `train`. Any `Callback` replaces the run's own.
+        trust_code: As for `train`.
+        quiet: As for `train`.
+        **settings: These may change when to stop, the device, evaluation, checkpoints, speed,
             workers and tracking. A lambda or a local class is needed again: `env=lambda: MyEnv()`.
     """
     watchers = _take_callbacks(callback, settings)
@@ -177,7 +179,10 @@ def evaluate(
 
     Args:
         run: As for `load`, or an `Agent` with its weights as they are now.
-        checkpoint, device, encoder, trust_code: As for `load`.
+        checkpoint: As for `load`.
+        device: As for `load`.
+        encoder: As for `load`.
+        trust_code: As for `load`.
         episodes: How many to play.
         seed: Picks those episodes, and the sampling in them.
         env: Another task with the same spaces.
@@ -221,7 +226,8 @@ def make_env(
     """One Gymnasium environment of a run's task, with the preprocessing that its agent expects.
 
     Args:
-        run, trust_code: As for `evaluate`.
+        run: As for `evaluate`.
+        trust_code: As for `evaluate`.
         env: Another task, or the run's own again if that was a lambda or a local class.
         wrappers: In place of the run's own.
     """
@@ -235,12 +241,9 @@ def make_env(
 def check(env: Environment, **settings: Any) -> list[Finding]:
     """Play an environment briefly, and give what would go wrong in training, the worst first.
 
-    Each finding has a `text` and a `level`: "problem" stops training, "warning" may spoil it, and
-    the rest are "ok".
-
     Args:
         env: As for `train`.
-        settings: Those of `train` that concern the environment, `seed` and `num_envs`.
+        **settings: Those of `train` that concern the environment, `seed` and `num_envs`.
     """
     request = Request.of({"env": env, **settings})
     for key in request.layers[-1].values:
@@ -279,7 +282,8 @@ def sweep(
         out: The sweep's folder. The default is `runs/FILE`.
         jobs: Runs at a time. The default is one a CPU.
         ray: The address of a Ray cluster to run on.
-        trust_code, quiet: As for `train`.
+        trust_code: As for `train`.
+        quiet: As for `train`.
     """
     from outrider.sweeps.driver import Sweep, table
 

@@ -32,8 +32,9 @@ def report(
     """Write one self-contained page about some runs, print what looks wrong, and give its path.
 
     Args:
-        runs, more: Runs, folders of runs such as a sweep's, or a list of those. An `Agent` stands
-            for its run.
+        runs: A run, a folder of runs such as a sweep's, or a list of those. An `Agent` stands for
+            its run.
+        *more: Further runs.
         out: The .html file. The default is report.html in the first run.
         force: Replace an existing `out`.
         trust_code: Import code that a run names, to film it, even if you have never named it.
@@ -62,7 +63,10 @@ def export(
     """Write an agent as ONNX, with raw observations in and ready actions out. Gives its path.
 
     Args:
-        run, checkpoint, encoder, trust_code: As for `evaluate`.
+        run: As for `evaluate`.
+        checkpoint: As for `evaluate`.
+        encoder: As for `evaluate`.
+        trust_code: As for `evaluate`.
         out: The .onnx file.
         force: Replace it if it exists.
         quiet: Do not print the names of the inputs and outputs.
@@ -96,8 +100,17 @@ def collect(
     """Record an agent's episodes as a Minari dataset, and give their scores.
 
     Args:
-        run, episodes, seed, env, env_kwargs, wrappers: As for `evaluate`.
-        max_episode_steps, greedy, checkpoint, encoder, trust_code: Likewise.
+        run: As for `evaluate`.
+        episodes: As for `evaluate`.
+        seed: As for `evaluate`.
+        env: As for `evaluate`.
+        env_kwargs: As for `evaluate`.
+        wrappers: As for `evaluate`.
+        max_episode_steps: As for `evaluate`.
+        greedy: As for `evaluate`.
+        checkpoint: As for `evaluate`.
+        encoder: As for `evaluate`.
+        trust_code: As for `evaluate`.
         out: The dataset's folder.
         force: Replace it if it exists.
         quiet: Print only warnings.
@@ -136,10 +149,16 @@ def publish(
     """Write the best of some seeds, with its card, settings and a video. Gives `to`, for `load`.
 
     Args:
-        runs, more: Seeds of one experiment, as for `report`. Or one `Agent`, as it is now.
+        runs: Seeds of one experiment, as for `report`. Or one `Agent`, as it is now.
+        *more: Further seeds.
         to: A folder, or hf://OWNER/NAME.
-        episodes, greedy, checkpoint, encoder, trust_code: As for `evaluate`.
-        env, wrappers: The run's own again, if its config cannot name them.
+        episodes: As for `evaluate`.
+        greedy: As for `evaluate`.
+        checkpoint: As for `evaluate`.
+        encoder: As for `evaluate`.
+        trust_code: As for `evaluate`.
+        env: The run's own again, if its config cannot name it.
+        wrappers: Likewise.
         private: Publish only to a private repository of the Hub.
         force: Replace what is there.
         quiet: Print only warnings.

@@ -11,7 +11,8 @@ import outrider
 TRAIN = {"total_steps": 128, "num_envs": 2, "num_steps": 32, "minibatch_size": 32, "threads": 1}
 TRAIN |= {"eval.episodes": 1}
 RESUME = {"total_steps": 256}
-IF_GIVEN = {"episodes": 2, "time_limit": 0.001}  # that limit leaves a resume something to do
+# That time limit leaves a resume something to do.
+IF_GIVEN = {"episodes": 2, "time_limit": 0.001, "scout": 64}
 BY_PRESET = {"async-ppo": {"workers": 2}, "atari-rnd": {"rollout.warmup_steps": 64}}
 SWEEP = {"seeds": [0], "max_episode_steps": 32}  # a trial has no score until an episode ends
 

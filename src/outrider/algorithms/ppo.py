@@ -31,33 +31,35 @@ DRAC = Needs("--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac")
 
 class PPOSettings(Algorithm):
     minibatch_size: v.Count = 256
-    """Steps in each gradient."""
+    """Steps of the rollout that each gradient step learns from."""
     learning_rate_schedule: v.Choice[Literal["constant", "linear", "floor", "kl"]] = "constant"  # type: ignore[assignment]
-    """linear goes to the end; floor is max(start·(1 - progress), end); kl follows desired_kl."""
+    """linear moves it to learning_rate_end over the run; floor moves toward 0 until it meets that;
+    kl adapts it so that each update changes the policy by about desired_kl."""
     desired_kl: Annotated[v.Positive, FOLLOWING] = 0.01
     """The rate falls 1.5-fold after an update with over twice this KL, and rises below half."""
     surrogate: Annotated[Surrogate, Short(), Trait.CODE] = "clip"
-    """The policy objective, from the probability ratio and the advantages."""
+    """What the policy maximises: PPO's clipped objective, SPO's, or a function of your own."""
     clip: v.Positive = 0.2
-    """The clip range of the probability ratio at the start."""
+    """PPO's ε, at the start: how far from 1 an update pushes an action's probability ratio."""
     clip_schedule: Shape = "constant"
-    """As learning_rate_schedule."""
+    """linear moves it to clip_end over the run; floor moves toward 0 until it meets that."""
     clip_end: Annotated[v.Weight, scheduled("clip")] = 0.0
-    """The end or floor of that schedule."""
+    """Where the clip range's schedule ends."""
     value_coef: v.Weight = 0.5
-    """The weight of the value heads' mean squared error."""
+    """The weight of the critic's mean squared error in the loss."""
     value_clip: v.OrNone[v.Positive] = None
-    """The clip range of the task's value."""
+    """How far an update pushes the critic's estimate from what it was. none sets no limit."""
     target_kl: v.OrNone[v.Positive] = None
-    """End the epochs when an epoch's mean KL estimate passes 1.5 times this."""
+    """End an update early once the policy has moved by 1.5 times this KL divergence."""
     shared_network: Annotated[v.OrAuto[bool], Trait.INHERITED] = None
-    """Whether actor and critic share encoder and memory. auto shares all but mlp."""
+    """Whether actor and critic share one encoder and memory. auto does, unless the encoder is
+    mlp."""
     separate_optimizers: bool = False
     """Give separate networks an optimiser and a gradient clip each."""
     value_learning_rate: Annotated[v.OrAuto[v.Positive], SEPARATE] = None
     """The step size of a critic with its own optimiser. auto follows learning_rate."""
     augmentation: v.Choice[Literal["none", "drac", "rad"]] = "none"
-    """Random shifts of images: in consistency terms (drac) or in the PPO loss (rad)."""
+    """Also train on randomly shifted images: for consistency (drac), or in PPO's own loss (rad)."""
     drac_coef: Annotated[v.Positive, DRAC] = 0.1
     """The weight of drac's consistency terms."""
 

@@ -21,17 +21,18 @@ if TYPE_CHECKING:
 
 class VPGSettings(Algorithm):
     epochs: v.Count = 80
-    """Passes of the value phase over each rollout. The policy takes one step."""
+    """How many times the critic is trained on each rollout. The policy takes one gradient step."""
     minibatch_size: v.OrAuto[v.Count] = None
-    """Steps in each gradient of the value phase. auto is the whole rollout."""
+    """Steps of the rollout that each of the critic's gradient steps learns from. auto is all."""
     value_learning_rate: v.OrAuto[v.Positive] = 1e-3
     """The critic's step size. auto follows learning_rate."""
     advantages: Normalization = "none"
-    """The statistics that standardise advantages."""
+    """Standardise advantages within each minibatch, each rollout or the whole run, or not at
+    all."""
     max_grad_norm: v.Positive = 10.0
     """Each optimiser's gradient is clipped to this norm."""
     adam_epsilon: v.Positive = 1e-8
-    """Added to Adam's denominator."""
+    """Adam's ε, which is added to the denominator of its step."""
 
     def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
         policy = partial(policy_loss, build.network, build.ent_coef, build.extra_losses)

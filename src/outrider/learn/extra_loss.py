@@ -13,7 +13,8 @@ class Loss(nn.Module):
     """A term to add to the policy's loss. Subclass it, and pass the class as `extra_loss`.
 
     Args:
-        observation_space, action_space: The task's.
+        observation_space: The task's.
+        action_space: The task's.
         features: The width of `outputs.features`. Your parameters are trained with the actor's.
     """
 
