@@ -4,7 +4,7 @@ import argparse
 import sys
 from statistics import median
 
-from workloads import measure, print_table, processor, spread
+from workloads import keep, measure, processor, spread
 
 from outrider.system.machine import usable_cpus
 
@@ -40,8 +40,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cpus()}))
     arguments = parser.parse_args()
-    print(f"{processor()}, {usable_cpus()} CPUs.")
-    print_table(HEADINGS, rows(arguments.peers, "cpu", arguments.repeats, arguments.threads))
+    keep("batched", "cpu", processor())
+    keep("batched", "headings", HEADINGS)
+    keep("batched", "rows", [*rows(arguments.peers, "cpu", arguments.repeats, arguments.threads)])
 
 
 if __name__ == "__main__":

@@ -11,33 +11,40 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from rows import BONUSES, COMPARED, ROWS
+from rows import BONUSES, COMPARED, HELD_OUT, ROWS, VARIANTS
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 INTRODUCTION = """# Results
 
-`make results ROWS=NAME` repeats a row or a group (`minigrid`, `control`, `pixels`, `brief`,
-`scouting`, `bonus`, `stall`) and writes this page again. Each row's config and curves are in
-[benchmarks/results](../benchmarks/results). A row uses its family's default preset unless it names
+`make results ROWS=NAME` repeats a row or a group (`minigrid`, `families`, `control`, `pixels`,
+`scouting`, `brief`, `bonus`, `variants`) and writes this page again. Each row's config and curves
+are in `benchmarks/results`. A row uses its family's default preset unless it names
 a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
-seed on one thread, without evaluation, while other work used the other core.
+seed on one thread, without evaluation. Other work shared the cores, so an idle machine is quicker.
 Rows that were not solved, or have not been run, stay listed.
 """
 GROUPS = {
     "minigrid": """MiniGrid
 
-Steps until 95% of 200 held-out episodes succeed (90% for Fetch and GoToDoor, where the mission must
-be read). Evaluation begins once 70% of training episodes succeed, and comes every sixtieth of the
-budget, on the same 200 layouts. The first one that passes counts, which leans optimistic. The last
-column is a separate test: the saved agents' success on 100 episodes of Python's own MiniGrid, which
-has other layouts than EnvPool's. MultiRoom also trains on Python's, since most of EnvPool's layouts
-of it cannot be solved, and so does ObstructedMaze-1Dlhb, whose grid has another size there. A curve
+Steps until 95% of 200 held-out episodes succeed (90% for Fetch, GoToDoor and ObstructedMaze-Full).
+Evaluation begins once 70% of training episodes succeed, and comes every sixtieth of the budget, on
+the same 200 layouts. The first one that passes counts, which leans optimistic. The last column is a
+separate test: the saved agents' success on 100 episodes of Python's own MiniGrid, which has other
+layouts than EnvPool's. MultiRoom also trains on Python's, since most of EnvPool's layouts of it
+cannot be solved, and so does ObstructedMaze-1Dlhb, whose grid has another size there. A curve
 begins once every environment has had time to fail, since until then only successes have ended.
 
-The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup and MultiRoom-N6, with a
-look at ObstructedMaze-2Dlh. KeyCorridorS6R3 and DoorKey-16x16 were kept out of the tuning.""",
+The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup, MultiRoom-N6 and the
+ObstructedMaze tasks. The other rows, and all of the next table, were kept out of the tuning.""",
+    "families": """Other MiniGrid families, and BabyAI
+
+One task of each family that has a goal, and ten BabyAI levels, with the same preset and one seed.
+The figure is the steps until 90% of 200 held-out episodes succeed, and a miss shows its last
+success rate. The preset has no memory, and most misses need one: Memory shows its cue only at the
+start, and in FourRooms and a maze an agent must know where it has been. Give those `--memory
+gru`.""",
     "control": """Control
 
 The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
@@ -57,10 +64,10 @@ The budget includes [the search](exploration.md#scouting).""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
-training episodes. A preset whose own task needs many hours gets a quicker task. Random play scores
-about 1.2 on Breakout. `atari-rnd` makes only 32 small gradient steps in each 16k, so it rises
-slowly. On Pitfall and PrivateEye the score falls: both take points for touching hazards, and these
-runs show no learning. PrivateEye's games last about 2,700 steps, so its curve moves in jumps.""",
+training episodes. A preset whose own task needs many hours gets a quicker task. `atari-rnd` makes
+few gradient steps, so it rises slowly. On Pitfall and PrivateEye the score falls: both take points
+for touching hazards, and these runs show no learning. PrivateEye's games are long, so its curve
+moves in jumps.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
@@ -69,7 +76,7 @@ game, and nothing particular to this one. Rooms are those entered in any finishe
 the score and the share with the key are of the last 100.
 The agent does not keep to what it finds: in [its curve](#pixels) the score falls back to 0.
 """
-FULL_SCALE = """Published scores in the thousands took 65M to 492M steps.
+FULL_SCALE = """RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
 
 ```sh
@@ -82,13 +89,10 @@ Steps until 90% of 200 held-out episodes succeed, as the median of three seeds, 
 got there. Evaluations are 10k steps apart, so 20k against 30k says little. Only `--bonus` differs
 within a row. [Which bonus to use](bonuses.md) draws on this table.
 """
-STALL = """## The slow start on ObstructedMaze-2Dlhb
+VARIANT = """## Variants of the MiniGrid preset
 
-The share of the last 100 training episodes that succeed. Before reward is common, the policy
-narrows to collecting the bonus: with `ent_coef=0.015` its entropy falls to about 0.3 nats, against
-0.6 with the preset's 0.05. Seeds differ more than these settings do, so three of them prove no
-cause. The row to 95% above is of seed 0, which starts soonest with the preset. Seed 2 is still
-stalled at 3M, so the preset does not solve this task reliably.
+As above, on two tasks that nothing was tuned on. `views` is the `count` bonus without its
+[term for changes](methods.md#bonuses), and `imitation` adds `--self-imitation 0.5`.
 """
 
 
@@ -116,8 +120,12 @@ def table_row(name):
     if result is None:
         return [*cells, "not run", "", "", row.published]
     runs, figure = result["runs"], result["median"]
-    if "stop_at_return" in row.settings:
+    if row.until or "stop_at_return" in row.settings:
         cells[2] += f", stopped at {steps(median(run['steps'] for run in runs))}"
+    if row.group == "families":
+        (run,) = runs
+        ours = f"**{show(figure)}**" if figure else f"never: {run['success']:.0%}"
+        return [*cells, ours, "", f"{run['seconds']:,.0f} s", ""]
     elsewhere = [
         f"{run['success_on_gymnasium']:.0%}" for run in runs if "success_on_gymnasium" in run
     ]
@@ -139,15 +147,7 @@ def montezuma_row(name):
     return [f"`{name}`", f"{run['figure']:g}", f"{run['return']:g}", key, share]
 
 
-def stall_row(name):
-    cells = [f"`{name}`", " ".join(changes(ROWS[name])), steps(ROWS[name].steps)]
-    if (result := result_of(name)) is None:
-        return [*cells, "not run", ""]
-    seeds = ", ".join(f"{run['figure']:.0%}" for run in result["runs"])
-    return [*cells, f"**{result['median']:.0%}**", seeds]
-
-
-def bonus_cell(name):
+def solved_cell(name):
     if (result := result_of(name)) is None:
         return "not run"
     solved = sum(run["figure"] is not None for run in result["runs"])
@@ -219,18 +219,21 @@ def page():
         ]
         headings, *rows = zip(*columns, strict=True)
         parts += [f"## {text}\n", table(headings, rows) + "\n"]
-        if done := [name for name in names if result_of(name)]:
+        if group != "families" and (done := [name for name in names if result_of(name)]):
             parts.append(plot_group(group, done) + "\n")
     rows = map(montezuma_row, ["montezuma", "montezuma-none"])
     headings = ["Row", "Rooms", "Score", "First key", "Games with the key"]
     parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
-    rows = [stall_row(name) for name, row in ROWS.items() if row.group == "stall"]
-    parts += [STALL, table(["Row", "Changed", "Steps", "Success", "Seeds"], rows) + "\n"]
     rows = [
-        [env, steps(budget), *(bonus_cell(f"bonus-{task}-{bonus}") for bonus in BONUSES)]
+        [env, steps(budget), *(solved_cell(f"bonus-{task}-{bonus}") for bonus in BONUSES)]
         for task, (env, budget) in COMPARED.items()
     ]
     parts += [BONUS, table(["Task", "Budget", *BONUSES], rows) + "\n"]
+    rows = [
+        [task, *(solved_cell(f"variant-{task}-{name}".lower()) for name in VARIANTS)]
+        for task in HELD_OUT
+    ]
+    parts += [VARIANT, table(["Task", *VARIANTS], rows) + "\n"]
     return "\n".join(parts)
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from workloads import measure, print_table, processor
+from workloads import keep, measure, processor
 
 USUAL = {
     "depth": ("Levels of a nested Dict", 6),
@@ -26,7 +26,7 @@ USUAL = {
     "info": ("Entries of `info`", 100),
     "steps": ("Steps of an episode that never ends", 4_000),
 }
-FACTOR, FORMS = 10, {"seconds": ".1f", "gb": ".2f"}
+FACTOR = 10
 CAPS = {resource.RLIMIT_DATA: 2 * 10**9, resource.RLIMIT_CPU: 30}
 VALUES = [round(0.001 * n, 3) for n in range(1, 101)]
 GRID = (
@@ -109,17 +109,17 @@ def report(seconds):
     print(json.dumps({"seconds": seconds, "gb": peak}))
 
 
-def growth_row(name, too_fast):
-    title, size = USUAL[name]
-    usual, large = (measure("growth.py", name, each) for each in (size, FACTOR * size))
-    cells = [f"{usual[key]:{form}} to {large[key]:{form}}" for key, form in FORMS.items()]
-    too_fast.extend(f"{title}: {key}" for key in FORMS if large[key] > FACTOR * usual[key])
-    return title, f"{size:,} to {FACTOR * size:,}", *cells
-
-
-def refusal_row(name):
-    cost = measure("growth.py", name)
-    return name, *(f"{cost[key]:{form}}" for key, form in FORMS.items())
+def measure_all():
+    too_fast = []
+    keep("growth", "cpu", processor())
+    keep("growth", "refusals", {name: measure("growth.py", name) for name in TOO_LARGE})
+    sizes = {}
+    for name, (title, size) in USUAL.items():
+        sizes[title] = [measure("growth.py", name, e) | {"size": e} for e in (size, FACTOR * size)]
+        usual, large = sizes[title]
+        too_fast += [f"{title}: {k}" for k in ("seconds", "gb") if large[k] > FACTOR * usual[k]]
+    keep("growth", "sizes", sizes)
+    sys.exit(f"Grew faster than the job: {too_fast}" if too_fast else 0)
 
 
 if __name__ == "__main__":
@@ -132,9 +132,4 @@ if __name__ == "__main__":
                 resource.setrlimit(what, (cap, cap))
             report(refuse(name))
         case _:
-            print(processor())
-            too_fast = []
-            rows = (growth_row(name, too_fast) for name in USUAL)
-            print_table("What grows; Size; Seconds; Peak, GB", rows)
-            print_table("Refused; Seconds; Peak, GB", map(refusal_row, TOO_LARGE))
-            sys.exit(f"Grew faster than the job: {too_fast}" if too_fast else 0)
+            measure_all()

@@ -1,4 +1,4 @@
-"""The rows of docs/results.md: each is a task, a budget and a floor."""
+"""The rows of docs/results.md: each is a task and a budget."""
 
 from dataclasses import dataclass, field
 
@@ -16,72 +16,71 @@ class Row:
     group: str
     env: str
     steps: int
-    floor: float | None = None
     published: str = ""
     success: float | None = None
     metric: str | None = None
     episodes: int = 100
     seeds: int = 3
+    until: int | None = None  # stop here, though the schedules are those of `steps`
     settings: dict = field(default_factory=dict)
 
 
-def grid(task, steps, floor, success=0.95, group="minigrid", seeds=3, **settings):
+def grid(task, steps, success=0.95, group="minigrid", seeds=3, **settings):
     env = f"MiniGrid-{task}" if "-v" in task else f"MiniGrid-{task}-v0"
-    return Row(group, env, steps, floor, success=success, seeds=seeds, settings=settings)
+    return Row(group, env, steps, success=success, seeds=seeds, settings=settings)
 
 
-def control(env, steps, floor, published="", **settings):
-    return Row("control", env, steps, floor, published, settings=settings)
+def control(env, steps, published="", **settings):
+    return Row("control", env, steps, published, settings=settings)
 
 
-def pixels(env, steps, floor, published, metric=None, **settings):
-    return Row("pixels", env, steps, floor, published, None, metric, 16, 1, settings)
+def pixels(env, steps, published, metric=None, **settings):
+    return Row("pixels", env, steps, published, None, metric, 16, 1, settings)
 
 
 def brief(env, steps, **settings):
     return Row("brief", env, steps, metric="return_mean", seeds=1, settings=settings)
 
 
-def scouted(env, steps, scout, floor, published, seeds):
-    return Row("scouting", env, steps, floor, published, seeds=seeds, settings={"scout": scout})
+def scouted(env, steps, scout, published, **more):
+    return Row("scouting", env, steps, published, settings={"scout": scout}, **more)
 
 
 MONTEZUMA = "ALE/MontezumaRevenge-v5"
 ROWS = {
-    "doorkey-8x8": grid("DoorKey-8x8", 400 * K, 200 * K),
-    "doorkey-8x8-rnd": grid("DoorKey-8x8", 1200 * K, 800 * K, bonus="rnd"),
-    "doorkey-16x16": grid("DoorKey-16x16", M, 500 * K),
-    "keycorridor-s3r3": grid("KeyCorridorS3R3", 800 * K, 400 * K),
-    "keycorridor-s3r3-none": grid("KeyCorridorS3R3", 500 * K, None, bonus="none"),
-    "blockedunlockpickup": grid("BlockedUnlockPickup", 1200 * K, 600 * K),
-    "obstructedmaze-1dlhb": grid("ObstructedMaze-1Dlhb", 1600 * K, 800 * K),
-    "keycorridor-s6r3": grid("KeyCorridorS6R3", 3 * M, 2500 * K),
-    "obstructedmaze-2dlh": grid("ObstructedMaze-2Dlh", 3 * M, 2 * M),
-    "multiroom-n6": grid("MultiRoom-N6", 6 * M, 6 * M),
-    "obstructedmaze-2dlhb": grid("ObstructedMaze-2Dlhb-v1", 10 * M, None, seeds=1),
-    "fetch-5x5": grid("Fetch-5x5-N2", 1200 * K, M, 0.9),
-    "gotodoor-5x5": grid("GoToDoor-5x5", 1200 * K, M, 0.9),
-    "cartpole": control("CartPole-v1", 300 * K, 500, "RL Zoo 500"),
-    "pendulum": control("Pendulum-v1", 100 * K, -200, "RL Zoo -172"),
-    "lunarlander": control("LunarLander-v3", M, 230, "RL Zoo 242"),
-    "mountaincar": control("MountainCarContinuous-v0", 100 * K, 85, "RL Zoo 88", preset="gsde"),
-    "halfcheetah": control("HalfCheetah-v5", M, 4000, "Tianshou 5,784; CleanRL 1,443"),
-    "hopper": control("Hopper-v5", M, 2200, "Tianshou 2,609; CleanRL 2,383"),
-    "walker2d": control("Walker2d-v5", M, 2800, "Tianshou 3,589; CleanRL 2,288"),
-    "vpg-cartpole": control("CartPole-v1", 300 * K, 475, algo="vpg"),
-    "vpg-halfcheetah": control("HalfCheetah-v5", 3 * M, 600, "Spinning Up about 600", algo="vpg"),
-    "async-pendulum": control("Pendulum-v1", 2400 * K, -250, preset="async-ppo"),
-    "async-bipedalwalker": control("BipedalWalker-v3", 3300 * K, 180, preset="async-ppo"),
-    "pong": pixels("PongNoFrameskip-v4", 3 * M, 15, "21 at 10M", stop_at_return=15),
-    "crafter": pixels("CrafterReward-v1", M, 6, "PPO 4.6; Moon et al. 15.6", "score"),
-    "carracing": pixels("CarRacing-v3", 1500 * K, 800, "830 at 1.5M", stop_at_return=830),
-    "montezuma": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total"),
-    "montezuma-none": pixels(MONTEZUMA, 2 * M, None, "", "rooms_total", bonus="none"),
-    "montezuma-scout": scouted(
-        MONTEZUMA, 4 * M, 600 * K, 2200, "Go-Explore 43,763 at 10B frames", 2
-    ),
-    "montezuma-scout-long": scouted(MONTEZUMA, 10 * M, 2 * M, 3120, "RND 3,120 at 65M", 1),
-    "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, 600 * K, None, "RND 8,666 at 492M", 1),
+    "doorkey-8x8": grid("DoorKey-8x8", 400 * K),
+    "doorkey-8x8-rnd": grid("DoorKey-8x8", 1200 * K, bonus="rnd"),
+    "doorkey-16x16": grid("DoorKey-16x16", M),
+    "keycorridor-s3r3": grid("KeyCorridorS3R3", 800 * K),
+    "keycorridor-s3r3-none": grid("KeyCorridorS3R3", 500 * K, bonus="none"),
+    "blockedunlockpickup": grid("BlockedUnlockPickup", 1200 * K),
+    "obstructedmaze-1dlhb": grid("ObstructedMaze-1Dlhb", 1600 * K),
+    "keycorridor-s6r3": grid("KeyCorridorS6R3", 3 * M),
+    "obstructedmaze-2dlh": grid("ObstructedMaze-2Dlh", 3 * M),
+    "multiroom-n6": grid("MultiRoom-N6", 6 * M),
+    "obstructedmaze-2dlhb": grid("ObstructedMaze-2Dlhb-v1", 5 * M),
+    "obstructedmaze-full": grid("ObstructedMaze-Full-v1", 30 * M, 0.9, seeds=1),
+    "fetch-5x5": grid("Fetch-5x5-N2", 1200 * K, 0.9),
+    "gotodoor-5x5": grid("GoToDoor-5x5", 1200 * K, 0.9),
+    "cartpole": control("CartPole-v1", 300 * K, "RL Zoo 500"),
+    "pendulum": control("Pendulum-v1", 100 * K, "RL Zoo -172"),
+    "lunarlander": control("LunarLander-v3", M, "RL Zoo 242"),
+    "mountaincar": control("MountainCarContinuous-v0", 100 * K, "RL Zoo 88", preset="gsde"),
+    "halfcheetah": control("HalfCheetah-v5", M, "Tianshou 5,784; CleanRL 1,443"),
+    "hopper": control("Hopper-v5", M, "Tianshou 2,609; CleanRL 2,383"),
+    "walker2d": control("Walker2d-v5", M, "Tianshou 3,589; CleanRL 2,288"),
+    "vpg-cartpole": control("CartPole-v1", 300 * K, algo="vpg"),
+    "vpg-halfcheetah": control("HalfCheetah-v5", 3 * M, "Spinning Up about 600", algo="vpg"),
+    "async-pendulum": control("Pendulum-v1", 2400 * K, preset="async-ppo"),
+    "async-bipedalwalker": control("BipedalWalker-v3", 3300 * K, preset="async-ppo"),
+    "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
+    "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
+    "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
+    "montezuma": pixels(MONTEZUMA, 2 * M, "", "rooms_total"),
+    "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "rooms_total", bonus="none"),
+    "montezuma-scout": scouted(MONTEZUMA, 4 * M, 600 * K, "Go-Explore 43,763 at 10B frames", seeds=2),
+    "montezuma-scout-long": scouted(MONTEZUMA, 10 * M, 2 * M, "RND 3,120 at 65M", seeds=1),
+    "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, 600 * K, "RND 8,666 at 492M", seeds=1),
     "pitfall": brief("ALE/Pitfall-v5", 150 * K),
     "privateeye": brief("ALE/PrivateEye-v5", 360 * K),
     "preset-atari-rnd": brief("ALE/Breakout-v5", 1200 * K, preset="atari-rnd"),
@@ -96,24 +95,38 @@ BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm", "snd", "etd")
 COMPARED = {
     "doorkey": ("MiniGrid-DoorKey-8x8-v0", 400 * K),
     "chain": ("outrider/DeepChain-v0", 100 * K),
+    "vault": ("examples/vault.py:Vault", 100 * K),
     "noisy": ("outrider/NoisyMaze-v0", 100 * K),
 }
+KWARGS = {"vault": {"env_kwargs": {"size": 12}}}
 ROWS |= {
-    f"bonus-{task}-{bonus}": Row("bonus", env, steps, success=0.9, settings={"bonus": bonus})
+    f"bonus-{task}-{bonus}": Row(
+        "bonus", env, steps, success=0.9, settings={"bonus": bonus, **KWARGS.get(task, {})}
+    )
     for task, (env, steps) in COMPARED.items()
     for bonus in BONUSES
 }
 
-
-def stall(steps=1500 * K, **settings):
-    env = "MiniGrid-ObstructedMaze-2Dlhb-v1"
-    return Row("stall", env, steps, metric="success_rate", settings=settings)
-
-
+HELD_OUT = ("UnlockPickup", "KeyCorridorS4R3")
+VARIANTS = {"preset": {}, "views": {"bonus.changes": 0}, "imitation": {"self_imitation": 0.5}}
 ROWS |= {
-    "stall-default": stall(),
-    "stall-entropy": stall(ent_coef=0.015),
-    "stall-more-entropy": stall(ent_coef=0.1),
-    "stall-less-bonus": stall(**{"bonus.weight": 0.1}),
-    "stall-longer": stall(3 * M),
+    f"variant-{task}-{name}".lower(): grid(task, M, 0.9, "variants", **settings)
+    for task in HELD_OUT
+    for name, settings in VARIANTS.items()
+}
+
+FAMILIES = """
+    DistShift1 Dynamic-Obstacles-8x8 Empty-16x16 Fetch-8x8-N3 FourRooms GoToDoor-8x8
+    GoToObject-8x8-N2 KeyCorridorS4R3 LavaCrossingS9N2 LavaGapS7 LockedRoom MemoryS11
+    MultiRoom-N4-S5 ObstructedMaze-2Dl PutNear-6x6-N2 RedBlueDoors-8x8 SimpleCrossingS11N5 Unlock
+    UnlockPickup WFC-MazeSimple
+"""
+LEVELS = """
+    FindObjS5 GoToLocal GoToObjMazeS5 GoToRedBall KeyInBox OpenDoor OpenTwoDoors PickupLoc
+    PutNextLocalS5N3 UnlockLocal
+"""
+ROWS |= {
+    f"{kind}-{task}".lower(): Row("families", f"{kind}-{task}-v0", M, success=0.9, seeds=1)
+    for kind, tasks in {"MiniGrid": FAMILIES, "BabyAI": LEVELS}.items()
+    for task in tasks.split()
 }

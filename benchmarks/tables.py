@@ -19,6 +19,21 @@ HEADLINES = {
     "MiniGrid": ["minigrid"],
     "Three Atari games": ["pong", "qbert", "riverraid"],
 }
+EXTRAS = {
+    "minigrid": "Gymnasium's MiniGrid and BabyAI",
+    "atari": "Gymnasium's Atari, which `--scout` needs",
+    "mujoco": "Gymnasium's MuJoCo",
+    "box2d": "Gymnasium's Box2D and CarRacing",
+    "crafter": "Crafter",
+    "datasets": "`collect` and `--demonstrations`",
+    "onnx": "`export`",
+    "wandb": "`--wandb`",
+    "optuna": "A sweep with `[search]`",
+    "hub": "`hf://` in `publish` and `load`",
+    "all": "All of the above",
+    "ray": "A sweep with `--ray`",
+    "dev": "`all`, `ray`, and the tools for tests and this manual",
+}
 LATENCY, BYTES_A_SECOND = 50e-6, 10e9 / 8  # of the network that the projection assumes
 
 
@@ -130,6 +145,34 @@ def projection():
 
     headings = "Projection; Gradient, MB; ms between gradient steps; 8 ranks; 64 ranks"
     return markdown(headings, [row(*each) for each in kept("scaling").items()])
+
+
+def batched():
+    result = kept("batched")
+    return f"{markdown(result['headings'], result['rows'])}\n\nHardware: {result['cpu']}."
+
+
+def growth():
+    result, forms = kept("growth"), {"size": ",", "seconds": ".1f", "gb": ".2f"}
+    rows = [
+        (title, *(" to ".join(f"{e[key]:{form}}" for e in both) for key, form in forms.items()))
+        for title, both in result["sizes"].items()
+    ]
+    seconds, gb = (max(e[key] for e in result["refusals"].values()) for key in ("seconds", "gb"))
+    return (
+        f"{markdown('What grows; Size; Seconds; Peak, GB', rows)}\n\nEach refusal took at most"
+        f" {seconds:.1f} s and {gb:.2f} GB, with Python's start. Hardware: {result['cpu']}."
+    )
+
+
+def sizes():
+    sizes, torch = kept("sizes").values()
+    rows = [
+        ("The base install", f"Of which torch {torch['version']}: {torch['megabytes']:,.0f} MB")
+    ]
+    rows += [(f"`{name}`", purpose) for name, purpose in EXTRAS.items()]
+    cells = [f"{sizes['']:,.0f}", *(f"+{sizes[name]:,.0f}" for name in EXTRAS)]
+    return markdown("Extra; For; MB", [(*row, cell) for row, cell in zip(rows, cells, strict=True)])
 
 
 def filled(text):
