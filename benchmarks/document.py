@@ -120,7 +120,7 @@ def table_row(name):
     if result is None:
         return [*cells, "not run", "", "", row.published]
     runs, figure = result["runs"], result["median"]
-    if row.until or "stop_at_return" in row.settings:
+    if "stop_at_return" in row.settings:
         cells[2] += f", stopped at {steps(median(run['steps'] for run in runs))}"
     if row.group == "families":
         (run,) = runs

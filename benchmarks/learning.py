@@ -28,10 +28,7 @@ def measure(row, seed, run_dir):
 
     settings = {"total_steps": row.steps, "seed": seed, "threads": 1, "eval_every": 0}
     settings |= {"run_dir": run_dir, "resume": "auto", "quiet": True, **row.settings}
-    if row.until:
-        if rows_of(run_dir)[-1].get("step", 0) < row.until:
-            outrider.train(row.env, callback=lambda now: now["step"] < row.until, **settings)
-    elif not row.success:
+    if not row.success:
         outrider.train(row.env, **settings)
     elif go_on(rows_of(run_dir)[-1]):
         # Failing episodes are long, so evaluation begins only when most training episodes succeed.

@@ -21,7 +21,6 @@ class Row:
     metric: str | None = None
     episodes: int = 100
     seeds: int = 3
-    until: int | None = None  # stop here, though the schedules are those of `steps`
     settings: dict = field(default_factory=dict)
 
 
@@ -78,7 +77,9 @@ ROWS = {
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
     "montezuma": pixels(MONTEZUMA, 2 * M, "", "rooms_total"),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "rooms_total", bonus="none"),
-    "montezuma-scout": scouted(MONTEZUMA, 4 * M, 600 * K, "Go-Explore 43,763 at 10B frames", seeds=2),
+    "montezuma-scout": scouted(
+        MONTEZUMA, 4 * M, 600 * K, "Go-Explore 43,763 at 10B frames", seeds=2
+    ),
     "montezuma-scout-long": scouted(MONTEZUMA, 10 * M, 2 * M, "RND 3,120 at 65M", seeds=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, 600 * K, "RND 8,666 at 492M", seeds=1),
     "pitfall": brief("ALE/Pitfall-v5", 150 * K),

@@ -111,6 +111,7 @@ GRAPH = spaces.Graph(spaces.Discrete(2), None)
         (lambda: Noise(None, spaces.Text(4)), {}, "the action is a Text"),
         (Match, {"policy": {"deviation": "gsde"}}, "gSDE cannot have discrete"),
         (Match, {"encoder": "nature"}, "needs images"),
+        ("CrafterReward-v1", {"network.tile": 22}, "must be 3 tiles wide"),
     ],
 )
 def test_a_mistake_is_named(env, settings, message):

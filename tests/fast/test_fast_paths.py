@@ -22,7 +22,7 @@ from outrider.fast.patches import convolve_distinct, convolve_shared
 from outrider.fast.tracing import has_compiler
 from outrider.fast.windows import number_windows
 from outrider.fast.zeros import active_part
-from outrider.nets.convolutions import NATURE, ConvStack, small_convs
+from outrider.nets.convolutions import NATURE, ConvStack, small_convs, tiled_convs
 
 PLAIN = {"fast_paths": False, "slice_size": 4096}
 OFF = dict.fromkeys(("distinct_observations", "shared_patches", "onednn", "skip_zeros"), False)
@@ -117,6 +117,7 @@ class AsFloats(nn.Module):
         ((4, 84, 84), 12, np.uint8, NATURE),
         ((3, 63, 50), 9, np.uint8, NATURE),
         ((1, 84, 84), 12, np.float32, NATURE),
+        ((3, 64, 64), 7, np.uint8, tiled_convs(7)),
         ((3, 7, 7), 1, np.uint8, small_convs(7)),
         ((2, 37, 41), 6, np.uint8, small_convs(37)),
     ],

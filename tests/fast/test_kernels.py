@@ -184,6 +184,10 @@ def test_kernels_are_right_across_slices(fields, actions):
     assert_alike(fields, actions, True, options | {"ppo.value_clip": 0.2, "bonus": "count"})
 
 
+def test_kernels_read_tiles():
+    assert_alike(["picture"], "one", True, {"network.tile": 7})
+
+
 def test_kernels_give_the_critic_its_own_keys():
     assert_alike(["floats", "kinds"], "numbers", False, {"env.critic_keys": "kinds"})
 

@@ -16,7 +16,16 @@ from outrider.errors import UsageError, suggest
 from outrider.types import Values
 
 # What a preset had in each older format, where it has changed since.
-FORMER_PRESETS = {("minigrid", 1): {"bonus.weight": 0.3, "ppo.ent_coef": 0.05}}
+FORMER_PRESETS: dict[tuple[str, int], Values] = {
+    ("minigrid", 1): {"bonus.weight": 0.3, "ppo.ent_coef": 0.05},
+    ("crafter", 1): {
+        "rollout.num_envs": 8,
+        "rollout.num_steps": 512,
+        "network.hidden": None,
+        "ppo.learning_rate": 3e-4,
+        "ppo.minibatch_size": 512,
+    },
+}
 
 _BRIEF = reprlib.Repr()  # quick for a value of any size
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 80

@@ -10,7 +10,7 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment import exploring
-from outrider.nets.convolutions import NATURE_MIN_SIDE, is_picture
+from outrider.nets.convolutions import NATURE_MIN_SIDE, TILES_READ, is_picture
 from outrider.nets.encoder import encoder_for
 from outrider.settings.running import DEVICES
 from outrider.settings.values import resolved
@@ -110,6 +110,9 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
         yield "gSDE cannot have discrete actions. Use --policy.deviation learned."
     if network.encoder == "nature" and not any(map(is_picture, fields)):
         yield f"the nature encoder needs images {NATURE_MIN_SIDE} pixels wide. Use --encoder auto."
+    side = min((min(each.shape[1:]) for each in fields if is_picture(each)), default=0)
+    if network.encoder == "nature" and network.tile * TILES_READ > side:
+        yield f"a picture must be {TILES_READ} tiles wide. Lower network.tile, or set it to 0."
     if network.encoder in ("impala", "grid") and not any(field.is_spatial for field in fields):
         yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
     if num_steps % length or length > resolved(config.update.minibatch_size):

@@ -19,6 +19,7 @@ class Conv(NamedTuple):
 
 NATURE = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
 NATURE_MIN_SIDE = 36
+TILES_READ = 3  # the side of the second window over a tiled picture
 
 
 def is_picture(field: Field) -> bool:
@@ -31,6 +32,11 @@ def small_convs(side: int) -> tuple[Conv, ...]:
     if side > 16:
         return (Conv(16, 2 * (side // 12), side // 12), Conv(32, 2, 2))
     return (Conv(16, 2, 1), Conv(32, 2, 1))
+
+
+def tiled_convs(tile: int) -> tuple[Conv, ...]:
+    """A tile then gives the same features wherever it is, which overlapping windows must learn."""
+    return (Conv(32, tile, tile), Conv(32, TILES_READ, 1))
 
 
 class ConvStack(nn.Module):

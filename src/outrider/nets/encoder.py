@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from outrider.nets.convolutions import NATURE, ConvStack, Impala, is_picture, small_convs
+from outrider.nets.convolutions import (
+    NATURE,
+    ConvStack,
+    Impala,
+    is_picture,
+    small_convs,
+    tiled_convs,
+)
 from outrider.nets.layers import Flat, Floats, Linear, Tensors, dense, join
 from outrider.nets.words import WordEncoder
 from outrider.settings.learning import NetworkSettings
@@ -63,8 +70,9 @@ class ImageEncoder(nn.Module):
         if settings.encoder == "impala":
             self.stack = Impala(Floats(field), channels, settings.layer_norm)
         else:
-            is_nature = settings.encoder == "nature" and is_picture(field)
-            convs = NATURE if is_nature else small_convs(side)
+            convs = small_convs(side)
+            if settings.encoder == "nature" and is_picture(field):
+                convs = tiled_convs(settings.tile) if settings.tile else NATURE
             self.stack = ConvStack(Floats(field), channels, convs)
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))

@@ -14,6 +14,7 @@ Scaling = v.Choice[Literal["none", "sign", "running"]]
 Normalization = v.Choice[Literal["minibatch", "rollout", "running", "none"]]
 
 BUILT_IN = Needs("a built-in encoder", lambda c: c.network.encoder in ENCODERS)
+NATURE = Needs("--encoder nature", lambda c: c.network.encoder == "nature")
 MEMORY = Needs("--memory gru or lstm", lambda c: c.network.memory != "none")
 GSDE = Needs("--policy.deviation gsde", lambda c: c.policy.deviation == "gsde")
 CONTINUOUS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
@@ -61,6 +62,9 @@ class NetworkSettings(v.Section):
     """The dense layers' activation function. auto is tanh for mlp and relu otherwise."""
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
     """Add LayerNorm to the dense layers, and with impala before every convolution."""
+    tile: Annotated[v.Whole, NATURE, Trait.INHERITED, Since(2, before=0)] = 0
+    """If pictures are drawn from square tiles, a tile's side in pixels. The convolutions then read
+    whole tiles, which learns sooner. 0 is for any other picture."""
     normalize_observations: Annotated[bool, FLOATS, Trait.INHERITED] = False
     """Standardise vectors and float images by their running mean and standard deviation."""
     vocabulary_size: Annotated[v.Size, BUILT_IN, TEXT, Trait.INHERITED] = 256

@@ -48,8 +48,9 @@ def hash_blocks(
                     for x in range(across):
                         code[x] = _mixed(code[x], word_at(line, x))
                 else:
-                    for x in range(across * side):
-                        code[x // side] = _mixed(code[x // side], np.int64(line[x]))
+                    for j in range(side):
+                        for x in range(across):
+                            code[x] = _mixed(code[x], np.int64(line[x * side + j]))
 
 
 @Kernel
