@@ -90,7 +90,7 @@ def test_every_setting_is_described_and_checked(key):
 def test_later_layers_win():
     Path("mine.toml").write_text("epochs = 7\nminibatch_size = 64")
     config = plan("MiniGrid-Empty-5x5-v0", config="mine.toml", epochs=9).config
-    assert (config.ppo.clip, config.ppo.ent_coef) == (0.2, 0.05)  # built in; the preset's
+    assert (config.ppo.clip, config.ppo.ent_coef) == (0.2, 0.02)  # built in; the preset's
     assert (config.ppo.minibatch_size, config.ppo.epochs) == (64, 9)
 
 

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from outrider.config.keys import setting_at
 from outrider.config.layers import Layer, merge
+from outrider.config.relevance import unmet_needs
+from outrider.config.schema import Config
 from outrider.runs.console import describe_aids
 from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of
@@ -61,10 +64,14 @@ class Group:
     def settings(self) -> Values:
         return self.runs[0].settings
 
+    @cached_property
+    def config(self) -> Config:
+        return merge([Layer("the run", self.settings)])
+
     @property
     def aids(self) -> str:
         """Whether its scores come from restores or demonstrations, in words."""
-        return describe_aids(merge([Layer("the run", self.settings)]).aids)
+        return describe_aids(self.config.aids)
 
     @property
     def best(self) -> History:
@@ -77,8 +84,9 @@ def group_seeds(runs: Sequence[History]) -> list[Group]:
         key = json.dumps(run.settings, sort_keys=True, default=str)
         by_settings.setdefault(key, Group([])).runs.append(run)
     groups = list(by_settings.values())
-    # A setting that only some have follows from another, such as the bonus.
-    telling = [key for key in differences(groups) if all(key in g.settings for g in groups)]
+    # A setting that only some use follows from another, such as the bonus.
+    used = [group.settings.keys() - unmet_needs(group.config) for group in groups]
+    telling = [key for key in differences(groups) if all(key in each for each in used)]
     telling.sort(key=lambda key: "." in setting_at(key).short or key.startswith("run."))
     for i, group in enumerate(groups):
         keys = telling[:2] or ["algo", "bonus.name"]
