@@ -350,7 +350,7 @@ def test_only_whole_episodes_are_scored(copies):
     )
     assert sum(row["episode/finished"] for row in rows(run)) == len(rows(run, "episodes")) > 0
     assert min(row.get("eval/length_mean", 12) for row in rows(run)) >= 12
-    assert rows(run)[-1]["scout/retracing"] <= 4  # late, at least half play whole episodes
+    assert rows(run)[-1]["scout/retracing"] <= 6  # late, a quarter or more play whole episodes
 
 
 def test_tries_start_just_before_what_is_mastered_and_in_legs_that_are_reached():
@@ -374,7 +374,7 @@ def test_a_reward_on_the_way_to_its_start_is_not_a_trys_own(how, monkeypatch):
         envs.backend.retracing = 1
         envs.reset()
         envs.step(np.float32([[1]]))
-        assert (last.gains, last.won_at, envs.backend.chances[0].any()) == (1, 0, False)
+        assert (last.gains, last.judged_at, envs.backend.chances[0].any()) == (1, 0, False)
 
 
 def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
@@ -390,16 +390,18 @@ def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
     assert len({each % 4 for each in late}) > 2
 
 
-def test_a_try_goes_only_a_little_way_into_the_next_leg(monkeypatch):
+def test_a_try_goes_a_little_way_into_the_next_leg_and_a_roamer_until_it_stalls(monkeypatch):
     monkeypatch.setattr(retracing, "ONWARD", 3)
+    monkeypatch.setattr(retracing, "PATIENCE", 5)
     monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: retracing.Try(0, 0))
-    with scouted(Keyed, 3000, num_envs=1) as trainer:
+    with scouted(Keyed, 3000, num_envs=2) as trainer:
         envs = trainer.collector.envs
         assert envs.backend.paths[0].gains[-1] == 2
-        envs.backend.retracing = 1
+        envs.backend.retracing = 2
         envs.reset()
-        steps = [envs.step(np.float32([[action]]))[0] for action in [1] * 12 + [0] * 3]
-    assert [bool(each.ended[0]) for each in steps] == [False] * 14 + [True]
+        steps = [envs.step(np.float32([[action]] * 2))[0] for action in [1] * 12 + [0] * 5]
+    assert np.argwhere([each.ended for each in steps]).tolist() == [[14, 1], [16, 0]]
+    assert steps[16].terminated[0]
     assert not steps[-1].terminated[0]  # so the critic's value stands for the rest
 
 

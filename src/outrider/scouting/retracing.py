@@ -19,6 +19,8 @@ from outrider.types import Array, Arrays, Progress, State
 RETRACED = "outrider/retraced"  # in the last `info` of a try
 BEHIND = 50  # steps
 ONWARD = 50  # steps after a success, so that the next leg is learned from where this one leaves it
+ROAMERS = 3  # one environment in so many plays on after its try, to learn the way back
+PATIENCE = 300  # steps that it may then go without a gain
 RATE = 0.2  # at which a mark's chance follows its tries
 PAUSE = 128  # frames of an emulator, at most
 SETTLING = 16  # idle frames, after which an emulator's last action is surely none
@@ -30,7 +32,8 @@ class Try:
     mark: int
     gains: float = 0.0  # since the reset, as the path counts them
     lives: int = 0
-    won_at: int = 0  # its length when it succeeded
+    judged_at: int = 0  # its length when it succeeded or failed
+    gained_at: int = 0  # and at its last gain
 
 
 class Retracer(Restorable):
@@ -98,7 +101,7 @@ class Retracer(Restorable):
     def _join(self, i: int, attempt: Try, seed: int) -> Arrays | None:
         """Bring an environment to where the try starts."""
         way = self.paths[attempt.path].marks[attempt.mark]
-        attempt.gains, attempt.lives = way.gains, 0
+        attempt.gains, attempt.lives, attempt.gained_at = way.gains, 0, 0
         if self.how == "replay":
             observation = self.begin(i, way.seed)
             for row in way.all_actions():
@@ -122,24 +125,35 @@ class Retracer(Restorable):
         outcome = super()._step(i, row, action)
         if (attempt := self.tries.get(i)) is None:
             return outcome
-        gains, start, info = self.paths[attempt.path].gains, attempt.mark * MARK, outcome.info
-        attempt.gains += gain_of(self.task, outcome.reward, outcome.terminated, info)
-        lives = info["lives"] if "lives" in self.task.family.signals else 0
-        has_died, attempt.lives = lives < attempt.lives, lives
-        due = start + self.lengths[i] - BEHIND
-        is_behind = start < due < len(gains) and attempt.gains < _nearly(gains, start, due)
-        is_done = 0 < attempt.won_at <= self.lengths[i] - ONWARD
-        ended = outcome.ended or has_died or is_behind or is_done or due >= len(gains)
-        next_gain = gains.searchsorted(gains[start], "right")
-        has_gained = attempt.gains >= _nearly(gains, start, next_gain)
-        if (has_gained or ended) and not attempt.won_at:
-            attempt.won_at, chances = int(self.lengths[i]), self.chances[attempt.path]
-            chances[attempt.mark] += RATE * (has_gained - chances[attempt.mark])
+        length, info = int(self.lengths[i]), outcome.info
+        gain = gain_of(self.task, outcome.reward, outcome.terminated, info)
+        attempt.gains += gain
+        attempt.gained_at = length if gain > 0 else attempt.gained_at
+        ended, is_behind = self._judge(attempt, length, outcome)
+        if i % ROAMERS == 0 and attempt.judged_at:
+            is_behind = length >= max(attempt.gained_at, attempt.judged_at) + PATIENCE
+            ended = outcome.ended or is_behind
         if not ended:
             return outcome
         # Falling behind is a failure. To bootstrap from there would let the critic drift.
         terminated = outcome.terminated or is_behind
         return outcome.cut_short()._replace(terminated=terminated, info={RETRACED: True, **info})
+
+    def _judge(self, attempt: Try, length: int, outcome: Transition) -> tuple[bool, bool]:
+        """Tell its mark how it went. Gives whether it is over, and whether it fell behind."""
+        gains, start = self.paths[attempt.path].gains, attempt.mark * MARK
+        lives = outcome.info["lives"] if "lives" in self.task.family.signals else 0
+        has_died, attempt.lives = lives < attempt.lives, lives
+        due = start + length - BEHIND
+        is_behind = start < due < len(gains) and attempt.gains < _nearly(gains, start, due)
+        is_done = 0 < attempt.judged_at <= length - ONWARD
+        ended = outcome.ended or has_died or is_behind or is_done or due >= len(gains)
+        next_gain = gains.searchsorted(gains[start], "right")
+        has_gained = attempt.gains >= _nearly(gains, start, next_gain)
+        if (has_gained or ended) and not attempt.judged_at:
+            attempt.judged_at, chances = length, self.chances[attempt.path]
+            chances[attempt.mark] += RATE * (has_gained - chances[attempt.mark])
+        return ended, is_behind
 
     def _emulator_at_start(self, i: int) -> Any:
         ale = self.envs[i].get_wrapper_attr("ale")

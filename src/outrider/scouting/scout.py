@@ -21,7 +21,7 @@ from outrider.types import Array, Metrics, State
 SHORTENING = 0.3  # none begins while it has had more than this share of the steps
 MAX_PATHS = 256
 # The share of the environments that retrace, as (with the paths learned, with them not).
-EARLY_SHARES, LATE_SHARES = (0.25, 0.875), (0.0, 0.5)
+EARLY_SHARES, LATE_SHARES = (0.25, 0.875), (0.0, 0.75)
 LATE, END = 0.6, 0.9  # between these points of learning, whole episodes take over
 
 
