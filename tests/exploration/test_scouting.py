@@ -320,12 +320,27 @@ def test_shortening_cuts_a_detour():
             actions = np.float32([1] * 5 + [0] * 9 + [1, 0] * 6 + [1] * 12)[:, None]
             simulator.play(actions)
             cells = trainer.scout.search.cells
-            draft = Draft.of(simulator, cells, simulator.way_here(root, actions))
+            draft = Draft.of(simulator, cells, simulator.way_here(root, actions), None)
             assert len(draft.path) == 38
             while draft.effort > 0:
                 draft.cut(simulator, cells, rng, 1000)
     assert draft.path.actions.ravel().tolist() == [1] * 12
     assert draft.looks.ravel().tolist() == [*range(12)]
+
+
+@pytest.mark.parametrize(("best", "is_cut"), [([1] * 12, True), ([1, 0] * 4 + [1] * 12, False)])
+def test_shortening_begins_at_the_leg_in_which_a_record_leaves_the_last(best, is_cut):
+    with trainer_for(Keyed, scout=10) as trainer:
+        simulator, rng, found = trainer.scout.simulator, np.random.default_rng(0), []
+        with simulator.backend.copies.kept_apart():
+            for each in ([1, 0] * 4 + [1] * 12 + [0, 1] + [0] * 12, best):
+                root, actions = simulator.reset(0), np.float32(each)[:, None]
+                simulator.play(actions)
+                found.append(simulator.way_here(root, actions))
+            draft = Draft.of(simulator, cells := trainer.scout.search.cells, *found)
+            while draft.effort > 0:
+                draft.cut(simulator, cells, rng, 1000)
+    assert (draft.path.gains.searchsorted(1) < 20, draft.path.scores[-1]) == (is_cut, 2)
 
 
 def test_ways_are_stored_once_each():

@@ -50,7 +50,7 @@ class Scout(Stateful):
                     self._keep_best()
                     self._search_from_a_new_reset()
                 elif record := search.explore(left, self.cut <= SHORTENING * simulator.steps):
-                    self.draft = Draft.of(simulator, search.cells, record)
+                    self.draft = Draft.of(simulator, search.cells, record, search.best)
             if simulator.steps >= self.budget:
                 self._end_draft()
                 self._keep_best()

@@ -1,4 +1,4 @@
-"""Shortening the last leg of a path, before the search builds on it.
+"""Shortening the new legs of a path, before the search builds on it.
 
 Later it would be too late: a cut shifts the timing of all that follows.
 """
@@ -14,25 +14,28 @@ from outrider.scouting.simulator import Moment, Simulator
 from outrider.scouting.ways import Way
 from outrider.types import Array, State
 
-EFFORT = 40  # steps of shortening for each step of the leg
+EFFORT = 40  # steps of shortening for each step of the legs
 LONGEST_CUT = 256
+LATE = 16  # steps after a reward was due, at which a cut is given up
 BEST_GUESS = 0.4  # the chance of trying the likeliest cut, and then of the next
 
 
 @dataclass
 class Draft:
     path: Path
-    looks: Array  # [steps of the leg, numbers]: a sketch of what each was taken on
+    looks: Array  # [steps of the legs, numbers]: a sketch of what each was taken on
     effort: int  # in steps, that is left
 
     @classmethod
-    def of(cls, simulator: Simulator, cells: Cells, way: Way) -> Self | None:
-        """None if the way does not hold when it is played again."""
-        moments = play(simulator, way.seed, way.all_actions())
+    def of(cls, simulator: Simulator, cells: Cells, way: Way, best: Way | None) -> Self | None:
+        """From the leg in which it leaves the `best` so far. None if it does not hold on replay."""
+        moments = play(simulator, way.seed, actions := way.all_actions())
         if (path := path_of(way, moments)) is None:
             return None
-        leg = moments[path.gains.searchsorted(path.gains[-2]) : -1]
-        return cls(path, _looks(cells, leg), EFFORT * len(leg))
+        known = best.all_actions()[: len(actions) - 1] if best else actions[:0]
+        shared = (known == actions[: len(known)]).all(axis=1).cumprod().sum()
+        legs = moments[path.gains.searchsorted(path.gains[shared]) : -1]
+        return cls(path, _looks(cells, legs), EFFORT * len(legs))
 
     def cut(self, simulator: Simulator, cells: Cells, rng: np.random.Generator, most: int) -> None:
         """Delete a stretch, and keep the cut if the score holds within `most` steps."""
@@ -50,6 +53,8 @@ class Draft:
                 return
             moments.append(now := simulator.step(row))
             self.effort -= 1
+            if now.gains < path.gains[max(start, start + count + len(moments) - 1 - LATE)]:
+                return
             if now.gains >= path.gains[-1] and now.score >= path.scores[-1]:
                 self.path = path.changed_from(start, actions[: start + len(moments) - 1], moments)
                 self.looks = np.vstack([self.looks[: start - first], _looks(cells, moments[:-1])])
