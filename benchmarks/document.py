@@ -4,7 +4,7 @@ import json
 import math
 import tomllib
 from pathlib import Path
-from statistics import median, mode
+from statistics import median
 
 import envpool
 import matplotlib
@@ -42,9 +42,9 @@ ObstructedMaze tasks. The other rows, and all of the next table, were kept out o
 
 One task of each family that has a goal, and ten BabyAI levels, with the same preset and one seed.
 The figure is the steps until 90% of 200 held-out episodes succeed, and a miss shows its last
-success rate. The preset has no memory, and most misses need one: Memory shows its cue only at the
-start, and in FourRooms and a maze an agent must know where it has been. Give those `--memory
-gru`.""",
+success rate. The preset has no memory, which some misses need: Memory shows its cue only at the
+start, and in FourRooms and a maze an agent must know where it has been. The others were close, and
+depend on the seed, as KeyCorridorS4R3 shows [below](#variants-of-the-minigrid-preset).""",
     "control": """Control
 
 The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
@@ -53,14 +53,14 @@ six workers, which shared the two cores.""",
 
 The mean return of 16 new games; for Crafter its score, and for Montezuma the rooms found. A run
 with `stop_at_return` ends when its training return gets there, which the plot shows. The presets
-`carracing-default` and `atari-explore` were tuned on CarRacing and on Montezuma alone, so these
-rows, of one seed each, are not a held-out test of them. CarRacing is trained and scored on
-EnvPool, whose frames are not smoothed as Gymnasium's are; the agent may score less there.""",
+`carracing-default`, `crafter` and `atari-explore` were each tuned on one game alone, so these rows,
+of one seed each, are not a held-out test of them. CarRacing is trained and scored on EnvPool,
+whose frames are not smoothed as Gymnasium's are; the agent may score less there.""",
     "scouting": """Scouting
 
 These agents train with restores of the simulator, so their scores are not to be ranked with those
 above, or with RND's. Each is the mean of 100 whole games from a true reset, with sticky actions.
-The budget includes [the search](exploration.md#scouting).""",
+The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma.""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
@@ -166,13 +166,13 @@ def first_fair_step(name):
     return config["rollout"]["num_envs"] * limit
 
 
-def draw(axes, name, colour="#0072b2", label=None):
+def draw(axes, name):
     is_grid = ROWS[name].group == "minigrid"
     start = first_fair_step(name) if is_grid else 0
-    for i, run in enumerate(result_of(name)["runs"]):
+    for run in result_of(name)["runs"]:
         xs, ys = np.array([point.split(":") for point in run["curve"].split()], float).T
         fair = xs >= start
-        axes.plot(xs[fair], ys[fair], color=colour, alpha=0.8, lw=1.2, label=None if i else label)
+        axes.plot(xs[fair], ys[fair], color="#0072b2", alpha=0.8, lw=1.2)
     if is_grid:
         axes.set(xlim=(0, None), ylim=(-0.03, 1))
     axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
@@ -188,24 +188,9 @@ def plot_group(group, names):
     return f"![Training return against steps, for each seed](plots/{group}.png)"
 
 
-def plot_headline():
-    figure = Figure((6.4, 2.4), layout="constrained")
-    axes = figure.add_subplot(
-        title="MiniGrid KeyCorridorS3R3, a line a seed", xlabel="steps", ylabel="return"
-    )
-    draw(axes, "keycorridor-s3r3", label="outrider train (count bonus)")
-    draw(axes, "keycorridor-s3r3-none", "#d55e00", "--bonus none")
-    axes.legend(frameon=False)
-    figure.savefig(DOCS / "plots" / "headline.png", dpi=110)
-
-
 def hardware():
-    """The processor of most rows, then the rows that had another."""
-    cpus = {name: result["cpu"] for name in ROWS if (result := result_of(name))}
-    usual = mode(cpus.values())
-    rows = {cpu: [f"`{name}`" for name in cpus if cpus[name] == cpu] for cpu in cpus.values()}
-    others = "".join(f" On {cpu}: {', '.join(rows[cpu])}." for cpu in rows if cpu != usual)
-    return f"Hardware: two cores of {usual}.{others}\n"
+    cpus = sorted({result["cpu"] for name in ROWS if (result := result_of(name))})
+    return f"Each row's file names its processor, which is one of: {'; '.join(cpus)}.\n"
 
 
 def page():
@@ -241,4 +226,3 @@ if __name__ == "__main__":
     (DOCS / "plots").mkdir(exist_ok=True)
     with matplotlib.rc_context(STYLE):
         (DOCS / "results.md").write_text(page())
-        plot_headline()

@@ -1,9 +1,11 @@
-"""Write the measured speeds into the manual, between each pair of comments that names a table."""
+"""Write measured figures into the manual, between each pair of comments that names a table."""
 
 import re
 from pathlib import Path
 from statistics import median
 
+from document import result_of, steps
+from rows import ROWS
 from workloads import COMMANDS, PARTS, PEERS, WORKLOADS, kept, markdown, spread
 
 ROOT = Path(__file__).parent.parent
@@ -18,6 +20,13 @@ HEADLINES = {
     "Three MuJoCo bodies": ["halfcheetah", "ant", "swimmer"],
     "MiniGrid": ["minigrid"],
     "Three Atari games": ["pong", "qbert", "riverraid"],
+}
+EXPLORING = {
+    "montezuma-scout": "Montezuma's Revenge, **with restores**",
+    "montezuma": "Montezuma's Revenge, without",
+    "crafter": "Crafter",
+    "keycorridor-s3r3": "MiniGrid KeyCorridorS3R3",
+    "obstructedmaze-full": "MiniGrid ObstructedMaze-Full",
 }
 EXTRAS = {
     "minigrid": "Gymnasium's MiniGrid and BabyAI",
@@ -65,6 +74,21 @@ def headline():
         figures = " to ".join(dict.fromkeys(f"{each:.1f}" for each in (found[0], found[-1])))
         cells.append(f"{figures}× {PEERS[WORKLOADS[names[0]].peer].title}")
     return markdown("; ".join(HEADLINES), [cells])
+
+
+def exploring():
+    def row(name, title):
+        own, result = ROWS[name], result_of(name)
+        if result is None:
+            return title, "not run", ""
+        if own.success:
+            words = f"{own.success:.0%} success after {steps(result['median'])}"
+        else:
+            key = "return" if own.metric == "rooms_total" else "figure"
+            words = f"A score of {middle(result['runs'], key):,.4g} after {steps(own.steps)}"
+        return title, f"{words} steps", len(result["runs"])
+
+    return markdown("Task; Result; Seeds", [row(*each) for each in EXPLORING.items()])
 
 
 def peers():

@@ -394,14 +394,16 @@ def test_a_reward_on_the_way_to_its_start_is_not_a_trys_own(how, monkeypatch):
 
 def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
     monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: retracing.Try(0, 0))
-    with scouted("ALE/Asterix-v5", 250, num_envs=1, speed={"fast_paths": False}) as trainer:
-        retracer, frames = trainer.scout.retracer, []
-        retracer.retracing = 1
+    with scouted("ALE/Asterix-v5", 250, num_envs=3, speed={"fast_paths": False}) as trainer:
+        retracer, (openings, frames) = trainer.scout.retracer, (both := ([], []))
+        retracer.retracing = 3
         for episode in range(24):
-            retracer._begin(0, episode)
-            frames.append(retracer.envs[0].unwrapped.ale.getEpisodeFrameNumber())
+            for i, own in enumerate(both):
+                retracer._begin(i, episode)
+                own.append(retracer.envs[i].unwrapped.ale.getEpisodeFrameNumber())
+    assert len(set(openings)) > 1 and max(openings) <= 30  # a roamer starts as a game does
     late = [each - min(frames) for each in frames if each > min(frames)]
-    assert 4 < len(late) < 20
+    assert 3 < len(late) < 20
     assert len({each % 4 for each in late}) > 2
 
 

@@ -47,7 +47,9 @@ class Retracer(Restorable):
         self.retracing = 0  # how many of the environments, the last ones
         self.tries: dict[int, Try] = {}
         self._is_replaying = False
-        self._dice = [self._emulator_at_start(i) for i in range(count * task.family.is_atari)]
+        emulators = range(count * task.family.is_atari)
+        self._openings = [self.save(i, self.begin(i, seeds.integer(i, 0))) for i in emulators]
+        self._dice = [self._emulator(i).cloneState(include_rng=True) for i in emulators]
 
     @property
     def mastered(self) -> float:
@@ -100,6 +102,9 @@ class Retracer(Restorable):
 
     def _join(self, i: int, attempt: Try, seed: int) -> Arrays | None:
         """Bring an environment to where the try starts."""
+        # A game's opening varies in timing, and whole games are too long to show it often.
+        opens = bool(self._openings) and i % ROAMERS == 0
+        attempt.mark = 0 if opens else attempt.mark
         way = self.paths[attempt.path].marks[attempt.mark]
         attempt.gains, attempt.lives, attempt.gained_at = way.gains, 0, 0
         if self.how == "replay":
@@ -119,6 +124,8 @@ class Retracer(Restorable):
         if not self._dice:
             return self.load(i, snapshot)
         self._shake_emulator(i, seed)
+        if opens:
+            return self.load(i, self._openings[seed % len(self._openings)])
         return self._after_pause(i, snapshot, seed) or self.load(i, snapshot)
 
     def _step(self, i: int, row: Array, action: Any) -> Transition:
@@ -155,14 +162,12 @@ class Retracer(Restorable):
             chances[attempt.mark] += RATE * (has_gained - chances[attempt.mark])
         return ended, is_behind
 
-    def _emulator_at_start(self, i: int) -> Any:
-        ale = self.envs[i].get_wrapper_attr("ale")
-        self.begin(i, self.seeds.integer(i, 0))
-        return ale.cloneState(include_rng=True)
+    def _emulator(self, i: int) -> Any:
+        return self.envs[i].get_wrapper_attr("ale")
 
     def _shake_emulator(self, i: int, seed: int) -> None:
         """Let the seed decide which actions stick. Seeding an emulator would load its game anew."""
-        ale = self.envs[i].get_wrapper_attr("ale")
+        ale = self._emulator(i)
         ale.restoreState(self._dice[seed // 8 % len(self._dice)])
         for _ in range(SETTLING + seed // 8192 % SETTLING):
             ale.act(0)
@@ -175,7 +180,7 @@ class Retracer(Restorable):
         frames = int(np.random.default_rng([seed, 1]).integers(-PAUSE, PAUSE))
         if frames < 0:
             return None
-        ale, idle = self.envs[i].get_wrapper_attr("ale"), np.zeros(self.spaces.actions.width, "f")
+        ale, idle = self._emulator(i), np.zeros(self.spaces.actions.width, "f")
         self.load(i, snapshot)
         lives, (steps, odd_frames) = ale.lives(), divmod(frames, FRAME_SKIP)
         if any(ale.act(0) for _ in range(odd_frames)):
