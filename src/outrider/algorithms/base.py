@@ -36,6 +36,10 @@ class Algorithm(UpdateSettings):
         """Whether the loss shifts images, so that no two observations are alike."""
         return False
 
+    def follows_kl(self) -> bool:
+        """Whether each update's KL chooses the next one's learning rate."""
+        return False
+
     def runs_users_code(self) -> bool:
         """Whether the loss calls Python that no fast path can follow."""
         return self.extra_loss is not None

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from outrider.spaces.spaces import Spaces
 
 SEPARATE = Needs("--ppo.separate-optimizers true", lambda c: c.ppo.separate_optimizers)
-FOLLOWING = Needs("--ppo.learning-rate-schedule kl", lambda c: c.ppo.learning_rate_schedule == "kl")
+FOLLOWING = Needs("--ppo.learning-rate-schedule kl", lambda c: c.ppo.follows_kl())
 SURROGATES = {"clip": losses.clipped_surrogate, "spo": losses.spo_surrogate}
 Surrogate = Annotated[v.Text, v.OneOf(tuple(SURROGATES), True, "module:function")]
 DRAC = Needs("--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac")
@@ -37,7 +37,7 @@ class PPOSettings(Algorithm):
     kl adapts it so that each update changes the policy by about desired_kl."""
     desired_kl: Annotated[v.Positive, FOLLOWING] = 0.01
     """The rate falls 1.5-fold after an update with over twice this KL, and rises below half."""
-    surrogate: Annotated[Surrogate, Short(), Trait.CODE] = "clip"
+    surrogate: Annotated[Surrogate, Short(), Trait.CODE, Trait.OPTIONAL] = "clip"
     """What the policy maximises: PPO's clipped objective, SPO's, or a function of your own."""
     clip: v.Positive = 0.2
     """PPO's ε, at the start: how far from 1 an update pushes an action's probability ratio."""
@@ -77,7 +77,7 @@ class PPOSettings(Algorithm):
             optimizers = [build.network_adam()]
         minibatches = build.minibatches(self.minibatch_size, self.augments())
         phase = build.phase("train/", loss, optimizers, minibatches, self.epochs, self.target_kl)
-        if self.learning_rate_schedule == "kl":
+        if self.follows_kl():
             phase.afterwards = partial(build.follow_kl, self.desired_kl)
         return [phase]
 
@@ -88,6 +88,8 @@ class PPOSettings(Algorithm):
     def conflicts(self, spaces: Spaces) -> Iterator[str]:
         if self.augments() and not spaces.has("image"):
             yield "ppo.augmentation needs image observations. Set it to none."
+        if spaces.critic_keys and self.shared_network:
+            yield "env.critic_keys needs separate networks. Use --ppo.shared-network false."
         if self.separate_optimizers and self.shared_network:
             yield "ppo.separate_optimizers needs separate networks. Use --ppo.shared-network false."
 
@@ -96,6 +98,9 @@ class PPOSettings(Algorithm):
 
     def runs_users_code(self) -> bool:
         return super().runs_users_code() or self.surrogate not in SURROGATES
+
+    def follows_kl(self) -> bool:
+        return self.learning_rate_schedule == "kl"
 
     def augments(self) -> bool:
         return self.augmentation != "none"

@@ -9,7 +9,6 @@ import warnings
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
@@ -51,7 +50,7 @@ def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int)
 
 
 def _has_it_alone(family: Family) -> bool:
-    return type(family) is Family and family.id not in gym.registry and family.id in envpool_ids()
+    return family.is_unknown_to_gymnasium and family.id in envpool_ids()
 
 
 def _suits_auto(family: Family) -> bool:
@@ -60,7 +59,7 @@ def _suits_auto(family: Family) -> bool:
         return False
     portable = set(family.settings.kwargs) <= set(family.portable_kwargs)
     is_same = family.same_on_envpool and portable and not family.settings.processes
-    return is_same or (type(family) is Family and family.id not in gym.registry)
+    return is_same or family.is_unknown_to_gymnasium
 
 
 def _task(family: Family) -> Task:

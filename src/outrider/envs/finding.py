@@ -74,7 +74,7 @@ def notices_of_id(task: Task) -> Iterator[str]:
             f"EnvPool's {family.id} is not Gymnasium's: {family.pool_flaw}. For that one, start a"
             " run with --backend gymnasium."
         )
-    elif _is_envpools_alone(family):
+    elif family.is_unknown_to_gymnasium:
         yield (
             f"Gymnasium has no {family.id}, so this is EnvPool's own. For a package's version, name"
             f" its module too: MODULE:{family.id}."
@@ -92,16 +92,12 @@ def on_gymnasium(task: Task) -> Task:
         )
     if task.backend == "gymnasium":
         return task
-    if _is_envpools_alone(task.family):
+    if task.family.is_unknown_to_gymnasium:
         raise UsageError(
             f"only EnvPool has {task.family.id}. Videos, datasets, scouting and make_env need a"
             " task that Gymnasium has too."
         )
     return find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
-
-
-def _is_envpools_alone(family: Family) -> bool:
-    return type(family) is Family and family.id not in gym.registry
 
 
 def backend_module(name: str) -> Any:

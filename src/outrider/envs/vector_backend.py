@@ -136,10 +136,9 @@ class VectorBackend:
         reached, actions = self.reset(), self.spaces.actions
         catch_up(0)
         for t, rows in enumerate(log):
-            if self.spaces.masked:  # a game that has gone another way may forbid the action
-                chosen = actions.offsets + rows[:, : len(actions.sizes)].astype(int)
-                if not np.take_along_axis(reached[MASK], chosen, axis=1).all():
-                    return None
+            # A game that has gone another way may forbid the action.
+            if self.spaces.masked and not actions.are_legal(rows, reached[MASK]).all():
+                return None
             reached = self.step(rows).observations
             catch_up(t + 1)
             report(t + 1, len(log))

@@ -19,6 +19,8 @@ from outrider.spaces.reading import as_array, part_of, read
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
 
+MAX_FPS = 50  # what a GIF can show
+
 
 def has_screen() -> bool:
     named = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
@@ -54,6 +56,10 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
             self.frames.append(self._last)  # a terminated state need not have a picture
         self._is_over |= bool(terminated or truncated)
         return outcome
+
+    def fps(self, action_repeat: int) -> float:
+        """At which a film plays in the task's own time."""
+        return float(min(((self.metadata or {}).get("render_fps") or 10) / action_repeat, MAX_FPS))
 
     def _shoot(self, observation: Any) -> None:
         if self._is_over:

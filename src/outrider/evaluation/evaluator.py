@@ -37,7 +37,6 @@ from outrider.types import Metrics, State
 MAX_ENVS, MAX_RECORDED_ENVS = 64, 8  # each recorded one holds its episode in memory
 STEPS_BETWEEN_LOOKS = 16
 NO_REAL_LIMIT = 1_000_000
-MAX_FPS = 50  # what a GIF can show
 
 
 @dataclass
@@ -91,8 +90,7 @@ class Evaluator:
             return cameras[-1]
 
         with self._collector(lambda _: replace(task, wrap=mount), 1, 0) as collector:
-            rate = (cameras[-1].metadata or {}).get("render_fps") or 10
-            fps = min(rate / task.family.action_repeat, MAX_FPS)
+            fps = cameras[-1].fps(task.family.action_repeat)
             film = video.moments(collector, cameras[-1], *(overlay or (1, None)))
             pictures = video.pictures(islice(film, max_frames), overlay is not None)
             video.show(pictures, path, task.family.id if in_window else None, fps)

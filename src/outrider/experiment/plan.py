@@ -75,11 +75,9 @@ def _plan_for(
 
 def _for_callbacks(task: Task, asked: Config, code: Code) -> Task:
     callbacks = code.get_all("callbacks", asked.run.callbacks)
-    if task.backend != "envpool" or not any(map(reaches_into_envs, callbacks)):
+    if not any(map(reaches_into_envs, callbacks)):
         return task
-    if asked.env.backend == "envpool":
-        raise UsageError(f"a callback uses training.envs, but {NO_ATTRIBUTES}")
-    return on_gymnasium(task)
+    return _off_envpool(task, asked, f"a callback uses training.envs, but {NO_ATTRIBUTES}")
 
 
 def _for_scouting(task: Task, asked: Config, code: Code) -> Task:
@@ -87,10 +85,16 @@ def _for_scouting(task: Task, asked: Config, code: Code) -> Task:
         return task
     if any(map(reaches_into_envs, code.get_all("callbacks", asked.run.callbacks))):
         raise UsageError("--scout would undo what a callback does to training.envs. Leave one out.")
+    return _off_envpool(
+        task, asked, "--scout restores states, and EnvPool has none. Use --backend auto."
+    )
+
+
+def _off_envpool(task: Task, asked: Config, refusal: str) -> Task:
     if task.backend != "envpool":
         return task
     if asked.env.backend == "envpool":
-        raise UsageError("--scout restores states, and EnvPool has none. Use --backend auto.")
+        raise UsageError(refusal)
     return on_gymnasium(task)
 
 

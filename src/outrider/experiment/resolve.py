@@ -117,10 +117,7 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
         yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
     if num_steps % length or length > resolved(config.update.minibatch_size):
         yield f"network.sequence_length must divide num_steps ({num_steps}) and fit in a minibatch."
-    is_following = config.algo == "ppo" and config.ppo.learning_rate_schedule == "kl"
-    if spaces.critic_keys and config.update.shares_trunk():
-        yield "env.critic_keys needs separate networks. Use --ppo.shared-network false."
-    if is_following and config.parallel.mode == "async":
+    if config.update.follows_kl() and config.parallel.mode == "async":
         yield "an asynchronous worker's KL includes the others' steps. Use --worker-mode sync."
     if config.eval.copies == "training" and (config.eval.env or config.eval.env_kwargs):
         yield "another task cannot be played in training's copies. Use --eval.copies auto."

@@ -11,7 +11,6 @@ from outrider.envs.families.base import Env
 from outrider.errors import UsageError
 from outrider.evaluation import video
 from outrider.evaluation.camera import Camera
-from outrider.evaluation.evaluator import MAX_FPS
 from outrider.experiment.plan import open_task
 from outrider.experiment.saved import SavedRun
 from outrider.scouting.scout import best_path_in
@@ -44,9 +43,9 @@ def film_best_path(saved: SavedRun, file: Path) -> str:
                 yield cameras[-1].frames.popleft()
 
     with closing(simulator.backend), simulator.backend.copies.kept_apart():
-        rate = ((cameras[-1].metadata or {}).get("render_fps") or 10) / task.family.action_repeat
+        fps = cameras[-1].fps(task.family.action_repeat)
         chosen = itertools.islice(frames(), 0, None, math.ceil(len(actions) / MAX_FRAMES))
-        video.show(map(video.enlarge, chosen), file, None, min(rate, MAX_FPS))
+        video.show(map(video.enlarge, chosen), file, None, fps)
     if simulator.now.score != score:
         raise UsageError("the best path does not repeat from its seed.")
     return f"The best scouted path: {score:.6g} in {len(actions):,} steps. This is not the agent."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from outrider.config.keys import has
+from outrider.config.keys import defaults_with, has
 from outrider.config.layers import Layer
 from outrider.errors import UsageError
 from outrider.runs.directory import RunDirectory
@@ -12,16 +12,6 @@ from outrider.system.atomic import as_path
 from outrider.types import PathLike, Values
 
 MAX_DEPTH = 3
-OFF: Values = {
-    **{key: [] for key in ("run.callbacks", "env.wrappers", "env.critic_keys")},
-    "speed.bfloat16": False,
-    "env.frame_stack": "auto",
-    "ppo.surrogate": "clip",
-    "run.inherited_aids": [],
-    "imitation.weight": "auto",
-    "imitation.demonstrations": "none",
-    "scout.steps": 0,
-}
 
 
 def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
@@ -38,8 +28,9 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 
 def experiment_of(run: RunDirectory) -> Values:
     """The settings that seeds of one experiment have in common."""
-    # A config leaves out what is idle, which is then no different from being off or not there yet.
-    settings = OFF | Layer.from_file(run.config).of_format(1).values
+    defaults = defaults_with(Trait.OPTIONAL)
+    off: Values = {key: [] if e == () else e for key, e in defaults.items()}  # as TOML has it
+    settings = off | Layer.from_file(run.config).of_format(1).values
     return {key: value for key, value in settings.items() if not has(key, Trait.INCIDENTAL)}
 
 

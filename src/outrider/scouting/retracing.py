@@ -103,7 +103,7 @@ class Retracer(Restorable):
     def _join(self, i: int, attempt: Try, seed: int) -> Arrays | None:
         """Bring an environment to where the try starts."""
         # A game's opening varies in timing, and whole games are too long to show it often.
-        opens = bool(self._openings) and i % ROAMERS == 0
+        opens = self.task.family.is_atari and _roams(i)
         attempt.mark = 0 if opens else attempt.mark
         way = self.paths[attempt.path].marks[attempt.mark]
         attempt.gains, attempt.lives, attempt.gained_at = way.gains, 0, 0
@@ -121,7 +121,7 @@ class Retracer(Restorable):
             return None
         if self._is_replaying:  # a clone may rely on there having been a reset
             self.begin(i, seed)
-        if not self._dice:
+        if not self.task.family.is_atari:
             return self.load(i, snapshot)
         self._shake_emulator(i, seed)
         if opens:
@@ -137,7 +137,7 @@ class Retracer(Restorable):
         attempt.gains += gain
         attempt.gained_at = length if gain > 0 else attempt.gained_at
         ended, is_behind = self._judge(attempt, length, outcome)
-        if i % ROAMERS == 0 and attempt.judged_at:
+        if _roams(i) and attempt.judged_at:
             is_behind = length >= max(attempt.gained_at, attempt.judged_at) + PATIENCE
             ended = outcome.ended or is_behind
         if not ended:
@@ -191,6 +191,10 @@ class Retracer(Restorable):
             if reward or ended or ale.lives() < lives:
                 return None
         return observation
+
+
+def _roams(env: int) -> bool:
+    return env % ROAMERS == 0
 
 
 def _nearly(gains: Array, start: int, t: int) -> float:

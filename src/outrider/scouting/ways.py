@@ -27,10 +27,6 @@ class Way:
             yield way
             way = way.parent
 
-    @property
-    def root(self) -> "Way":
-        return [*self.lineage()][-1]
-
     def all_actions(self) -> Array:
         return np.concatenate([way.actions for way in self.lineage()][::-1])
 

@@ -8,6 +8,7 @@ from outrider.settings.traits import Needs, Short, Trait
 WEIGHT = 0.5
 IMITATING = Needs("--self-imitation above 0", lambda c: c.imitation_weight)
 GIVEN = Needs("--demonstrations or --scout", lambda c: c.imitation.demonstrations or c.scout.steps)
+Option = Annotated[v.T, Trait.SWITCH, Trait.COMMON, Trait.OPTIONAL]
 Restoring = v.Choice[Literal["auto", "clone", "copy", "replay"]]
 
 
@@ -15,12 +16,10 @@ class ImitationSettings(v.Section):
     """Learning from kept episodes: the agent's own, demonstrations, and scouted paths."""
 
     traits = (IMITATING,)
-    weight: Annotated[v.OrAuto[v.Weight], Short("self_imitation"), Trait.SWITCH, Trait.COMMON] = (
-        None
-    )
+    weight: Annotated[Option[v.OrAuto[v.Weight]], Short("self_imitation")] = None
     """How strongly the agent imitates its own best episodes, and any that it is given. auto is 0.5
     with demonstrations or scout, and otherwise 0, which is off."""
-    demonstrations: Annotated[v.OrNone[v.Text], Short(), Trait.SWITCH, Trait.COMMON] = None
+    demonstrations: Annotated[Option[v.OrNone[v.Text]], Short()] = None
     """The folder of a Minari dataset, to learn from first and then beside the agent's own play."""
     pretraining: Annotated[v.Whole, GIVEN] = 500
     """Gradient steps that clone the demonstrations, or the paths, before the first rollout."""
@@ -40,7 +39,7 @@ class ScoutSettings(v.Section):
     """Searching by restoring the simulator, and learning to retrace the best paths."""
 
     traits = (Needs("--scout above 0", lambda c: c.scout.steps),)
-    steps: Annotated[v.Whole, Short("scout"), Trait.SWITCH, Trait.COMMON] = 0
+    steps: Annotated[Option[v.Whole], Short("scout")] = 0
     """Spend the run's first N steps on a search that restores the simulator to earlier states, and
     then learn to follow the best paths that it found. 0 is off."""
     restore: Restoring = "auto"

@@ -55,10 +55,10 @@ class RunSettings(v.Section):
     """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
     """Start from the weights and normalisers of this run or checkpoint."""
-    inherited_aids: v.Items[Aid] = ()
+    inherited_aids: Annotated[v.Items[Aid], Trait.OPTIONAL] = ()
     """Whether init_from's weights came from restores or demonstrations. Outrider fills it in."""
     callbacks: Annotated[
-        v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE
+        v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE, Trait.OPTIONAL
     ] = ()
     """module:Class of each outrider.Callback. The flag can be repeated."""
 
@@ -125,7 +125,7 @@ class SpeedSettings(v.Section):
     """To save memory, a minibatch is computed in slices of at most this many steps."""
     cuda_graphs: Annotated[Tuning[bool], FAST] = False
     """Replay the compiled gradient as a CUDA graph."""
-    bfloat16: Annotated[bool, FAST] = False
+    bfloat16: Annotated[bool, FAST, Trait.OPTIONAL] = False
     """Run encoders in bfloat16. Unlike the others, this changes results beyond rounding."""
 
 

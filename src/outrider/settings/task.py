@@ -21,7 +21,7 @@ class EnvSettings(v.Section):
     """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
     kwargs: Annotated[v.Keywords, Short("env_kwargs"), Trait.COMMON] = {}  # noqa: RUF012 (pydantic copies it)
     """Keyword arguments for the environment, as a JSON object."""
-    wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE] = ()
+    wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE, Trait.OPTIONAL] = ()
     """module:Class of each Gymnasium wrapper, innermost first. The flag can be repeated."""
     backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
     """The library that runs the environment. auto is EnvPool, the faster, if it has the same
@@ -32,9 +32,11 @@ class EnvSettings(v.Section):
     """Cut episodes after this many steps, in place of the registered limit."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
-    critic_keys: Annotated[v.Items[v.Text], Short(), Trait.INHERITED] = ()
+    critic_keys: Annotated[v.Items[v.Text], Short(), Trait.INHERITED, Trait.OPTIONAL] = ()
     """The parts of a Dict or Tuple observation that only the critic reads."""
-    frame_stack: Annotated[v.OrAuto[v.Size], Short(), Trait.INHERITED, Trait.COMMON] = None
+    frame_stack: Annotated[
+        v.OrAuto[v.Size], Short(), Trait.INHERITED, Trait.COMMON, Trait.OPTIONAL
+    ] = None
     """The agent sees its last N observations. auto is 1, or the 4 of Atari and CarRacing."""
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
     """How an array observation is read: as an image with channels first (chw) or last (hwc), as

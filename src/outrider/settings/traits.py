@@ -10,6 +10,7 @@ class Trait(Enum):
     COMMON = "many runs set it, so --help shows it first"
     CHANGEABLE = "a resume may change it"
     INCIDENTAL = "runs that differ in it are still seeds of one experiment"
+    OPTIONAL = "a run whose config lacks it, being older or having no use for it, had its default"
     INHERITED = "--init-from takes it from its source, so that the weights fit"
     HARDWARE = "it is chosen anew when a run resumes or is loaded on another device, or published"
     LOCAL = "it suits this machine, so a published config leaves it out"

@@ -64,6 +64,11 @@ class Family:
         return bool(re.fullmatch(cls.ids, env_id))
 
     @property
+    def is_unknown_to_gymnasium(self) -> bool:
+        """So only EnvPool can have it, if anything does."""
+        return type(self) is Family and self.id not in gym.registry
+
+    @property
     def preset(self) -> str:
         return self.default_preset
 
