@@ -59,7 +59,8 @@ whose frames are not smoothed as Gymnasium's are; the agent may score less there
     "scouting": """Scouting
 
 These agents train with restores of the simulator, so their scores are not to be ranked with those
-above, or with RND's. Each is the mean of 100 whole games from a true reset, with sticky actions.
+above, or with RND's. Each is the mean of 100 games from a true reset, with sticky actions. As in
+RND's paper a game ends after 4,500 steps, since an agent that has run out of ideas may stand still.
 The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma.""",
     "brief": """Brief runs
 

@@ -50,7 +50,8 @@ def measure(row, seed, run_dir):
         last = read_rows(run_dir / "episodes.jsonl")[-WINDOW:]
         result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
     else:
-        result = {"figure": round(outrider.evaluate(run_dir, row.episodes)["return_mean"], 1)}
+        scores = outrider.evaluate(run_dir, row.episodes, max_episode_steps=row.limit)
+        result = {"figure": round(scores["return_mean"], 1)}
     seconds = rows[-1]["time/elapsed"] - sum(each.get("time/evaluation", 0) for each in rows)
     points = [each for each in rows if "episode/return_mean" in each]
     points = points[:: -max(1, len(points) // CURVE_POINTS)][::-1]

@@ -10,7 +10,7 @@ class Row:
     """With `success`, the figure is the steps until that share of 200 new episodes succeeds.
 
     With `metric`, it is that value of the run's summary. Otherwise it is the mean return of
-    `episodes` new episodes at the end.
+    `episodes` new episodes at the end, each of at most `limit` steps.
     """
 
     group: str
@@ -22,6 +22,7 @@ class Row:
     episodes: int = 100
     seeds: int = 3
     settings: dict = field(default_factory=dict)
+    limit: int | None = None
 
 
 def grid(task, steps, success=0.95, group="minigrid", seeds=3, **settings):
@@ -42,7 +43,7 @@ def brief(env, steps, **settings):
 
 
 def scouted(env, steps, scout, published, **more):
-    return Row("scouting", env, steps, published, settings={"scout": scout}, **more)
+    return Row("scouting", env, steps, published, settings={"scout": scout}, limit=4500, **more)
 
 
 MONTEZUMA = "ALE/MontezumaRevenge-v5"
