@@ -5,6 +5,7 @@ import json
 import random
 import re
 import threading
+from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from vectors import sync
 import outrider
 from outrider.errors import UsageError
 from outrider.scouting import curriculum, paths, retracing, search, ways
+from outrider.scouting.archive import Archive, Cell
 from outrider.scouting.cells import Cells
 from outrider.scouting.shortening import Draft
 from outrider.spaces.fields import field_of
@@ -291,6 +293,18 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
         assert 8 <= len(set(cells.codes(sketches))) <= 1024 / 8
         details.append(cells.detail)
     assert details[0] < details[1]
+
+
+def test_a_room_with_many_cells_is_picked_no_more_than_one_with_few():
+    rng, field = np.random.default_rng(0), field_of((), spaces.Box(0, 1, (40,)), "auto")
+    archive = Archive(Cells([field]), capacity=1000)
+    for code, (room, seen) in enumerate([(0, 3)] * 450 + [(1, 3)] * 25 + [(1, 35)] * 25):
+        look = (0.9 * room + 0.1 * rng.random((1, 40))).astype(np.float32)
+        archive.offer(code, Cell(ways.Way(room, None, look[:0]), {field.name: look}, seen))
+    picks = Counter((cell.way.seed, cell.seen) for cell in map(archive.pick, [rng] * 1000))
+    # The rooms weigh 1/2 and (1/2 + 1/6) / 2. By visits alone the first would get 93%.
+    shares = [picks[key] / 1000 for key in [(0, 3), (1, 3), (1, 35)]]
+    assert shares == pytest.approx([0.6, 0.3, 0.1], abs=0.04)
 
 
 def test_cells_become_finer_before_a_reset_is_given_up():

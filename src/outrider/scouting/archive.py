@@ -7,12 +7,14 @@ import numpy as np
 
 from outrider.envs.contract import concatenate, take
 from outrider.scouting import ways
-from outrider.scouting.cells import Cells
+from outrider.scouting.cells import Cells, looks_of
 from outrider.scouting.ways import Way
-from outrider.types import Arrays, State
+from outrider.types import Array, Arrays, State
 
 LEADERS = 0.6  # how often a level is picked, against the next higher one
 MAX_LEVELS = 32
+CANDIDATES = 128  # cells of a level, among which one is picked
+ALIKE = 0.1  # of the largest squared distance between them
 
 
 @dataclass(slots=True)
@@ -47,10 +49,15 @@ class Archive:
         return held is cell
 
     def pick(self, rng: np.random.Generator) -> Cell:
-        """A level, favouring the leaders, and then a cell with the weight 1 / √(seen + 1)."""
+        """A level, favouring the leaders, and then a cell that is seldom seen and like few others.
+
+        A place in which things move has many times the cells of a still one, and no more to find.
+        """
         levels = sorted(self.levels, reverse=True)
         cells = [*self.levels[levels[draw(rng, LEADERS ** np.arange(len(levels)))]].values()]
-        return cells[draw(rng, (np.array([each.seen for each in cells]) + 1.0) ** -0.5)]
+        cells = [cells[i] for i in rng.permutation(len(cells))[:CANDIDATES]]
+        crowds = _count_alike(looks_of(each.sketch for each in cells))
+        return cells[draw(rng, (np.array([each.seen for each in cells]) + 1.0) ** -0.5 / crowds)]
 
     def drop(self, cell: Cell) -> None:
         self.refill([each for each in self.all() if each is not cell])
@@ -92,6 +99,15 @@ class Archive:
 
 def is_better(score: float, length: int, than: Way) -> bool:
     return (score, -length) > (than.score, -than.length)
+
+
+def _count_alike(looks: Array) -> Array:
+    """For each row, how many are near it. Itself is one."""
+    spread = np.ptp(looks, axis=0)
+    scaled = (looks - looks.mean(axis=0, dtype=float)) / np.where(spread, spread, 1)
+    products = scaled @ scaled.T
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    return np.asarray((distances <= ALIKE * distances.max()).sum(axis=1))
 
 
 def draw(rng: np.random.Generator, weights: np.ndarray) -> int:

@@ -1,6 +1,6 @@
 """A cell is a coarse code of an observation. How coarse is tuned to what the search has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -64,6 +64,12 @@ class Cells(Stateful):
         # Each number has edges of its own, so that fewer are split as steps outgrow their range.
         numbers = (values * scale).reshape(len(values), -1) * 2 ** (self.detail - 6.0)
         return np.floor(numbers + GOLDEN * np.arange(1, numbers.shape[1] + 1)).astype(np.int64)
+
+
+def looks_of(sketches: Iterable[Arrays]) -> Array:
+    """[n, numbers]: each sketch as one row, for telling how alike they are."""
+    rows = [np.concatenate([each.ravel() for each in sketch.values()]) for sketch in sketches]
+    return np.array(rows, np.float32)
 
 
 def _scales(field: Field, values: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from outrider.scouting.cells import Cells
+from outrider.scouting.cells import Cells, looks_of
 from outrider.scouting.paths import MARK, Path, path_of, play
 from outrider.scouting.simulator import Moment, Simulator
 from outrider.scouting.ways import Way
@@ -74,5 +74,4 @@ class Draft:
 
 
 def _looks(cells: Cells, moments: list[Moment]) -> Array:
-    sketches = (cells.sketch(each.observation).values() for each in moments)
-    return np.array([np.concatenate([e.ravel() for e in each]) for each in sketches], np.float32)
+    return looks_of(cells.sketch(each.observation) for each in moments)
