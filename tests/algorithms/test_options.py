@@ -62,6 +62,7 @@ CHANGES = {
     **{f"reward.{key}": (BONUS, value) for key, value in STREAM.items()},
     "reward.gae_lambda": (PPO, 0.1),
     "reward.normalize_values": (PPO, False),
+    "reward.max_value_gain": (BONUS, 0.1),
     **{f"bonus.{key}": (BONUS, value) for key, value in STREAM.items()},
     "bonus.scaling": (BONUS, "none"),
     "bonus.name": (BONUS, "noveld"),

@@ -297,3 +297,17 @@ def test_a_useless_setting_is_refused(env, settings, words):
     with pytest.raises(outrider.UsageError, match=words):
         train(env, bonus=settings)
     train(env, total_steps=64)  # the directory is still free
+
+
+class Barren(Toy):
+    def outcome(self, action):
+        return 0.0, self.t >= 8, False
+
+
+def test_a_reward_that_never_comes_does_not_crowd_out_the_policys_gradient():
+    def late_norm(run, limit):
+        train(Barren, run, bonus="rnd", total_steps=7680, **{"reward.max_value_gain": limit})
+        return np.median([row["train/grad_norm"] for row in rows(run)[-20:]])
+
+    assert late_norm("limited", 4) < 2
+    assert late_norm("unlimited", "none") > 20

@@ -1,6 +1,7 @@
 """Statistics and distributions, against hand calculations and torch's own."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -39,6 +40,15 @@ def test_popart_leaves_values_as_they_are():
     assert head.mean.tolist() == [200, 0]
     assert head.std.tolist() == [100, 1]
     torch.testing.assert_close(head(features), before, atol=1e-4, rtol=0)
+
+
+def test_popart_magnifies_a_head_only_up_to_its_limit():
+    head, features = ValueHead(4, 2), torch.randn(5, 4)
+    before = head(features)
+    head.standardize_to(np.array([[0.01, -2], [-0.01, 2]]), max_gain=4)
+    assert head.std.tolist() == pytest.approx([0.25, 2])
+    assert head.linear.weight.norm(dim=0).tolist() == pytest.approx([4, 0.5])
+    torch.testing.assert_close(head(features), before)
 
 
 def test_distributions_equal_torchs():

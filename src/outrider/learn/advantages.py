@@ -42,6 +42,8 @@ class AdvantageEstimator(Stateful, Synchronized):
     ) -> None:
         self.network, self.normalization, self.chunk = network, normalization, chunk
         self.gae_lambda, self.normalize_values = reward.gae_lambda, reward.normalize_values
+        # Without a bonus there is nothing to learn until reward comes, and that raises σ again.
+        self.max_value_gain = reward.max_value_gain if len(streams) > 1 else None
         rows = [(each.settings.gamma, each.settings.weight, each.episodic) for each in streams]
         self.gammas, self.weights, self.episodic = map(np.array, zip(*rows, strict=True))
         self.moments = RunningMoments()  # of advantages
@@ -53,7 +55,8 @@ class AdvantageEstimator(Stateful, Synchronized):
             with self.comm.exclusive(self):
                 self.moments.update(Moments.of(experience.advantages.ravel()), self.comm)
         if self.normalize_values:
-            self.network.value_head.standardize_to(experience.returns.reshape(rollout.size, -1))
+            returns = experience.returns.reshape(rollout.size, -1)
+            self.network.value_head.standardize_to(returns, self.max_value_gain)
         return self._normalize(experience)
 
     def reestimate(self, experience: Experience) -> Experience:

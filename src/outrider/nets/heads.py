@@ -113,11 +113,18 @@ class ValueHead(WithMoments):
         return torch.addcmul(self.mean, self.linear(features), self.std)
 
     @torch.no_grad()
-    def standardize_to(self, returns: Array) -> None:
-        """PopArt (van Hasselt et al. 2016): follow `returns` [B, streams], and change no value."""
+    def standardize_to(self, returns: Array, max_gain: float | None = None) -> None:
+        """PopArt (van Hasselt et al. 2016): follow `returns` [B, streams], and change no value.
+
+        The weights grow as σ falls, but their norm not past `max_gain`. Without reward, returns are
+        the critic's own noise: σ would fall for ever, and its gradient crowd out the policy's.
+        """
         with self.comm.exclusive(self):
             self.moments.update(Moments.of(returns), self.comm)
             floor = 1e-4 + 1e-2 * np.abs(self.moments.mean)
+            if max_gain:
+                gains = self.std * self.linear.weight.norm(dim=0)
+                floor = np.maximum(floor, gains.cpu().numpy() / max_gain)
             mean, std = (
                 torch.from_numpy(each).float().to(self.mean.device)
                 for each in (self.moments.mean, np.maximum(self.moments.std, floor))

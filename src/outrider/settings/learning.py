@@ -17,6 +17,10 @@ BUILT_IN = Needs("a built-in encoder", lambda c: c.network.encoder in ENCODERS)
 NATURE = Needs("--encoder nature", lambda c: c.network.encoder == "nature")
 MEMORY = Needs("--memory gru or lstm", lambda c: c.network.memory != "none")
 GSDE = Needs("--policy.deviation gsde", lambda c: c.policy.deviation == "gsde")
+POPART_BONUS = Needs(
+    "a bonus and --reward.normalize-values",
+    lambda c: c.bonus.name != "none" and c.reward.normalize_values,
+)
 CONTINUOUS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
 TEXT = NeedsTask("text observations", lambda task, _: task.spaces().has("text"))
 FLOATS = NeedsTask("vector or float observations", lambda task, _: task.spaces().has_floats)
@@ -119,6 +123,9 @@ class RewardSettings(StreamSettings):
     noisy."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
+    max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS, Since(2, before=None)] = 4.0
+    """The norm to which PopArt may raise a value head's weights. With none, a reward that does not
+    come has its critic's noise magnified until the policy stops learning."""
 
 
 class UpdateSettings(v.Section):
