@@ -3,7 +3,6 @@
 import ctypes.util
 import itertools
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ from toys import Match, Sprite
 import outrider
 from outrider.envs.finding import find_task
 from outrider.evaluation import video
-from outrider.evaluation.camera import Camera
+from outrider.evaluation.camera import with_cameras
 from outrider.settings.task import EnvSettings
 
 NEEDS_EGL = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="there is no EGL")
@@ -44,7 +43,7 @@ def frames_of(path):
 )
 def test_filming_never_changes_the_episode(env):
     task, played = find_task(EnvSettings(id=env, backend="gymnasium")), []
-    filmed = replace(task, wrap=lambda env: Camera(env, task.spaces()))
+    filmed, _ = with_cameras(task)
     for each in (task.make(), camera := filmed.make()):
         each.action_space.seed(0)
         steps = [each.reset(seed=3)[:1]]

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from outrider.envs.families.base import Env
+from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.spaces.fields import Field
 from outrider.spaces.reading import as_array, part_of, read
@@ -99,6 +101,17 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
                 f"MuJoCo cannot draw here ({error!s:.200}). Install EGL, on Debian with: apt-get"
                 " install libegl1 libgl1-mesa-dri"
             ) from None
+
+
+def with_cameras(task: Task) -> tuple[Task, list[Camera]]:
+    """The list gains a camera for each environment that the new task makes."""
+    cameras: list[Camera] = []
+
+    def mount(env: Env) -> Env:
+        cameras.append(Camera(env, task.spaces()))
+        return cameras[-1]
+
+    return replace(task, wrap=mount), cameras
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
 from outrider.envs.copies import CannotCopyError
 from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
-from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import probe
@@ -21,7 +20,7 @@ from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.evaluation import video
 from outrider.evaluation.borrowing import TaskFor, borrowed
-from outrider.evaluation.camera import Camera
+from outrider.evaluation.camera import with_cameras
 from outrider.evaluation.dataset import Dataset, Recorder
 from outrider.evaluation.playing import play, shares_of
 from outrider.evaluation.vectors import lent_by, play_vector
@@ -83,13 +82,8 @@ class Evaluator:
         max_frames: int | None = None,
     ) -> None:
         """One episode on Gymnasium. `overlay` holds the reward's unit and any bonus to draw."""
-        task, cameras = on_gymnasium(self.task), []
-
-        def mount(env: Env) -> Env:
-            cameras.append(Camera(env, task.spaces()))
-            return cameras[-1]
-
-        with self._collector(lambda _: replace(task, wrap=mount), 1, 0) as collector:
+        task, cameras = with_cameras(on_gymnasium(self.task))
+        with self._collector(lambda _: task, 1, 0) as collector:
             fps = cameras[-1].fps(task.family.action_repeat)
             film = video.moments(collector, cameras[-1], *(overlay or (1, None)))
             pictures = video.pictures(islice(film, max_frames), overlay is not None)

@@ -4,13 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
-from outrider.envs.families.base import Env
 from outrider.errors import UsageError
 from outrider.evaluation import video
-from outrider.evaluation.camera import Camera
+from outrider.evaluation.camera import with_cameras
 from outrider.experiment.plan import open_task
 from outrider.experiment.saved import SavedRun
 from outrider.scouting.scout import best_path_in
@@ -25,14 +23,9 @@ def film_best_path(saved: SavedRun, file: Path) -> str:
     """Gives a caption."""
     if (found := best_path_in(saved.checkpoint.trainer["scout"])) is None:
         raise UsageError("scouting has found no reward.")
-    (seed, actions, score), task = found, open_task(saved.config, saved.code)
-    cameras: list[Camera] = []
-
-    def mount(env: Env) -> Env:
-        cameras.append(Camera(env, task.spaces()))
-        return cameras[-1]
-
-    simulator = Simulator(replace(task, wrap=mount), Seeds(0, Purpose.PROBE), 0)
+    seed, actions, score = found
+    task, cameras = with_cameras(open_task(saved.config, saved.code))
+    simulator = Simulator(task, Seeds(0, Purpose.PROBE), 0)
 
     def frames() -> Iterator[Array]:
         simulator.reset(seed)
