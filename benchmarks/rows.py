@@ -79,7 +79,7 @@ ROWS = {
     "montezuma": pixels(MONTEZUMA, 2 * M, "", "rooms_total"),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "rooms_total", bonus="none"),
     "montezuma-scout": scouted(
-        MONTEZUMA, 4 * M, 600 * K, "Go-Explore 43,763 at 10B frames", seeds=1
+        MONTEZUMA, 4 * M, 600 * K, "Go-Explore 43,763 at 10B frames", seeds=2
     ),
     "montezuma-scout-long": scouted(MONTEZUMA, 10 * M, 2 * M, "RND 3,120 at 65M", seeds=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, 600 * K, "RND 8,666 at 492M", seeds=1),
