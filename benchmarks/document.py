@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from rows import BONUSES, COMPARED, HELD_OUT, ROWS, VARIANTS
+from rows import COMPARED, HELD_OUT, METHODS, ROWS, VARIANTS
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
@@ -88,7 +88,8 @@ BONUS = """## Bonuses compared
 
 Steps until 90% of 200 held-out episodes succeed, as the median of three seeds, and how many seeds
 got there. Evaluations are 10k steps apart, so 20k against 30k says little. Only `--bonus` differs
-within a row. [Which bonus to use](bonuses.md) draws on this table.
+within a row, and `imitation` is no bonus with `--self-imitation 0.5`.
+[Which bonus to use](bonuses.md) draws on this table.
 """
 VARIANT = """## Variants of the MiniGrid preset
 
@@ -211,10 +212,10 @@ def page():
     headings = ["Row", "Rooms", "Score", "First key", "Games with the key"]
     parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
     rows = [
-        [env, steps(budget), *(solved_cell(f"bonus-{task}-{bonus}") for bonus in BONUSES)]
+        [env, steps(budget), *(solved_cell(f"bonus-{task}-{name}") for name in METHODS)]
         for task, (env, budget) in COMPARED.items()
     ]
-    parts += [BONUS, table(["Task", "Budget", *BONUSES], rows) + "\n"]
+    parts += [BONUS, table(["Task", "Budget", *METHODS], rows) + "\n"]
     rows = [
         [task, *(solved_cell(f"variant-{task}-{name}".lower()) for name in VARIANTS)]
         for task in HELD_OUT

@@ -94,6 +94,8 @@ ROWS = {
 }
 
 BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm", "snd", "etd")
+METHODS = {name: {"bonus": name} for name in BONUSES}
+METHODS["imitation"] = {"bonus": "none", "self_imitation": 0.5}
 COMPARED = {
     "doorkey": ("MiniGrid-DoorKey-8x8-v0", 400 * K),
     "chain": ("outrider/DeepChain-v0", 100 * K),
@@ -102,11 +104,11 @@ COMPARED = {
 }
 KWARGS = {"vault": {"env_kwargs": {"size": 12}}}
 ROWS |= {
-    f"bonus-{task}-{bonus}": Row(
-        "bonus", env, steps, success=0.9, settings={"bonus": bonus, **KWARGS.get(task, {})}
+    f"bonus-{task}-{name}": Row(
+        "bonus", env, steps, success=0.9, settings=settings | KWARGS.get(task, {})
     )
     for task, (env, steps) in COMPARED.items()
-    for bonus in BONUSES
+    for name, settings in METHODS.items()
 }
 
 HELD_OUT = ("UnlockPickup", "KeyCorridorS4R3")
