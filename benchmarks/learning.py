@@ -8,8 +8,10 @@ import argparse
 import json
 import shutil
 import statistics
+import tomllib
 from pathlib import Path
 
+import tomli_w
 from rows import ROWS
 from workloads import processor
 
@@ -74,7 +76,9 @@ def record(name, runs_dir, out):
     median = statistics.median(float("inf") if each is None else each for each in figures)
     result = {"median": None if median == float("inf") else median, "cpu": processor()}
     (out / f"{name}.json").write_text(json.dumps({**result, "runs": runs}, indent=1) + "\n")
-    shutil.copy(folders[0] / "config.toml", out / f"{name}.toml")
+    config = tomllib.loads((folders[0] / "config.toml").read_text())
+    config["env"]["id"] = ROWS[name].env  # a run stores a file's absolute path
+    (out / f"{name}.toml").write_text(tomli_w.dumps(config))
     for folder in folders:
         (folder / RECORDED).touch()
     print(f"{name}: median {median:,} of {figures}", flush=True)

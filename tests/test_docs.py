@@ -23,6 +23,12 @@ def test_the_measured_tables_are_up_to_date(monkeypatch):
     assert [page.name for page in PAGES if filled(page.read_text()) != page.read_text()] == []
 
 
+def test_no_recorded_config_has_an_absolute_path():
+    configs = [*ROOT.glob("benchmarks/results/*.toml")]
+    assert len(configs) > 20
+    assert [each.name for each in configs if '"/' in each.read_text()] == []
+
+
 def test_each_of_the_reports_diagnoses_is_explained():
     source = (ROOT / "src/outrider/reports/diagnoses.py").read_text()
     titles = re.findall(r'Diagnosis\(\s*"([^"]+)"', source)
