@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import batches_of, experience_of, plan, rows, saved, train, trainer_for, untimed
-from toys import Aim, Match, Noise, Sprite
+from toys import Aim, Match, Noise, Recall, Sprite
 
 import outrider
 from outrider.config.files import preset_summaries
@@ -67,6 +67,7 @@ CHANGES = {
     "bonus.scaling": (BONUS, "none"),
     "bonus.name": (BONUS, "noveld"),
     "bonus.episodic": (BONUS, True),
+    "bonus.daring": ((Recall, ("bonus", "rnd"), ("bonus.episodic", True)), True),
     "bonus.centered": (BONUS, True),
     "bonus.share": (BONUS, 1),
     "bonus.learning_rate": (BONUS, 0.1),

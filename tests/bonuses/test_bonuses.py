@@ -7,11 +7,12 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import batches_of, experience_of, rows, train, trainer_for
-from toys import Counting, Match, Sprite, Toy
+from toys import Counting, Match, Phases, Sprite, Toy
 
 import outrider
 from outrider.bonuses.etd import later_steps, quasimetric
 from outrider.bonuses.snd import vicreg
+from outrider.envs.changes import Order
 
 
 def rnd_errors(bonus, frames, clip=5):
@@ -149,6 +150,23 @@ def test_the_advantage_is_the_weighted_sum_of_the_streams():
         experience = experience_of(trainer)
     task, bonus = np.moveaxis(experience.returns - experience.values, -1, 0)
     np.testing.assert_allclose(experience.advantages, 2 * task + bonus, atol=1e-6)
+
+
+@pytest.mark.parametrize(("daring", "reward"), [(True, 1.0), (True, -1.0), (False, 1.0)])
+def test_a_daring_bonus_outlasts_a_termination_as_far_as_the_task_has_lately_paid(daring, reward):
+    bonus = {"name": "rnd", "episodic": True, "daring": daring, "gamma": 0.9}
+    settings = {"bonus": bonus, "reward": {"gae_lambda": 0}}
+    with trainer_for(lambda: Phases(5, True, False, reward), **settings) as trainer:
+        for rollouts in range(1, 17):
+            each = experience_of(trainer)
+            t = each.rollout.terminated[:, 0].argmax()
+            share = min(1, 2 * (1 - 0.95**rollouts)) if daring and reward > 0 else 0
+            to_come = 0.9 * each.values[t + 1] * [0, share]
+            np.testing.assert_allclose(each.returns[t], each.rewards[t] + to_come, atol=1e-5)
+        trainer.collector.envs.ask(Order("set", "reward", (0.0,)))
+        for _ in range(60):
+            experience_of(trainer)
+        assert trainer.streams["bonus"].outlasting < 0.06
 
 
 def test_a_bonus_is_logged_and_stays_out_of_the_score():

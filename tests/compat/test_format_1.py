@@ -36,6 +36,15 @@ def test_a_file_of_format_1_lies_over_the_preset_of_its_time(line, expected):
 
 
 @pytest.mark.parametrize(
+    ("line", "expected"), [("format = 1", (0.999, False, None)), ("", (0.99, True, 1000))]
+)
+def test_so_does_one_for_a_hard_atari_game(line, expected):
+    Path("mine.toml").write_text(f'{line}\nenv = "ALE/Pitfall-v5"')
+    config = plan(None, "mine.toml").config
+    assert (config.reward.gamma, config.bonus.daring, config.env.patience) == expected
+
+
+@pytest.mark.parametrize(
     ("settings", "expected"),
     [
         ({}, (64, 7, (256,))),

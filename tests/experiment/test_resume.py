@@ -21,7 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from toys import Aim, Masked, Match, Sprite, Unseeded
+from toys import Aim, Masked, Match, Recall, Sprite, Unseeded
 
 import outrider
 from outrider import UsageError
@@ -31,6 +31,13 @@ from outrider.system.seeds import Purpose
 
 PIXELS = {"num_envs": 1, "num_steps": 8, "total_steps": 16, "epochs": 1}
 ATARI = {**PIXELS, "num_envs": 2, "total_steps": 32, "rollout.warmup_steps": 4}
+PATIENT = {
+    **PIXELS,
+    "num_steps": 64,
+    "total_steps": 256,
+    "network.encoder": "mlp",
+    "env.patience": 70,
+}
 
 
 def stop(_):
@@ -45,6 +52,9 @@ def stop(_):
         (Aim, {"eval_every": 64, "learning_rate": 0.05, "ppo.advantages": "running"}),
         ("outrider/NoisyMaze-v0", {"bonus": "e3b"}),
         (Aim, {"bonus": "icm"}),
+        (Recall, {"bonus": {"name": "rnd", "episodic": True, "daring": True}}),
+        ("ALE/SpaceInvaders-v5", {**PATIENT, "backend": "envpool"}),
+        ("ALE/SpaceInvaders-v5", {**PATIENT, "backend": "gymnasium", "env.processes": 0}),
         ("outrider/NoisyMaze-v0", {"bonus": "etd"}),
         ("outrider/DeepChain-v0", {"bonus": "snd"}),
         (Sprite, {"bonus": "count", "ppo.augmentation": "drac", "epochs": 1}),

@@ -8,6 +8,7 @@ from outrider.settings.learning import Scaling, StreamSettings
 from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
 
 BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in BONUSES)
+EPISODIC = Needs("--bonus.episodic true", lambda c: c.bonus.episodic)
 GRID = NeedsTask("a grid of MiniGrid's cells", lambda task, _: task.spaces().has("grid"))
 Name = Annotated[v.Text, v.OneOf(("none", *BONUSES), or_class=True)]
 
@@ -25,6 +26,9 @@ class BonusSettings(StreamSettings):
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
     """Whether an episode's end also ends the bonus to come, so that the agent avoids dying."""
+    daring: Annotated[bool, EPISODIC, Since(2, before=False)] = False
+    """While the task pays, let the bonus to come outlast an episode's end. Otherwise the bonus
+    pays for avoiding a risky way to a reward."""
     centered: bool = False
     """Subtract each rollout's mean bonus, so that merely staying alive earns none."""
     share: v.Share = 0.25

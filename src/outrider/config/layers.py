@@ -18,6 +18,7 @@ from outrider.types import Values
 # What a preset had in each older format, where it has changed since.
 FORMER_PRESETS: dict[tuple[str, int], Values] = {
     ("minigrid", 1): {"bonus.weight": 0.3, "ppo.ent_coef": 0.05},
+    ("atari-explore", 1): {"reward.gamma": 0.999},
     ("crafter", 1): {
         "rollout.num_envs": 8,
         "rollout.num_steps": 512,

@@ -151,14 +151,15 @@ class EnvPoolBackend:
     def _begin_generation(self) -> "_Generation":
         self.number += 1
         seeds = [self.seeds.integer(i, self.number) for i in range(self.num_envs)]
-        self.generations.append(_Generation(self.task, seeds, self.threads))
+        patience = self.task.patience(self.seeds)
+        self.generations.append(_Generation(self.task, seeds, self.threads, patience))
         return self.generations[-1]
 
 
 class _Generation:
     """One pool, with a log of every action that it was sent."""
 
-    def __init__(self, task: Task, seeds: list[int], threads: int) -> None:
+    def __init__(self, task: Task, seeds: list[int], threads: int, patience: int | None) -> None:
         self.family, self.spaces = task.family, task.spaces()
         self.limit = task.limit or np.inf
         pool_id, options = self.family.pool_task()
@@ -173,6 +174,7 @@ class _Generation:
             self.pool = task.shortcut(make, **options) if task.shortcut else make(**options)
             self.first = self._read(self.pool.reset(np.arange(len(seeds), dtype=np.int32))[0])
         self.signals, self.lengths = self.family.signals, np.zeros(len(seeds), int)
+        self.patience, self.deadlines = patience, np.full(len(seeds), np.inf)
         width = self.spaces.actions.width
         self.entry = np.dtype([("env", np.int32), ("action", np.float32, (width,))])
         self.log = bytearray()
@@ -190,6 +192,9 @@ class _Generation:
         raw, rewards, terminated, truncated, info = self._repeat(self.pool.recv(), sent, ids)
         terminated = self.family.pool_terminated(terminated, truncated, rewards)
         ended |= terminated | truncated
+        if self.patience:
+            self.deadlines[ids[rewards > 0]] = lengths[rewards > 0] + self.patience
+            ended |= lengths >= self.deadlines[ids]
         (rows,) = ended.nonzero()
         readings = self.family.pool_info(info) if self.signals or len(rows) else {}
         signals = {name: readings[name] for name in self.signals}
@@ -198,7 +203,7 @@ class _Generation:
             step.finals = take(step.observations, rows)
             step.infos = [{key: each[row].item() for key, each in readings.items()} for row in rows]
             put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
-            self.lengths[ids[rows]] = 0
+            self.lengths[ids[rows]], self.deadlines[ids[rows]] = 0, np.inf
         return step
 
     def state_dict(self) -> State:

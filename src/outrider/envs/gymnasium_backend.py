@@ -137,6 +137,7 @@ class GymnasiumBackend:
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
         self.seeds, self.limit, count = seeds, limit, len(self.envs)
         self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
+        self.patience, self.deadlines = self.task.patience(seeds), [np.inf] * count
         self.actions = [bytearray() for _ in self.envs]  # the flat rows of each current episode
 
     def reset(self) -> Arrays:
@@ -223,9 +224,13 @@ class GymnasiumBackend:
         own = deepcopy(order)  # as in a subprocess, no two share what they are given
         return self.copies.call(i, lambda: own.carry_out(self.envs[i]))
 
-    def _begin(self, i: int, episode: int) -> Arrays:
+    def _count_anew(self, i: int, episode: int) -> None:
         self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
+        self.deadlines[i] = np.inf
         self.actions[i].clear()
+
+    def _begin(self, i: int, episode: int) -> Arrays:
+        self._count_anew(i, episode)
         env, seed = self.envs[i], self.seeds.integer(self.indices[i], episode)
         return self.copies.call(
             i, lambda: read_observation(self.spaces, env, *env.reset(seed=seed)), seed
@@ -240,7 +245,10 @@ class GymnasiumBackend:
             self.actions[i] += row.tobytes()
         else:  # too long to replay
             self.actions[i].clear()
-        return outcome.cut_short() if self.lengths[i] == self.limit else outcome
+        if self.patience and outcome.reward > 0:
+            self.deadlines[i] = self.lengths[i] + self.patience
+        is_cut = self.lengths[i] in (self.limit, self.deadlines[i])
+        return outcome.cut_short() if is_cut else outcome
 
     def _attributes(self, i: int) -> dict[str, str]:
         """Those of the very first environment that have changed since it was made."""

@@ -13,6 +13,7 @@ from outrider.settings.task import EnvSettings
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import Space
 from outrider.system.references import Instance
+from outrider.system.seeds import Purpose, Seeds
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Task:
     def limit(self) -> int | None:
         """The steps after which an episode is cut, apart from any limit in the simulator."""
         return self.settings.max_episode_steps or self.registered_limit
+
+    def patience(self, seeds: Seeds) -> int | None:
+        """The steps that an episode on these seeds may go on after its last positive reward."""
+        return self.settings.patience if seeds.purpose == Purpose.TRAINING else None
 
     def with_settings(self, settings: EnvSettings) -> Self:
         """The same task under settings that leave its id, arguments and back end alone."""

@@ -54,7 +54,7 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     streams = [Stream("reward", task_reward, config.reward)]
     if bonus is not None:
         own, source = config.bonus, partial(bonus_reward, bonus)
-        streams.append(Stream("bonus", source, own, own.episodic, own.centered))
+        streams.append(Stream("bonus", source, own, own.episodic, own.centered, own.daring))
     estimator = AdvantageEstimator(network, streams, config.reward, update.advantages, chunk)
 
     rng = Seeds(config.run.seed, Purpose.MINIBATCHES, worker).generator()

@@ -41,6 +41,7 @@ class AdvantageEstimator(Stateful, Synchronized):
         chunk: int,
     ) -> None:
         self.network, self.normalization, self.chunk = network, normalization, chunk
+        self.streams = streams
         self.gae_lambda, self.normalize_values = reward.gae_lambda, reward.normalize_values
         # Without a bonus there is nothing to learn until reward comes, and that raises σ again.
         self.max_value_gain = reward.max_value_gain if len(streams) > 1 else None
@@ -77,7 +78,8 @@ class AdvantageEstimator(Stateful, Synchronized):
             carries = rollout.carries[1:][rollout.to_device(cut)]
             finals = self.values(rollout, rollout.next_stacks[cut], ~cut[cut], carries)
             next_values[cut] = np.where(self.episodic, finals, next_values[cut])
-        discounts = self.gammas * ~(rollout.terminated[..., None] & self.episodic)
+        outlasting = [each.outlasting for each in self.streams]
+        discounts = self.gammas * np.where(rollout.terminated[..., None], outlasting, 1)
         traces = self.gae_lambda * discounts * ~(cut[..., None] & self.episodic)
         each = generalized_advantages(rewards, values, next_values, discounts, traces)
         return Experience(rollout, rewards, values, each + values, each @ self.weights)

@@ -13,9 +13,11 @@ from outrider.state import Stateful
 from outrider.system.communicator import Synchronized
 from outrider.types import Array, Metrics, State
 
+RECENT = 0.05  # the weight of the newest rollout in `Stream.paid`
+
 
 class Stream(Stateful, Synchronized):
-    saved = ("sums", "moments")
+    saved = ("sums", "moments", "paid")
 
     def __init__(
         self,
@@ -24,11 +26,18 @@ class Stream(Stateful, Synchronized):
         settings: StreamSettings,
         episodic: bool = True,
         centered: bool = False,
+        daring: bool = False,
     ) -> None:
         self.name, self.source, self.settings = name, source, settings
-        self.episodic, self.centered = episodic, centered
+        self.episodic, self.centered, self.daring = episodic, centered, daring
         self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
         self.moments = RunningMoments()  # of those sums
+        self.paid = 0.0  # if daring, the share of recent rollouts in which the task paid
+
+    @property
+    def outlasting(self) -> float:
+        """The share of the return to come that still counts at a termination."""
+        return min(1.0, 2 * self.paid) if self.episodic else 1.0
 
     @property
     def unit(self) -> float:
@@ -45,6 +54,9 @@ class Stream(Stateful, Synchronized):
         if not np.isfinite(raw).all():
             env = np.argwhere(~np.isfinite(raw))[0, 1]
             raise NonFiniteError(f"non-finite {self.name} in environment {env}")
+        if self.daring:
+            has_paid = any(self.comm.all_gather(bool((rollout.rewards > 0).any())))
+            self.paid += RECENT * (has_paid - self.paid)
         if self.settings.scaling == "sign":
             rewards = np.sign(rewards)
         elif self.settings.scaling == "running":
@@ -57,6 +69,9 @@ class Stream(Stateful, Synchronized):
 
     def state_dict(self) -> State:
         return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict({"paid": 0.0, **state})  # format 1 has none
 
     def _follow_returns(self, rewards: Array, starts: Array) -> None:
         discounts = self.settings.gamma * ~(starts & self.episodic)

@@ -48,8 +48,7 @@ class Restorable(GymnasiumBackend):
 
     def advance(self, i: int, row: Array) -> Transition:
         """A step that leaves nothing in the log of the episode."""
-        self.lengths[i], self.scores[i] = 0, 0.0
-        self.actions[i].clear()
+        self._count_anew(i, self.episodes[i])
         return self._step(i, row, self.spaces.actions.decode_each(row[None])[0])
 
     def save(self, i: int, observation: Arrays) -> Snapshot:

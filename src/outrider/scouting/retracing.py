@@ -91,8 +91,7 @@ class Retracer(Restorable):
             return super()._begin(i, episode)
         self.tries[i] = attempt
         self.reroll(i, seed)
-        self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
-        self.actions[i].clear()
+        self._count_anew(i, episode)
         return observation
 
     def _choose(self, rng: np.random.Generator) -> Try:

@@ -13,6 +13,7 @@ ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
 USERS = NeedsTask("an environment of your own", lambda task, _: task.is_users)
 PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spaces().has_planes)
 LayoutGuess = v.Choice[Literal["auto", "bounds", "shape"]]
+SINGLE = NeedsTask("an environment that is not a vector", lambda task, _: not task.simulator)
 NUMBERS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
 
 
@@ -30,6 +31,9 @@ class EnvSettings(v.Section):
     """Correct EnvPool's tasks to match Gymnasium's of the same id. false runs them as 0.1.0 did."""
     max_episode_steps: Annotated[v.OrNone[v.Count], Short(), Trait.COMMON] = None
     """Cut episodes after this many steps, in place of the registered limit."""
+    patience: Annotated[v.OrNone[v.Count], SINGLE, Since(2, before=None)] = None
+    """Cut a training episode this many steps after its last positive reward, if it has had one, so
+    that an agent which then idles still practises the start. Evaluations play whole episodes."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
     critic_keys: Annotated[v.Items[v.Text], Short(), Trait.INHERITED, Trait.OPTIONAL] = ()
