@@ -51,7 +51,8 @@ The mean return of 100 new episodes after training, with sampled actions. The `a
 six workers, which shared the two cores.""",
     "pixels": """Pixels
 
-The mean return of 16 new games; for Crafter its score, and for Montezuma the rooms found. A run
+The mean return of 16 new games, and for Crafter its score. `montezuma` is scored as the
+[scouting rows](#scouting) are, and `montezuma-none` by its last 100 training games. A run
 with `stop_at_return` ends when its training return gets there, which the plot shows. The presets
 `carracing-default`, `crafter` and `atari-explore` were each tuned on one game alone, so these rows,
 of one seed each, are not a held-out test of them. CarRacing is trained and scored on EnvPool,
@@ -61,7 +62,8 @@ whose frames are not smoothed as Gymnasium's are; the agent may score less there
 These agents train with restores of the simulator, so their scores are not to be ranked with those
 above, or with RND's. Each is the mean of 100 games from a true reset, with sticky actions. As in
 RND's paper a game ends after 4,500 steps, since an agent that has run out of ideas may stand still.
-The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma.""",
+The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma. The
+long row is the second seed of the first, resumed with a higher `--total-steps`.""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
@@ -74,8 +76,9 @@ MONTEZUMA = """## Montezuma's Revenge
 
 Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
 game, and nothing particular to this one. Rooms are those entered in any finished training game, and
-the score and the share with the key are of the last 100.
-The agent does not keep to what it finds: in [its curve](#pixels) the score falls back to 0.
+the share with the key is of the last 100. The key and the first door make 400. In
+[its curve](#pixels), the agent finds the key and loses it three times before it keeps to it, so
+another seed may take much longer.
 """
 FULL_SCALE = """RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
@@ -122,6 +125,8 @@ def table_row(name):
     if result is None:
         return [*cells, "not run", "", "", row.published]
     runs, figure = result["runs"], result["median"]
+    if row.first_budget:
+        cells[2] = f"{steps(row.first_budget)}, extended to {steps(row.steps)}"
     if "stop_at_return" in row.settings:
         cells[2] += f", stopped at {steps(median(run['steps'] for run in runs))}"
     if row.group == "families":
@@ -142,11 +147,11 @@ def table_row(name):
 
 def montezuma_row(name):
     if (result := result_of(name)) is None:
-        return [f"`{name}`", "not run", "", "", ""]
+        return [f"`{name}`", "not run", "", ""]
     (run,) = result["runs"]
     key = steps(run["first_reward_at"]) if run["first_reward_at"] else "never"
     share = f"{run['share_rewarded']:.0%}"
-    return [f"`{name}`", f"{run['figure']:g}", f"{run['return']:g}", key, share]
+    return [f"`{name}`", f"{run['rooms']:g}", key, share]
 
 
 def solved_cell(name):
@@ -209,7 +214,7 @@ def page():
         if group != "families" and (done := [name for name in names if result_of(name)]):
             parts.append(plot_group(group, done) + "\n")
     rows = map(montezuma_row, ["montezuma", "montezuma-none"])
-    headings = ["Row", "Rooms", "Score", "First key", "Games with the key"]
+    headings = ["Row", "Rooms", "First key", "Games with the key"]
     parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
     rows = [
         [env, steps(budget), *(solved_cell(f"bonus-{task}-{name}") for name in METHODS)]

@@ -30,6 +30,8 @@ def measure(row, seed, run_dir):
 
     settings = {"total_steps": row.steps, "seed": seed, "threads": 1, "eval_every": 0}
     settings |= {"run_dir": run_dir, "resume": "auto", "quiet": True, **row.settings}
+    if rows_of(run_dir)[-1].get("step", 0) < row.first_budget:
+        outrider.train(row.env, **settings | {"total_steps": row.first_budget})
     if not row.success:
         outrider.train(row.env, **settings)
     elif go_on(rows_of(run_dir)[-1]):
@@ -45,20 +47,20 @@ def measure(row, seed, run_dir):
             on_python = outrider.evaluate(run_dir, 100, backend="gymnasium")
             result["success_on_gymnasium"] = on_python["success_rate"]
     elif row.metric:
-        result = {"figure": round(summary[row.metric], 2), "return": summary["return_mean"]}
-        result["first_reward_at"] = next(
-            (r["step"] for r in rows if r.get("reward/raw_max", 0) > 0), None
-        )
-        last = read_rows(run_dir / "episodes.jsonl")[-WINDOW:]
-        result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
+        result = {"figure": round(summary[row.metric], 2)}
     else:
         scores = outrider.evaluate(run_dir, row.episodes, max_episode_steps=row.limit)
         result = {"figure": round(scores["return_mean"], 1)}
+    if "rooms_total" in summary and row.group == "pixels":
+        paid = (each["step"] for each in rows if each.get("reward/raw_max", 0) > 0)
+        last = read_rows(run_dir / "episodes.jsonl")[-WINDOW:]
+        result |= {"rooms": summary["rooms_total"], "first_reward_at": next(paid, None)}
+        result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
     seconds = rows[-1]["time/elapsed"] - sum(each.get("time/evaluation", 0) for each in rows)
     points = [each for each in rows if "episode/return_mean" in each]
     points = points[:: -max(1, len(points) // CURVE_POINTS)][::-1]
     curve = " ".join(f"{each['step']}:{each['episode/return_mean']:.4g}" for each in points)
-    steps = summary["steps"]
+    seed, steps = settings["seed"], summary["steps"]
     return {"seed": seed, **result, "steps": steps, "seconds": round(seconds), "curve": curve}
 
 

@@ -10,7 +10,8 @@ class Row:
     """With `success`, the figure is the steps until that share of 200 new episodes succeeds.
 
     With `metric`, it is that value of the run's summary. Otherwise it is the mean return of
-    `episodes` new episodes at the end, each of at most `limit` steps.
+    `episodes` new episodes at the end, each of at most `limit` steps. With `first_budget`, the run
+    is finished at that many steps, and then extended.
     """
 
     group: str
@@ -23,6 +24,7 @@ class Row:
     seeds: int = 3
     settings: dict = field(default_factory=dict)
     limit: int | None = None
+    first_budget: int = 0
 
 
 def grid(task, steps, success=0.95, group="minigrid", seeds=3, **settings):
@@ -42,11 +44,12 @@ def brief(env, steps, **settings):
     return Row("brief", env, steps, metric="return_mean", seeds=1, settings=settings)
 
 
-def scouted(env, steps, scout, published, **more):
-    return Row("scouting", env, steps, published, settings={"scout": scout}, limit=4500, **more)
+def scouted(env, steps, published, seeds=1, first_budget=0, **settings):
+    more = {"settings": {"scout": 600 * K, **settings}, "first_budget": first_budget}
+    return Row("scouting", env, steps, published, seeds=seeds, limit=GAME_STEPS, **more)
 
 
-MONTEZUMA = "ALE/MontezumaRevenge-v5"
+MONTEZUMA, GAME_STEPS = "ALE/MontezumaRevenge-v5", 4500
 ROWS = {
     "doorkey-8x8": grid("DoorKey-8x8", 400 * K),
     "doorkey-8x8-rnd": grid("DoorKey-8x8", 1200 * K, bonus="rnd"),
@@ -76,13 +79,11 @@ ROWS = {
     "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
-    "montezuma": pixels(MONTEZUMA, 2 * M, "", "rooms_total"),
-    "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "rooms_total", bonus="none"),
-    "montezuma-scout": scouted(
-        MONTEZUMA, 4 * M, 600 * K, "Go-Explore 43,763 at 10B frames", seeds=2
-    ),
-    "montezuma-scout-long": scouted(MONTEZUMA, 10 * M, 2 * M, "RND 3,120 at 65M", seeds=1),
-    "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, 600 * K, "RND 8,666 at 492M", seeds=1),
+    "montezuma": Row("pixels", MONTEZUMA, 5 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
+    "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "return_mean", bonus="none"),
+    "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
+    "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
+    "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
     "pitfall": brief("ALE/Pitfall-v5", 150 * K),
     "privateeye": brief("ALE/PrivateEye-v5", 360 * K),
     "preset-atari-rnd": brief("ALE/Breakout-v5", 1200 * K, preset="atari-rnd"),

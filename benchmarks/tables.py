@@ -23,6 +23,7 @@ HEADLINES = {
 }
 EXPLORING = {
     "montezuma-scout": "Montezuma's Revenge, **with restores**",
+    "montezuma-scout-long": "The same, trained on",
     "montezuma": "Montezuma's Revenge, without",
     "crafter": "Crafter",
     "keycorridor-s3r3": "MiniGrid KeyCorridorS3R3",
@@ -84,8 +85,7 @@ def exploring():
         if own.success:
             words = f"{own.success:.0%} success after {steps(result['median'])}"
         else:
-            key = "return" if own.metric == "rooms_total" else "figure"
-            words = f"A score of {middle(result['runs'], key):,.4g} after {steps(own.steps)}"
+            words = f"A score of {result['median']:,.4g} after {steps(own.steps)}"
         return title, f"{words} steps", len(result["runs"])
 
     return markdown("Task; Result; Seeds", [row(*each) for each in EXPLORING.items()])
