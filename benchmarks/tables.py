@@ -23,7 +23,7 @@ HEADLINES = {
 }
 EXPLORING = {
     "montezuma-scout": "Montezuma's Revenge, **with restores**",
-    "montezuma-scout-long": "The same, trained on",
+    "montezuma-scout-long": "Montezuma's Revenge, **with restores**, for longer",
     "montezuma": "Montezuma's Revenge, without",
     "crafter": "Crafter",
     "keycorridor-s3r3": "MiniGrid KeyCorridorS3R3",

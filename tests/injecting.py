@@ -13,8 +13,8 @@ FAULTS = [
     (
         "a time limit is death",
         "learn/advantages.py",
-        "~(rollout.terminated[..., None] &",
-        "~(rollout.ended[..., None] &",
+        "np.where(rollout.terminated[..., None],",
+        "np.where(rollout.ended[..., None],",
         "time_limit_is_not_death",
     ),
     (
