@@ -76,9 +76,9 @@ MONTEZUMA = """## Montezuma's Revenge
 
 Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
 game, and nothing particular to this one. Rooms are those entered in any finished training game, and
-the share with the key is of the last 100. The key and the first door make 400. In
-[its curve](#pixels), the agent finds the key and loses it three times before it keeps to it, so
-another seed may take much longer.
+the share with the key is of the last 100. The key and the first door make 400. An agent may
+find the key and lose it several times before it keeps to it, so one seed says little of how long
+another will take.
 """
 FULL_SCALE = """RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
