@@ -79,7 +79,7 @@ ROWS = {
     "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
-    "montezuma": Row("pixels", MONTEZUMA, 5 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
+    "montezuma": Row("pixels", MONTEZUMA, 4 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "return_mean", bonus="none"),
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
