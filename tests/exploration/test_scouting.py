@@ -23,6 +23,7 @@ from outrider.errors import UsageError
 from outrider.scouting import curriculum, paths, retracing, search, ways
 from outrider.scouting.archive import Archive, Cell
 from outrider.scouting.cells import Cells
+from outrider.scouting.scout import Scout
 from outrider.scouting.shortening import Draft
 from outrider.spaces.fields import field_of
 
@@ -109,6 +110,14 @@ class Tempting(Corridor):
             return 50.0 if self.np_random.random() < 0.02 else -0.1, False, self.t == 60
         reward, *ends = super().outcome(action) if action < 2 else (0, True, False)
         return reward - 0.1 * (action < 2), *ends
+
+
+class Toll(Corridor):
+    """Each step on to the middle costs 2, and the far end pays 100."""
+
+    def outcome(self, action):
+        reward, *ends = super().outcome(action)
+        return 100 * reward - 2 * (self.at == 6 and action == 1), *ends
 
 
 class Keyed(Corridor):
@@ -239,6 +248,25 @@ def test_neither_luck_nor_an_early_end_misleads_it():
         found = trainer.scout.retracer.paths
     assert found
     assert all(path.gains[-1] == pytest.approx(0.9) for path in found)
+
+
+def test_with_signs_a_penalty_counts_as_its_share_of_the_prize():
+    with scouted(Toll, 1500, reward={"scaling": "sign", "gamma": 0.5}) as trainer:
+        clipped = trainer.streams["reward"].clip(np.array([-500, -2, 0, 0.1, 300]))
+        given = trainer.imitation.kept.given[0]
+    assert clipped.tolist() == [-1, -0.02, 0, 1, 1]
+    assert given.returns[5] == pytest.approx(-0.02 + 0.5**6)
+
+
+@pytest.mark.parametrize("is_scaled", [True, False])
+def test_a_toll_that_would_outweigh_the_prize_as_a_sign_is_paid(is_scaled, monkeypatch):
+    if not is_scaled:
+        monkeypatch.setattr(Scout, "_name_the_prize", lambda _: None)
+    settings = {"total_steps": 9000, "num_envs": 16, "num_steps": 16, "epochs": 2}
+    reward = {"scaling": "sign", "gamma": 0.9}
+    run = train(Toll, scout=1500, reward=reward, learning_rate=3e-3, **settings)
+    mean = outrider.evaluate(run, 20)["return_mean"]
+    assert mean > 90 if is_scaled else mean < 10
 
 
 def test_without_the_check_luck_would(monkeypatch):
@@ -443,9 +471,12 @@ def assert_same_but_for_replays(one, other):
     assert summary(other)["episodes_restarted_at"] == []
 
 
-@pytest.mark.parametrize(("env", "how"), [(Keyed, "auto"), (Windy, "copy"), (Windy, "replay")])
+@pytest.mark.parametrize(
+    ("env", "how"), [(Keyed, "auto"), (Toll, "auto"), (Windy, "copy"), (Windy, "replay")]
+)
 def test_a_resume_is_exact_in_every_stage(env, how):
     settings = {"scout": {"steps": 900, "restore": how}, "total_steps": 1500}
+    settings["reward.scaling"] = "sign" if env is Toll else "none"
     whole = train(env, "whole", **settings)
     run = train(env, "parts", callback=stop_at(0), **settings)
     while (step := run.summary["steps"]) < 1500:

@@ -54,14 +54,15 @@ def _conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
 
 def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Adam]) -> Imitation:
     own, network, spaces = config.imitation, trainer.network, trainer.collector.envs.spaces
-    returns = config.reward.gamma, config.reward.scaling == "sign"
+    stream = trainer.streams["reward"]
+    returns = config.reward.gamma, stream.clip
     trainer.imitation = Imitation(
         own,
         config.imitation_weight,
         network,
         optimizers,
         KeptEpisodes(spaces, config.rollout.num_envs, own.steps, own.megabytes, *returns),
-        trainer.streams["reward"],
+        stream,
         Pool(spaces.stored_fields, spaces.frame_stack, own.batch_size, network.device),
         resolved(config.network.sequence_length),
         trainer.rng,

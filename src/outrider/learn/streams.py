@@ -33,6 +33,7 @@ class Stream(Stateful, Synchronized):
         self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
         self.moments = RunningMoments()  # of those sums
         self.paid = 0.0  # if daring, the share of recent rollouts in which the task paid
+        self.prize = 0.0  # the largest reward along a scouted path
 
     @property
     def outlasting(self) -> float:
@@ -48,18 +49,27 @@ class Stream(Stateful, Synchronized):
         std = max(float(self.moments.std), 0.01 * abs(float(self.moments.mean)), 1e-12)
         return std / self.settings.scale
 
+    def clip(self, rewards: Array) -> Array:
+        """Signs, if the settings ask for them. A penalty on the way to a prize is its share of it.
+
+        As a whole -1, the least penalty would outweigh any reward that comes after it.
+        """
+        if self.settings.scaling != "sign":
+            return rewards
+        signs: Array = np.sign(rewards)
+        return np.maximum(signs, np.minimum(rewards, 0) / self.prize) if self.prize else signs
+
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         """The scaled reward of each step, as [T, N]."""
-        raw = rewards = self.source(rollout)
+        raw = self.source(rollout)
         if not np.isfinite(raw).all():
             env = np.argwhere(~np.isfinite(raw))[0, 1]
             raise NonFiniteError(f"non-finite {self.name} in environment {env}")
         if self.daring:
             has_paid = any(self.comm.all_gather(bool((rollout.rewards > 0).any())))
             self.paid += RECENT * (has_paid - self.paid)
-        if self.settings.scaling == "sign":
-            rewards = np.sign(rewards)
-        elif self.settings.scaling == "running":
+        rewards = self.clip(raw)
+        if self.settings.scaling == "running":
             self._follow_returns(rewards, rollout.starts[:-1])
         if self.centered:
             rewards = rewards - np.mean(self.comm.all_gather(rewards.mean()))

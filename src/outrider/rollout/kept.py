@@ -1,6 +1,6 @@
 """Episodes that are kept beyond their rollout, to be imitated. They live on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -55,9 +55,15 @@ class KeptEpisodes:
     """
 
     def __init__(
-        self, spaces: Spaces, num_envs: int, steps: int, megabytes: float, gamma: float, signs: bool
+        self,
+        spaces: Spaces,
+        num_envs: int,
+        steps: int,
+        megabytes: float,
+        gamma: float,
+        clip: Callable[[Array], Array],
     ) -> None:
-        self.gamma, self.signs, self.lead = gamma, signs, spaces.frame_stack - 1
+        self.gamma, self.clip, self.lead = gamma, clip, spaces.frame_stack - 1
         fields = [*spaces.frames, *[spaces.mask] * spaces.masked]
         step_bytes = sum(int(np.prod(f.shape)) * f.dtype.itemsize for f in fields)
         self.room = max(1, int(megabytes * 2**20) // (step_bytes + 4 * spaces.actions.width + 16))
@@ -98,7 +104,7 @@ class KeptEpisodes:
 
         What was cut short is taken to gain no more, and to go on losing at its mean rate.
         """
-        rewards = np.sign(rewards) if self.signs else rewards
+        rewards = self.clip(rewards)
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else len(rewards)
         following, returns = 0 if terminated else min(0, rewards.mean()) * horizon, []
         for reward in rewards[::-1].tolist():

@@ -54,6 +54,7 @@ class Scout(Stateful):
             if simulator.steps >= self.budget:
                 self._end_draft()
                 self._keep_best()
+                self._name_the_prize()
                 self._hand_over()
         return simulator.steps - began
 
@@ -96,6 +97,8 @@ class Scout(Stateful):
         self.draft = draft and Draft(Path(**draft["path"]), draft["looks"], draft["effort"])
         self.retracer.paths = [Path(**each) for each in state["paths"]]
         self.retracer.chances = [each.copy() for each in state["chances"]]
+        if self.simulator.steps >= self.budget:
+            self._name_the_prize()
 
     def _search_from_a_new_reset(self) -> None:
         self.simulator.forget(but={path.seed for path in self.retracer.paths})
@@ -123,6 +126,10 @@ class Scout(Stateful):
         self.retracer.paths = sorted(found, key=lambda path: -path.scores[-1])[:MAX_PATHS]
         self.retracer.chances = [np.zeros(len(path.marks)) for path in self.retracer.paths]
         self.search.close()
+
+    def _name_the_prize(self) -> None:
+        prizes = (float(np.diff(path.gains).max()) for path in self.retracer.paths)
+        self.imitation.stream.prize = max(prizes, default=0.0)
 
     def _hand_over(self) -> None:
         """Give imitation what each path saw, as far as it has room."""

@@ -107,8 +107,8 @@ class StreamSettings(v.Section):
     """How much this reward counts: the policy follows a weighted sum of task and bonus
     advantages."""
     scaling: Scaling = "none"
-    """sign turns each reward into -1, 0 or 1; running divides by the returns' standard
-    deviation."""
+    """sign turns each reward into -1, 0 or 1, though scouting makes small penalties count for less;
+    running divides by the returns' standard deviation."""
     scale: v.Positive = 1.0
     """Each reward is multiplied by this, after any scaling. Reported scores are not."""
 
