@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from rows import COMPARED, HELD_OUT, METHODS, ROWS, VARIANTS
+from rows import COMPARED, HELD_OUT, METHODS, RISKS, RISKY, ROWS, VARIANTS
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
@@ -19,11 +19,11 @@ STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 INTRODUCTION = """# Results
 
 `make results ROWS=NAME` repeats a row or a group (`minigrid`, `families`, `control`, `pixels`,
-`scouting`, `brief`, `bonus`, `variants`) and writes this page again. Each row's config and curves
-are in `benchmarks/results`. A row uses its family's default preset unless it names
-a setting. Its figure is the median over seeds, which count from 0. Time is the median for one
-seed on one thread, without evaluation. Other work shared the cores, so an idle machine is quicker.
-Rows that were not solved, or have not been run, stay listed.
+`games`, `scouting`, `brief`, `bonus`, `variants`, `risks`) and writes this page again. Each row's
+config and curves are in `benchmarks/results`. A row uses its family's default preset unless it
+names a setting. Its figure is the median over seeds, which count from 0. Time is the median for
+one seed on one thread, without evaluation. Other work shared the cores, so an idle machine is
+quicker. Rows that were not solved, or have not been run, stay listed.
 """
 GROUPS = {
     "minigrid": """MiniGrid
@@ -57,6 +57,12 @@ with `stop_at_return` ends when its training return gets there, which the plot s
 `carracing-default`, `crafter` and `atari-explore` were each tuned on one game alone, so these rows,
 of one seed each, are not a held-out test of them. CarRacing is trained and scored on EnvPool,
 whose frames are not smoothed as Gymnasium's are; the agent may score less there.""",
+    "games": """Other hard Atari games
+
+`atari-explore` on games that it was not tuned on, as the mean of 100 new games of Venture and 32 of
+PrivateEye, with one seed. On Venture the agent finds treasure for a while and then loses it, so
+what keeps Montezuma's key does not hold everywhere. `privateeye-uncut` is the same run without
+`env.patience`. The plots are of training games, which that setting cuts short.""",
     "scouting": """Scouting
 
 These agents train with restores of the simulator, so their scores are not to be ranked with those
@@ -68,9 +74,8 @@ long row is the second seed of the first, resumed with a higher `--total-steps`.
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
 training episodes. A preset whose own task needs many hours gets a quicker task. `atari-rnd` makes
-few gradient steps, so it rises slowly. On Pitfall and PrivateEye the score falls: both take points
-for touching hazards, and these runs show no learning. PrivateEye's games are long, so its curve
-moves in jumps.""",
+few gradient steps, so it rises slowly. On Pitfall the score falls: it takes points for touching
+hazards, and this run shows no learning.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
@@ -96,8 +101,17 @@ within a row, and `imitation` is no bonus with `--self-imitation 0.5`.
 """
 VARIANT = """## Variants of the MiniGrid preset
 
-As above, on two tasks that nothing was tuned on. `views` is the `count` bonus without its
-[term for changes](methods.md#bonuses), and `imitation` adds `--self-imitation 0.5`.
+As above, on tasks that nothing was tuned on. `views` is the `count` bonus without its
+[term for changes](methods.md#bonuses), and `imitation` adds `--self-imitation 0.5`. The term is for
+tasks with things in boxes, such as ObstructedMaze-2Dlhb. Here it neither gains nor costs.
+"""
+RISK = """## A daring bonus
+
+As above, on MiniGrid tasks in which the agent can die. `uncentered` lets the bonus pay for staying
+alive, as on Atari, and `strong` also gives it Atari's weight and discount. Each is then run with
+[`bonus.daring`](methods.md#streams-and-advantages), which was tuned on Montezuma alone. No median
+is worse with it, but the gains are within the spread of seeds. On a grid, the preset's centred
+bonus does better than either.
 """
 
 
@@ -167,6 +181,11 @@ def table(headings, rows):
     )
 
 
+def comparison(prefix, tasks, names):
+    rows = [[task, *(solved_cell(f"{prefix}-{task}-{n}".lower()) for n in names)] for task in tasks]
+    return table(["Task", *names], rows) + "\n"
+
+
 def first_fair_step(name):
     config = tomllib.loads((HERE / "results" / f"{name}.toml").read_text())
     limit = envpool.make_spec(ROWS[name].env).config.max_episode_steps
@@ -221,11 +240,8 @@ def page():
         for task, (env, budget) in COMPARED.items()
     ]
     parts += [BONUS, table(["Task", "Budget", *METHODS], rows) + "\n"]
-    rows = [
-        [task, *(solved_cell(f"variant-{task}-{name}".lower()) for name in VARIANTS)]
-        for task in HELD_OUT
-    ]
-    parts += [VARIANT, table(["Task", *VARIANTS], rows) + "\n"]
+    parts += [VARIANT, comparison("variant", HELD_OUT, VARIANTS)]
+    parts += [RISK, comparison("risk", RISKY, RISKS)]
     return "\n".join(parts)
 
 

@@ -44,6 +44,10 @@ def brief(env, steps, **settings):
     return Row("brief", env, steps, metric="return_mean", seeds=1, settings=settings)
 
 
+def game(env, steps, episodes=100, **settings):
+    return Row("games", env, steps, episodes=episodes, seeds=1, settings=settings, limit=GAME_STEPS)
+
+
 def scouted(env, steps, published, seeds=1, first_budget=0, **settings):
     more = {"settings": {"scout": 600 * K, **settings}, "first_budget": first_budget}
     return Row("scouting", env, steps, published, seeds=seeds, limit=GAME_STEPS, **more)
@@ -79,13 +83,15 @@ ROWS = {
     "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
-    "montezuma": Row("pixels", MONTEZUMA, 4 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
+    "montezuma": Row("pixels", MONTEZUMA, 5 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "return_mean", bonus="none"),
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
+    "venture": game("ALE/Venture-v5", M),
+    "privateeye": game("ALE/PrivateEye-v5", 300 * K, 32),
+    "privateeye-uncut": game("ALE/PrivateEye-v5", 300 * K, 32, **{"env.patience": None}),
     "pitfall": brief("ALE/Pitfall-v5", 150 * K),
-    "privateeye": brief("ALE/PrivateEye-v5", 360 * K),
     "preset-atari-rnd": brief("ALE/Breakout-v5", 1200 * K, preset="atari-rnd"),
     "preset-atari-impala": brief("ALE/Breakout-v5", 160 * K, preset="atari-impala"),
     "preset-carracing": brief("CarRacing-v3", 60 * K, preset="carracing"),
@@ -112,12 +118,23 @@ ROWS |= {
     for name, settings in METHODS.items()
 }
 
-HELD_OUT = ("UnlockPickup", "KeyCorridorS4R3")
+HELD_OUT = ("UnlockPickup", "KeyCorridorS4R3", "LockedRoom", "RedBlueDoors-8x8")
 VARIANTS = {"preset": {}, "views": {"bonus.changes": 0}, "imitation": {"self_imitation": 0.5}}
 ROWS |= {
     f"variant-{task}-{name}".lower(): grid(task, M, 0.9, "variants", **settings)
     for task in HELD_OUT
     for name, settings in VARIANTS.items()
+}
+
+RISKY = ("LavaCrossingS9N2", "LavaGapS7", "Dynamic-Obstacles-8x8")
+UNCENTERED, DARING = {"bonus.centered": False}, {"bonus.daring": True}
+STRONG = UNCENTERED | {"bonus.weight": 1, "bonus.gamma": 0.99}
+RISKS = {"preset": {}, "uncentered": UNCENTERED, "daring": UNCENTERED | DARING}
+RISKS |= {"strong": STRONG, "strong-daring": STRONG | DARING}
+ROWS |= {
+    f"risk-{task}-{name}".lower(): grid(task, 500 * K, 0.9, "risks", **settings)
+    for task in RISKY
+    for name, settings in RISKS.items()
 }
 
 FAMILIES = """
