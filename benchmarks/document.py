@@ -62,14 +62,16 @@ whose frames are not smoothed as Gymnasium's are; the agent may score less there
 `atari-explore` on games that it was not tuned on, as the mean of 100 new games of Venture and 32 of
 PrivateEye, with one seed. On Venture the agent finds treasure for a while and then loses it, so
 what keeps Montezuma's key does not hold everywhere. `privateeye-uncut` is the same run without
-`env.patience`. The plots are of training games, which that setting cuts short.""",
+`env.patience`, and scores more, though in this game a few large rewards can make the mean. The
+plots are of training games, which that setting cuts short.""",
     "scouting": """Scouting
 
 These agents train with restores of the simulator, so their scores are not to be ranked with those
 above, or with RND's. Each is the mean of 100 games from a true reset, with sticky actions. As in
 RND's paper a game ends after 4,500 steps, since an agent that has run out of ideas may stand still.
-The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma. The
-long row is the second seed of the first, resumed with a higher `--total-steps`.""",
+The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma, and
+its rule for penalties comes from PrivateEye. The long row is the second seed of the first, resumed
+with a higher `--total-steps`.""",
     "brief": """Brief runs
 
 These show only that a game or a reference preset trains. The figure is the mean return of the last
@@ -111,7 +113,7 @@ As above, on MiniGrid tasks in which the agent can die. `uncentered` lets the bo
 alive, as on Atari, and `strong` also gives it Atari's weight and discount. Each is then run with
 [`bonus.daring`](methods.md#streams-and-advantages), which was tuned on Montezuma alone. No median
 is worse with it, but the gains are within the spread of seeds. On a grid, the preset's centred
-bonus does better than either.
+bonus does at least as well.
 """
 
 
