@@ -168,7 +168,10 @@ def _with_budget(asked: Config, budget: int, step: int, console: Console) -> Con
     if total >= budget:
         return asked
     if total > step:
-        console.warn(f"the budget falls from {budget:,} steps to {total:,}, and schedules with it.")
+        console.warn(
+            f"the budget falls from {budget:,} steps to {total:,}, so a schedule that has an end"
+            " reaches it sooner."
+        )
         return asked
     if step < budget:
         raise UsageError(
