@@ -51,8 +51,8 @@ The mean return of 100 new episodes after training, with sampled actions. The `a
 six workers, which shared the two cores.""",
     "pixels": """Pixels
 
-The mean return of 16 new games, and for Crafter its score. `montezuma` is scored as the
-[scouting rows](#scouting) are, and `montezuma-none` by its last 100 training games. A run
+The mean return of 16 new games, and for Crafter its score. Montezuma is scored as the
+[scouting rows](#scouting) are, but `montezuma-none` by its last 100 training games. A run
 with `stop_at_return` ends when its training return gets there, which the plot shows. The presets
 `carracing-default`, `crafter` and `atari-explore` were each tuned on one game alone, so these rows,
 of one seed each, are not a held-out test of them. CarRacing is trained and scored on EnvPool,
@@ -234,7 +234,7 @@ def page():
         parts += [f"## {text}\n", table(headings, rows) + "\n"]
         if group != "families" and (done := [name for name in names if result_of(name)]):
             parts.append(plot_group(group, done) + "\n")
-    rows = map(montezuma_row, ["montezuma", "montezuma-none"])
+    rows = map(montezuma_row, [f"montezuma{end}" for end in ("", "-timid", "-uncut", "-none")])
     headings = ["Row", "Rooms", "First key", "Games with the key"]
     parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
     rows = [

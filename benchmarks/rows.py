@@ -48,6 +48,10 @@ def game(env, steps, episodes=100, **settings):
     return Row("games", env, steps, episodes=episodes, seeds=1, settings=settings, limit=GAME_STEPS)
 
 
+def ablated(**settings):
+    return Row("pixels", MONTEZUMA, 4 * M, seeds=1, settings=settings, limit=GAME_STEPS)
+
+
 def scouted(env, steps, published, seeds=1, first_budget=0, **settings):
     more = {"settings": {"scout": 600 * K, **settings}, "first_budget": first_budget}
     return Row("scouting", env, steps, published, seeds=seeds, limit=GAME_STEPS, **more)
@@ -84,6 +88,8 @@ ROWS = {
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
     "montezuma": Row("pixels", MONTEZUMA, 5 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
+    "montezuma-timid": ablated(**{"bonus.daring": False}),
+    "montezuma-uncut": ablated(**{"env.patience": None}),
     "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "return_mean", bonus="none"),
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
