@@ -86,6 +86,11 @@ game, and nothing particular to this one. Rooms are those entered in any finishe
 the share with the key is of the last 100. The key and the first door make 400. An agent may
 find the key and lose it several times before it keeps to it, so one seed says little of how long
 another will take.
+
+The preset keeps to the key and the door from 3.3M steps on. With the same seed but no
+`bonus.daring` (`timid`), or no `env.patience` (`uncut`), the agent has just lost the key again by
+then, and at 4M it is far from 400. That is why the preset has both, though neither has shown a gain
+on another game.
 """
 FULL_SCALE = """RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
