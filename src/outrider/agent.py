@@ -151,7 +151,7 @@ class Agent:
         spaces.refuse_longer_tuples(observation)
         is_batch = _is_batch({field: array.shape for field, array in given.items()})
         for field, array in given.items():
-            arrays[field.name] = read(field, array if is_batch else array[None], spaces.exact)
+            arrays[field.name] = read(field, array if is_batch else array[None])
             if (invalid := field.is_invalid(arrays[field.name])) is not None:
                 raise UsageError(field.complaint(arrays[field.name][np.argmax(invalid)]))
         count = len(arrays[present[0].name])

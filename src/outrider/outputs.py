@@ -54,6 +54,7 @@ def export(
     run: PathLike | Agent,
     out: PathLike,
     *,
+    greedy: bool | None = None,
     checkpoint: PathLike = "latest",
     encoder: Maker = None,
     force: bool = False,
@@ -68,6 +69,8 @@ def export(
         encoder: As for `evaluate`.
         trust_code: As for `evaluate`.
         out: The .onnx file.
+        greedy: Whether `action` is the most likely action, or a sample. By default the agent plays
+            both ways, and is greedy if that scores no worse.
         force: Replace it if it exists.
         quiet: Do not print the names of the inputs and outputs.
     """
@@ -75,8 +78,7 @@ def export(
 
     file = output_file(out, ".onnx")
     saved = SavedRun.open(run, checkpoint, trust_code, encoder=encoder, speed={"fast_paths": False})
-    inputs, outputs = map(", ".join, write_onnx(saved, file, force))
-    Console(quiet).say(f"Wrote {file}. Inputs: {inputs}. Outputs: {outputs}.")
+    write_onnx(saved, file, force, greedy, Console(quiet))
     return file
 
 

@@ -169,8 +169,7 @@ class Trainer(Stateful, Synchronized):
             self.load_state_dict({**state})
         arrived = self.collector.replay(state["collector"], report)
         torch.set_rng_state(state["torch_rng"])
-        if "global_rngs" in state:
-            load_globals(state["global_rngs"])
+        load_globals(state["global_rngs"])
         return None if arrived else why_not_replayed(state["collector"]["envs"]["backend"])
 
     def adopt(self, state: TrainerState) -> None:

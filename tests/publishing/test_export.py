@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from toys import Aim, Masked, Noise, Sprite
 
 import outrider
-from outrider.publishing.export import _hash_words
+from outrider.publishing.inputs import hash_tokens
 from outrider.spaces.fields import field_of
 from outrider.spaces.reading import as_array, read
 from outrider.spaces.trees import dig, leaves

@@ -37,7 +37,7 @@ class PPOSettings(Algorithm):
     kl adapts it so that each update changes the policy by about desired_kl."""
     desired_kl: Annotated[v.Positive, FOLLOWING] = 0.01
     """The rate falls 1.5-fold after an update with over twice this KL, and rises below half."""
-    surrogate: Annotated[Surrogate, Short(), Trait.CODE, Trait.OPTIONAL] = "clip"
+    surrogate: Annotated[Surrogate, Short(), Trait.CODE] = "clip"
     """What the policy maximises: PPO's clipped objective, SPO's, or a function of your own."""
     clip: v.Positive = 0.2
     """PPO's ε, at the start: how far from 1 an update pushes an action's probability ratio."""

@@ -5,7 +5,7 @@ from typing import Annotated
 from outrider.bonuses import BONUSES
 from outrider.settings import values as v
 from outrider.settings.learning import Scaling, StreamSettings
-from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
+from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in BONUSES)
 EPISODIC = Needs("--bonus.episodic true", lambda c: c.bonus.episodic)
@@ -26,7 +26,7 @@ class BonusSettings(StreamSettings):
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
     """Whether an episode's end also ends the bonus to come, so that the agent avoids dying."""
-    daring: Annotated[bool, EPISODIC, Since(2, before=False)] = False
+    daring: Annotated[bool, EPISODIC] = False
     """While the task pays, let the bonus to come outlast an episode's end. Otherwise the bonus
     pays for avoiding a risky way to a reward."""
     centered: bool = False
@@ -37,7 +37,7 @@ class BonusSettings(StreamSettings):
     """The learning rate of the bonus's own networks. auto follows the policy's."""
     input_clip: Annotated[v.Positive, _read_by_some("input_clip")] = 5.0
     """RND's standardised input is clipped to ± this. A wider bound makes rare pixels stand out."""
-    changes: Annotated[v.Weight, _read_by_some("changes"), GRID, Since(2, before=0.0)] = 0.0
+    changes: Annotated[v.Weight, _read_by_some("changes"), GRID] = 0.0
     """How many new views a change to a grid is worth, such as opening a box. A rare kind is worth
     more, and a repeat in the episode less."""
     observation_keys: Annotated[v.Items[v.Text], BUILT_IN] = ()

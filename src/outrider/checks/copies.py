@@ -15,7 +15,7 @@ from outrider.system.seeds import Seeds
 
 def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterator[Finding]:
     """`play` is the random play of one copy, from these seeds."""
-    if play.generators and task.settings.own_generators:
+    if play.generators:
         yield Finding(
             "warning",
             f"it draws from the global generators ({', '.join(sorted(play.generators))}). Outrider"

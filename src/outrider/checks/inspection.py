@@ -17,7 +17,6 @@ LEVELS = ("problem", "warning", "ok")
 MAX_STEPS = 5000
 TIMEOUT = 10.0  # seconds, in place of the default of env.timeout
 LARGE, SMALL = 1e3, 1e-4
-DIM = 0.05  # of an image's declared brightness
 RARE = 1e-3  # a share of steps
 
 
@@ -44,13 +43,8 @@ def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:
         text = f"no episode ended in {steps:,} steps. If they never end, set --max-episode-steps."
         yield Finding("warning", text)
 
-    peaks = {field.name: field.peak for field in task.spaces().fields}
     for name, largest in play.largest.items():
-        if (peak := peaks[name]) > 1:
-            if 0 < largest < DIM * peak and task.family.layout == "auto":
-                text = f"{name} reaches only {largest:g}, and as an image it is divided by {peak}."
-                yield Finding("warning", f"{text} Lower its bound, or use --env.image-layout flat.")
-        elif largest > LARGE or 0 < largest < SMALL:
+        if largest > LARGE or 0 < largest < SMALL:
             text = f"{name} has an extreme scale: it reaches {largest:.3g}. Rescale it, or keep"
             yield Finding("warning", f"{text} --network.normalize-observations true.")
     if (largest := max(map(abs, play.rewards))) > LARGE or 0 < largest < SMALL:

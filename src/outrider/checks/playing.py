@@ -28,7 +28,6 @@ from outrider.types import Arrays
 
 MAX_SECONDS = 4.0
 REPEATED_STEPS = 100
-FAINT = 1e-12  # a difference that float32 may lose, and training takes for jitter
 
 Game: TypeAlias = Generator[tuple[Arrays, float, bool], None, None]  # s, reward, whether it ended
 
@@ -71,7 +70,7 @@ def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     play, start, spaces = Play(), time.perf_counter(), task.spaces()
     is_here = task.backend == "gymnasium" and task.copies != "isolated" and not task.simulator
     player = _play_bare if is_here else _play_backend
-    planes = [each.name for each in spaces.fields if each.dtype == np.float32 or each.peak > 1]
+    planes = [each.name for each in spaces.fields if each.dtype == np.float32]
     try:
         with closing(player(task, spaces, seeds, play)) as game:
             for arrays, reward, ended in game:
@@ -91,8 +90,6 @@ def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
         if str(error) == OLD_API:
             raise
         play.note("refusal", "problem", str(error))
-    for rounding in () if play.was_refused else spaces.roundings:
-        play.note("rounding", "warning", rounding.loss(FAINT))
     return play
 
 
@@ -145,7 +142,7 @@ def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
             play.note("info", "warning", excess_of(info))
             if not terminated:
                 _judge_observation(spaces, arrays, play)
-            elif arrays[UNREAD].any() or spaces.is_valid(arrays, spaces.exact) is not None:
+            elif arrays[UNREAD].any() or spaces.is_valid(arrays, within_bounds=True) is not None:
                 text = "a terminated state has no valid observation. None is needed, and any bonus"
                 play.note("terminal", "ok", f"{text} is 0 there.")
 

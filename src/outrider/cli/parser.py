@@ -114,8 +114,13 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
     collect.add_argument("--episodes", metavar="N", required=True)
     collect.add_argument("--out", metavar="DIR", required=True)
 
-    export = add("export", "Write an agent as ONNX: raw observation in, ready action out.")
+    export = add("export", "Write an agent as ONNX: raw observations in, ready actions out.")
     export.add_argument("--out", metavar="FILE.onnx", required=True)
+    export.add_argument(
+        "--greedy",
+        action=argparse.BooleanOptionalAction,
+        help="give the most likely action, or a sample; default: play both, and keep the better",
+    )
 
     report = add("report", "Write one self-contained page for a run, or comparing runs.")
     report.add_argument("--out", metavar="FILE.html", help="default: report.html in the first RUN")

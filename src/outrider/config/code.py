@@ -147,8 +147,7 @@ def _remember(reference: str, run: Path | None = None) -> None:
 
 def _is_remembered(reference: str, run: Path | None = None) -> bool:
     try:
-        bare = [] if run else [absolute(reference)]  # as 0.1.0 wrote it, without a module's home
-        return any(_marker(entry).exists() for entry in (_entry(reference, run), *bare))
+        return _marker(_entry(reference, run)).exists()
     except (OSError, RuntimeError):
         return False
 
@@ -159,5 +158,4 @@ def _entry(reference: str, run: Path | None) -> str:
 
 
 def _marker(entry: str) -> Path:
-    # Unix's folder on every system, since that is where releases have kept what was typed.
     return Unix("outrider").user_state_path / "trusted" / digest(entry)

@@ -6,11 +6,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from outrider.config.migrate import FORMAT, check_format, migrate_settings
 from outrider.config.mistakes import advise
 from outrider.errors import UsageError, suggest
 from outrider.settings.numbers import read_float
 
-FORMAT = 2
 MAX_BYTES = 256 * 1024
 PRESETS = Path(__file__).parent / "presets"
 # Text that is copied from a web page has no-break spaces. In a string, one may be part of a path.
@@ -24,8 +24,8 @@ LONG_KEY = re.compile(
 )  # tomllib's memory grows with the square of its parts
 
 
-def read_toml(path: Path) -> tuple[dict[str, Any], int]:
-    """The settings in a config file, and its format version: today's, unless it states one."""
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the settings in a config file, in today's format."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -48,18 +48,8 @@ def read_toml(path: Path) -> tuple[dict[str, Any], int]:
         advice = advise(text + "\n", str(error))
         raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
     check_format(version := settings.pop("format", FORMAT), FORMAT, path)
-    return settings, version
-
-
-def check_format(found: Any, supported: int, path: Path) -> None:
-    """Refuse a stored file whose format version this release cannot read."""
-    if type(found) is not int or found < 1:
-        raise UsageError(f"{path} has format {found!r}, which is no version. Try {supported}.")
-    if found > supported:
-        raise UsageError(
-            f"{path} has format {found}, from a newer Outrider; this one reads up to format"
-            f" {supported}. Upgrade Outrider."
-        )
+    migrate_settings(settings, version)
+    return settings
 
 
 def preset_summaries() -> dict[str, str]:
@@ -73,4 +63,4 @@ def read_preset(name: str) -> dict[str, Any]:
     if name not in names:
         hint = suggest(name, names) or " `outrider presets` lists them."
         raise UsageError(f"unknown preset {name!r}.{hint}")
-    return read_toml(PRESETS / f"{name}.toml")[0]
+    return read_toml(PRESETS / f"{name}.toml")

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from outrider.config.schema import ALGORITHMS, Config
 from outrider.errors import UsageError, suggest
 from outrider.settings.learning import UpdateSettings
-from outrider.settings.traits import Needs, Short, Since, Trait
+from outrider.settings.traits import Needs, Short, Trait
 from outrider.settings.values import OneOf, Section
 from outrider.types import Values
 
@@ -87,12 +87,6 @@ def keys_with(trait: Trait) -> list[str]:
 
 def defaults_with(trait: Trait) -> Values:
     return {key: value for key, value in values_of(Config()).items() if has(key, trait)}
-
-
-def former_values(version: int) -> Values:
-    """What the settings that came after this format are, for a run that was stored in it."""
-    marks = [(key, e) for key in SETTINGS for e in SETTINGS[key].traits if isinstance(e, Since)]
-    return {key: since.before for key, since in marks if version < since.format}
 
 
 def for_algorithm(key: str, algo: str) -> str:

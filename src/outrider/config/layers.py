@@ -2,31 +2,18 @@
 
 import re
 import reprlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from outrider.config.files import FORMAT, read_preset, read_toml
-from outrider.config.keys import flatten, for_algorithm, former_values, nest
+from outrider.config.files import read_preset, read_toml
+from outrider.config.keys import flatten, for_algorithm, nest
 from outrider.config.schema import Config
 from outrider.errors import UsageError, suggest
 from outrider.types import Values
-
-# What a preset had in each older format, where it has changed since.
-FORMER_PRESETS: dict[tuple[str, int], Values] = {
-    ("minigrid", 1): {"bonus.weight": 0.3, "ppo.ent_coef": 0.05},
-    ("atari-explore", 1): {"reward.gamma": 0.999},
-    ("crafter", 1): {
-        "rollout.num_envs": 8,
-        "rollout.num_steps": 512,
-        "network.hidden": None,
-        "ppo.learning_rate": 3e-4,
-        "ppo.minibatch_size": 512,
-    },
-}
 
 _BRIEF = reprlib.Repr()  # quick for a value of any size
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
@@ -39,36 +26,24 @@ class Layer:
     source: str
     values: Values
     typed: bool = False  # by this user, just now: flags or Python, rather than a file
-    implied: Collection[str] = ()  # the keys that come from an older format, and not from a user
-    format: int = FORMAT
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], source: str, typed: bool = False) -> Self:
-        """`settings` may state the `format` that they were written in."""
-        values = flatten({key: each for key, each in settings.items() if key != "format"}, source)
-        layer = cls(source, values, typed)
+        layer = cls(source, flatten(settings, source), typed)
         _validate(layer.for_algorithm(_algorithm([layer])), source)
-        return layer.of_format(settings.get("format", FORMAT))
+        return layer
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        settings, version = read_toml(path)
-        return cls.of(settings, str(path)).of_format(version)
+        return cls.of(read_toml(path), str(path))
 
     @classmethod
     def from_checkpoint(cls, settings: Values) -> Self:
-        """A checkpoint holds every setting of its time, so one that it lacks is newer."""
-        return cls.of(settings, "the checkpoint").of_format(1)
+        return cls.of(settings, "the checkpoint")
 
     @classmethod
-    def from_preset(cls, name: str, version: int = FORMAT) -> Self:
-        layer = cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
-        return replace(layer, values=layer.values | FORMER_PRESETS.get((name, version), {}))
-
-    def of_format(self, version: int) -> Self:
-        former = former_values(version)
-        implied = former.keys() - self.values
-        return replace(self, values=former | self.values, implied=implied, format=version)
+    def from_preset(cls, name: str) -> Self:
+        return cls.of({**read_preset(name), "preset": name}, f"the preset {name}")
 
     def without(self, key: str, algo: str) -> Self:
         kept = {name: value for name, value in self.for_algorithm(algo).items() if name != key}

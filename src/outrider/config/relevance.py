@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 import tomli_w
 
-from outrider.config.files import FORMAT
 from outrider.config.keys import SETTINGS, nest, values_of
 from outrider.config.layers import Layer, merge
+from outrider.config.migrate import FORMAT
 from outrider.config.schema import Config
 from outrider.errors import UsageError
 from outrider.settings.traits import Needs, NeedsTask, Trait
@@ -34,7 +34,7 @@ def refuse_ignored(config: Config, layers: Sequence[Layer], task: object) -> Non
         beneath, so_far = values_of(merge(layers[:depth])), merge(layers[: depth + 1])
         unmet_in_layer, size = unmet_needs(so_far, task), so_far.update.minibatch_size or 0
         for key, value in layer.for_algorithm(config.algo).items():
-            if str(value).lower() in ("false", "none", "auto") or key in layer.implied:
+            if str(value).lower() in ("false", "none", "auto"):
                 continue
             in_vain = layer.typed or (key in unmet_in_layer and values[key] != beneath[key])
             if key in needs and in_vain:

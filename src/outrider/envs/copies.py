@@ -25,7 +25,7 @@ class Copies:
 
     def __init__(self, task: Task, seeds: Sequence[int], is_watched: bool = True) -> None:
         self.watchdog = watchdog_for(task.settings, is_watched)
-        self.is_private = task.is_users and task.settings.own_generators
+        self.is_private = task.is_users
         self._generators: list[Generators] = []
         self.envs: list[Env] = []
         try:

@@ -55,7 +55,7 @@ def _has_it_alone(family: Family) -> bool:
 
 def _suits_auto(family: Family) -> bool:
     """Whether EnvPool's task would be Gymnasium's, or Gymnasium has none."""
-    if family.settings.exact_ids and family.pool_flaw:
+    if family.pool_flaw:
         return False
     portable = set(family.settings.kwargs) <= set(family.portable_kwargs)
     is_same = family.same_on_envpool and portable and not family.settings.processes

@@ -48,7 +48,7 @@ def find_task(
 def family_of(settings: EnvSettings) -> tuple[Family, Factory | None]:
     """With the user's factory, if the id is not one that Outrider makes itself."""
     spelled, spec = settings.id or "", None
-    if is_reference(spelled) and not (settings.exact_ids and names_an_id(spelled)):
+    if is_reference(spelled) and not names_an_id(spelled):
         return Family(settings), factory_of(spelled)
     env_id, module = plain_id(settings), spelled.rpartition(":")[0]
     kind = next((kind for kind in FAMILIES if kind.has(env_id)), Family)
@@ -97,7 +97,8 @@ def on_gymnasium(task: Task) -> Task:
             f"only EnvPool has {task.family.id}. Videos, datasets, scouting and make_env need a"
             " task that Gymnasium has too."
         )
-    return find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
+    found = find_task(task.settings.model_copy(update={"backend": "gymnasium"}))
+    return found.read_as(task.spaces())
 
 
 def backend_module(name: str) -> Any:

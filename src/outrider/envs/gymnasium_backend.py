@@ -198,7 +198,7 @@ class GymnasiumBackend:
 
         observations, lengths = [], [*map(len, state["actions"])]
         self.episodes = list(state["episodes"])
-        if state.get("lengths", lengths) != lengths:
+        if state["lengths"] != lengths:
             return None
         for i, rows in enumerate(state["actions"]):
             catch_up(i, BEFORE_RESET)

@@ -90,7 +90,7 @@ def _read(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
 def _read_last(spaces: Spaces, env: Env, observation: Any, info: State, is_over: bool) -> Arrays:
     """Nobody acts on it, so it needs no mask. Only one that is cut short is valued."""
     try:
-        arrays = spaces.read_one(observation, is_last=True) | {UNREAD: np.zeros(1, bool)}
+        arrays = spaces.read_one(observation) | {UNREAD: np.zeros(1, bool)}
     except MisfitError as error:
         if not is_over:
             raise MisfitError(

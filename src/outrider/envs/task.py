@@ -1,17 +1,19 @@
 """A task: an environment's family, back end and spaces."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import gymnasium as gym
 
 from outrider.envs.families.base import Env, Family
+from outrider.envs.families.minigrid import MISSION, MISSION_TOKENS
 from outrider.envs.making import Factory, make
 from outrider.envs.simulator import Simulator
 from outrider.settings.task import EnvSettings
-from outrider.spaces.spaces import Spaces
-from outrider.spaces.trees import Space
+from outrider.spaces.fields import Reading
+from outrider.spaces.spaces import Spaces, privileged
+from outrider.spaces.trees import Space, dig, leaves, name_of
 from outrider.system.references import Instance
 from outrider.system.seeds import Purpose, Seeds
 
@@ -32,6 +34,7 @@ class Task:
     wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
     simulator: Simulator | None = None  # if the user's environment is a vector
     shortcut: Callable[..., Any] | None = None  # a fast path, through which each EnvPool is made
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # that its spaces do not imply
 
     @property
     def size(self) -> int | None:
@@ -68,13 +71,43 @@ class Task:
             observation = gym.vector.utils.batch_space(observation, stack)
         layout = self.settings.image_layout
         layout = self.family.layout if layout == "auto" else layout
-        keys = self.settings.observation_keys
-        guess = "bounds" if self.settings.layout_guess == "auto" else self.settings.layout_guess
-        reading = guess, self.settings.exact_observations, self.settings.action_scale
-        own = self.settings.critic_keys, stack > self.given_stack
+        keys, critic_keys = self.settings.observation_keys, self.settings.critic_keys
+        if critic_keys is None:  # parts that the user has chosen are chosen for the actor
+            critic_keys = () if keys else privileged(observation)
+        missions: dict[str, Reading] = {
+            name_of(path, "observation"): {"length": MISSION_TOKENS}
+            for path, leaf in leaves(observation)
+            if isinstance(leaf, gym.spaces.Text) and leaf == MISSION
+        }
         return Spaces(
-            observation, self.action_space, layout, stack, keys, self.masked, *reading, *own
+            observation=observation,
+            action=self.action_space,
+            layout=layout,
+            frame_stack=stack,
+            keys=keys,
+            masked=self.masked,
+            action_scale=self.settings.action_scale,
+            critic_keys=critic_keys,
+            keeps_frames=stack > self.given_stack,
+            readings=missions | dict(self.readings),
         )
+
+    def reading(self, changes: Mapping[str, Reading]) -> Self:
+        """Return the task with these changes to how its fields are read."""
+        changed = {k: self.readings.get(k, {}) | each for k, each in changes.items() if each}
+        return replace(self, readings={**self.readings, **changed})
+
+    def read_as(self, agent: Spaces) -> Self:
+        """Return the task with each field read as this agent reads it, where the two are alike."""
+
+        def outline(leaf: Space) -> object:
+            return type(leaf), leaf.shape, leaf.dtype in ("uint8", "bool")
+
+        own = {path: outline(leaf) for path, leaf in leaves(self.spaces().observation)}
+        alike = [
+            f for f in agent.fields if own.get(f.path) == outline(dig(agent.observation, f.path))
+        ]
+        return self.reading({each.name: agent.reading(each.path) for each in alike})
 
     def make(self) -> Env:
         env = make(self.family, self.factory)

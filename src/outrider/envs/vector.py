@@ -122,7 +122,7 @@ class VectorEnv(Stateful):
     def _load_changes(self, state: State) -> None:
         if "changes" in state:
             self.changes.load_state_dict(state["changes"])
-        self.time = state.get("time", int(self.lengths.max()))
+        self.time = state["time"]
 
     def _missed(self) -> list[tuple[int, Order]]:
         missed = self.changes.catch_up()
@@ -162,7 +162,7 @@ class VectorEnv(Stateful):
     def _settle_finals(self, step: Step, ended: Array, before: Arrays) -> None:
         """Where a task terminated in no valid state, the one before stands in for it."""
         unread = step.finals.pop(UNREAD, None)
-        valid = self.spaces.is_valid(step.finals, within_bounds=self.spaces.exact)
+        valid = self.spaces.is_valid(step.finals, within_bounds=True)
         if unread is not None and unread.any():
             valid = ~unread if valid is None else valid & ~unread
         if valid is None:

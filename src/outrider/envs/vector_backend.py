@@ -38,7 +38,7 @@ class VectorBackend:
     def __init__(self, task: Task, simulator: Simulator, seeds: Seeds) -> None:
         self.simulator, self.spaces, self.size = simulator, task.spaces(), simulator.size
         self.seeds, self.limit = seeds, task.settings.max_episode_steps
-        self.watchdog, self._is_private = watchdog_for(task.settings), task.settings.own_generators
+        self.watchdog = watchdog_for(task.settings)
         self.resets = 0
         with own_globals(seeds.integer(0)):
             self._generators = Generators()
@@ -92,7 +92,7 @@ class VectorBackend:
         arrays = None
         if observation is not None:
             try:
-                arrays = self.spaces.read_one(observation, is_last=True)
+                arrays = self.spaces.read_one(observation)
             except MisfitError:
                 if not is_terminated:
                     raise
@@ -150,9 +150,6 @@ class VectorBackend:
 
     def _call(self, function: Callable[[], T], seed: int | None = None) -> T:
         """With a stream of its own in the global generators, which `seed` begins."""
-        if not self._is_private:
-            with self.watchdog:
-                return function()
         with own_globals(seed):
             if seed is None:
                 self._generators.install()

@@ -63,7 +63,7 @@ def obstacle_to_tensors(task: Task) -> str | None:
     for field in spaces.frames:
         dtype = part_of(simulator.dtypes, field)
         is_exact = {
-            "float32": dtype is not None,
+            "float32": dtype is not None and field.offset is None,
             "uint8": dtype in ("torch.uint8", "torch.bool"),
             "int32": "int" in str(dtype) and field.kind == "category" and not field.starts,
         }

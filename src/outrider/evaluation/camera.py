@@ -138,7 +138,7 @@ def _renderer(env: Env) -> Env:
 
 def _as_frame(field: Field, observation: Any) -> Array:
     """An image observation from 0 to 255. Of a stack, the newest frame."""
-    planes = read(field, as_array(field, part_of(observation, field))[None], exact=False)
+    planes = read(replace(field, casts=True), as_array(field, part_of(observation, field))[None])
     if field.is_invalid(planes) is not None:
         raise UsageError(field.complaint(planes[0]))
     newest = np.split(planes[0], field.declared[0])[-1] if len(field.declared) == 4 else planes[0]

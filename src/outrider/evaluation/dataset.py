@@ -112,7 +112,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def _can_store(self, observation: Any) -> bool:
         """Minari needs a last observation, which a terminated state need not have."""
         try:
-            arrays = self._spaces.read_one(observation, is_last=True)
+            arrays = self._spaces.read_one(observation)
         except UsageError:
             return False
         return self._spaces.is_valid(arrays, within_bounds=False) is None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from outrider.config.files import check_format
+from outrider.config.migrate import check_format
 from outrider.errors import UsageError
 from outrider.evaluation.dataset import FORMAT, import_minari, minari_module
 from outrider.rollout.kept import KeptEpisodes, Stretch, fitting

@@ -69,12 +69,11 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
         phases.append(Phase("bonus/", lambda e: {"loss": bonus.loss(*e)}, [adam], shares, epochs))
 
     actor = NetworkActor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
-    own_steps, sees_starts = config.rollout.num_steps, config.rollout.first_observations
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
     trainer = Trainer(
         network=network,
         add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
-        collector=collector_for(envs)(envs, actor, own_steps, network.device, sees_starts),
+        collector=collector_for(envs)(envs, actor, config.rollout.num_steps, network.device),
         streams={stream.name: stream for stream in streams},
         estimator=estimator,
         schedules=builder.schedules,

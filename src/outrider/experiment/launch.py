@@ -69,7 +69,7 @@ def launch(
 
         trainer, learner = stack.enter_context(open_workers(plan, console))
         if source:
-            start_from(trainer, source.trainer)
+            start_from(trainer, source.trainer, config)
         fast = partial(speed_up, config=config)
         demonstrations = [] if checkpoint else demonstrations_for(trainer, config, console)
         evaluate = periodic_evaluation(

@@ -12,19 +12,19 @@ from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import refuse_ignored, unmet_needs
 from outrider.config.schema import Config
+from outrider.envs.calibration import calibrated
 from outrider.envs.changes import NO_ATTRIBUTES
 from outrider.envs.families.base import Family
 from outrider.envs.finding import find_task, on_gymnasium
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.request import Request
-from outrider.experiment.resolve import resolve, settle_layout_guess
+from outrider.experiment.resolve import resolve, with_images
 from outrider.experiment.resources import refuse_too_large
 from outrider.experiment.sizing import fit_to_size, preset_for, refuse_second_copy
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
-from outrider.settings.keywords import were_stored_as
 from outrider.settings.traits import Trait
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import choose_device, is_present, kind_of
@@ -66,6 +66,7 @@ def _plan_for(
         stored = Layer.from_checkpoint(source.settings).values
         inherited = {k: v for k, v in stored.items() if has(k, Trait.INHERITED)}
         inherited["run.inherited_aids"] = merge([Layer.from_checkpoint(source.settings)]).aids
+        inherited["policy.initial_std"] = "auto"
         preset = Layer(preset.source, preset.values | inherited)
     layers = [preset, *request.layers]
     config = replace(merge(layers), {"preset": preset.values["preset"]})
@@ -112,8 +113,7 @@ def plan_resumed(
         if value == before[key] or has(key, Trait.CHANGEABLE) or is_given_again:
             continue
         has_shrunk = key.endswith(".minibatch_size") and before[key] == asked.rollout_size
-        is_same = key == "env.kwargs" and were_stored_as(value, before[key])
-        if value == "auto" or is_same or (has_shrunk and value > before[key]):  # as the run began
+        if value == "auto" or (has_shrunk and value > before[key]):  # as the run began
             asked = replace(asked, {key: before[key]})
             layers = [saved, *(layer.without(key, asked.algo) for layer in layers[1:])]
         elif key not in unmet_needs(merge([saved])):
@@ -212,7 +212,7 @@ def evaluation_task(plan: Plan) -> Task | None:
         settings, count = own.model_copy(update=changes), plan.config.rollout.num_envs
         task = find_task(settings, factory, lambda _: count, plan.task.family.wrappers)
         with _closing_on_error(task):
-            refuse_other_spaces(plan.task.spaces(), task)
+            task = played_by(plan.task.spaces(), task)
     except UsageError as error:
         raise UsageError(f"cannot evaluate on --eval.env and --eval.env-kwargs: {error}") from None
     if (
@@ -223,6 +223,12 @@ def evaluation_task(plan: Plan) -> Task | None:
         return task
     limit = {"max_episode_steps": own.max_episode_steps}
     return task.with_settings(task.settings.model_copy(update=limit))
+
+
+def played_by(saved: Spaces, task: Task) -> Task:
+    """Return the task as an agent with these spaces reads it. Raise if it cannot play there."""
+    refuse_other_spaces(saved, task := task.read_as(saved))
+    return task
 
 
 def refuse_other_spaces(saved: Spaces, task: Task) -> None:
@@ -237,9 +243,12 @@ def refuse_other_spaces(saved: Spaces, task: Task) -> None:
 def _finish(
     config: Config, task: Task, code: Code, layers: list[Layer], weights: Checkpoint | None
 ) -> Plan:
-    config = settle_layout_guess(config, task)
     task = task.with_settings(config.env)
+    if weights and config.env.image_layout != weights.settings["env.image_layout"]:
+        refuse_other_spaces(weights.spaces, task)
+    task = task.read_as(weights.spaces) if weights else calibrated(with_images(config, task))
     config = resolve(config, task)
+    task = task.with_settings(config.env)
     refuse_ignored(config, layers, task)
     refuse_second_copy(config, task)
     refuse_too_large(config, task)

@@ -5,6 +5,8 @@ No choice depends on a timing, and each is saved, so that a run repeats and resu
 
 from collections.abc import Iterator
 
+from gymnasium.spaces import Box
+
 from outrider.config.keys import fill, replace
 from outrider.config.schema import Config
 from outrider.envs.task import Task
@@ -14,7 +16,9 @@ from outrider.nets.convolutions import NATURE_MIN_SIDE, TILES_READ, is_picture
 from outrider.nets.encoder import encoder_for
 from outrider.settings.running import DEVICES
 from outrider.settings.values import resolved
+from outrider.spaces.layouts import by_shape
 from outrider.spaces.spaces import Spaces
+from outrider.spaces.trees import dig
 from outrider.system.devices import choose_device, kind_of
 from outrider.system.machine import usable_cpus
 from outrider.system.ranks import local_workers, torchrun_rank
@@ -26,14 +30,20 @@ MAX_THREADS = 16  # more rarely help networks of this size
 MAX_SEQUENCE = 32
 
 
-def settle_layout_guess(config: Config, task: Task) -> Config:
-    """Before `resolve`, since it decides the task's fields. What asks for an image keeps it."""
-    encoder, fields = config.network.encoder, task.with_settings(config.env).spaces().fields
-    lacks_picture = encoder == "nature" and not any(map(is_picture, fields))
+def with_images(config: Config, task: Task) -> Task:
+    """Read each Box that has an image's shape as one, if the network or the loss asks for that."""
+    encoder, spaces = config.network.encoder, task.spaces()
+    lacks_picture = encoder == "nature" and not any(map(is_picture, spaces.fields))
     convolves = encoder in ("impala", "grid") or config.update.augments()
-    lacks_image = convolves and not any(field.is_spatial for field in fields)
-    by_shape = is_reference(encoder) or lacks_picture or lacks_image
-    return fill(config, {"env.layout_guess": "shape" if by_shape else "bounds"})
+    lacks_image = convolves and not any(field.is_spatial for field in spaces.fields)
+    if (
+        not (is_reference(encoder) or lacks_picture or lacks_image)
+        or config.env.image_layout != "auto"
+    ):
+        return task
+    boxes = {f.name: dig(spaces.observation, f.path) for f in spaces.frames if f.kind != "grid"}
+    boxes = {k: box for k, box in boxes.items() if isinstance(box, Box) and spaces.layout != "chw"}
+    return task.reading({name: {"layout": by_shape(box)} for name, box in boxes.items()})
 
 
 def resolve(config: Config, task: Task) -> Config:
@@ -42,6 +52,7 @@ def resolve(config: Config, task: Task) -> Config:
     here = {"run.device": _device(config.run.device, task), "env.backend": task.backend}
     config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
     config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
+    config = fill(config, {"env.critic_keys": spaces.critic_keys})
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
     config = fill(config, {"env.processes": 0} if config.scout.steps else {})
     conflicts = *_conflicts(config, spaces), *config.update.conflicts(spaces)

@@ -17,7 +17,7 @@ from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
 from outrider.experiment.build import build_bonus, build_network
-from outrider.experiment.plan import open_task, refuse_other_spaces
+from outrider.experiment.plan import open_task, played_by
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import choose_speed
 from outrider.experiment.resources import torch_fitted_to
@@ -95,7 +95,7 @@ class SavedRun:
     @contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
         with closing(open_task(self.config, self.code)) as task:
-            refuse_other_spaces(self.checkpoint.spaces, task)
+            task = played_by(self.checkpoint.spaces, task)
             seeds = Seeds(self.config.run.seed, Purpose.TEST)
             with torch_fitted_to(self.config):
                 yield Evaluator(self.network(), task, self.config, seeds)

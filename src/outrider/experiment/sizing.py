@@ -16,24 +16,13 @@ SIZE, STEPS = "rollout.num_envs", "rollout.num_steps"
 def preset_for(task: Task, name: str | None, layers: Sequence[Layer]) -> Layer:
     """Where nobody asked for so few environments, each takes more steps to fill the rollout."""
     name = name or ("batched" if (task.size or 0) >= MANY else task.family.preset)
-    preset = Layer.from_preset(name, min(each.format for each in layers))
-    if _is_outgrown(preset, layers):
-        preset = Layer.from_preset(name, 1)  # whose rollout a program's sizes were chosen for
+    preset = Layer.from_preset(name)
     if not task.size:
         return preset
     own, fitted = merge([preset]), {SIZE: task.size}
     if task.size < own.rollout.num_envs and not any(SIZE in each.values for each in layers):
         fitted[STEPS] = own.rollout.num_steps * (own.rollout.num_envs // task.size)
     return Layer(preset.source, preset.values | fitted)
-
-
-def _is_outgrown(preset: Layer, layers: Sequence[Layer]) -> bool:
-    asked = merge([preset, *layers])
-    size = asked.update.minibatch_size or asked.rollout_size
-    length = asked.network.sequence_length or 1
-    is_given = any(f"{asked.algo}.minibatch_size" in e.for_algorithm(asked.algo) for e in layers)
-    is_too_long = length > size or asked.rollout.num_steps % length != 0
-    return is_too_long or (is_given and size > asked.rollout_size)
 
 
 def fit_to_size(config: Config, task: Task, warn: Callable[[str], None]) -> Config:

@@ -37,9 +37,7 @@ def warm_up(
         console.bar("Warm-up") as advance,
     ):
         actor = RandomActor(envs.spaces.actions, seeds.generator())
-        sees_starts = config.rollout.first_observations
-        device = trainer.network.device
-        collector = collector_for(envs)(envs, actor, WARM_UP_STEPS, device, sees_starts)
+        collector = collector_for(envs)(envs, actor, WARM_UP_STEPS, trainer.network.device)
         collector.reset()
         while (done := collector.step) < total:
             collector.num_steps = min(WARM_UP_STEPS, math.ceil((total - done) / count))
@@ -64,12 +62,16 @@ def learn_from(demonstrations: list[Stretch], trainer: Trainer, console: Console
             trainer.imitation.learn_from(demonstrations, advance)
 
 
-def start_from(trainer: Trainer, source: TrainerState) -> None:
+def start_from(trainer: Trainer, source: TrainerState, config: Config) -> None:
     """Take another run's weights and normalisers. Optimisers, schedules and a bonus start anew."""
     saved, own = dict(source["network"]), trainer.network.state_dict()
     for name, value in own.items():
         if name.startswith("critic_trunk.") and name not in saved:  # the source shared one trunk
             saved[name] = saved.get(name.removeprefix("critic_"))
+        elif name.endswith(".log_std") and config.policy.initial_std and name in saved:
+            saved[name] = torch.full_like(saved[name], math.log(config.policy.initial_std))
+        elif ".numbers.shift." in name and config.policy.initial_std and name in saved:
+            saved[name] = value  # what a state adds to that deviation
         elif name.startswith("value_head."):
             saved[name] = _first_stream(saved[name], value)
     # A normaliser without its statistics, or a layer too many, would silently be another policy.

@@ -89,9 +89,9 @@ def follow_rank_zero(
 ) -> Any:
     """Be a rank other than 0, until rank 0 gives the run's result."""
     with closing(AllReduce(place)) as comm:
-        config, processes = comm.broadcast()
+        config, readings, processes = comm.broadcast()
         with _connected(comm, config):
-            plan = Plan(config, task or open_task(config, code), code, processes)
+            plan = Plan(config, task or open_task(config, code).reading(readings), code, processes)
             with open_trainer(plan, place.rank) as trainer:
                 return follow(trainer, comm, signals)
 
@@ -103,7 +103,7 @@ def _lead(plan: Plan, place: RankInfo | None) -> Iterator[AllReduce]:
         if place is None:
             place, children = stack.enter_context(_local_ranks(plan))
         comm = stack.enter_context(closing(AllReduce(place, partial(_first_failure, children))))
-        comm.broadcast((plan.config, plan.processes))
+        comm.broadcast((plan.config, plan.task.readings, plan.processes))
         with _connected(comm, plan.config):
             yield comm
 

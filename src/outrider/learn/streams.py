@@ -80,9 +80,6 @@ class Stream(Stateful, Synchronized):
     def state_dict(self) -> State:
         return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`
 
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict({"paid": 0.0, **state})  # format 1 has none
-
     def _follow_returns(self, rewards: Array, starts: Array) -> None:
         discounts = self.settings.gamma * ~(starts & self.episodic)
         sums = discounted_sums(rewards, discounts, self.sums)

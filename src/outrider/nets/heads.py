@@ -81,7 +81,7 @@ class GaussianHead(nn.Module):
         self.is_gsde = settings.deviation == "gsde"
         shape = (features, numbers) if self.is_gsde else (numbers,)
         self.noise_size = math.prod(shape)
-        self.log_std = nn.Parameter(torch.full(shape, math.log(settings.initial_std)))
+        self.log_std = nn.Parameter(torch.full(shape, math.log(settings.initial_std or 1)))
         by_state = settings.deviation == "state"
         self.shift = Linear(features, numbers, 0.01) if by_state else None
 

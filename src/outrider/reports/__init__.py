@@ -32,10 +32,15 @@ def write_report(
         raise UsageError(f"{runs[0].path} has no metrics yet. Wait for its first update.")
     with staged(out, force) as file:
         groups = group_seeds([history for history in histories if history.rows])
-        findings = [(run, each) for group in groups for run in group.runs for each in diagnose(run)]
+        findings = [
+            (run, each)
+            for group in groups
+            for run in group.runs
+            for each in diagnose(run, trust_code)
+        ]
         filmed = _best_of_each_kind(groups)
         clips = [(group, *_clip(group.best, trust_code)) for group in filmed]
-        scouted = [group for group in filmed if group.settings["scout.steps"]]
+        scouted = [group for group in filmed if group.config.scout.steps]
         templates = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
         templates.filters |= {"duration": duration, "base64": _base64}
         page = templates.get_template("page.html").render(

@@ -27,7 +27,7 @@ class Diagnosis(NamedTuple):
     advice: str
 
 
-def diagnose(run: History) -> Iterator[Diagnosis]:
+def diagnose(run: History, trust_code: bool = False) -> Iterator[Diagnosis]:
     if run.summary.get("status") == "failed":
         yield Diagnosis("The run failed", str(run.summary.get("reason")), "Fix that, then resume.")
     if run.settings["scout.steps"] and not len(run.column("scout/best_score")):

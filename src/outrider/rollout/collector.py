@@ -22,15 +22,7 @@ class Collector(Stateful):
     saved = ("envs", "actor", "current", "starts", "carry")
     pool_class = Pool
 
-    def __init__(
-        self,
-        envs: VectorEnv,
-        actor: Actor,
-        num_steps: int,
-        device: torch.device,
-        sees_starts: bool = True,
-    ) -> None:
-        self.sees_starts = sees_starts
+    def __init__(self, envs: VectorEnv, actor: Actor, num_steps: int, device: torch.device) -> None:
         self.envs, self.actor, self.num_steps, self.device = envs, actor, num_steps, device
         spaces, count = envs.spaces, envs.num_envs
         capacity = (num_steps + spaces.frame_stack + 1) * count
@@ -109,7 +101,6 @@ class Collector(Stateful):
             terminated=terminated,
             episodes=episodes,
             has_next=has_next,
-            sees_starts=self.sees_starts,
         )
         self.clock.lap("acting")
         return rollout

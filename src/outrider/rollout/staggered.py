@@ -66,7 +66,6 @@ class StaggeredCollector(Collector):
             terminated=terminated[kept],
             episodes=episodes,
             has_next=has_next[kept],
-            sees_starts=self.sees_starts,
         )
         self.clock.lap("acting")
         return rollout

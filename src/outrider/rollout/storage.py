@@ -34,7 +34,6 @@ class Rollout:
         episodes: Those that finished, each with `env`, `step`, `score`, `length` and `success`.
         has_next: [T, N]: false where the task terminated without a valid observation. There s
             stands in for s', any bonus is 0, and `seen` and a bonus's `loss` pass the step over.
-        sees_starts: Whether `seen` includes each episode's first observation.
     """
 
     pool: Pool
@@ -49,7 +48,6 @@ class Rollout:
     terminated: Array
     episodes: list[Episode]
     has_next: Array = field(default_factory=lambda: np.array(True))
-    sees_starts: bool = False
 
     def __post_init__(self) -> None:
         self.has_next = np.broadcast_to(self.has_next, self.shape)
@@ -88,11 +86,8 @@ class Rollout:
 
         Without `terminal`, an episode's first observation takes the place of a terminated state.
         """
-        if self.sees_starts:
-            following = self.next_stacks[self.has_next if terminal else ~self.terminated]
-            stacks = np.concatenate([following, self.stacks[:-1][self.starts[:-1]]])
-        else:
-            stacks = self.next_stacks[self.has_next]
+        following = self.next_stacks[self.has_next if terminal else ~self.terminated]
+        stacks = np.concatenate([following, self.stacks[:-1][self.starts[:-1]]])
         if not len(stacks):  # every worker must bring something to the statistics
             stacks = self.stacks[0]
         numbers = stacks[:, -1] if newest_only else _number_rows(stacks)

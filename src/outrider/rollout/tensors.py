@@ -111,7 +111,6 @@ class TensorCollector(Collector):
             terminated=done.terminated,
             episodes=done.episodes,
             has_next=done.has_final | ~done.ended,
-            sees_starts=self.sees_starts,
         )
         self.clock.lap("acting")
         return rollout

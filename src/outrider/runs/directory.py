@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from outrider.config.files import check_format
+from outrider.config.migrate import check_format
 from outrider.config.schema import Config
 from outrider.errors import RunError, UsageError
 from outrider.runs.checkpoint import Checkpoint

@@ -10,11 +10,10 @@ import safetensors.numpy
 import torch
 from xxhash import xxh3_128
 
-from outrider.config.files import check_format
+from outrider.config.migrate import FORMAT, check_format, migrate_checkpoint
 from outrider.errors import UsageError
 from outrider.types import Arrays, State
 
-FORMAT = 2
 S = TypeVar("S")
 
 
@@ -57,6 +56,7 @@ def read(path: Path) -> State:
         if version < 1 or metadata["checksum"] != _checksum(metadata["state"], arrays):
             raise ValueError("its checksum does not match")
         state: State = _insert(json.loads(metadata["state"]), arrays)
+        migrate_checkpoint(state, version)
     except UsageError:
         raise
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:

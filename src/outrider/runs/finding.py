@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from outrider.config.keys import defaults_with, has
-from outrider.config.layers import Layer
+from outrider.config.keys import has, values_of
+from outrider.config.layers import Layer, merge
+from outrider.config.relevance import unmet_needs
 from outrider.errors import UsageError
 from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
@@ -28,10 +29,10 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 
 def experiment_of(run: RunDirectory) -> Values:
     """The settings that seeds of one experiment have in common."""
-    defaults = defaults_with(Trait.OPTIONAL)
-    off: Values = {key: [] if e == () else e for key, e in defaults.items()}  # as TOML has it
-    settings = off | Layer.from_file(run.config).of_format(1).values
-    return {key: value for key, value in settings.items() if not has(key, Trait.INCIDENTAL)}
+    config = merge([Layer.from_file(run.config)])  # a setting that the file lacks had its default
+    idle = unmet_needs(config)
+    settings = values_of(config).items()
+    return {k: value for k, value in settings if k not in idle and not has(k, Trait.INCIDENTAL)}
 
 
 def _runs_in(path: Path, depth: int) -> Iterator[RunDirectory]:

@@ -8,7 +8,7 @@ from outrider.settings.traits import Needs, Short, Trait
 WEIGHT = 0.5
 IMITATING = Needs("--self-imitation above 0", lambda c: c.imitation_weight)
 GIVEN = Needs("--demonstrations or --scout", lambda c: c.imitation.demonstrations or c.scout.steps)
-Option = Annotated[v.T, Trait.SWITCH, Trait.COMMON, Trait.OPTIONAL]
+Option = Annotated[v.T, Trait.SWITCH, Trait.COMMON]
 Restoring = v.Choice[Literal["auto", "clone", "copy", "replay"]]
 
 

@@ -7,7 +7,6 @@ an object such as {"$tuple": [1, 2]} stands for a value that JSON lacks.
 import itertools
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -37,14 +36,6 @@ def store(keywords: dict[str, Any]) -> dict[str, Any] | str:
     text = as_text(keywords)
     fits = all(_fits_table(each, MAX_TABLE_DEPTH) for each in keywords.values())
     return keywords if fits and len(text) <= MAX_TABLE_CHARACTERS else text
-
-
-def were_stored_as(given: Any, stored: Any) -> bool:
-    """Whether they differ only as plain JSON made them, with lists for tuples and text for keys."""
-    with suppress(TypeError):
-        if json.loads(json.dumps(read(given))) == json.loads(as_text(read(stored))):
-            return True
-    return bool(json.loads(as_text(read(given))) == json.loads(as_text(read(stored))))
 
 
 def as_text(value: Any) -> str:

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from outrider.settings import values as v
-from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
+from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
 
@@ -47,8 +47,6 @@ class RolloutSettings(v.Section):
     warmup_steps: Annotated[v.Whole, STATISTICS] = 64
     """Random steps of each copy before training, to start the normalisers' and bonus's
     statistics."""
-    first_observations: Annotated[bool, STATISTICS, Since(2, before=False)] = True
-    """Fit normalisers to episodes' first observations too. false fits them as 0.1.0 did."""
 
 
 class NetworkSettings(v.Section):
@@ -66,13 +64,13 @@ class NetworkSettings(v.Section):
     """The dense layers' activation function. auto is tanh for mlp and relu otherwise."""
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
     """Add LayerNorm to the dense layers, and with impala before every convolution."""
-    tile: Annotated[v.Whole, NATURE, Trait.INHERITED, Since(2, before=0)] = 0
+    tile: Annotated[v.Whole, NATURE, Trait.INHERITED] = 0
     """If pictures are drawn from square tiles, a tile's side in pixels. The convolutions then read
     whole tiles, which learns sooner. 0 is for any other picture."""
     normalize_observations: Annotated[bool, FLOATS, Trait.INHERITED] = False
     """Standardise vectors and float images by their running mean and standard deviation."""
     vocabulary_size: Annotated[v.Size, BUILT_IN, TEXT, Trait.INHERITED] = 256
-    """How many distinct words of text observations are learned. Others are skipped."""
+    """How many distinct words and symbols of text observations are learned."""
     memory: Annotated[
         v.Choice[Literal["none", "gru", "lstm"]], Short(), Trait.INHERITED, Trait.COMMON
     ] = "none"
@@ -91,9 +89,9 @@ class PolicySettings(v.Section):
     deviation: v.Choice[Literal["learned", "state", "gsde"]] = "learned"
     """The noise on continuous actions: a learned standard deviation, one that depends on the state,
     or gSDE's, which is smooth over time."""
-    initial_std: v.Positive = 1.0
+    initial_std: v.OrAuto[v.Positive] = 1.0
     """The noise's first standard deviation, where -1 to 1 spans the action bounds. With gSDE, that
-    of each entry of its matrix."""
+    of each entry of its matrix. With init_from it is auto, which keeps the learned one."""
     resample_every: Annotated[v.Count, GSDE] = 16
     """gSDE: steps between draws of each environment's noise matrix."""
     squash: bool = False
@@ -123,7 +121,7 @@ class RewardSettings(StreamSettings):
     noisy."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
-    max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS, Since(2, before=None)] = 4.0
+    max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS] = 4.0
     """The norm to which PopArt may raise a value head's weights. With none, a reward that does not
     come has its critic's noise magnified until the policy stops learning."""
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 from outrider.errors import suggest
 from outrider.settings import values as v
-from outrider.settings.traits import Needs, Short, Since, Trait
+from outrider.settings.traits import Needs, Short, Trait
 
 EVALUATED = Needs("--eval-every above 0", lambda c: c.eval.every)
 MILESTONES = Needs("--checkpoint-every above 0", lambda c: c.checkpoint.every)
@@ -55,10 +55,10 @@ class RunSettings(v.Section):
     """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
     """Start from the weights and normalisers of this run or checkpoint."""
-    inherited_aids: Annotated[v.Items[Aid], Trait.OPTIONAL] = ()
+    inherited_aids: v.Items[Aid] = ()
     """Whether init_from's weights came from restores or demonstrations. Outrider fills it in."""
     callbacks: Annotated[
-        v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE, Trait.OPTIONAL
+        v.References, Short(), Short("callback"), Trait.CODE, Trait.CHANGEABLE
     ] = ()
     """module:Class of each outrider.Callback. The flag can be repeated."""
 
@@ -79,7 +79,7 @@ class EvalSettings(v.Section):
     """Cut evaluation episodes here if the environment has no registered limit."""
     stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
     """Stop when an evaluation averages this return."""
-    copies: Annotated[EvalCopies, Since(2, before="separate")] = "auto"
+    copies: EvalCopies = "auto"
     """Evaluate in separate copies of the environment, or in training's. auto is separate, unless
     training has one copy or no other can be opened."""
     video: Annotated[bool, EVALUATED] = False
@@ -104,7 +104,7 @@ class SpeedSettings(v.Section):
     traits = (Trait.CHANGEABLE,)
     fast_paths: Annotated[bool, Trait.INCIDENTAL] = True
     """false turns every fast path off, leaving plain torch: the same method, more slowly."""
-    kernels: Annotated[FastPath, Since(2, before=False)] = None
+    kernels: FastPath = None
     """Act and learn in compiled code in the place of torch. auto does on a CPU, where it is
     faster."""
     trace: FastPath = None
@@ -125,7 +125,7 @@ class SpeedSettings(v.Section):
     """To save memory, a minibatch is computed in slices of at most this many steps."""
     cuda_graphs: Annotated[Tuning[bool], FAST] = False
     """Replay the compiled gradient as a CUDA graph."""
-    bfloat16: Annotated[bool, FAST, Trait.OPTIONAL] = False
+    bfloat16: Annotated[bool, FAST] = False
     """Run encoders in bfloat16. Unlike the others, this changes results beyond rounding."""
 
 

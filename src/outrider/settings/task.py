@@ -3,16 +3,14 @@
 from typing import Annotated, Literal
 
 from outrider.settings import values as v
-from outrider.settings.traits import Needs, NeedsTask, Short, Since, Trait
+from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 BACKENDS = ("envpool", "gymnasium")  # each is envs/NAME_backend.py; auto asks them in this order
 ImageLayout = v.Choice[Literal["auto", "chw", "hwc", "grid", "flat"]]
 ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool")
 ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend != "gymnasium")
 ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
-USERS = NeedsTask("an environment of your own", lambda task, _: task.is_users)
 PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spaces().has_planes)
-LayoutGuess = v.Choice[Literal["auto", "bounds", "shape"]]
 SINGLE = NeedsTask("an environment that is not a vector", lambda task, _: not task.simulator)
 NUMBERS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
 
@@ -22,34 +20,26 @@ class EnvSettings(v.Section):
     """A Gymnasium or EnvPool id, module:Id, module:factory or file.py:factory."""
     kwargs: Annotated[v.Keywords, Short("env_kwargs"), Trait.COMMON] = {}  # noqa: RUF012 (pydantic copies it)
     """Keyword arguments for the environment, as a JSON object."""
-    wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE, Trait.OPTIONAL] = ()
+    wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE] = ()
     """module:Class of each Gymnasium wrapper, innermost first. The flag can be repeated."""
     backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
     """The library that runs the environment. auto is EnvPool, the faster, if it has the same
     task."""
-    exact_ids: Annotated[bool, Since(2, before=False)] = True
-    """Correct EnvPool's tasks to match Gymnasium's of the same id. false runs them as 0.1.0 did."""
     max_episode_steps: Annotated[v.OrNone[v.Count], Short(), Trait.COMMON] = None
     """Cut episodes after this many steps, in place of the registered limit."""
-    patience: Annotated[v.OrNone[v.Count], SINGLE, Since(2, before=None)] = None
+    patience: Annotated[v.OrNone[v.Count], SINGLE] = None
     """Cut a training episode this many steps after its last positive reward, if it has had one, so
     that an agent which then idles still practises the start. Evaluations play whole episodes."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
-    critic_keys: Annotated[v.Items[v.Text], Short(), Trait.INHERITED, Trait.OPTIONAL] = ()
-    """The parts of a Dict or Tuple observation that only the critic reads."""
-    frame_stack: Annotated[
-        v.OrAuto[v.Size], Short(), Trait.INHERITED, Trait.COMMON, Trait.OPTIONAL
-    ] = None
+    critic_keys: Annotated[v.OrAuto[v.Items[v.Text]], Short(), Trait.INHERITED] = None
+    """The parts of a Dict or Tuple observation that only the critic reads. auto is any part named
+    privileged, and beside one named policy also critic and teacher. [] is none."""
+    frame_stack: Annotated[v.OrAuto[v.Size], Short(), Trait.INHERITED, Trait.COMMON] = None
     """The agent sees its last N observations. auto is 1, or the 4 of Atari and CarRacing."""
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
     """How an array observation is read: as an image with channels first (chw) or last (hwc), as
     MiniGrid's cells (grid), or as plain numbers (flat)."""
-    layout_guess: Annotated[LayoutGuess, PLANES, Trait.INHERITED, Since(2, before="shape")] = "auto"
-    """How image_layout's auto tells an image from a table: by its bounds, or as 0.1.0 did by its
-    shape alone. auto is bounds, unless the encoder needs an image."""
-    exact_observations: Annotated[bool, Since(2, before=False)] = True
-    """Refuse an observation that fits its space only after reshaping, casting or rounding."""
     action_scale: Annotated[v.OrAuto[v.Positive], NUMBERS, Trait.INHERITED] = None
     """The size of a useful continuous action. auto is half the range of its bounds, or else 1."""
     sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
@@ -62,8 +52,5 @@ class EnvSettings(v.Section):
     """Gymnasium: subprocesses that step the environments. auto is 0 unless a step is slow."""
     timeout: Annotated[v.Seconds, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
     """Gymnasium: seconds that a step or a reset may take before it counts as hung."""
-    own_generators: Annotated[bool, USERS, Since(2, before=False)] = True
-    """Give each copy its own seeded random, numpy.random and torch generators, so that runs
-    repeat."""
     reseed_every: Annotated[v.Count, ON_ENVPOOL] = 500_000
     """EnvPool: steps between fresh seeds. A resume has to replay up to this many steps."""

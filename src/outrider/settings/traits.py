@@ -10,7 +10,6 @@ class Trait(Enum):
     COMMON = "many runs set it, so --help shows it first"
     CHANGEABLE = "a resume may change it"
     INCIDENTAL = "runs that differ in it are still seeds of one experiment"
-    OPTIONAL = "a run whose config lacks it, being older or having no use for it, had its default"
     INHERITED = "--init-from takes it from its source, so that the weights fit"
     HARDWARE = "it is chosen anew when a run resumes or is loaded on another device, or published"
     LOCAL = "it suits this machine, so a published config leaves it out"
@@ -40,11 +39,3 @@ class NeedsTask:
 
     what: str
     holds: Callable[[Any, Any], object]
-
-
-@dataclass(frozen=True)
-class Since:
-    """The setting came with this `format`. What was stored before it behaves as `before` says."""
-
-    format: int
-    before: Any

@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 from gymnasium import spaces
 
 from outrider.errors import UsageError
-from outrider.spaces.layouts import Guess, Layout, layout_of
+from outrider.spaces.layouts import Layout, layout_of
 from outrider.spaces.trees import Path, Space, name_of
-from outrider.spaces.words import MAX_WORDS
+from outrider.spaces.words import MAX_TOKENS, Split
 from outrider.types import Array
 
 Kind: TypeAlias = Literal["vector", "category", "image", "grid", "text", "mask"]
@@ -20,12 +21,24 @@ MASK = "action_mask"
 CELL_SIZES = (11, 6, 4)  # MiniGrid's objects, colours and states
 
 
+class Reading(TypedDict, total=False):
+    """How one leaf is read. An agent's weights depend on it, so it is saved with them."""
+
+    layout: Layout
+    dtype: str  # in which a Box is stored
+    peak: int
+    offset: Array
+    split: Split
+    length: int  # of a text, in tokens
+    casts: bool
+
+
 @dataclass(frozen=True)
 class Field:
     """One leaf of an observation, in the form that the pool stores and networks read.
 
     Images and grids are channels-first, categories count from 0, text is the hashes of its
-    words padded with zeros, and a mask is true where an action is legal.
+    tokens padded with zeros, and a mask is true where an action is legal.
     """
 
     name: str
@@ -38,6 +51,9 @@ class Field:
     channels_last: bool = False  # as the environment gives it
     peak: int = 1  # the brightest value of a uint8 image
     declared: tuple[int, ...] = ()  # the shape of its space
+    offset: Array | None = attribute(default=None, compare=False)  # subtracted before rounding
+    split: Split = "tokens"
+    casts: bool = False  # any reshape or cast is accepted, even one that changes the values
 
     @property
     def title(self) -> str:
@@ -60,7 +76,7 @@ class Field:
 
     def is_invalid(self, batch: Array) -> Array | None:
         """Which rows that were read no network can take, or None if it can take them all."""
-        if self.dtype == np.float32:
+        if self.dtype.kind == "f":
             valid = np.isfinite(batch)
         elif self.kind == "category":
             valid = (batch >= 0) & (batch < self.sizes)
@@ -81,13 +97,27 @@ class Field:
         )
 
 
-def field_of(path: Path, space: Space, layout: Layout, guess: Guess = "bounds") -> Field:
-    """The field for one leaf of an observation space."""
-    name = name_of(path, "observation")
-    field = partial(Field, name, path, declared=space.shape or ())
+def reading_of(space: Space, layout: Layout) -> Reading:
+    """Return how a leaf is read if only its space is known."""
     if isinstance(space, spaces.Text):
-        words = min(MAX_WORDS, (space.max_length + 1) // 2)
-        return field("text", (max(words, 1),), np.dtype(np.int32))
+        return {"split": "tokens", "length": int(np.clip(space.max_length, 1, MAX_TOKENS))}
+    if not isinstance(space, spaces.Box):
+        return {}
+    # Bytes stay bytes. All else becomes float32, which every device has.
+    is_bytes = space.dtype in (np.uint8, np.bool_)
+    return {
+        "layout": layout_of(space, layout),
+        "dtype": "uint8" if is_bytes else "float32",
+        "peak": int(space.high.max(initial=1)) if is_bytes else 1,
+    }
+
+
+def field_of(path: Path, space: Space, reading: Reading) -> Field:
+    """The field for one leaf of an observation space."""
+    name, casts = name_of(path, "observation"), reading.get("casts", False)
+    field = partial(Field, name, path, declared=space.shape or (), casts=casts)
+    if isinstance(space, spaces.Text):
+        return field("text", (reading["length"],), np.dtype(np.int32), split=reading["split"])
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         sizes, starts = (tuple(np.ravel(each).tolist()) for each in (counts, space.start))
@@ -100,14 +130,12 @@ def field_of(path: Path, space: Space, layout: Layout, guess: Guess = "bounds") 
             " environment so that it gives Box, Discrete, MultiDiscrete, MultiBinary or Text"
             " observations."
         )
-    shape, layout = space.shape, layout_of(space, layout, guess)
-    # Bytes stay bytes. All else becomes float32, which every device has.
-    dtype = np.dtype(np.uint8 if space.dtype in (np.uint8, np.bool_) else np.float32)
+    shape, layout, dtype = space.shape, reading["layout"], np.dtype(reading["dtype"])
+    field = partial(field, offset=reading.get("offset"))
     if layout == "grid":
         return field("grid", (3, *shape[:2]), np.dtype(np.uint8), CELL_SIZES, channels_last=True)
     if layout == "flat":
         return field("vector", shape or (1,), dtype)
     sides = shape[-3:-1] if layout == "hwc" else shape[-2:]
     shape = (math.prod(shape) // math.prod(sides), *sides)  # a stack's frames become channels
-    peak = max(1, int(space.high.max())) if dtype == np.uint8 else 1
-    return field("image", shape, dtype, channels_last=layout == "hwc", peak=peak)
+    return field("image", shape, dtype, channels_last=layout == "hwc", peak=reading["peak"])

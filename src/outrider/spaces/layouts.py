@@ -6,12 +6,11 @@ import numpy as np
 from gymnasium import spaces
 
 Layout: TypeAlias = Literal["auto", "chw", "hwc", "grid", "flat"]
-Guess: TypeAlias = Literal["bounds", "shape"]
 
 CAMERA_SIDE = 64
 
 
-def layout_of(space: spaces.Box, asked: Layout, guess: Guess) -> Layout:
+def layout_of(space: spaces.Box, asked: Layout) -> Layout:
     """One of chw, hwc, grid and flat. An image of four axes is a stack along the first."""
     shape = space.shape
     if asked == "grid" and len(shape) == 3 and shape[2] == 3 and max(shape) <= 32:
@@ -19,8 +18,6 @@ def layout_of(space: spaces.Box, asked: Layout, guess: Guess) -> Layout:
     is_told = asked in ("chw", "hwc")
     if asked == "flat" or (is_told and len(shape) == 3):
         return asked
-    if guess == "shape":
-        return by_shape(space)
     layout = _of_stack(shape, asked) if len(shape) == 4 else by_shape(space)
     return layout if layout == "flat" or is_told or _has_pixels(space, layout) else "flat"
 

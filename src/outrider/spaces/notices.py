@@ -27,9 +27,23 @@ def notices(spaces: Spaces) -> Iterator[Notice]:
     """For `check`, and for the start of a run."""
     yield from islice(_of_layouts(spaces), MOST)
     yield from islice(_of_actions(spaces), MOST)
-    if {"policy", "critic"} <= {field.name for field in spaces.actor_fields}:  # as in Isaac Lab
-        text = "The actor sees the observation's part critic too. If that is for the critic alone,"
-        yield Notice(f"{text} use --env.critic-keys critic.", is_warning=True)
+    yield from islice(_of_readings(spaces), MOST)
+    if spaces.critic_keys:
+        names = ", ".join(spaces.critic_keys[:MOST])
+        yield Notice(f"Only the critic reads {names}; --env.critic-keys overrides this.")
+
+
+def _of_readings(spaces: Spaces) -> Iterator[Notice]:
+    for field in spaces.fields:
+        if field.offset is not None:
+            yield Notice(f"An offset is subtracted from {field.name}, which float32 would round.")
+        elif field.split == "characters":
+            yield Notice(f"{field.name} is read by characters, since its words seldom recur.")
+        elif (
+            dig(spaces.observation, field.path).dtype == np.uint8 != field.dtype
+            and field.is_spatial
+        ):
+            yield Notice(f"{field.name} stays far below its bound, so it is not divided by that.")
 
 
 def _of_layouts(spaces: Spaces) -> Iterator[Notice]:
@@ -49,8 +63,8 @@ def _of_layouts(spaces: Spaces) -> Iterator[Notice]:
         elif field.kind == "vector" and len(shape) > 3 and math.prod(shape) >= MANY_NUMBERS:
             yield Notice(
                 f"{name} {shape} is read as plain numbers, without convolutions. If it holds"
-                " images, give it at most 4 axes, with --env.layout-guess bounds and"
-                " --env.image-layout chw or hwc. If not, --env.image-layout flat says so.",
+                " images, give it at most 4 axes, with --env.image-layout chw or hwc. If not,"
+                " --env.image-layout flat says so.",
                 is_warning=True,
             )
 

@@ -9,7 +9,7 @@ import numpy as np
 from outrider.errors import UsageError
 from outrider.spaces.fields import Field
 from outrider.spaces.trees import dig
-from outrider.spaces.words import hash_words
+from outrider.spaces.words import MAX_TOKENS, hash_tokens
 from outrider.types import Array
 
 
@@ -51,15 +51,15 @@ def fits(field: Field, shape: tuple[int, ...]) -> bool:
     return [n for n in shape if n != 1] == [n for n in field.declared if n != 1]
 
 
-def read(field: Field, array: Array, exact: bool = True) -> Array:
-    """Copy a batch of one leaf into the stored form. Unless `exact`, any reshape or cast will do.
+def read(field: Field, array: Array) -> Array:
+    """Copy a batch of one leaf into the stored form.
 
     Floats may still be NaN, and categories beyond their space: see `Field.is_invalid`.
     """
     count = len(array)
     if (shape := array.shape[1:]) != field.declared:
         is_fitting = fits(field, shape)
-        if not is_fitting and (exact or math.prod(shape) != math.prod(field.declared)):
+        if not is_fitting and not (field.casts and math.prod(shape) == math.prod(field.declared)):
             raise wrong_shape(field, shape)
         if is_fitting or len(shape) != len(field.declared):
             array = array.reshape(count, *field.declared)
@@ -69,10 +69,13 @@ def read(field: Field, array: Array, exact: bool = True) -> Array:
         array = array.swapaxes(-1, -2).swapaxes(-2, -3)
     if field.starts:
         array = array.reshape(count, -1) - field.starts
-    if array.dtype == field.dtype or field.dtype.kind == "f":  # `Rounding` watches over floats
+    if field.offset is not None:  # float64 would round a large integer too
+        wide = np.int64 if array.dtype.kind in "iu" else float
+        array = array.reshape(count, *field.shape).astype(wide) - field.offset.astype(wide)
+    if array.dtype == field.dtype or field.dtype.kind == "f":
         stored = array.astype(field.dtype, order="C")
     else:
-        stored = _whole_numbers(field, array, exact)
+        stored = _whole_numbers(field, array)
     return stored.reshape(count, *field.shape)
 
 
@@ -97,17 +100,22 @@ def _read_texts(field: Field, texts: list[Any]) -> Array:
     for text in texts:
         if not isinstance(text, str | bytes):
             raise misfit(field, f"it is {reprlib.repr(text)}", "text", "Give a str.")
-    hashes = bytearray().join(hash_words(text, field.shape[0]) for text in texts)
+    hashes = bytearray().join(hash_tokens(text, field.split, field.shape[0]) for text in texts)
+    if len(hashes) > len(texts) * field.shape[0] * field.dtype.itemsize:
+        remedy = f"Raise its max_length, or keep it within {MAX_TOKENS:,} words and symbols."
+        given = f"it has {max(map(len, texts)):,} characters"
+        raise misfit(field, given, f"room for {field.shape[0]:,} words and symbols", remedy)
     return np.frombuffer(hashes, field.dtype).reshape(-1, *field.shape)
 
 
-def _whole_numbers(field: Field, array: Array, exact: bool) -> Array:
+def _whole_numbers(field: Field, array: Array) -> Array:
     if array.dtype.kind == "f":
         with np.errstate(invalid="ignore"):
             stored = array.astype(field.dtype, order="C")
     else:
         stored = array.astype(field.dtype, order="C")
-    if not exact or (stored.item() == array.item() if array.size == 1 else (stored == array).all()):
+    is_same = stored.item() == array.item() if array.size == 1 else (stored == array).all()
+    if is_same or field.casts:
         return stored
     place = np.argmax(stored != array)
     value = (array + (field.starts or 0)).flat[place]

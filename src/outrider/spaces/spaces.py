@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -10,20 +11,16 @@ from gymnasium import spaces
 
 from outrider.errors import UsageError, suggest
 from outrider.spaces.actions import Actions
-from outrider.spaces.fields import MASK, Field, Kind, field_of
-from outrider.spaces.layouts import Guess, Layout
+from outrider.spaces.fields import MASK, Field, Kind, Reading, field_of, reading_of
+from outrider.spaces.layouts import Layout
 from outrider.spaces.masks import flatten_masks
 from outrider.spaces.reading import MisfitError, as_array, part_of, read
-from outrider.spaces.rounding import Rounding
 from outrider.spaces.saving import describe, rebuild
 from outrider.spaces.stacking import stacked, stacked_space
 from outrider.spaces.trees import Path, Space, branches, children, dig, leaves, name_of
 from outrider.types import Array, Arrays, State
 
 LARGEST = float(np.finfo(np.float32).max)
-# What a checkpoint that lacks these options was saved with.
-FORMER: State = {"guess": "shape", "exact": False, "action_scale": None}
-FORMER |= {"critic_keys": (), "keeps_frames": False}
 
 
 @dataclass(frozen=True)
@@ -36,11 +33,15 @@ class Spaces:
     frame_stack: int = 1  # the network sees this many frames; simulators send the newest
     keys: tuple[str, ...] = ()  # the fields that the agent sees; empty for all
     masked: bool = False
-    guess: Guess = "bounds"
-    exact: bool = True  # refuse an observation that reading would change
     action_scale: float | None = None
     critic_keys: tuple[str, ...] = ()  # the fields that the actor does not see
     keeps_frames: bool = False  # `observation` is one frame, and the agent keeps the others
+    readings: Mapping[str, Reading] = attribute(default_factory=dict)  # beyond `reading_of`'s
+
+    def reading(self, path: Path) -> Reading:
+        """Return how the leaf at this path is read."""
+        own = self.readings.get(name_of(path, "observation"), {})
+        return reading_of(dig(self.observation, path), self.layout) | own
 
     @cached_property
     def actions(self) -> Actions:
@@ -60,7 +61,7 @@ class Spaces:
     def given_fields(self) -> tuple[Field, ...]:
         """The fields as `predict` takes them."""
         found = [
-            field_of(path, leaf, self.layout, self.guess)
+            field_of(path, leaf, self.reading(path))
             for path, leaf in leaves(self.observation)
             if path[:1] != (MASK,)
         ]
@@ -82,10 +83,6 @@ class Spaces:
             )
             for e in self.fields
         )
-
-    @cached_property
-    def roundings(self) -> tuple[Rounding, ...]:
-        return tuple(map(Rounding, self.frames))
 
     @cached_property
     def bounds(self) -> dict[str, tuple[Array, Array]]:
@@ -142,11 +139,11 @@ class Spaces:
 
     def read_batch(self, observations: Any) -> Arrays:
         """The fields of a simulator's batch, which is nested like the space."""
-        return self._read(observations, slice(None), is_watched=True)
+        return self._read(observations, slice(None))
 
-    def read_one(self, observation: Any, is_last: bool = False) -> Arrays:
+    def read_one(self, observation: Any) -> Arrays:
         """The fields of a simulator's observation, as a batch of one."""
-        arrays = self._read(observation, np.newaxis, is_watched=not is_last)
+        arrays = self._read(observation, np.newaxis)
         if self._tuples:
             self.refuse_longer_tuples(observation)
         return arrays
@@ -212,22 +209,18 @@ class Spaces:
         return f"{inputs} with actions {self.action}"
 
     def to_state(self) -> State:
-        options: State = {
-            "layout": self.layout,
-            "frame_stack": self.frame_stack,
-            "masked": self.masked,
+        options = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return options | {
+            "observation": describe(self.observation),
+            "action": describe(self.action),
+            "readings": {field.name: self.reading(field.path) for field in self.fields},
         }
-        options |= {name: getattr(self, name) for name in FORMER}
-        described = {"observation": describe(self.observation), "action": describe(self.action)}
-        return {**options, **described, "keys": list(self.keys)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        both, keys = (rebuild(state["observation"]), rebuild(state["action"])), state["keys"]
-        newer: State = {name: state.get(name, before) for name, before in FORMER.items()}
-        newer["critic_keys"] = tuple(newer["critic_keys"])
-        layout, stack = state["layout"], state["frame_stack"]
-        return cls(*both, layout, stack, tuple(keys), state["masked"], **newer)
+        both: State = {name: rebuild(state[name]) for name in ("observation", "action")}
+        names: State = {name: tuple(state[name]) for name in ("keys", "critic_keys")}
+        return cls(**state | both | names)
 
     @cached_property
     def _read_branches(self) -> set[Path]:
@@ -238,18 +231,21 @@ class Spaces:
         return [
             (path, len(space))
             for path, space in branches(self.observation)
-            if self.exact and isinstance(space, spaces.Tuple) and path in self._read_branches
+            if isinstance(space, spaces.Tuple) and path in self._read_branches
+            if not any(field.casts for field in self.fields)
         ]
 
-    def _read(self, given: Any, batch_axis: slice | None, is_watched: bool) -> Arrays:
-        arrays = {}
-        for rounding in self.roundings:
-            field = rounding.field
-            array = as_array(field, part_of(given, field))[batch_axis]
-            arrays[field.name] = read(field, array, self.exact)
-            if rounding.is_watching and is_watched and self.exact:
-                rounding.watch(array)
-        return arrays
+    def _read(self, given: Any, batch_axis: slice | None) -> Arrays:
+        return {f.name: read(f, as_array(f, part_of(given, f))[batch_axis]) for f in self.frames}
+
+
+def privileged(observation: Space) -> tuple[str, ...]:
+    """Return the parts that simulators such as Isaac Lab name for the critic alone."""
+    paths = [path for path, _ in leaves(observation) if path and path[0] != MASK]
+    has_policy = any(path[0] == "policy" for path in paths)
+    words = ("privileged", "critic", "teacher") if has_policy else ("privileged",)
+    found = [path for path in paths if str(path[0]).lower().startswith(words)]
+    return tuple(name_of(path, "") for path in found) if len(found) < len(paths) else ()
 
 
 def select(fields: tuple[Field, ...], keys: tuple[str, ...], setting: str) -> tuple[Field, ...]:

@@ -1,22 +1,34 @@
-"""Texts as the hashes of their words, which needs no state and agrees across processes."""
+"""Texts as the hashes of their tokens, which needs no state and agrees across processes."""
 
 import re
 from functools import lru_cache
 from itertools import cycle
 from operator import mul
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-MAX_WORDS = 64
-# A word's hash is a weighted sum of its bytes, which an exported graph can compute too.
-WORD = re.compile(rb"[a-z0-9_\x80-\xff]+")
+Split: TypeAlias = Literal["tokens", "characters", "words"]
+
+MAX_TOKENS = 4096
+CHARACTER = rb"[^\0\x80-\xbf][\x80-\xbf]*"  # in UTF-8
+PATTERNS: dict[Split, re.Pattern[bytes]] = {
+    # Each run of letters and each other character. Only a space between two letters is left out.
+    "tokens": re.compile(rb"[A-Za-z]+|(?!(?<=[A-Za-z]) [A-Za-z])" + CHARACTER),
+    "characters": re.compile(CHARACTER),
+    # In lower case, and cut at the field's length. It loses signs, so only stored agents have it.
+    "words": re.compile(rb"[a-z0-9_\x80-\xff]+"),
+}
+# A token's hash is a weighted sum of its bytes, which an exported graph can compute too.
 HASHES = 2**31 - 2
 BYTE_WEIGHTS = tuple(pow(742_938_285, place + 1, 2**31 - 1) for place in range(32))
 
 
 @lru_cache(maxsize=4096)
-def hash_words(text: str | bytes, length: int) -> bytes:
-    """The positive int32 hashes of the first `length` words, padded with zeros."""
-    words = WORD.findall((text if isinstance(text, bytes) else text.encode()).lower())
-    hashes = [1 + sum(map(mul, word, cycle(BYTE_WEIGHTS))) % HASHES for word in words[:length]]
+def hash_tokens(text: str | bytes, split: Split, length: int) -> bytes:
+    """Return a positive int32 hash for each token, padded with zeros to at least `length`."""
+    data = text if isinstance(text, bytes) else text.encode()
+    pattern = PATTERNS[split]
+    tokens = pattern.findall(data.lower())[:length] if split == "words" else pattern.findall(data)
+    hashes = [1 + sum(map(mul, token, cycle(BYTE_WEIGHTS))) % HASHES for token in tokens]
     return np.array(hashes + [0] * (length - len(hashes)), np.int32).tobytes()

@@ -11,23 +11,21 @@ from statistics import fmean, pstdev
 
 import tomli_w
 
-from outrider.config.files import FORMAT as CONFIG_FORMAT
-from outrider.config.files import check_format, read_toml
 from outrider.config.keys import nest, setting_at
 from outrider.config.layers import Layer, merge
+from outrider.config.migrate import FORMAT, check_format, migrate_sweep
 from outrider.errors import RunError, UsageError, suggest
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.logs import read_rows
 from outrider.sweeps.file import SweepFile
 from outrider.sweeps.pools import LocalPool, Pool, RayPool
-from outrider.sweeps.trials import Grid, Search, Trial, forget_study, has_trained
+from outrider.sweeps.trials import STUDY_NAME, Grid, Search, Trial, forget_study, has_trained
 from outrider.system.atomic import reporting_full_disk, write_atomically
 from outrider.system.child import obstacle_to_sending
 from outrider.system.notebooks import returning_on_interrupt
 from outrider.types import State
 
-FORMAT = 2
 STAGES = (0.25, 0.5, 0.75)  # where a search may prune, and where Ray brings a run home
 SECONDS_BETWEEN_LOOKS = 1
 RANKS = {"finished": 0, "pruned": 1, "failed": 2, "waiting": 3}
@@ -38,8 +36,6 @@ class Sweep:
         self.file, self.folder, self.console, self.settings = file, folder, console, file.settings
         self._stopping = threading.Event()
         self._failures: list[Exception] = []
-        # A folder keeps the format of settings that it began with, so that its trials compare.
-        self._config_format = read_toml(file.path)[1]
 
     def run(self) -> list[Trial]:
         """Gives the trials, best first."""
@@ -72,9 +68,7 @@ class Sweep:
             ranked = sorted(source.known, key=self._rank)
             self._record(ranked)
             if ranked[0].status == "finished":
-                best = nest(
-                    {"format": self._config_format, **self.file.settings_at(ranked[0].point)}
-                )
+                best = nest({"format": FORMAT, **self.file.settings_at(ranked[0].point)})
                 write_atomically(self.folder / "best.toml", tomli_w.dumps(best).encode())
             elif self._failures and all(isinstance(each, UsageError) for each in self._failures):
                 raise self._failures[0]
@@ -114,7 +108,6 @@ class Sweep:
         prunes = self.file.is_search and self.settings.prune
         seeds = self.settings.seeds or [merge([Layer.of(settings, "the sweep")]).run.seed]
         folders = {seed: self.folder / trial.name / f"seed-{seed}" for seed in seeds}
-        settings = {"format": self._config_format, **settings}
         for stage, until in enumerate((*STAGES, 1) if prunes or self.settings.ray else (1,)):
             started = [
                 runs.submit(pool.train, {**settings, "run.seed": seed}, self.file.code, path, until)
@@ -152,8 +145,7 @@ class Sweep:
         return dict(json.loads(json.dumps(identity)))
 
     def _record(self, trials: list[Trial]) -> None:
-        formats = {"format": FORMAT, "config_format": self._config_format}
-        record = {**formats, "identity": self._identity(), "trials": [*map(vars, trials)]}
+        record = {"format": FORMAT, "identity": self._identity(), "trials": [*map(vars, trials)]}
         write_atomically(self.folder / "sweep.json", json.dumps(record, indent=1).encode())
 
     def _take_up_folder(self) -> None:
@@ -161,8 +153,6 @@ class Sweep:
         if RunDirectory(self.folder).holds_run():
             raise UsageError(f"{self.folder} holds a run. Choose another --out.")
         if not (path := self.folder / "sweep.json").exists():
-            configs = self.folder.glob("*/seed-*/config.toml")
-            self._config_format = min([self._config_format, *(read_toml(e)[1] for e in configs)])
             return
         try:
             record = dict(json.loads(path.read_bytes()))
@@ -172,8 +162,7 @@ class Sweep:
         if not has_trained(self.folder):
             forget_study(self.folder)
             return
-        self._config_format = record.get("config_format", 1)
-        check_format(self._config_format, CONFIG_FORMAT, path)
+        migrate_sweep(record, record["format"], self.folder / STUDY_NAME)
         if record.get("identity") != self._identity():
             raise UsageError(
                 f"{self.folder} holds a sweep with other settings than {self.file.path} has now."

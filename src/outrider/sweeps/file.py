@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import ValidationError
 
 from outrider.config.code import Code, code_key, entries
-from outrider.config.files import FORMAT, read_preset, read_toml
+from outrider.config.files import read_preset, read_toml
 from outrider.config.keys import flatten, for_algorithm, spell, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
@@ -60,15 +60,13 @@ class SweepFile:
     ranges: dict[str, Range]
     is_search: bool
     code: Code  # what its runs may import
-    version: int = FORMAT
     _idle_on_line: dict[str, frozenset[str]] = field(default_factory=dict)
     _distinct: dict[frozenset[str], frozenset[str]] = field(default_factory=dict)  # few, so shared
 
     @classmethod
     def read(cls, path: Path, flags: Values, trust_code: bool) -> Self:
         """`flags` override [sweep]."""
-        written, version = read_toml(path)
-        content = _table({"": written}, "", path)
+        content = _table({"": read_toml(path)}, "", path)
         options, grid, search = (_table(content, e, path) for e in ("sweep", "grid", "search"))
         if grid and search:
             raise UsageError(f"{path} has [grid] and [search]. In [search], a list is a choice.")
@@ -99,7 +97,7 @@ class SweepFile:
                 raise UsageError(f"{key} in {path} should be {form}.")
         base = Layer.of(content, str(path)).values
         code = Code(trust_all=trust_code)
-        sweep = cls(path, settings, base, choices, ranges, bool(search), code, version)
+        sweep = cls(path, settings, base, choices, ranges, bool(search), code)
         sweep._refuse_too_many()
         sweep._check()
         return sweep
@@ -128,7 +126,7 @@ class SweepFile:
                 *(self._idle_along(e, point) for e in self.choices)
             ):
                 del values[key]
-        return values if self.version == FORMAT else {"format": self.version, **values}
+        return values
 
     def _idle_at(self, point: Values) -> frozenset[str]:
         return frozenset(unmet_needs(merge(self._layers(point))))

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 import outrider
 from outrider.config.code import Code
-from outrider.config.files import FORMAT
 from outrider.config.layers import Layer, merge
 from outrider.errors import RunError, UsageError, require
 from outrider.experiment.launch import launch
@@ -30,17 +29,13 @@ class Pool(Protocol):
     jobs: int
 
     def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
-        """Start or resume the run in `folder`, up to the share `until` of its steps.
-
-        Like a config file, `settings` may state their `format`.
-        """
+        """Start or resume the run in `folder`, up to the share `until` of its steps."""
 
     def close(self) -> None: ...
 
 
 def train_until(settings: Values, code: Code, folder: Path, until: float) -> None:
-    version = (settings := dict(settings)).pop("format", FORMAT)
-    request = Request([Layer.of(settings, "the sweep").of_format(version)], code)
+    request = Request([Layer.of(settings, "the sweep")], code)
     limits: list[float] = []
 
     def go_on(metrics: State) -> bool:

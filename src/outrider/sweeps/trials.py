@@ -140,12 +140,10 @@ def _open_study(optuna: Any, settings: SweepSettings, folder: Path) -> Any:
     names: Iterator[str] = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
     if note.exists():
         names = iter([note.read_text("utf-8").rstrip("\r\n")])
-    # A folder of format 1 has no note, and its study has the folder's name.
-    is_known = note.exists() or (has_trained(folder) and not (folder / OWN_STUDY).exists())
     while True:
         with suppress(optuna.exceptions.DuplicatedStudyError):
             study = create(
-                storage=settings.storage, study_name=next(names), load_if_exists=is_known
+                storage=settings.storage, study_name=next(names), load_if_exists=note.exists()
             )
             write_atomically(note, study.study_name.encode())
             return study

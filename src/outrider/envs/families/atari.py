@@ -96,7 +96,7 @@ class Atari(Family):
         env_id, skip = self.id, self.kwargs.get("frameskip")
         if not self.random_skip:
             env_id = f"ALE/{self.game}-v5"
-            skip = FRAME_SKIP if skip is None or not self.settings.exact_ids else skip
+            skip = FRAME_SKIP if skip is None else skip
         # The wrapper repeats actions where it can, since it also merges the last two frames.
         repeats = 1
         if isinstance(skip, int) and not (self.random_skip or self.reads_ram):

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from outrider.envs.families.base import Family
+from outrider.envs.families.base import Env, Family
 
 
 class ClassicControl(Family):
@@ -33,8 +33,12 @@ class MuJoCo(Family):
     default_preset = "mujoco"
     same_on_envpool = True
 
+    def make(self) -> Env:
+        kwargs = {k: v for k, v in self.settings.kwargs.items() if k != "post_constraint"}
+        return self._make(self.id, kwargs)  # that option is EnvPool's alone
+
     def pool_task(self) -> tuple[str, dict[str, Any]]:
         pool_id, options = super().pool_task()
-        if self.settings.exact_ids and self.id.startswith("Humanoid"):
+        if self.id.startswith("Humanoid"):
             options = {"post_constraint": True, **options}  # or the contact forces in -v4 are 0
         return pool_id, options

@@ -16,6 +16,7 @@ from outrider.spaces.trees import Space
 from outrider.types import Array, Arrays
 
 MISSION = spaces.Text(512, min_length=0, charset=string.printable)
+MISSION_TOKENS = 80  # room for BabyAI's longest, of four instructions
 BOX, GREY = 7, 5  # MiniGrid's codes
 
 
@@ -81,14 +82,13 @@ class ObstructedMaze(MiniGrid):
 
     def pool_task(self) -> tuple[str, dict[str, Any]]:
         pool_id, options = super().pool_task()
-        if self.settings.exact_ids and "-Full-" in self.id:
+        if "-Full-" in self.id:
             options = {"agent_room": (1, 1), **options}
         return pool_id, options
 
     def pool_observations(self, observations: Any) -> Any:
-        if self.settings.exact_ids:
-            cells = observations["image"]
-            np.copyto(cells[..., 1], GREY, where=cells[..., 0] == BOX)
+        cells = observations["image"]
+        np.copyto(cells[..., 1], GREY, where=cells[..., 0] == BOX)
         return super().pool_observations(observations)
 
 

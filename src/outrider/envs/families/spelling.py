@@ -16,8 +16,6 @@ RENAMED = {"Taxi-v3": "Taxi-v4"}
 
 def plain_id(settings: EnvSettings) -> str:
     """The id without its module, which must have been imported, and with its version."""
-    if not settings.exact_ids:
-        return settings.id or ""
     name = (settings.id or "").rpartition(":")[2]
     if name in gym.registry:
         return name

@@ -1,0 +1,135 @@
+"""Brings what an earlier release stored up to today's format. No other module knows a version.
+
+Each function is called where its kind of file is read, and edits the tree that it is given.
+"""
+
+import random
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from outrider.config.keys import spell
+from outrider.errors import UsageError
+from outrider.settings import keywords
+from outrider.spaces.fields import Reading
+from outrider.spaces.layouts import by_shape, layout_of
+from outrider.spaces.saving import rebuild
+from outrider.spaces.trees import Space, leaves, name_of
+from outrider.types import State
+
+FORMAT = 3  # of configs, checkpoints and sweeps
+REMOVED = (
+    "env.exact_ids",
+    "env.exact_observations",
+    "env.layout_guess",
+    "env.own_generators",
+    "rollout.first_observations",
+)
+# Format 1 made these ids without their family's preprocessing.
+RAW_FRAMES = r"(ale_py|gymnasium)[\w.]*:(ALE/|CarRacing).*|ale_py:.*|CarRacing"
+
+
+def check_format(found: Any, supported: int, path: Path) -> None:
+    """Refuse a stored file whose format version this release cannot read."""
+    if type(found) is not int or found < 1:
+        raise UsageError(f"{path} has format {found!r}, which is no version. Try {supported}.")
+    if found > supported:
+        raise UsageError(
+            f"{path} has format {found}, from a newer Outrider; this one reads up to format"
+            f" {supported}. Upgrade Outrider."
+        )
+
+
+def migrate_settings(tree: State, version: int) -> None:
+    """Migrate a config or a sweep file. One that states no format may have removed settings too."""
+    removed = {key: table.pop(name) for key in REMOVED for table, name in _places(tree, key)}
+    for name in ("grid", "search"):
+        if isinstance(tree.get(name), dict):
+            migrate_settings(tree[name], FORMAT)
+    if removed.get("env.exact_ids", version > 1) is False:
+        _keep_task(tree)
+
+
+def migrate_checkpoint(tree: State, version: int) -> None:
+    if version == FORMAT:
+        return
+    migrate_settings(tree["config"], version)
+    tree["config"].setdefault("env.critic_keys", [])
+    _migrate_spaces(tree["spaces"])
+    for trainer in (tree["trainer"], *tree["trainer"].get("ranks", ())):
+        for stream in trainer.get("streams", {}).values():
+            stream.setdefault("paid", 0.0)
+        if "collector" in trainer:  # a published agent has none
+            trainer.setdefault("global_rngs", _fresh_generators())
+            _migrate_envs(trainer["collector"]["envs"])
+
+
+def migrate_sweep(record: State, version: int, study_name: Path) -> None:
+    """Migrate sweep.json. `study_name` is the file that names a study in a shared storage."""
+    identity = record.get("identity", {})
+    migrate_settings(identity.get("settings", {}), FORMAT)
+    migrate_settings(identity.get("search", {}), FORMAT)
+    if version == 1 and "search" in identity and not study_name.exists():
+        study_name.write_text(study_name.parent.resolve().name, "utf-8")
+
+
+def _places(tree: State, *keys: str) -> list[tuple[State, str]]:
+    """Find each table and name under which a file has one of these dotted keys."""
+    tables = [("", tree), *((f"{k}.", v) for k, v in tree.items() if isinstance(v, dict))]
+    return [(table, k) for prefix, table in tables for k in table if spell(prefix + k) in keys]
+
+
+def _keep_task(tree: State) -> None:
+    """Spell out what an id meant in format 1, where an agent could not play today's task."""
+    ids = [(table, k) for table, k in _places(tree, "env.id", "env") if isinstance(table[k], str)]
+    for table, name in ids:
+        env, (place, key) = table[name], (*_places(tree, "env.kwargs", "env_kwargs"), (tree, ""))[0]
+        kwargs = keywords.read(place.get(key, {}))
+        if re.fullmatch(RAW_FRAMES, env):
+            table[name], kwargs = "gymnasium:make", {"id": env, **kwargs}
+        elif re.fullmatch(r"(ALE/)?\w+-v5|\w+NoFrameskip-v.", env):
+            kwargs.pop("frameskip", None)  # it had no effect
+        on_envpool = any(e[k] == "envpool" for e, k in _places(tree, "env.backend", "backend"))
+        if re.fullmatch("Humanoid(Standup)?-v4", env) and on_envpool:
+            kwargs.setdefault("post_constraint", False)  # its contact forces were 0
+        if key or kwargs:
+            place[key or "env.kwargs"] = keywords.store(kwargs)
+
+
+def _migrate_spaces(state: State) -> None:
+    """Write down how each field was read, which formats 1 and 2 left to their own code."""
+    guess, casts = state.pop("guess", "shape"), not state.pop("exact", False)
+    state["readings"] = {
+        name_of(path, "observation"): _reading(leaf, state["layout"], guess) | {"casts": casts}
+        for path, leaf in leaves(rebuild(state["observation"]))
+    }
+    state |= {"action_scale": None, "critic_keys": [], "keeps_frames": False} | state
+
+
+def _reading(leaf: Space, asked: Any, guess: str) -> Reading:
+    if isinstance(leaf, spaces.Text):
+        return {"split": "words", "length": max(1, min(64, (leaf.max_length + 1) // 2))}
+    if not isinstance(leaf, spaces.Box):
+        return {}
+    layout = layout_of(leaf, asked)
+    if guess == "shape" and not (layout == asked and (asked == "flat" or len(leaf.shape) == 3)):
+        layout = by_shape(leaf)
+    if leaf.dtype not in (np.uint8, np.bool_):
+        return {"layout": layout, "dtype": "float32", "peak": 1}
+    return {"layout": layout, "dtype": "uint8", "peak": int(leaf.high.max(initial=1))}
+
+
+def _migrate_envs(state: State) -> None:
+    state.setdefault("time", int(state["lengths"].max()))
+    if "episodes" in (backend := state["backend"]):  # Gymnasium's
+        backend.setdefault("lengths", [len(each) for each in backend["actions"]])
+        backend.setdefault("attributes", [{} for _ in backend["episodes"]])
+
+
+def _fresh_generators() -> State:
+    version, words, spare = random.Random(0).getstate()
+    numpy = np.random.RandomState(0).get_state(legacy=False)
+    return {"python": [version, np.array(words, np.uint32), spare], "numpy": numpy}
