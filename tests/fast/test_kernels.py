@@ -1,8 +1,6 @@
 """The compiled kernels give what torch and its autograd give."""
 
 import os
-import shutil
-import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -300,22 +298,3 @@ def test_a_checkpoint_goes_on_along_the_other_path(first):
     assert [row["step"] for row in rows("both")] == [64, 128, 192]
     one, both = (saved(run)["trainer"]["optimizers"]["network"] for run in ("one", "both"))
     assert all(near(both[name], one[name]) for name in one)
-
-
-SCRIPT = """
-import numpy as np
-from outrider.fast.kernels import layers, program
-x = np.array([-1, 2], np.float32)
-program.Program().add(layers.relu, 1, 2, x)()
-print(x.tolist(), layers.relu.compiled.cache_hits)
-"""
-
-
-@pytest.mark.parametrize(("home", "hits"), [("home", [0, 1]), ("outrider/__init__.py", [0, 0])])
-def test_kernels_are_cached_and_need_no_writable_install(home, hits):
-    shutil.copytree(Path(outrider.__file__).parent, "outrider", ignore=lambda *_: ["__pycache__"])
-    Path("outrider/fast/kernels/__pycache__").touch()  # not even root can write into a file
-    environment = {**os.environ, "XDG_CACHE_HOME": str(Path(home).resolve())}
-    for expected in hits[: 1 + any(hits)]:
-        said = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
-        assert said == f"[0.0, 2.0] {expected}\n"

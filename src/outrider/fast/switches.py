@@ -173,8 +173,7 @@ def _use_kernels(trainer: Trainer, threads: int, say: Callable[[str], None]) -> 
     from outrider.fast.kernels import acting, compiling, epochs, novelty  # numba is slow to import
 
     collector, network, spaces = trainer.collector, trainer.network, trainer.collector.envs.spaces
-    once = "" if compiling.is_cached() else " Compiling them takes a few seconds, the first time."
-    say(f"The network runs in compiled kernels.{once}")
+    say(f"The network runs in compiled kernels. {compiling.compile_notice()}".strip())
     _act_in_kernels(collector, threads)
     _replace(trainer.estimator, "values", acting.CompiledValues(network, spaces))
     for layer in network.statistics.layers:

@@ -1,14 +1,14 @@
 """The two compiled loops behind shared patches."""
 
-import numba
 import numpy as np
 
+from outrider.fast.caching import cached_njit
 from outrider.types import Array
 
 MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@cached_njit
 def number_windows(
     words: Array, height: int, width: int, down: int, across: int, limit: float
 ) -> tuple[Array, Array]:
@@ -60,7 +60,7 @@ def number_windows(
     return numbers, windows[:count]
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@cached_njit
 def sum_rows(values: Array, numbers: Array, count: int) -> Array:
     """Row n of the result is the sum of the rows of `values` that have the number n."""
     sums = np.zeros((count, values.shape[1]), values.dtype)

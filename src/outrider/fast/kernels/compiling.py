@@ -10,8 +10,10 @@ from typing import Annotated, Any, TypeAlias
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
+
+from outrider.fast.caching import cache_for
 
 Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
 Doubles: TypeAlias = Annotated[Any, types.CPointer(types.float64)]
@@ -40,11 +42,10 @@ class Kernel:
 
     @cached_property
     def compiled(self) -> Any:
-        signature = types.void(*self.arguments)
-        try:
-            return numba.cfunc(signature, cache=True, **OPTIONS)(self.function)
-        except (RuntimeError, OSError):  # neither the install nor the user's cache is writable
-            return numba.cfunc(signature, **OPTIONS)(self.function)
+        compiled: Any = CFunc(self.function, (tuple(self.arguments), types.void), {}, {**OPTIONS})
+        compiled._cache = cache_for(self.function)
+        compiled.compile()
+        return compiled
 
 
 @llvm
@@ -64,7 +65,10 @@ def word_at(_: Any, pointer: Any, index: Any) -> Any:
     return types.int64(pointer, types.int64), emit
 
 
-def is_cached() -> bool:
-    """Whether the first kernels have been compiled before."""
-    folder = Path(FunctionCache(is_cached).cache_path)
-    return any(folder.glob(f"*_{VERSION}-*.nbi"))
+def compile_notice() -> str:
+    """Return what to tell the user about the wait for kernels, or "" if they are in the cache."""
+    if (folder := cache_for(compile_notice).cache_path) is None:
+        return "Each run compiles them, unless NUMBA_CACHE_DIR names a folder that can be written."
+    if any(Path(folder).glob(f"*_{VERSION}-*.nbi")):
+        return ""
+    return "Compiling them takes a few seconds, the first time."
