@@ -15,7 +15,7 @@ from toys import Match
 
 from outrider.config.code import Code
 from outrider.config.keys import replace
-from outrider.errors import UsageError
+from outrider.errors import RunError, UsageError
 from outrider.experiment.build import build_trainer, speed_up
 from outrider.fast import tracing
 from outrider.parallel import asynchronous
@@ -82,6 +82,15 @@ def test_ray_is_asked_for_a_share_of_its_gpus(gpus, device, share, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", ray)
     pools.RayPool("auto", None, 1).train({"run.device": device}, Code(), Path("run"), 1)
     assert ray.remote.call_args.kwargs["num_gpus"] == share
+
+
+def test_a_stopped_ray_sweep_starts_no_more_runs(monkeypatch):
+    ray = MagicMock(cluster_resources=dict, is_initialized=lambda: False)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    (pool := pools.RayPool("auto", None, 1)).close()
+    with pytest.raises(RunError, match="stopped"):
+        pool.train({}, Code(), Path("run"), 1)
+    assert (ray.shutdown.call_count, ray.remote()().remote.call_count) == (1, 0)
 
 
 @pytest.mark.parametrize(("device", "is_fused"), [("mps", False), ("cuda:1", True)])

@@ -116,13 +116,30 @@ def test_a_crash_stops_no_other_trial_and_a_killed_sweep_resumes(start):
 def on_a_ray_cluster():
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
-    ray = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--num-cpus=2"]
-    ray += ["--node-ip-address=127.0.0.1", "--port=6399", "--include-dashboard=false"]
-    subprocess.run([*ray, "--disable-usage-stats", "--object-store-memory=100000000"], check=True)
+    head = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--num-cpus=2"]
+    head += ["--node-ip-address=127.0.0.1", "--port=6399", "--include-dashboard=false"]
+    subprocess.run([*head, "--disable-usage-stats", "--object-store-memory=100000000"], check=True)
+    import ray
+
+    def another(out, address):
+        (trial,) = outrider.sweep("short.toml", out, ray=address, trust_code=True, quiet=True)
+        return trial.status
+
+    Path("short.toml").write_text(f"{BASE}total_steps = 64\nspeed.fast_paths = false")
     assert main([*SWEEP, "--ray", "127.0.0.1:6399"]) == 0
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    assert another("second", "127.0.0.1:6399") == "finished"
+    assert (ray.is_initialized(), signal.getsignal(signal.SIGTERM)) == (False, on_sigterm)
+
+    ray.init("127.0.0.1:6399")
+    kept = ray.put("the user's own")
+    assert another("third", "localhost:6399") == "finished"
+    with pytest.raises(outrider.UsageError, match="connected to Ray at"):
+        another("elsewhere", "127.0.0.1:6400")
+    assert ray.get(kept) == "the user's own"
 
 
-def test_a_ray_cluster_runs_the_same_trials_and_brings_them_back():
+def test_a_ray_cluster_runs_sweep_after_sweep_and_brings_the_trials_back():
     write("[grid]\nnum_steps = [16, 1e12]", steps=128)
     with_loopback_only(on_a_ray_cluster)
     assert [each["status"] for each in trials()] == ["finished", "failed"]

@@ -3,9 +3,12 @@
 import math
 import os
 import signal
+import socket
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -99,25 +102,24 @@ class RayPool:
     """A run's folder travels with its task, so the cluster needs no shared disk."""
 
     def __init__(self, address: str, jobs: int | None, cpus_a_run: int) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray, self._cpus = require("ray", "ray", "A sweep on a cluster"), cpus_a_run
-        try:
-            self._ray.init(address, log_to_driver=False, logging_level="ERROR")
-        except (ConnectionError, ValueError) as error:
-            raise UsageError(
-                f"cannot reach Ray at {address}: {error!s:.200} Start it with: ray start --head"
-            ) from None
+        self._connection = ExitStack()
+        self._connection.enter_context(_connected(self._ray, address))
         resources = self._ray.cluster_resources()
         self.jobs = jobs or max(int(resources.get("CPU", 1)) // cpus_a_run, 1)
         gpus = resources.get("GPU", 0)  # Ray gives a task only what it asks for, in steps of 1e-4
         self._gpus = 10_000 // math.ceil(self.jobs / gpus) / 10_000 if gpus else 0
         self._tasks: set[Any] = set()
+        self._guard, self._is_closed = threading.Lock(), False
 
     def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
         gpus = self._gpus if kind_of(_device_of(settings)) in ("auto", "cuda") else 0
         remote = self._ray.remote(num_cpus=self._cpus, num_gpus=gpus, max_calls=1)(_train_elsewhere)
         arguments = {"run.threads": 1, **settings}, code, _pack(folder), until, outrider.__version__
-        self._tasks.add(task := remote.remote(*arguments))
+        with self._guard:
+            if self._is_closed:  # without a connection, Ray would start a cluster of its own
+                raise RunError("the sweep was stopped")
+            self._tasks.add(task := remote.remote(*arguments))
         try:
             files, failure = self._ray.get(task)
         except self._ray.exceptions.RayError as error:
@@ -131,8 +133,56 @@ class RayPool:
             raise RunError(failure)
 
     def close(self) -> None:
-        for task in [*self._tasks]:
-            self._ray.cancel(task, force=True)
+        """Cancel the runs in progress, and disconnect if this pool connected."""
+        with self._guard:
+            self._is_closed = True
+        with self._connection:
+            for task in [*self._tasks]:
+                self._ray.cancel(task, force=True)
+            while self._tasks:  # their threads still need the connection
+                time.sleep(0.05)
+
+
+@contextmanager
+def _connected(ray: Any, address: str) -> Iterator[None]:
+    """Connect to Ray for a while, or use the connection that the caller has and leave it open."""
+    if ray.is_initialized():
+        if not _may_name(ray, address, own := ray.get_runtime_context().gcs_address):
+            raise UsageError(
+                f"this process is connected to Ray at {own}, not at {address}. Give ray='auto' to"
+                " use that cluster, or call ray.shutdown() first."
+            )
+        yield
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, log_to_driver=False, logging_level="ERROR")
+    except (ConnectionError, ValueError) as error:
+        raise UsageError(
+            f"cannot reach Ray at {address}: {error!s:.200} Start it with: ray start --head"
+        ) from None
+    finally:
+        with suppress(TypeError, ValueError):  # only the main thread has handlers
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts its own there for good
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _may_name(ray: Any, address: str, cluster: str) -> bool:
+    """Return whether `address` may name the cluster whose head is at HOST:PORT."""
+    if "://" in address or ":" not in address:  # Ray Client's, or auto
+        return True
+
+    def resolved(place: str) -> tuple[str, str]:
+        host, _, port = place.rpartition(":")
+        with suppress(OSError):
+            host = socket.gethostbyname(host)
+        return ray.util.get_node_ip_address() if host.startswith("127.") else host, port
+
+    return resolved(address) == resolved(cluster)
 
 
 def _train_elsewhere(
