@@ -11,7 +11,9 @@ import platform
 import shutil
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
@@ -20,6 +22,9 @@ import platformdirs
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
+
+from outrider.errors import UsageError
+from outrider.system.atomic import staged
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -100,20 +105,38 @@ def compile_for_cpu(
     layout = [(each.shape, each.stride(), each.dtype) for each in inputs]
     machine = torch.cpu.get_capabilities(), platform.platform(), torch.get_num_threads()
     key = hashlib.sha256(repr((graph.code, layout, torch.__version__, machine, INDUCTOR)).encode())
-    folder = platformdirs.user_cache_path("outrider")
-    package = folder / f"{key.hexdigest()[:32]}.pt2"
-    if not package.exists():
-        if not has_compiler():
-            raise FileNotFoundError("there is no C++ compiler")
-        from torch._inductor import aoti_compile_and_package as build
+    package = platformdirs.user_cache_path("outrider") / f"{key.hexdigest()[:32]}.pt2"
+    if _is_whole(package):
+        return _load(package)
+    if not has_compiler():
+        raise FileNotFoundError("there is no C++ compiler")
+    from torch._inductor import aoti_compile_and_package as build
+    from torch._inductor.utils import fresh_cache
 
-        notify("Compiling, which takes about half a minute. Later runs of this network skip it.")
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.random.fork_rng([]):
-            built = Path(scratch) / package.name
-            program = torch.export.export(graph, tuple(inputs))
-            build(program, package_path=str(built), inductor_configs={**INDUCTOR})
-            built.replace(package)
+    notify("Compiling, which takes about half a minute. Later runs of this network skip it.")
+    # The compiler gets an empty cache, since it does not notice a damaged file in its own.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        fresh_cache(dir=folder),
+        torch.random.fork_rng([]),
+    ):
+        built = Path(folder) / package.name
+        program = torch.export.export(graph, tuple(inputs))
+        configs = {**INDUCTOR, "aot_inductor.precompile_headers": False}  # they are kept elsewhere
+        build(program, package_path=str(built), inductor_configs=configs)
+        with suppress(UsageError), staged(package, replace=True) as draft:  # it may be read-only
+            shutil.copyfile(built, draft)
+        return _load(built)
+
+
+def _is_whole(package: Path) -> bool:
+    """Return whether the archive is there, and each file in it matches its checksum."""
+    with suppress(Exception), zipfile.ZipFile(package) as archive:  # garbage can raise anything
+        return archive.testzip() is None
+    return False
+
+
+def _load(package: Path) -> Program:
     library = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
     return lambda tensors: library.run([each.contiguous() for each in tensors])
 
