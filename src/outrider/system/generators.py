@@ -1,6 +1,8 @@
 """Private streams for users' code that draws from the global generators of Python, NumPy or torch.
 
-There is one set of those in a process, so runs in several threads take turns.
+There is one set of those in a process, so runs in several threads take turns. torch has one for
+each GPU too. CUDA's exist only once CUDA has started, which nothing here causes. A stream that has
+no state for a GPU starts from its seed for the CPU, as it would after `torch.manual_seed`.
 """
 
 import pickle
@@ -9,6 +11,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +35,7 @@ class Generators:
         torch = sys.modules.get("torch")  # a subprocess of environments need not have it
         self._numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
         self._torch = torch and torch.default_generator.get_state()
+        self._gpus = {name: each.get_state() for name, each in _on_gpus(torch).items()}
         # Copying Python's state costs more than all the rest. Its next word tells if it has moved.
         if (word := random.getrandbits(32)) != self._next_word:
             version, words, spare = random.getstate()
@@ -40,7 +46,13 @@ class Generators:
         random.setstate(self._python)
         np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
         if self._torch is not None:
-            sys.modules["torch"].default_generator.set_state(self._torch)
+            torch = sys.modules["torch"]
+            torch.default_generator.set_state(self._torch)
+            for name, generator in _on_gpus(torch).items():
+                if name in self._gpus:
+                    generator.set_state(self._gpus[name])
+                else:
+                    generator.manual_seed(torch.initial_seed())
 
 
 def seed_globals(seed: int, detach: bool = False) -> None:
@@ -50,7 +62,9 @@ def seed_globals(seed: int, detach: bool = False) -> None:
     random.seed(seed)
     np.random.seed(seed + 1)  # torch's is the same generator, and would give the same numbers
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+        _seed_cuda_when_it_starts(torch)
+        for generator in (torch.default_generator, *_on_gpus(torch).values()):
+            generator.manual_seed(seed)
 
 
 def positions() -> dict[str, str]:
@@ -58,20 +72,24 @@ def positions() -> dict[str, str]:
     states = {"random": random.getstate(), "np.random": np.random.get_state(legacy=False)}
     if torch := sys.modules.get("torch"):
         states["torch"] = torch.default_generator.get_state().numpy()
+    states |= _gpu_states()
     return {name: pickle.dumps(state).hex() for name, state in states.items()}
 
 
 def globals_state() -> State:
-    """Of Python's and NumPy's, for a checkpoint."""
+    """Return the states of Python's, NumPy's and any GPU's generators, for a checkpoint."""
     version, words, spare = random.getstate()
     python = [version, np.array(words, np.uint32), spare]
-    return {"python": python, "numpy": np.random.get_state(legacy=False)}
+    return {"python": python, "numpy": np.random.get_state(legacy=False), **_gpu_states()}
 
 
 def load_globals(state: State) -> None:
     version, words, spare = state["python"]
     random.setstate((version, tuple(words.tolist()), spare))
     np.random.set_state(state["numpy"])
+    for name, generator in _on_gpus(torch := sys.modules.get("torch")).items():
+        if torch and name in state:  # it may come from a machine with other devices
+            generator.set_state(torch.tensor(state[name], device="cpu"))
 
 
 @contextmanager
@@ -100,3 +118,38 @@ def callers_globals() -> Iterator[None]:
         _turn.acquire()
         _callers.own.capture()
         own.install()
+
+
+def _on_gpus(torch: Any) -> dict[str, Any]:
+    """Return the GPUs' generators by device. Their states are on the host, so no call waits."""
+    if torch and torch.cuda.is_initialized():
+        return {f"cuda:{i}": each for i, each in enumerate(torch.cuda.default_generators)}
+    return _on_mps(torch) if torch else {}
+
+
+@cache
+def _on_mps(torch: Any) -> dict[str, Any]:
+    if not (mps := torch.mps).is_available():
+        return {}
+    calls = {"get_state": mps.get_rng_state, "set_state": mps.set_rng_state}
+    return {"mps": SimpleNamespace(**calls, manual_seed=mps.manual_seed)}
+
+
+def _gpu_states() -> State:
+    generators = _on_gpus(sys.modules.get("torch"))
+    return {name: each.get_state().numpy() for name, each in generators.items()}
+
+
+@cache
+def _seed_cuda_when_it_starts(torch: Any) -> None:
+    """Have the stream that starts CUDA seed it, as in a simulator's constructor.
+
+    `torch.cuda.manual_seed_all` would be slow, and would replace a seed that the caller has given.
+    """
+
+    def seed() -> None:
+        for generator in torch.cuda.default_generators:
+            generator.manual_seed(torch.initial_seed())
+
+    if not torch.cuda.is_initialized():
+        torch.cuda._lazy_call(seed)
