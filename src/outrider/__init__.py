@@ -4,7 +4,7 @@ import os
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # By default torch's idle threads spin for milliseconds, on the cores that the simulators need.
 # Much less, and they sleep between two operations. OpenMP reads this when torch is imported.

@@ -22,13 +22,17 @@ def parse():
     parser = argparse.ArgumentParser(prog="python -m compat", description=__doc__)
     add = parser.add_argument
     add("--cache", type=Path, metavar="DIR", help="keep what the releases write, for a rerun")
-    add("--fresh", action="store_true", help="also demand the same metrics from the same keywords")
+    add(
+        "--fresh",
+        action="store_true",
+        help="also demand the last release's metrics from the same keywords",
+    )
     add("--only", default="", metavar="TEXT", help="run the checks whose names hold this")
-    add("--freeze", action="store_true", help="only write the fixtures of releases that have none")
+    add("--freeze", action="store_true", help="only write the fixtures that are missing")
     return parser.parse_args()
 
 
-def written_by(commit, tree, cache):
+def written_by(version, commit, tree, cache):
     """The folder of what a release wrote. It cannot move, since some runs name files in it."""
     recipe = [(HERE / f"{name}.py").read_bytes() for name in ("cases", "own", "using", "writing")]
     recipe += [(ROOT / "constraints.txt").read_bytes()]
@@ -36,15 +40,15 @@ def written_by(commit, tree, cache):
     if not (store / "complete").exists():
         shutil.rmtree(store, ignore_errors=True)
         print(f"Writing runs with {commit[:7]}.", flush=True)
-        releases.write_with(tree, "store", store)
+        releases.write_with(tree, version, "store", store)
         (store / "complete").touch()
     return store
 
 
-def stored_checks(store, fresh):
-    for name, settings in cases.cases(store).items():
-        run = stored.StoredRun(store / "runs" / name)
-        checks = [run.is_trusted_only_by_its_author] if name in cases.NAMING_CODE else []
+def stored_checks(store, version, fresh):
+    for name, settings in cases.cases(store, version).items():
+        run = stored.StoredRun(store / "runs" / name, version)
+        checks = [run.is_refused_to_a_stranger] if name in cases.NAMING_CODE else []
         checks += [run.loads, run.makes_its_environment, run.evaluates]
         checks += [run.resumes, run.reports, run.repeats]
         checks += [run.collects] if name in cases.DATASETS else []
@@ -78,9 +82,10 @@ def verdict(name, check):
 def check_release(version, commit, scratch, options):
     tree = scratch / "release"
     releases.unpack(commit, tree)
-    store = written_by(commit, tree, options.cache or scratch)
+    store = written_by(version, commit, tree, options.cache or scratch)
+    fresh = options.fresh and version == [*releases.releases()][-1]
     os.environ["XDG_STATE_HOME"] = str(shutil.copytree(store / "state", scratch / "state"))
-    for name, check in stored_checks(store, options.fresh):
+    for name, check in stored_checks(store, version, fresh):
         if options.only in name:
             with tempfile.TemporaryDirectory(dir=scratch) as folder, chdir(folder):
                 yield verdict(f"{version} {name}", check)
@@ -92,10 +97,13 @@ def check_release(version, commit, scratch, options):
 
 
 def freeze(version, commit, scratch):
-    if not (FIXTURES / version).exists():
-        releases.unpack(commit, scratch / "release")
-        releases.write_with(scratch / "release", "fixtures", scratch / "fixtures")
-        print("Wrote", shutil.copytree(scratch / "fixtures", FIXTURES / version))
+    """Add the fixtures that this release lacks. Those that it has never change."""
+    releases.unpack(commit, scratch / "release")
+    releases.write_with(scratch / "release", version, "fixtures", new := scratch / "fixtures")
+    for path in [*new.glob("runs/*"), *new.glob("sweeps/*"), new / "surface.json"]:
+        if not (target := FIXTURES / version / path.relative_to(new)).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            print("Wrote", shutil.move(path, target))
 
 
 def main():

@@ -1,5 +1,17 @@
 """Which changes to the public surface would break a program."""
 
+# The breaks that were chosen. The changelog gives each its upgrade step.
+REMOVED = {
+    "env.exact_ids",
+    "env.exact_observations",
+    "env.layout_guess",
+    "env.own_generators",
+    "rollout.first_observations",
+}
+CHANGED = (
+    "Agent.predict: the default of state was None, and is 'kept'",
+    "sees_starts is gone",  # of a Rollout; it followed rollout.first_observations
+)
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 

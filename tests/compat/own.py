@@ -77,3 +77,69 @@ class PredictReturn(outrider.Loss):
     def forward(self, batch, outputs):
         error = (self.head(outputs.features) - batch.returns[:, :1]).square().mean()
         return 0.1 * error - 0.01 * outputs.policy.log_prob(batch.actions).mean()
+
+
+def walks():
+    return gym.vector.SyncVectorEnv([Walk, Walk])
+
+
+class Shown(gym.Env):
+    """Pays for saying which of two kinds of observation is shown."""
+
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.draw(), {}
+
+    def step(self, action):
+        reward = float(action == self.kind)
+        return self.draw(), reward, False, False, {}
+
+    def draw(self):
+        self.kind = int(self.np_random.integers(2))
+        return self.show(self.kind, self.np_random)
+
+
+class Desk(Shown):
+    """A table with an image's shape, a dim board, a large reading and a part for the critic."""
+
+    observation_space = spaces.Dict(
+        table=spaces.Box(0, 1e4, (6, 5, 2), np.float32),
+        board=spaces.Box(0, 255, (5, 5, 1), np.uint8),
+        policy=spaces.Box(0, 1e10, (1,), np.float64),
+        critic=spaces.Box(0, 1, (1,), np.float32),
+    )
+
+    def show(self, kind, rng):
+        return {
+            "table": rng.integers(500, 900, (6, 5, 2)).astype(np.float32),
+            "board": rng.integers(2, size=(5, 5, 1), dtype=np.uint8),
+            "policy": np.array([1e9 + 4096 * kind]),
+            "critic": np.float32([kind]),
+        }
+
+
+class Orders(Shown):
+    observation_space = spaces.Text(200, charset=" ,-3GLaefgot")
+
+    def show(self, kind, rng):
+        return ("Go to -3, Left", "go " * 64 + "left")[kind]
+
+
+class Sloppy(Shown):
+    """Its observations are fractions, where its space has bytes."""
+
+    observation_space = spaces.Box(0, 255, (2, 2), np.uint8)
+
+    def show(self, kind, rng):
+        return rng.uniform(0, 100, (2, 2)) + 100 * kind
+
+
+class Glance(nn.Module):
+    def __init__(self, observation_space):
+        super().__init__()
+        self.layer = nn.Linear(3, 4)
+
+    def forward(self, images):
+        return self.layer(images.mean((2, 3))[:, :3])

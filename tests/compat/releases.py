@@ -28,11 +28,11 @@ def python_path(tree):
     return os.pathsep.join([str(tree / "src"), str(HERE.parent)])
 
 
-def write_with(tree, what, folder):
+def write_with(tree, version, what, folder):
     """Have the code in `tree` write into `folder`, as a user who has named no code before."""
     folder.mkdir(parents=True)
     own = {"PYTHONPATH": python_path(tree), "XDG_STATE_HOME": str(folder / "state")}
-    command = [sys.executable, "-m", "compat.writing", what, tree]
+    command = [sys.executable, "-m", "compat.writing", what, tree, version]
     subprocess.run(command, cwd=folder, env=os.environ | own, check=True)
 
 

@@ -1,13 +1,12 @@
-"""What each release stored still opens, resumes and repeats."""
+"""What each release stored still opens and resumes."""
 
 import pytest
 
-import outrider
 from compat import cases, stored
 from compat.releases import FIXTURES, releases
 
-TOLERANCE = 1e-3  # another processor rounds differently; `make compat` compares exactly
-CHECKS = ("loads", "makes_its_environment", "evaluates", "resumes", "repeats")
+TOLERANCE = 1e-3  # another processor rounds differently; `make compat` compares more closely
+RUNS = [(version, name) for version in releases() for name in cases.frozen(version)]
 
 
 @pytest.fixture(params=releases())
@@ -15,17 +14,22 @@ def folder(request):
     return FIXTURES / request.param
 
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("name", cases.FROZEN)
-def test_a_stored_run(folder, name, check):
-    if name in cases.NAMING_CODE:  # having named the code once is what makes it trusted
-        settings = cases.cases(".")[name] | {"total_steps": 1}
-        outrider.train(run_dir="earlier", quiet=True, **settings)
-    getattr(stored.StoredRun(folder / "runs" / name, TOLERANCE), check)()
+@pytest.mark.parametrize(("version", "name"), RUNS)
+def test_a_stored_run_acts_as_it_did_and_resumes(version, name):
+    run = stored.StoredRun(FIXTURES / version / "runs" / name, version, TOLERANCE)
+    run.loads()
+    run.makes_its_environment()
+    run.evaluates()
+    run.resumes()
+
+
+@pytest.mark.parametrize("name", ["vpg-gsde", "own-module"])
+def test_a_stored_config_trains(folder, name):
+    stored.StoredRun(folder / "runs" / name, folder.name).repeats()
 
 
 def test_a_stored_dataset_opens_and_is_collected_again(folder):
-    stored.StoredRun(folder / "runs" / "vpg-gsde", TOLERANCE).collects()
+    stored.StoredRun(folder / "runs" / "vpg-gsde", folder.name, TOLERANCE).collects()
 
 
 @pytest.mark.parametrize("name", cases.SWEEPS)

@@ -9,8 +9,8 @@ import tomli_w
 
 import outrider
 from compat import surface, using
-from compat.breaks import breaks
-from compat.releases import FIXTURES, releases
+from compat.breaks import CHANGED, REMOVED, breaks
+from compat.releases import FIXTURES, ROOT, releases
 
 # A value for each short name, other than the one that the run would have anyway.
 SAMPLES = {
@@ -39,9 +39,15 @@ SAMPLES = {
     "stop_at_return": 1003.0,
     "stop_at_success": 0.987,
     "time_limit": 1004.0,
+    "frame_stack": 2,
+    "surrogate": "spo",
+    "self_imitation": 0.25,
+    "eval_env_kwargs": {"length": 1.25},
 }
 # Other values would start processes or a tracker, so these need only be accepted.
 ACCEPTED = {"workers": 1, "worker_mode": "sync", "wandb": False, "init_from": "none"}
+ACCEPTED |= {"critic_keys": [], "scout": 0, "demonstrations": "none", "eval_env": "none"}
+ACCEPTED |= dict.fromkeys(("wrapper", "wrappers", "callbacks"), "none")
 
 
 @pytest.fixture(params=releases())
@@ -49,13 +55,23 @@ def released(request):
     return using.read(FIXTURES / request.param / "surface.json")
 
 
+def unchosen(found):
+    flags = [f"--{key.replace('_', '-')} is gone" for key in REMOVED]
+    return [each for each in found if not each.endswith((*flags, *CHANGED))]
+
+
+def test_the_changelog_names_each_removed_setting():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert [key for key in REMOVED if key not in changelog] == []
+
+
 def test_names_signatures_flags_and_presets_are_only_added_to(released):
-    assert breaks(released["facts"], surface.facts(released["commands"])) == []
+    assert unchosen(breaks(released["facts"], surface.facts(released["commands"]))) == []
 
 
 def test_every_setting_takes_the_values_that_it_took(released):
     pairs = [(key, value) for key, values in released["settings"].items() for value in values]
-    assert [pair for pair in pairs if not surface.accepts(*pair)] == []
+    assert [pair for pair in pairs if not (pair[0] in REMOVED or surface.accepts(*pair))] == []
 
 
 def by_keywords(settings):
@@ -83,14 +99,14 @@ def test_short_names_set_what_they_set(released, train):
 
 
 def test_a_change_to_the_library_is_noticed(released, monkeypatch):
-    def make_env(run, env=None, *, trust_code=True):
+    def make_env(run, env=None, *, wrappers=None, trust_code=True):
         pass
 
     monkeypatch.setattr(outrider, "__all__", [e for e in outrider.__all__ if e != "resume"])
     monkeypatch.setattr(outrider, "make_env", make_env)
     monkeypatch.delattr(outrider.Agent, "value")
     gone = {"outrider eval --gone": "present", "preset gone": "present", "batch.gone": "int"}
-    assert set(breaks(released["facts"] | gone, surface.facts(released["commands"]))) == {
+    assert set(unchosen(breaks(released["facts"] | gone, surface.facts(released["commands"])))) == {
         "resume is gone",
         "make_env: the default of trust_code was False, and is True",
         "Agent.value is gone",

@@ -1,11 +1,13 @@
 """What is done alike with a release's code and with today's, so that the two can be compared."""
 
+import gzip
 import io
 import json
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
+from gymnasium import spaces
 
 import outrider
 from outrider.cli import main
@@ -31,6 +33,13 @@ def read(file):
     return json.loads(Path(file).read_text())
 
 
+def expected(folder):
+    """What a release gave for the run in this folder."""
+    (file,) = Path(folder).glob("expected.json*")
+    data = file.read_bytes()
+    return json.loads(gzip.decompress(data) if file.suffix == ".gz" else data)
+
+
 def logs(run):
     """A run's rows by file, without the times."""
     found = {}
@@ -46,13 +55,20 @@ def observe(run, **options):
         env.action_space.seed(0)
         seen = [env.reset(seed=0)[0]]
         seen += [env.step(env.action_space.sample())[0] for _ in range(4)]
+        if is_array(env.observation_space):  # as given, even where that does not fit the space
+            return plain(seen)
         return plain(env.observation_space.to_jsonable(seen))
+
+
+def is_array(space):
+    return isinstance(space, spaces.Box)
 
 
 def decide(run, observations, **options):
     """The agent's actions and values along those observations, with its memory carried."""
     agent, state, decisions = outrider.load(run, **options), None, []
-    for observation in agent.observation_space.from_jsonable(observations):
+    space = agent.observation_space
+    for observation in observations if is_array(space) else space.from_jsonable(observations):
         value = agent.value(observation, state)
         action, state = agent.predict(observation, state, deterministic=True)
         decisions.append({"action": action, "value": value})

@@ -3,6 +3,7 @@
 runs/NAME/half is a run that was stopped midway, and runs/NAME/whole one that was not.
 """
 
+import gzip
 import json
 import shutil
 import sys
@@ -21,7 +22,7 @@ def write_run(name, settings):
     else:
         stop = {"callback": lambda metrics: metrics["step"] < half}
     run = outrider.train(run_dir=folder / "half", quiet=True, **settings | stop)
-    observations = using.observe(run)
+    observations = using.observe(run, **cases.SINGLE.get(name, {}))
     expected = {
         "total_steps": settings["total_steps"],
         "logs": using.logs(whole),
@@ -29,7 +30,7 @@ def write_run(name, settings):
         "decisions": using.decide(run, observations),
         "scores": outrider.evaluate(run, episodes=2),
     }
-    (folder / "expected.json").write_text(json.dumps(expected))
+    (folder / "expected.json.gz").write_bytes(gzip.compress(json.dumps(expected).encode(), mtime=0))
     if name in cases.DATASETS:
         using.collect(run.dir, folder / "dataset-v0")
 
@@ -39,18 +40,21 @@ def write_sweeps():
         using.sweep(text, Path("sweeps", name))
 
 
-def store():
+def store(version):
     shutil.copy(own.__file__, "own.py")
-    for name, settings in cases.cases(Path.cwd()).items():
+    for name, settings in cases.cases(Path.cwd(), version).items():
         write_run(name, settings)
     write_sweeps()
     using.command("publish", f"runs/{cases.PUBLISHED}/half", "--to", "published", "--episodes", 2)
 
 
-def fixtures():
-    for name in cases.FROZEN:
-        write_run(name, cases.cases(Path.cwd())[name])
+def fixtures(version):
+    for name, settings in cases.frozen(version).items():
+        write_run(name, settings)
         shutil.rmtree(Path("runs", name, "whole"))
+        for spare in ("best", "previous"):
+            Path("runs", name, "half", "checkpoints", f"{spare}.safetensors").unlink(True)
+        shutil.rmtree(Path("runs", name, "half", "tensorboard"))
     write_sweeps()
     Path("surface.json").write_text(surface.to_json(surface.snapshot()))
     shutil.rmtree("state")
@@ -58,4 +62,4 @@ def fixtures():
 
 if __name__ == "__main__":
     assert_imported_from(Path(sys.argv[2]))
-    {"store": store, "fixtures": fixtures}[sys.argv[1]]()
+    {"store": store, "fixtures": fixtures}[sys.argv[1]](sys.argv[3])
