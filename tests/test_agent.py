@@ -39,6 +39,18 @@ def test_episode_start_clears_the_memory():
     assert (carry == fresh[0]).all(axis=1).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("settings", [{"frame_stack": 3}, {"memory": "gru"}])
+def test_an_agent_keeps_its_own_state_if_it_is_told_where_episodes_begin(settings):
+    run = train(Aim, **settings)
+    told, handed, state = outrider.load(run), outrider.load(run), None
+    for t, seen in enumerate(np.random.default_rng(0).uniform(-1, 1, (8, 1))):
+        action, state = handed.predict(seen, state if t % 4 else None, deterministic=True)
+        assert told.predict(seen, episode_start=t % 4 == 0, deterministic=True)[0] == action
+    assert action != handed.predict(seen, None, deterministic=True)[0]
+    with pytest.raises(outrider.UsageError, match="whether this one begins an episode"):
+        told.predict(seen)
+
+
 def test_a_fresh_process_acts_alike_and_imports_no_environment():
     agent = outrider.load(train(f"{TOYS}:Aim"))
     script = """import outrider, sys
@@ -142,6 +154,21 @@ def test_init_from_takes_weights_and_normalisers(change):
     np.testing.assert_allclose(values, outrider.load(source).value(seen), 1e-5)
 
 
+@pytest.mark.parametrize("deviation", ["learned", "gsde"])
+def test_init_from_keeps_the_learned_deviation_unless_it_is_given_another(deviation):
+    def first_log_std(name, *arguments, **settings):
+        train(*arguments, run_dir=name, total_steps=64, **settings)
+        return saved(name, "previous")["trainer"]["network"]["policy_head.numbers.log_std"]
+
+    source = train(Aim, "source", learning_rate=0.01, **{"policy.deviation": deviation})
+    learned = saved(source)["trainer"]["network"]["policy_head.numbers.log_std"]
+    assert_identical(first_log_std("kept", Aim, init_from=source), learned)
+    assert_identical(first_log_std("again", Aim, config="kept/config.toml"), learned)
+    for std in (0.6, 0.1):  # the first is the source's own setting
+        given = first_log_std(f"{std}", Aim, init_from=source, **{"policy.initial_std": std})
+        np.testing.assert_allclose(given.exp(), std, 1e-6)
+
+
 def test_init_from_refuses_what_does_not_fit():
     source = train(Match, "source")
     with pytest.raises(outrider.UsageError, match="other spaces"):
@@ -159,10 +186,10 @@ def test_evaluation_keeps_a_factorys_own_time_limit_and_the_runs_arguments():
     assert outrider.evaluate(run, env_kwargs={"reward": 2})["return_mean"] == 40
 
 
-def test_predict_refuses_what_is_outside_the_space_and_warns_of_missing_masks():
+def test_predict_refuses_what_is_outside_the_space_or_lacks_its_mask():
     agent = outrider.load(train(lambda: Noise(gym.spaces.Discrete(4), options=2)))
     for observation, masks in [(7, [1, 1]), (-1, [1, 1]), ([0, 1, 2], [1, 1])]:
         with pytest.raises(outrider.UsageError):
             agent.predict(observation, action_masks=masks)
-    with pytest.warns(UserWarning, match="action_masks"):
+    with pytest.raises(outrider.UsageError, match="Pass action_masks"):
         agent.predict(0)

@@ -1,6 +1,5 @@
 """A saved policy that acts on observations as an environment gives them."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +16,9 @@ from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import MisfitError, as_array, fits, part_of, read, wrong_shape
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Arrays
+
+KEPT = "kept"  # the default of `state`
+OTHER_BATCH = "state is not of this batch. Pass what predict gave, or None."
 
 
 class Origin(NamedTuple):
@@ -50,6 +52,7 @@ class Agent:
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
+        self._state: tuple[Array, ...] | None = None  # what the last call of `predict` gave
 
     @property
     def module(self) -> ActorCritic:
@@ -66,7 +69,7 @@ class Agent:
     def predict(
         self,
         observation: Any,
-        state: Any = None,
+        state: Any = KEPT,
         episode_start: Any = None,
         deterministic: bool = False,
         action_masks: Any = None,
@@ -79,11 +82,14 @@ class Agent:
         Args:
             observation: As the environment gives it, or with a batch axis first in each part.
                 The parts in `env.critic_keys` may be left out.
-            state: What the last call gave. It is None without memory or `frame_stack`.
-            episode_start: Clears both where it is true.
+            state: With memory or `frame_stack`, what the last call gave, or None to begin an
+                episode. Left out, the agent keeps it itself, and then needs `episode_start`.
+            episode_start: True where the observation is the first of its episode.
             deterministic: Take the most likely action rather than a sample.
             action_masks: True where an action is legal. One in a Dict observation is found anyway.
         """
+        if isinstance(state, str):
+            state = self._kept_state(episode_start)
         inputs, is_batch = self._inputs(observation, state, episode_start, action_masks)
         self._actor.greedy = deterministic
         decision = self._actor.act(inputs.observations, inputs.starts[0], inputs.carry)
@@ -92,19 +98,28 @@ class Agent:
             inputs.observations[f.name] for f in self._spaces.fields if self._spaces.keeps_frames
         ]
         memory = tuple(each.cpu().numpy() for each in (decision.carry, *kept))
-        state = memory if kept or self._network.carry_size else None
+        self._state = state = memory if kept or self._network.carry_size else None
         return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], state
 
     @torch.no_grad()
     def value(self, observation: Any, state: Any = None, episode_start: Any = None) -> Any:
         """The task's expected discounted return: a float, or an array for a batch.
 
-        `observation`, `state` and `episode_start` are as for `predict`. Reward scaling is undone,
-        except for `sign`, which cannot be.
+        The arguments are as for `predict`, but without `state` the observation is an episode's
+        first. Reward scaling is undone, except for `sign`, which cannot be.
         """
         inputs, is_batch = self._inputs(observation, state, episode_start, None, acts=False)
         values = self._network.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
         return values if is_batch else float(values[0])
+
+    def _kept_state(self, episode_start: Any) -> tuple[Array, ...] | None:
+        if self._state is not None and episode_start is None:
+            raise UsageError(
+                "this agent acts on earlier observations too, and cannot tell whether this one"
+                " begins an episode. Pass episode_start=True after a reset and False otherwise, or"
+                " pass the state that the last call gave."
+            )
+        return None if np.all(episode_start) else self._state
 
     def _inputs(
         self, observation: Any, state: Any, episode_start: Any, masks: Any, acts: bool = True
@@ -114,7 +129,10 @@ class Agent:
         if masks is None and spaces.masked and isinstance(observation, dict):
             masks = observation.get(MASK)
         if masks is None and spaces.masked and acts:
-            warnings.warn("this agent was trained with masks; pass action_masks", stacklevel=4)
+            raise UsageError(
+                "this agent was trained with action masks, and without one it takes illegal"
+                " actions. Pass action_masks, true where an action is legal."
+            )
         if masks is not None and acts:
             arrays[MASK] = spaces.read_masks(masks, count)
             if len(spaces.actions.stuck(arrays[MASK])):
@@ -123,6 +141,8 @@ class Agent:
         starts[:] = False if episode_start is None else episode_start
         carry = np.zeros((count, self._network.carry_size), np.float32)
         if state is not None and carry.size:
+            if np.shape(state[0]) != carry.shape:
+                raise UsageError(OTHER_BATCH)
             carry[:] = state[0]
         if spaces.keeps_frames:
             arrays |= self._stacks(arrays, state, starts[0])
@@ -137,7 +157,7 @@ class Agent:
             stacks[field.name] = stack = np.concatenate([frame] * spaces.frame_stack, axis=1)
             if state is not None:
                 if len(state) <= i or np.shape(state[i]) != stack.shape:
-                    raise UsageError("state is not of this batch. Pass what predict gave, or None.")
+                    raise UsageError(OTHER_BATCH)
                 stack[~starts, : -frame.shape[1]] = state[i][~starts, frame.shape[1] :]
         return stacks
 

@@ -15,6 +15,7 @@ from outrider.checks.inspection import LEVELS, TIMEOUT, Finding, inspect
 from outrider.config.keys import SHORT_NAMES, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
+from outrider.envs.calibration import calibrated
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import choose_processes
 from outrider.errors import RunError, UsageError
@@ -251,7 +252,7 @@ def check(env: Environment, **settings: Any) -> list[Finding]:
             raise UsageError(f"{key} has no effect on a check. Remove it.")
     layers = [Layer("the check", {"env.timeout": TIMEOUT}), *request.layers]
     try:
-        task = open_task(merge(layers), request.code, layers)
+        task = calibrated(open_task(merge(layers), request.code, layers))
     except RunError as error:
         return [Finding("problem", str(error))]
     config = merge([Layer.from_preset(task.family.preset), *layers])

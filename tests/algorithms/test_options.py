@@ -44,7 +44,6 @@ CHANGES = {
     "env.life_loss_ends_episode": (ATARI, False),
     "env.reseed_every": (GRID, 10),
     "rollout.warmup_steps": (PPO, 3),
-    "rollout.first_observations": (PPO, False),
     "network.encoder": (PIXELS, "impala"),
     "network.hidden": (PPO, "16"),
     "network.activation": (PPO, "relu"),

@@ -8,11 +8,11 @@ import envpool
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import assert_same_run, envs_of, plan, random_steps, train
+from helpers import assert_same_run, envs_of, random_steps, train
 
 from outrider import UsageError
 from outrider.envs.families import layouts
-from outrider.envs.families.minigrid import BOX
+from outrider.envs.families.minigrid import BOX, ObstructedMaze
 from outrider.envs.finding import find_task, notices_of_id
 from outrider.settings.task import EnvSettings
 
@@ -32,19 +32,21 @@ def seen(env_id, name, count=8, steps=10, **settings):
 
 
 @pytest.mark.parametrize("env", ["2Dlh-v0", "2Dlhb-v1"])
-def test_obstructedmazes_boxes_have_gymnasiums_colour(env):
+def test_obstructedmazes_boxes_have_gymnasiums_colour(env, monkeypatch):
     def colours(**settings):
         cells = seen(f"MiniGrid-ObstructedMaze-{env}", "image", **settings).transpose(0, 2, 3, 1)
         return set(cells[cells[..., 0] == BOX][:, 1]), cells[cells[..., 0] != BOX].tolist()
 
-    ours, old = colours(), colours(exact_ids=False)
+    ours, theirs = colours(), colours(backend="gymnasium")
+    monkeypatch.delattr(ObstructedMaze, "pool_observations")
+    uncorrected = colours()
     assert task_of(f"MiniGrid-ObstructedMaze-{env}").backend == "envpool"
-    assert ours[0] == colours(backend="gymnasium")[0] != old[0]
-    assert ours[1] == old[1]
+    assert ours[0] == theirs[0] != uncorrected[0]
+    assert ours[1] == uncorrected[1]
 
 
 @pytest.mark.parametrize("version", [0, 1])
-def test_obstructedmaze_full_starts_in_the_middle_room(version):
+def test_obstructedmaze_full_starts_in_the_middle_room(version, monkeypatch):
     def rooms(**settings):
         family = task_of(f"MiniGrid-ObstructedMaze-Full-v{version}", **settings).family
         pool_id, options = family.pool_task()
@@ -52,7 +54,9 @@ def test_obstructedmaze_full_starts_in_the_middle_room(version):
         return {tuple(place) for place in pool.reset()[1]["agent_pos"] // 5}
 
     with task_of(f"MiniGrid-ObstructedMaze-Full-v{version}", backend="gymnasium").make() as plain:
-        assert rooms() == {plain.unwrapped.agent_room} != rooms(exact_ids=False)
+        assert rooms() == {plain.unwrapped.agent_room}
+        monkeypatch.delattr(ObstructedMaze, "pool_task")
+        assert rooms() != {plain.unwrapped.agent_room}
 
 
 @pytest.mark.parametrize("env", ["Humanoid-v4", "HumanoidStandup-v4"])
@@ -61,13 +65,11 @@ def test_humanoids_feel_their_contacts(env):
         return seen(env, "observation", 1, 40, **settings)[:, -84:].any()
 
     assert task_of(env).backend == "envpool"
-    assert forces() and forces(backend="gymnasium") and not forces(exact_ids=False)
-
-
-def test_a_run_of_the_first_format_keeps_envpools_own_task(tmp_path):
-    (file := tmp_path / "old.toml").write_text("format = 1\n")
-    old = plan("MiniGrid-ObstructedMaze-1Dl-v0", file)
-    assert (old.config.env.exact_ids, old.task.backend) == (False, "envpool")
+    assert (
+        forces()
+        and forces(backend="gymnasium")
+        and not forces(backend="envpool", kwargs={"post_constraint": False})
+    )
 
 
 @pytest.mark.parametrize(

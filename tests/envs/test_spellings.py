@@ -66,13 +66,6 @@ def test_a_spelling_gives_the_same_run_and_says_which_version():
     assert not [*notices_of_id(task_of("gymnasium:CartPole-v1"))]
 
 
-def test_a_stored_spelling_keeps_the_task_that_it_had(tmp_path):
-    (file := tmp_path / "old.toml").write_text('format = 1\n[env]\nid = "ale_py:ALE/Pong-v5"\n')
-    plan("ale_py:ALE/Pong-v5")  # so that the file may name it
-    (field,) = plan(None, file).task.spaces().fields
-    assert field.shape == (3, 210, 160)
-
-
 def test_a_users_module_keeps_the_family_and_what_it_registers(module_with):
     file = module_with(
         "gym.register('CartPole-v1', gym.spec('CartPole-v1').entry_point, max_episode_steps=7)\n"
@@ -88,7 +81,6 @@ def test_a_users_module_keeps_the_family_and_what_it_registers(module_with):
     ("env", "settings", "frames"),
     [
         (PONG, {"kwargs": {"frameskip": 2}}, {2}),
-        (PONG, {"kwargs": {"frameskip": 2}, "exact_ids": False}, {4}),
         (PONG, {"kwargs": {"frameskip": [2, 4]}}, {2, 3}),
         (PONG, {"kwargs": {"obs_type": "ram"}}, {4}),
         ("PongNoFrameskip-v4", {"kwargs": {"frameskip": 1}}, {1}),

@@ -8,13 +8,13 @@ from gymnasium import spaces
 from helpers import train
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Aim, Masked, Noise, Sprite
+from toys import Aim, Masked, Match, Noise, Sprite, Toy
 
 import outrider
 from outrider.publishing.inputs import hash_tokens
-from outrider.spaces.fields import field_of
-from outrider.spaces.reading import as_array, read
+from outrider.spaces import words
 from outrider.spaces.trees import dig, leaves
+from outrider.spaces.words import PATTERNS
 
 NESTED = spaces.Dict(
     memory=spaces.Box(90, 110, (2, 3), np.float64),
@@ -54,7 +54,7 @@ def as_input(values):
 )
 def test_the_graph_matches_the_agent(env, settings, command):
     run = train(env, learning_rate=0.01, epochs=1, **settings)
-    assert command("export", run.dir, "--out", "agent.onnx")[0] == 0
+    assert command("export", run.dir, "--out", "agent.onnx", "--greedy")[0] == 0
     session, agent = onnxruntime.InferenceSession("agent.onnx"), outrider.load(run)
     names = [each.name for each in session.get_inputs()]
     source, state, memory = outrider.make_env(run), None, None
@@ -88,8 +88,52 @@ def test_the_graph_matches_the_agent(env, settings, command):
                 np.testing.assert_allclose(memory[i], after[0][0], atol=1e-4)
 
 
-@given(st.text(" ,aZ9_é\n", max_size=40) | st.just("x" * 70 + " y"))
-def test_the_graph_reads_words_as_training_does(text):
-    field = field_of((), spaces.Text(9), "auto")
+@pytest.mark.parametrize("split", PATTERNS)
+@given(st.text(" ,-aZ9_é█\n", max_size=20) | st.just("x" * 70 + " y"))
+def test_the_graph_reads_text_as_training_does(split, text):
     raw = torch.tensor([[*text.encode(), 0, 0]])
-    assert _hash_words(raw, 5).tolist() == read(field, as_array(field, [text])).tolist()
+    expected = np.frombuffer(words.hash_tokens(text, split, 80, False), np.int32)
+    assert hash_tokens(raw, split, 80).tolist() == [expected.tolist()]
+
+
+class Turnstile(Toy):
+    """It always looks the same, and pays for another action than the last. Chance scores 5."""
+
+    def begin(self):
+        self.last = self.np_random.integers(2)
+
+    def observe(self):
+        return np.ones(1, np.float32)
+
+    def outcome(self, action):
+        reward, self.last = float(action != self.last), action
+        return reward, self.t == 10, False
+
+
+def outputs_of(seen):
+    session = onnxruntime.InferenceSession("agent.onnx")
+    outputs = session.run(None, {"observation": np.tile(np.float32(seen), (4000, 1))})
+    return dict(zip([each.name for each in session.get_outputs()], outputs, strict=True))
+
+
+def test_by_default_the_graph_samples_where_greedy_actions_score_worse():
+    outrider.export(train(Turnstile), "agent.onnx", quiet=True)
+    outputs = outputs_of([1])
+    assert outputs["probabilities"][0, 1] == pytest.approx(0.5, abs=0.1)
+    assert outputs["action"].mean() == pytest.approx(outputs["probabilities"][0, 1], abs=0.04)
+
+
+def test_by_default_the_graph_is_greedy_where_that_scores_no_worse():
+    outrider.export(train(Match, total_steps=2000), "agent.onnx", quiet=True)
+    outputs = outputs_of([0, 0, 1])
+    assert set(outputs["action"]) == {2}
+    assert outputs["probabilities"][0, 2] < 0.999
+
+
+def test_without_its_environment_the_graph_samples_from_the_gaussian_that_it_gives(capsys):
+    train(lambda: Aim(), **{"policy.initial_std": 0.1}).dir.rename("elsewhere")
+    outrider.export("elsewhere", "agent.onnx")
+    assert "could not be scored" in capsys.readouterr().out
+    outputs = outputs_of([0.5])
+    assert outputs["action"].mean() == pytest.approx(10 + 5 * outputs["mean"][0, 0], abs=0.05)
+    assert outputs["action"].std() == pytest.approx(5 * outputs["std"][0, 0], rel=0.1)

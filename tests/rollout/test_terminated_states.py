@@ -13,7 +13,7 @@ import outrider
 from outrider import check, collect
 from outrider.bonuses import BONUSES
 from outrider.checks import inspection
-from outrider.spaces.words import hash_words
+from outrider.spaces.words import hash_tokens
 
 NOTHING = {
     "none": None,
@@ -131,16 +131,15 @@ def test_videos_and_datasets_survive_it(tmp_path):
     assert collect(run, "data", episodes=1)["return_mean"] == 3
 
 
-@pytest.mark.parametrize(("sees_starts", "mean"), [(True, 1), (False, 2)])
-def test_statistics_see_an_episodes_first_observation(sees_starts, mean):
+def test_statistics_see_an_episodes_first_observation():
     class Briefed(Solver):
         observation_space = spaces.Dict(order=spaces.Text(9), time=spaces.Box(0, 3))
 
         def observe(self):
             return {"order": "wait" if self.t else "left", "time": [self.t]}
 
-    settings = {"rollout.first_observations": sees_starts, "rollout.warmup_steps": 30}
+    settings = {"rollout.warmup_steps": 30}
     with trainer_for(Briefed, **settings) as trainer:
         vocabulary, normalizer = trainer.network.statistics.layers
-    assert normalizer.mean.item() == pytest.approx(mean)
-    assert (np.frombuffer(hash_words("left", 1), np.int32)[0] in vocabulary.hashes) == sees_starts
+    assert normalizer.mean.item() == pytest.approx(1)
+    assert np.frombuffer(hash_tokens("left", "tokens", 1, False), np.int32)[0] in vocabulary.hashes

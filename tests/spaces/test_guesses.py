@@ -1,7 +1,5 @@
 """A guess about scale or layout learns, or says so with the option that overrides it."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -58,13 +56,12 @@ def test_a_table_is_learned():
     assert outrider.evaluate(run, 8, greedy=True)["return_mean"] > 7
 
 
-def test_a_table_stays_an_image_for_old_runs_and_for_those_who_ask():
+def test_a_table_is_an_image_for_those_who_ask():
     def kind(**settings):
         return plan(lambda: Noise(PRICES), **settings).task.spaces().fields[0].kind
 
-    Path("old.toml").write_text("format = 1")
-    asking = {"config": "old.toml"}, {"encoder": "nature"}, {"env.image_layout": "chw"}
-    assert [kind(), *(kind(**each) for each in asking)] == ["vector", "image", "image", "image"]
+    asking = {"encoder": "nature"}, {"env.image_layout": "chw"}
+    assert [kind(), *(kind(**each) for each in asking)] == ["vector", "image", "image"]
 
 
 def test_stacked_colour_frames_are_convolved_as_channels():

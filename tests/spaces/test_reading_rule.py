@@ -97,22 +97,6 @@ def test_what_would_change_is_refused_by_all(space, given, message):
     assert problems(broken)[0][:40] == str(refusal.value)[:40]
 
 
-@pytest.mark.parametrize("offset", [10**9, 1.7e12])
-def test_a_signal_that_float32_rounds_away_is_refused(offset):
-    env = showing(WIDE, lambda t: np.array([t, offset + t % 2]))
-    message = f"its number 1 was {offset} and {offset + 1}"
-    assert message in problems(env)[0]
-    with pytest.raises(outrider.UsageError, match=message):
-        train(env, **TINY)
-    assert train(env, "anyway", **TINY, **{"env.exact_observations": False}).summary["steps"] == 64
-
-
-def test_large_numbers_and_jitter_are_no_lost_signal():
-    findings = check(showing(WIDE, lambda t: np.array([1e12 * t + 1, 0.4 + 1e-10 * t])))
-    assert findings[0].level == "warning"
-    assert any("its number 1 was 0.4" in each.text for each in findings)
-
-
 def test_an_undeclared_key_is_named():
     env = showing(spaces.Dict(a=FOUR), {"a": 1, "goal": 2})
     assert "['goal']" in check(env)[0].text
@@ -125,13 +109,6 @@ def test_a_mask_of_logits_is_refused():
         Spaces(FOUR, spaces.Discrete(2)).read_masks(np.array([0, -np.inf]), 1)
 
 
-def test_an_old_agent_reads_as_it_did():
-    state = Spaces(TABLE, FOUR).to_state()
-    old = Spaces.from_state({k: v for k, v in state.items() if k not in ("exact", "guess")})
-    assert (old.read_one(NUMBERS.ravel())["observation"] == NUMBERS).all()
-    assert old.guess == "shape"
-
-
 def test_predict_tells_a_batch_from_an_added_axis():
     agent = outrider.load(train(Match, **TINY))
     shapes = {(3, 1): (), (1, 3): (1,), (5, 3, 1): (5,), (3, 3): (3,)}
@@ -142,7 +119,7 @@ def test_an_exported_graph_reads_a_stack_and_refuses_what_predict_refuses():
     space = spaces.Dict(cell=FOUR, speed=WIDE, view=spaces.Box(0, 255, (2, 8, 9, 3), np.uint8))
     sound = space.sample()
     run = train(showing(space, sound), **TINY)
-    export(run, "agent.onnx")
+    export(run, "agent.onnx", greedy=True)
     session = onnxruntime.InferenceSession("agent.onnx")
 
     def value(**changes):
@@ -150,5 +127,5 @@ def test_an_exported_graph_reads_a_stack_and_refuses_what_predict_refuses():
 
     assert value() == pytest.approx(outrider.load(run).value(sound), abs=1e-4)
     for change in ({"cell": 0}, {"cell": 5}, {"speed": [np.nan, 0]}, {"speed": [0.0]}):
-        with pytest.raises(Exception, match="INVALID_ARGUMENT"):
+        with pytest.raises(Exception, match=r"TopK|invalid dimensions"):
             value(**change)

@@ -3,13 +3,11 @@
 import json
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 
 import optuna
 import pytest
 
-from outrider.config import layers
 from outrider.sweeps import pools
 
 STORAGE = "sqlite:///shared.db"
@@ -43,7 +41,6 @@ def studies():
 
 def as_format_1(folder):
     record = json.loads((path := Path(folder, "sweep.json")).read_text())
-    del record["config_format"]
     path.write_text(json.dumps(record | {"format": 1}))
     Path(folder, "study-name").unlink(missing_ok=True)
 
@@ -64,18 +61,26 @@ def test_a_search_of_format_1_goes_on_with_its_study(sweep):
     assert studies() == {"tuning": 2}
 
 
-def test_a_folder_of_format_1_grows_with_the_former_values(sweep, monkeypatch):
-    sweep("[grid]\nepochs = [1]", "old")
-    as_format_1("old")
-    former = {"ppo.value_coef": 0.125, "bonus.share": 0.5}  # the second is idle
-    monkeypatch.setattr(layers, "former_values", lambda version: former if version == 1 else {})
-    for folder, epochs, is_former in [("old", "1, 2", 1), ("old", "1, 2, 3", 1), ("new", "2", 0)]:
-        trials = sweep(f"[grid]\nepochs = [{epochs}]", folder)
-        newest = max(trial["name"] for trial in trials)
-        config = tomllib.loads(Path(folder, newest, "seed-0/config.toml").read_text())
-        best = layers.Layer.from_file(Path(folder, "best.toml")).values
-        assert (config["ppo"]["value_coef"] == 0.125) == is_former
-        assert (best.get("ppo.value_coef") == 0.125) == is_former
+def test_a_sweep_with_a_setting_that_is_gone_keeps_its_trials(sweep):
+    (trial,) = sweep("[grid]\nepochs = [1]", "old")
+    record = json.loads(Path("old/sweep.json").read_text()) | {"format": 2, "config_format": 2}
+    record["identity"]["settings"]["rollout.first_observations"] = False
+    Path("old/sweep.json").write_text(json.dumps(record))
+    assert trial in sweep("rollout.first_observations = false\n[grid]\nepochs = [1, 2]", "old")
+
+
+def test_an_old_sweep_goes_on_with_a_metric_that_has_been_renamed(sweep, monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "TINY", TINY.replace("CartPole-v1", "Hopper-v5"))
+    text = "max_episode_steps = 8\n[sweep]\nmetric = 'episode/x_position{}'\n[grid]\nepochs = {}"
+    (trial,) = sweep(text.format("_last_mean", [1]), "old")
+    (log,) = Path("old").glob("*/*/metrics.jsonl")
+    log.write_text(log.read_text().replace("_last_mean", "_mean"))
+    record = json.loads(Path("old/sweep.json").read_text())
+    Path("old/sweep.json").write_text(json.dumps(record | {"format": 2}))
+    for epochs in ([1, 2], [1, 2, 3]):
+        trials = sweep(text.format("_mean", epochs), "old")
+        assert trial in trials
+        assert {each["status"] for each in trials} == {"finished"}
 
 
 def test_windows_is_refused_before_any_work(command, monkeypatch):

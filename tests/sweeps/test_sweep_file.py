@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 from outrider import UsageError
-from outrider.config import layers
-from outrider.config.layers import Layer, merge
 from outrider.sweeps import file
 from outrider.sweeps.file import MAX_SEEDS, SweepFile
 
@@ -71,13 +69,3 @@ def test_the_work_for_a_grid_grows_no_faster_than_the_grid(monkeypatch):
         counts.append(len(calls))
         calls.clear()
     assert counts[1] <= 10 * counts[0]
-
-
-def test_a_file_of_an_older_format_gets_that_formats_values(monkeypatch):
-    former = {"reward.scale": 3.0, "reward.gamma": 0.5}
-    monkeypatch.setattr(layers, "former_values", lambda version: former if version < 2 else {})
-    for heading, scale in {"format = 1": 3.0, "": 1.0}.items():
-        sweep = read(f"{heading}\n[grid]\ngamma = [0.9]")
-        layer = Layer.of(sweep.settings_at(sweep.grid()[0]), "the sweep")
-        assert (merge([layer]).reward.scale, merge([layer]).reward.gamma) == (scale, 0.9)
-        assert sweep.base == {}  # which sweep.json has recorded

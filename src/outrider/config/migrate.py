@@ -67,8 +67,12 @@ def migrate_checkpoint(tree: State, version: int) -> None:
             _migrate_envs(trainer["collector"]["envs"])
 
 
-def migrate_sweep(record: State, version: int, study_name: Path) -> None:
+def migrate_sweep(record: State, version: int, metric: str, study_name: Path) -> None:
     """Migrate sweep.json. `study_name` is the file that names a study in a shared storage."""
+    if version == FORMAT:
+        return
+    # Earlier trials logged the mean of an episode's last values as KEY_mean.
+    record["aliases"] = {metric: re.sub("_mean$", "_last_mean", metric)}
     identity = record.get("identity", {})
     migrate_settings(identity.get("settings", {}), FORMAT)
     migrate_settings(identity.get("search", {}), FORMAT)
@@ -111,7 +115,8 @@ def _migrate_spaces(state: State) -> None:
 
 def _reading(leaf: Space, asked: Any, guess: str) -> Reading:
     if isinstance(leaf, spaces.Text):
-        return {"split": "words", "length": max(1, min(64, (leaf.max_length + 1) // 2))}
+        length = max(1, min(64, (leaf.max_length + 1) // 2))
+        return {"split": "words", "length": length, "ignores_case": True}
     if not isinstance(leaf, spaces.Box):
         return {}
     layout = layout_of(leaf, asked)

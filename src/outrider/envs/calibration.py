@@ -9,7 +9,6 @@ from outrider.envs.contract import concatenate
 from outrider.envs.finding import backend_module
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
-from outrider.errors import UsageError
 from outrider.spaces.fields import MASK, Field, Reading
 from outrider.spaces.trees import dig
 from outrider.system.seeds import Purpose, Seeds
@@ -33,7 +32,7 @@ def calibrated(task: Task) -> Task:
     wide: dict[str, Reading] = {f.name: {"dtype": "float64"} for f in fields if f.dtype.kind == "f"}
     try:
         seen = _sample(task.reading(wide), fields)
-    except (HangError, UsageError):
+    except HangError:
         raise
     except Exception:  # training will meet that too, and save what it can
         return task

@@ -75,7 +75,7 @@ class Task:
         if critic_keys is None:  # parts that the user has chosen are chosen for the actor
             critic_keys = () if keys else privileged(observation)
         missions: dict[str, Reading] = {
-            name_of(path, "observation"): {"length": MISSION_TOKENS}
+            name_of(path, "observation"): {"length": MISSION_TOKENS, "ignores_case": True}
             for path, leaf in leaves(observation)
             if isinstance(leaf, gym.spaces.Text) and leaf == MISSION
         }

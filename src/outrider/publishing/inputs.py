@@ -12,7 +12,10 @@ from outrider.spaces.words import BYTE_WEIGHTS, HASHES, PATTERNS, Split
 def read(field: Field, values: Tensor) -> Tensor:
     """`reading.read` and `Field.is_invalid`. The runtime itself refuses other shapes and dtypes."""
     if field.kind == "text":
-        hashes = hash_tokens(values.long(), field.split, field.shape[0] + 1)
+        values = values.long()
+        if field.ignores_case:
+            values = torch.tensor([*bytes(range(256)).lower()])[values]
+        hashes = hash_tokens(values, field.split, field.shape[0] + 1)
         is_too_long = hashes[:, -1:] * (field.split != "words") > 0
         return _refusing(hashes[:, :-1], is_too_long)
     if field.channels_last:
@@ -44,9 +47,8 @@ def _tokenize(text: Tensor, split: Split) -> tuple[Tensor, Tensor]:
     """Return the bytes, with 0 for those in no token, and a 1 where each token begins."""
     every = [bytes([byte]) for byte in range(256)]
     if split == "words":
-        kept = [each.lower()[0] if PATTERNS[split].match(each.lower()) else 0 for each in every]
-        text = torch.tensor(kept)[text]
-        letters = (text > 0).long()
+        letters = torch.tensor([int(bool(PATTERNS[split].match(each))) for each in every])[text]
+        text = text * letters
     else:
         letters = torch.tensor([int(split == "tokens" and each.isalpha()) for each in every])[text]
     padded = functional.pad(letters, (1, 1))
@@ -57,9 +59,12 @@ def _tokenize(text: Tensor, split: Split) -> tuple[Tensor, Tensor]:
 
 
 def _refusing(values: Tensor, invalid: Tensor) -> Tensor:
-    """ONNX cannot raise an error, but on every device a runtime refuses an impossible Reshape."""
-    size = 1 + invalid.any().long().reshape(1)
-    zero = torch.onnx.ops.symbolic(
-        "Reshape", (values.new_zeros(1), size), dtype=values.dtype, shape=(1,)
+    """ONNX cannot raise an error, but a runtime refuses to take the top two of one number.
+
+    It checks that on the host. An index that is out of bounds would pass on CUDA.
+    """
+    count = 1 + invalid.any().long().reshape(1)
+    zero, _ = torch.onnx.ops.symbolic_multi_out(
+        "TopK", (torch.zeros(1), count), dtypes=(torch.float32, torch.long), shapes=((1,), (1,))
     )
-    return values + zero
+    return values + zero.to(values.dtype)

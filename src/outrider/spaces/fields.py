@@ -29,6 +29,7 @@ class Reading(TypedDict, total=False):
     peak: int
     offset: Array
     split: Split
+    ignores_case: bool
     length: int  # of a text, in tokens
     casts: bool
 
@@ -53,6 +54,7 @@ class Field:
     declared: tuple[int, ...] = ()  # the shape of its space
     offset: Array | None = attribute(default=None, compare=False)  # subtracted before rounding
     split: Split = "tokens"
+    ignores_case: bool = False
     casts: bool = False  # any reshape or cast is accepted, even one that changes the values
 
     @property
@@ -100,7 +102,8 @@ class Field:
 def reading_of(space: Space, layout: Layout) -> Reading:
     """Return how a leaf is read if only its space is known."""
     if isinstance(space, spaces.Text):
-        return {"split": "tokens", "length": int(np.clip(space.max_length, 1, MAX_TOKENS))}
+        length = int(np.clip(space.max_length, 1, MAX_TOKENS))
+        return {"split": "tokens", "length": length, "ignores_case": False}
     if not isinstance(space, spaces.Box):
         return {}
     # Bytes stay bytes. All else becomes float32, which every device has.
@@ -117,7 +120,8 @@ def field_of(path: Path, space: Space, reading: Reading) -> Field:
     name, casts = name_of(path, "observation"), reading.get("casts", False)
     field = partial(Field, name, path, declared=space.shape or (), casts=casts)
     if isinstance(space, spaces.Text):
-        return field("text", (reading["length"],), np.dtype(np.int32), split=reading["split"])
+        field = partial(field, split=reading["split"], ignores_case=reading["ignores_case"])
+        return field("text", (reading["length"],), np.dtype(np.int32))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         sizes, starts = (tuple(np.ravel(each).tolist()) for each in (counts, space.start))

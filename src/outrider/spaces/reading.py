@@ -100,7 +100,8 @@ def _read_texts(field: Field, texts: list[Any]) -> Array:
     for text in texts:
         if not isinstance(text, str | bytes):
             raise misfit(field, f"it is {reprlib.repr(text)}", "text", "Give a str.")
-    hashes = bytearray().join(hash_tokens(text, field.split, field.shape[0]) for text in texts)
+    rule = field.split, field.shape[0], field.ignores_case
+    hashes = bytearray().join(hash_tokens(text, *rule) for text in texts)
     if len(hashes) > len(texts) * field.shape[0] * field.dtype.itemsize:
         remedy = f"Raise its max_length, or keep it within {MAX_TOKENS:,} words and symbols."
         given = f"it has {max(map(len, texts)):,} characters"

@@ -16,7 +16,7 @@ PATTERNS: dict[Split, re.Pattern[bytes]] = {
     # Each run of letters and each other character. Only a space between two letters is left out.
     "tokens": re.compile(rb"[A-Za-z]+|(?!(?<=[A-Za-z]) [A-Za-z])" + CHARACTER),
     "characters": re.compile(CHARACTER),
-    # In lower case, and cut at the field's length. It loses signs, so only stored agents have it.
+    # It loses signs, and all beyond the field's length, so only stored agents have it.
     "words": re.compile(rb"[a-z0-9_\x80-\xff]+"),
 }
 # A token's hash is a weighted sum of its bytes, which an exported graph can compute too.
@@ -25,10 +25,10 @@ BYTE_WEIGHTS = tuple(pow(742_938_285, place + 1, 2**31 - 1) for place in range(3
 
 
 @lru_cache(maxsize=4096)
-def hash_tokens(text: str | bytes, split: Split, length: int) -> bytes:
+def hash_tokens(text: str | bytes, split: Split, length: int, ignores_case: bool) -> bytes:
     """Return a positive int32 hash for each token, padded with zeros to at least `length`."""
     data = text if isinstance(text, bytes) else text.encode()
-    pattern = PATTERNS[split]
-    tokens = pattern.findall(data.lower())[:length] if split == "words" else pattern.findall(data)
+    tokens = PATTERNS[split].findall(data.lower() if ignores_case else data)
+    tokens = tokens[:length] if split == "words" else tokens
     hashes = [1 + sum(map(mul, token, cycle(BYTE_WEIGHTS))) % HASHES for token in tokens]
     return np.array(hashes + [0] * (length - len(hashes)), np.int32).tobytes()

@@ -36,6 +36,7 @@ class Sweep:
         self.file, self.folder, self.console, self.settings = file, folder, console, file.settings
         self._stopping = threading.Event()
         self._failures: list[Exception] = []
+        self._aliases: dict[str, str] = {}  # what newer runs of this folder call a metric
 
     def run(self) -> list[Trial]:
         """Gives the trials, best first."""
@@ -125,7 +126,8 @@ class Sweep:
 
     def _score_of(self, folder: Path, is_final: bool) -> float | None:
         metric, rows = self.settings.metric, read_rows(RunDirectory(folder).metrics)
-        score = next((float(row[metric]) for row in reversed(rows) if metric in row), None)
+        names = metric, self._aliases.get(metric, metric)
+        score = next((float(row[k]) for row in reversed(rows) for k in names if k in row), None)
         if score is None and is_final:
             hint = suggest(metric, rows[-1] if rows else ())
             raise UsageError(f"the run never logged the metric {metric}.{hint}")
@@ -146,6 +148,7 @@ class Sweep:
 
     def _record(self, trials: list[Trial]) -> None:
         record = {"format": FORMAT, "identity": self._identity(), "trials": [*map(vars, trials)]}
+        record["aliases"] = self._aliases
         write_atomically(self.folder / "sweep.json", json.dumps(record, indent=1).encode())
 
     def _take_up_folder(self) -> None:
@@ -162,7 +165,8 @@ class Sweep:
         if not has_trained(self.folder):
             forget_study(self.folder)
             return
-        migrate_sweep(record, record["format"], self.folder / STUDY_NAME)
+        migrate_sweep(record, record["format"], self.settings.metric, self.folder / STUDY_NAME)
+        self._aliases = record["aliases"]
         if record.get("identity") != self._identity():
             raise UsageError(
                 f"{self.folder} holds a sweep with other settings than {self.file.path} has now."
