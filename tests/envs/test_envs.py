@@ -4,6 +4,7 @@ import sys
 import time
 from pathlib import Path
 
+import dm_env
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -159,3 +160,30 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
 def test_a_wrapped_minigrid_keeps_its_family():
     planned = plan(lambda: gym.make("minigrid:MiniGrid-Empty-5x5-v0"))
     assert (planned.config.preset, planned.config.network.encoder) == ("minigrid", "grid")
+
+
+class Stepping:
+    reset = step = None
+
+
+class Physics(dm_env.Environment):
+    reset = step = observation_spec = action_spec = None
+
+
+JAX = type("Jax", (Stepping,), dict.fromkeys(("step_env", "reset_env", "default_params")))()
+
+
+@pytest.mark.parametrize(
+    ("made", "message"),
+    [
+        (type("Team", (Stepping,), {"possible_agents": ["a", "b"]})(), "several agents"),
+        (JAX, "GymnaxToGymWrapper"),
+        ((JAX, None), "GymnaxToGymWrapper"),
+        (Physics(), "dm_env"),
+        (Stepping(), "subclass that"),
+    ],
+)
+def test_another_kind_of_environment_is_told_what_it_is(made, message):
+    with pytest.raises(outrider.UsageError, match=message) as refusal:
+        plan(lambda: made)
+    assert "old Gym" not in str(refusal.value)

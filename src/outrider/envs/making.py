@@ -125,13 +125,44 @@ def construct(family: Family, factory: Factory | None) -> Any:
 def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
     if not isinstance(env, gym.Env):
         found = f"{family.id} gave a {type(env).__name__}, not a gymnasium.Env"
-        raise UsageError(f"{found}: {OLD_API}" if hasattr(env, "step") else f"{found}. Return one.")
+        raise UsageError(f"{found}: {_what_it_is(env)}")
     _refuse_without_spaces(env, family.id)
     env, limit = BoundedReset(env) if is_minigrid(env) else env, family.settings.max_episode_steps
     env = Lent(env) if isinstance(factory, Instance) else env
     for reference, wrapper in zip(family.settings.wrappers, family.wrappers, strict=True):
         env = _wrap(env, wrapper, f"the wrapper {reference}")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _what_it_is(env: Any) -> str:
+    """Return what kind of object this is in the place of a gymnasium.Env, and the remedy."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    names = set(dir(env))  # a property may raise before the first reset
+    if "pettingzoo" in packages or names & {"possible_agents", "agent_iter"}:
+        return (
+            "it has several agents, as in PettingZoo, and Outrider trains one. Write a"
+            " gymnasium.Env that plays the other agents itself."
+        )
+    if "gymnax" in packages or {"step_env", "reset_env"} <= names or _is_gymnax_pair(env):
+        return (
+            "it is a gymnax environment. Return gymnax.wrappers.gym.GymnaxToGymWrapper(env, params)"
+            " instead."
+        )
+    if "dm_env" in packages or {"observation_spec", "action_spec", "discount_spec"} <= names:
+        return "it is a dm_env environment. Wrap it in shimmy.DmControlCompatibilityV0."
+    if not {"reset", "step"} <= names:
+        return "it is no environment, since it lacks reset or step. Return a gymnasium.Env."
+    if "gym" in packages:
+        return "it is an environment of the old Gym package. Subclass gymnasium.Env, or use shimmy."
+    return (
+        "subclass that, with an observation_space and an action_space. Return (observation, info)"
+        " from reset(seed=..., options=...), and five values from step."
+    )
+
+
+def _is_gymnax_pair(made: Any) -> bool:
+    """Return whether it is what gymnax.make gives: an environment and its parameters."""
+    return isinstance(made, tuple) and len(made) == 2 and hasattr(made[0], "default_params")
 
 
 def _refuse_without_spaces(env: Env, whose: str) -> None:
