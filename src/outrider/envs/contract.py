@@ -24,7 +24,7 @@ class Step:
     terminated: Array  # the task ended, so nothing follows
     ended: Array  # terminated or cut short, and so reset
     finals: Arrays  # the true last observations of those that ended; empty if none did
-    infos: list[dict[str, Any]]  # and what they reported on that step
+    infos: list[dict[str, Any]]  # and the scalars of that step, with each earlier key's KEY_sum
     signals: Arrays  # the family's readings before any reset, such as lives
 
 

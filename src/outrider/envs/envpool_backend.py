@@ -16,6 +16,7 @@ from outrider.envs.changes import NO_ATTRIBUTES, Order
 from outrider.envs.contract import Backend, Step, join_steps, put, take
 from outrider.envs.families.base import Family, envpool, envpool_ids
 from outrider.envs.making import Factory, bad_kwargs, similar
+from outrider.envs.reading import with_sums
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.system.seeds import Seeds
@@ -172,8 +173,12 @@ class _Generation:
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
             make = partial(envpool().make_gymnasium, pool_id)
             self.pool = task.shortcut(make, **options) if task.shortcut else make(**options)
-            self.first = self._read(self.pool.reset(np.arange(len(seeds), dtype=np.int32))[0])
+            first, info = self.pool.reset(np.arange(len(seeds), dtype=np.int32))
+        self.first = self._read(first)
         self.signals, self.lengths = self.family.signals, np.zeros(len(seeds), int)
+        self.summed = [key for key in self.family.pool_info(info) if key not in self.signals]
+        self.sums = np.zeros((len(seeds), len(self.summed)))  # over each episode's earlier steps
+        self._unsummed: tuple[Array, Array, Any] | None = None  # the last step's ids, ends and info
         self.patience, self.deadlines = patience, np.full(len(seeds), np.inf)
         width = self.spaces.actions.width
         self.entry = np.dtype([("env", np.int32), ("action", np.float32, (width,))])
@@ -183,6 +188,8 @@ class _Generation:
         sent = self.family.pool_actions(self.spaces.actions.decode(actions))
         self.pool.send(sent, ids)
         # These few lines cost nothing, since the simulators are at work meanwhile.
+        if self._unsummed:
+            self._add_to_sums(*self._unsummed)
         entries = np.empty(len(ids), self.entry)
         entries["env"], entries["action"] = ids, actions
         self.log += entries.tobytes()
@@ -199,9 +206,10 @@ class _Generation:
         readings = self.family.pool_info(info) if self.signals or len(rows) else {}
         signals = {name: readings[name] for name in self.signals}
         step = Step(self._read(raw), rewards.astype(float), terminated, ended, {}, [], signals)
+        self._unsummed = (ids, rows, info) if self.summed else None
         if len(rows):
             step.finals = take(step.observations, rows)
-            step.infos = [{key: each[row].item() for key, each in readings.items()} for row in rows]
+            step.infos = [self._last_info(ids[row], take(readings, row)) for row in rows]
             put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
             self.lengths[ids[rows]], self.deadlines[ids[rows]] = 0, np.inf
         return step
@@ -209,6 +217,15 @@ class _Generation:
     def state_dict(self) -> State:
         entries = np.frombuffer(bytes(self.log), self.entry)
         return {"envs": entries["env"], "actions": entries["action"]}
+
+    def _add_to_sums(self, ids: Array, ended: Array, info: Any) -> None:
+        self.sums[ids] += np.array([info[key] for key in self.summed]).T
+        self.sums[ids[ended]] = 0
+
+    def _last_info(self, env: int, readings: Arrays) -> State:
+        earlier = zip(self.summed, self.sums[env].tolist(), strict=True)
+        last = {key: each.item() for key, each in readings.items()}
+        return with_sums(last, dict(earlier) if self.lengths[env] > 1 else {}, self.signals)
 
     def _repeat(self, outcome: Any, actions: Any, ids: Array) -> Any:
         for _ in range(self.family.action_repeat - 1):

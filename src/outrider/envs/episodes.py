@@ -1,7 +1,7 @@
 """Finished episodes, and what is reported about a set of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from outrider.types import Metrics
 
+SUM = "_sum"  # after a key of `info`, it names the key's sum over an episode
 MAP_SIDE = 64  # cells beyond this are counted at the edge
 
 
@@ -30,16 +31,30 @@ class Episode:
         return {**own, "success": self.success, **extras}
 
 
-def summarize(episodes: Sequence[Episode]) -> Metrics:
-    """Means of the score, length, success and every numeric extra. Empty for no episodes."""
+def summed_keys(episodes: Iterable[Episode]) -> set[str]:
+    """Return the keys of `info` for which any of the episodes has a sum."""
+    keys = {key for episode in episodes for key in episode.extras}
+    return {key.removesuffix(SUM) for key in keys if key.endswith(SUM)}
+
+
+def summarize(episodes: Sequence[Episode], summed: Iterable[str] = ()) -> Metrics:
+    """Return the means of the score, length, success and every numeric extra.
+
+    A key that has a sum, here or in `summed`, gives KEY_last_mean and KEY_sum_mean, and any other
+    gives KEY_mean. With no episodes, the result is empty.
+    """
     if not episodes:
         return {}
+    summed = summed_keys(episodes).union(summed)
     extras: dict[str, list[float]] = {}
     for episode in episodes:
-        for key, value in episode.extras.items():
-            if isinstance(value, int | float):
-                extras.setdefault(f"{key}_mean", []).append(value)
-    summary = {key: float(np.mean(values)) for key, values in extras.items()}
+        numbers = {k: each for k, each in episode.extras.items() if isinstance(each, int | float)}
+        for key, value in numbers.items():
+            if key in summed or not key.endswith(SUM):
+                extras.setdefault(f"{key}_last" if key in summed else key, []).append(value)
+        for key in sorted(summed):  # one that came on no earlier step sums to its last value, or 0
+            extras.setdefault(key + SUM, []).append(numbers.get(key + SUM, numbers.get(key, 0)))
+    summary = {f"{key}_mean": float(np.mean(values)) for key, values in extras.items()}
     scores = np.array([episode.score for episode in episodes])
     summary |= {
         "return_mean": float(scores.mean()),

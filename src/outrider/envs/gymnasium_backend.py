@@ -28,7 +28,14 @@ from outrider.envs.making import (
     registered,
     time_limits,
 )
-from outrider.envs.reading import Transition, read_observation, read_step, scalars_of
+from outrider.envs.reading import (
+    Transition,
+    add_to_sums,
+    read_observation,
+    read_step,
+    scalars_of,
+    with_sums,
+)
 from outrider.envs.simulator import is_vector
 from outrider.envs.subprocess_backend import SubprocessBackend
 from outrider.envs.task import Task
@@ -139,6 +146,7 @@ class GymnasiumBackend:
         self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
         self.patience, self.deadlines = self.task.patience(seeds), [np.inf] * count
         self.actions = [bytearray() for _ in self.envs]  # the flat rows of each current episode
+        self.sums: list[dict[Any, float]] = [{} for _ in self.envs]  # of its infos so far
 
     def reset(self) -> Arrays:
         with self.copies.kept_apart():
@@ -157,8 +165,10 @@ class GymnasiumBackend:
             readings.append(self.task.family.read_signals(self.envs[i], info))
             if ended:
                 finals.append(observation)
-                infos.append(scalars_of(info))
+                infos.append(with_sums(scalars_of(info), self.sums[i], signals))
                 observation = self._begin(i, self.episodes[i] + 1)
+            elif info:
+                add_to_sums(self.sums[i], info)
             observations.append(observation)
         rewards, terminations, ends = map(np.array, zip(*outcomes, strict=True))
         by_name = dict(zip(signals, np.array(readings).T, strict=True))
@@ -208,7 +218,8 @@ class GymnasiumBackend:
                 # A game that has gone another way may end, or forbid the logged action.
                 if ended or not self._is_legal(row, observation):
                     return None
-                observation, _, _, ended, _ = self._step(i, row, action)
+                observation, _, _, ended, info = self._step(i, row, action)
+                add_to_sums(self.sums[i], info)
                 catch_up(i, self.lengths[i])
             if ended:
                 return None
@@ -228,6 +239,7 @@ class GymnasiumBackend:
         self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
         self.deadlines[i] = np.inf
         self.actions[i].clear()
+        self.sums[i].clear()
 
     def _begin(self, i: int, episode: int) -> Arrays:
         self._count_anew(i, episode)

@@ -1,13 +1,16 @@
 """What one Gymnasium environment returns, as arrays and numbers."""
 
+import math
 import sys
 import warnings
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from outrider.envs.episodes import SUM
 from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
 from outrider.errors import UsageError
@@ -21,6 +24,7 @@ from outrider.types import Array, Arrays, State
 UNREAD = ""
 MAX_INFO, MAX_KEY = 1000, 200  # the entries of an `info` that are looked at; a key's characters
 ALWAYS_READ = ("is_success", "success")
+NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 class Transition(NamedTuple):
@@ -68,6 +72,35 @@ def scalars_of(info: State) -> State:
     if isinstance(info.get("achievements"), dict):
         plain["achievements"] = _scalars(info["achievements"])
     return plain
+
+
+def add_to_sums(sums: dict[Any, float], info: State) -> None:
+    """Add the finite scalars of an `info` to those of its episode's earlier steps."""
+    for key, value in islice(info.items(), MAX_INFO):
+        if isinstance(value, NUMBERS):
+            number = float(value) if type(value) is not int or value.bit_length() < 1024 else np.inf
+        elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
+            number = float(value.item())
+        else:
+            continue
+        if math.isfinite(number) and (key in sums or len(sums) < MAX_INFO):
+            sums[key] = sums.get(key, 0.0) + number
+
+
+def with_sums(last: State, earlier: Mapping[Any, float], signals: Container[str]) -> State:
+    """Return the scalars of an episode's last step, and KEY_sum for the keys of earlier steps."""
+    totals = {str(key)[:MAX_KEY]: total for key, total in earlier.items()}
+    sums = {
+        key: total + (last[key] if isinstance(last.get(key), int | float) else 0)
+        for key, total in totals.items()
+        if key not in ALWAYS_READ and key not in signals
+    }
+
+    def name(key: str) -> str:  # the user's own KEY_sum makes way for that of KEY
+        return f"info_{key}" if key.endswith(SUM) and key.removesuffix(SUM) in sums else key
+
+    named = {name(key): value for key, value in last.items()}
+    return named | {name(key) + SUM: total for key, total in sums.items()}
 
 
 def excess_of(info: State) -> str | None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
+from outrider.envs.episodes import Episode, achievement_scores, summarize, summed_keys, unlocked
+from outrider.envs.reading import MAX_INFO
 from outrider.settings.running import RunSettings
 from outrider.types import Metrics, State
 
@@ -17,6 +18,7 @@ class Scoreboard:
     def __init__(self, num_envs: int) -> None:
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
         self._window: Metrics = {}  # the summary of those
+        self.summed: set[str] = set()  # so that a rare key keeps its name, and is reported as 0
         self.total = 0
         self.has_finished = np.zeros(num_envs, bool)
         self.rooms: set[int] = set()
@@ -25,7 +27,9 @@ class Scoreboard:
 
     def add(self, episodes: Sequence[Episode]) -> None:
         self.recent.extend(episodes)
-        self._window = summarize(self.recent) if episodes else self._window
+        if len(self.summed) < MAX_INFO:
+            self.summed |= summed_keys(episodes)
+        self._window = summarize(self.recent, self.summed) if episodes else self._window
         self.total += len(episodes)
         for episode in episodes:
             self.has_finished[episode.env] = True
@@ -53,6 +57,7 @@ class Scoreboard:
     def state_dict(self) -> State:
         return {
             "recent": [vars(episode) for episode in self.recent],
+            "summed": sorted(self.summed),
             "total": self.total,
             "has_finished": self.has_finished,
             "rooms": sorted(self.rooms),
@@ -62,7 +67,8 @@ class Scoreboard:
 
     def load_state_dict(self, state: State) -> None:
         self.recent = deque((Episode(**episode) for episode in state["recent"]), WINDOW)
-        self._window = summarize(self.recent)
+        self.summed = set(state["summed"])
+        self._window = summarize(self.recent, self.summed)
         self.total, finished = state["total"], state["has_finished"][: len(self.has_finished)]
         self.has_finished[: len(finished)] = finished  # the number of workers may have changed
         self.rooms, self.achievements = set(state["rooms"]), Counter(state["achievements"])
