@@ -1,6 +1,6 @@
 """The functions that make something of a run: a report, a dataset, ONNX or a published agent."""
 
-import shlex
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 from outrider.agent import Agent, origin_of
 from outrider.api import Environment, Maker
 from outrider.config.code import trust_flag
+from outrider.config.sharing import WITHHELD, flags_to_give
 from outrider.errors import UsageError
-from outrider.evaluation.dataset import dataset_id
+from outrider.evaluation.dataset import dataset_folder, dataset_id
 from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
 from outrider.experiment.saved import SavedRun
+from outrider.publishing.card import eval_command
 from outrider.publishing.publish import publish_runs
 from outrider.runs.console import Console, describe_scores
 from outrider.runs.finding import find_runs
@@ -25,6 +27,7 @@ def report(
     runs: Runs,
     *more: PathLike | Agent,
     out: PathLike | None = None,
+    share_strings: bool = False,
     force: bool = False,
     trust_code: bool = False,
     quiet: bool = False,
@@ -36,6 +39,8 @@ def report(
             its run.
         *more: Further runs.
         out: The .html file. The default is report.html in the first run.
+        share_strings: Include your own strings and paths, such as those in `env_kwargs`. They may
+            be private, so by default they are withheld.
         force: Replace an existing `out`.
         trust_code: Import code that a run names, to film it, even if you have never named it.
         quiet: Print only warnings.
@@ -45,8 +50,8 @@ def report(
     places = [_folder_of(run) for run in _listed(runs, more)]
     page = output_file(out or places[0] / "report.html", ".html", ".htm")
     # The default is only ever an older report.
-    findings = write_report(find_runs(places), page, force or not out, trust_code)
-    Console(quiet).say("\n".join([*findings, f"Wrote {page}"]))
+    lines = write_report(find_runs(places), page, force or not out, trust_code, share_strings)
+    Console(quiet).say("\n".join([*lines, f"Wrote {page}"]))
     return page
 
 
@@ -95,6 +100,7 @@ def collect(
     greedy: bool | None = None,
     checkpoint: PathLike = "latest",
     encoder: Maker = None,
+    share_strings: bool = False,
     force: bool = False,
     trust_code: bool = False,
     quiet: bool = False,
@@ -113,17 +119,22 @@ def collect(
         checkpoint: As for `evaluate`.
         encoder: As for `evaluate`.
         trust_code: As for `evaluate`.
-        out: The dataset's folder.
+        out: The dataset's folder. Where Minari may list it, its name is given a version, as -v0.
+        share_strings: As for `report`.
         force: Replace it if it exists.
         quiet: Print only warnings.
     """
     play: Values = {"episodes": episodes, "seed": seed, "greedy": greedy, "encoder": encoder}
     task: Values = {"env": env, "env_kwargs": env_kwargs, "max_episode_steps": max_episode_steps}
-    folder, console = output_folder(out), Console(quiet)
+    folder, console = dataset_folder(output_folder(out)), Console(quiet)
     saved = SavedRun.open(run, checkpoint, trust_code, wrappers=wrappers, **play, **task)
-    name = (saved.path if isinstance(run, Agent) else Path(run)).resolve().name
-    source = f"{name}/{'agent' if isinstance(run, Agent) else Path(checkpoint).name}"
-    metadata = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
+    source = "agent" if isinstance(run, Agent) else Path(checkpoint).name
+    if share_strings:
+        source = f"{(saved.path if isinstance(run, Agent) else Path(run)).resolve().name}/{source}"
+    elif not re.fullmatch(r"(agent|latest|previous|best|step-\d+)(\.safetensors)?", source):
+        source = WITHHELD
+    metadata: Values = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
+    metadata["share_strings"] = share_strings
     with staged(folder, force) as draft, saved.evaluator() as own, console.bar("Playing") as bar:
         scores = own.record(draft, dataset_id(folder), metadata, bar)
     console.say(
@@ -144,6 +155,7 @@ def publish(
     checkpoint: PathLike = "latest",
     encoder: Maker = None,
     private: bool = False,
+    share_strings: bool = False,
     force: bool = False,
     trust_code: bool = False,
     quiet: bool = False,
@@ -162,6 +174,7 @@ def publish(
         env: The run's own again, if its config cannot name it.
         wrappers: Likewise.
         private: Publish only to a private repository of the Hub.
+        share_strings: As for `report`.
         force: Replace what is there.
         quiet: Print only warnings.
     """
@@ -177,9 +190,13 @@ def publish(
         return SavedRun.open(run, checkpoint, trust_code, env=env, wrappers=wrappers, **play)
 
     found = find_runs([*map(_folder_of, listed)])
-    config = publish_runs(found, open_saved, place, force, private, console)
+    config = publish_runs(found, open_saved, place, force, private, share_strings, console)
     trust = trust_flag(config, Path(place))
-    console.say(f"Published. Next:\n  outrider eval {shlex.quote(place)}{trust}")
+    if lacking := " ".join(flags_to_give(config).values()):
+        console.say(
+            f"Withheld, since they may be private: {lacking}. --share-strings includes them."
+        )
+    console.say(f"Published. Next:\n  {eval_command(config, place)}{trust}")
     return place
 
 

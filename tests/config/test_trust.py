@@ -1,7 +1,5 @@
 """Which code comes to be trusted, and how far."""
 
-import hashlib
-import os
 import shlex
 import sys
 import tomllib
@@ -117,13 +115,3 @@ def test_a_module_of_the_same_name_in_another_folder_is_other_code(monkeypatch, 
     monkeypatch.chdir("download")
     sys.path.remove(str(tmp_path))
     assert_untrusted("../run")
-
-
-@pytest.mark.parametrize("reference", ["simulator:Env", "{}/simulator.py:Env"])
-def test_a_marker_of_the_first_release_holds(reference, tmp_path):
-    reference = reference.format(tmp_path)
-    Path("mine.toml").write_text(f"env = {reference!r}")
-    folder = Path(os.environ["XDG_STATE_HOME"], "outrider", "trusted")
-    folder.mkdir(parents=True)
-    (folder / hashlib.sha256(reference.encode()).hexdigest()).write_text(reference)
-    assert outrider.train(config="mine.toml", **SHORT).summary["steps"] == 64

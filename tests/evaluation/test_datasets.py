@@ -42,7 +42,7 @@ def test_a_dataset_is_what_the_environment_gave(env, settings, command, monkeypa
     if isinstance(env, str) and "ALE" not in env:
         source = outrider.Captions(source)
     about = dataset.storage.metadata
-    assert (len(dataset), about["seed"], about["checkpoint"]) == (3, 7, "run/latest")
+    assert (len(dataset), about["seed"], about["checkpoint"]) == (3, 7, "latest")
     for episode, facts in zip(dataset, dataset.storage.get_episode_metadata(range(3)), strict=True):
         seen = [source.reset(seed=facts["seed"])[0]]
         for t in range(len(episode)):
@@ -67,6 +67,25 @@ def test_training_keeps_each_evaluation_as_a_dataset():
         assert len(dataset) == 11
         assert np.mean([e.rewards.sum() for e in dataset]) == pytest.approx(row["eval/return_mean"])
     assert dataset.recover_environment().spec.id == "CartPole-v1"
+
+
+@pytest.mark.parametrize(
+    ("out", "is_root_known", "listed"),
+    [
+        ("sets/mine", False, "mine-v0"),
+        ("sets/my data.1", False, "my-data-1-v0"),
+        ("sets/lab/mine", True, "lab/mine-v0"),
+        ("sets/mine-v3", True, "mine-v3"),
+    ],
+)
+def test_minari_lists_a_dataset_whatever_it_was_called(out, is_root_known, listed, monkeypatch):
+    train(Counting, total_steps=64)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "sets" if is_root_known else "elsewhere")
+    outrider.collect("run", out, 1)
+    train(Counting, "pupil", total_steps=64, demonstrations=out, imitation={"pretraining": 1})
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "sets")
+    assert [*minari.list_local_datasets()] == [listed]
+    assert len(minari.load_dataset(listed)) == 1
 
 
 def test_a_failure_leaves_no_half_dataset(command):

@@ -87,6 +87,15 @@ def test_memory_is_cloned(record):
     assert outrider.evaluate(run, 20, greedy=True)["return_mean"] == 1
 
 
+@pytest.mark.parametrize("home", ["observation", "info", "method"])
+def test_collect_keeps_masks_wherever_they_come_from(home):
+    outrider.collect(train(lambda: Masked(home), "teacher", total_steps=64), "shown", 3)
+    run = train(lambda: Masked(home), demonstrations="shown", total_steps=64, **BRIEF)
+    frames = saved(run)["trainer"]["imitation"]["kept"]["given"]["frames"]
+    forbidden = (frames["seen" if home == "observation" else "observation"].argmax(-1) + 1) % 3
+    assert (frames["action_mask"] == (np.arange(3) != forbidden[:, None])).all()
+
+
 @pytest.mark.parametrize("home", ["observation", "info"])
 def test_recorded_masks_are_read(record, home):
     folder = record(Masked(home), lambda env: env.target)

@@ -114,7 +114,7 @@ def test_the_page_compares_seeds_offline_and_keeps_names_as_text(command):
         train("MiniGrid-Empty-5x5-v0", folder, seed=seed, bonus=bonus, total_steps=512, epochs=1)
     with Path(folder, "metrics.jsonl").open("a") as metrics:
         metrics.write('{"step": 576, "tim')  # a run in progress
-    assert command("report", "all", "--out", "page.html")[0] == 0
+    assert command("report", "all", "--out", "page.html", "--share-strings")[0] == 0
     page = Path("page.html").read_text()
     assert "<img src=x" not in page
     assert not re.search(r'(src|href)="(?!data:)', page)

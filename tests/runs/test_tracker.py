@@ -1,5 +1,8 @@
 """Weights & Biases, with the real client offline."""
 
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,6 +63,37 @@ def test_wandb_gets_config_metrics_and_videos_in_one_run_across_a_resume(wandb):
     assert sorted(int(row["_step"]) for row in history) == [64, 128, 192]
     assert all("train/loss" in row for row in history)
     assert len([*Path("run/wandb").glob("offline-*/files/media/videos/**/*.mp4")]) == 2
+
+
+@pytest.mark.parametrize("switch", [None, "save_code", "share_strings"])
+def test_wandb_gets_the_users_strings_only_if_asked(switch, wandb, monkeypatch, tmp_path):
+    (home := tmp_path / "canary-folder").mkdir()
+    monkeypatch.chdir(home)
+    Path("main.py").write_text("print('my script')")
+    Path("sim.py").write_text("import toys\ndef make(key, size): return toys.Match()")
+    for line in ("init -q", "remote add origin https://canary-remote.invalid/x.git"):
+        subprocess.run(["git", *line.split()], check=True)
+    monkeypatch.setattr(sys, "argv", ["main.py", "canary-argument"])
+    monkeypatch.setattr(socket, "gethostname", lambda: "canary-host")
+    monkeypatch.setenv("WANDB_PROGRAM", str(home / "main.py"))
+    monkeypatch.setenv("WANDB_USERNAME", "canary-user")
+    settings = {"enabled": True} | ({switch: True} if switch else {})
+    kwargs = {"key": "canary-key", "size": 8}
+    train("sim.py:make", "canary-run", env_kwargs=kwargs, wandb=settings, total_steps=64)
+    (folder,) = Path("canary-run/wandb").glob("offline-*")
+    files = [each for each in (folder / "files").rglob("*") if each.is_file()]
+    records = [each.SerializeToString() for each in records_of(*folder.glob("*.wandb"))]
+    sent = b" ".join([*records, *(each.read_bytes() for each in files)])
+    planted = ("key", "folder", "run", "host", "user", "argument", "remote")
+    found = {each for each in planted if f"canary-{each}".encode() in sent}
+    assert (b'"size":8' in sent.replace(b" ", b""), b"my script" in sent) == (
+        True,
+        switch == "save_code",
+    )
+    if switch == "share_strings":
+        assert found >= {"key", "folder", "run", "host", "argument", "remote"}
+    else:
+        assert (found, b"pytest" in sent, sys.prefix.encode() in sent) == (set(), False, False)
 
 
 @pytest.mark.parametrize("part", ["init", "log"])

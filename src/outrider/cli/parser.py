@@ -26,6 +26,7 @@ from outrider.types import Values
 
 ENV_HELP = "a Gymnasium or EnvPool id, module:Id, package.module:make or path/to/file.py:make"
 TRUST_HELP = "needed if a file, even your own, names code that you have never typed"
+SHARE_HELP = "include your own strings and paths, which may be private and are withheld by default"
 WRAPPER_HELP = "in place of the run's own; repeatable, or none"
 ANY = "of whichever algorithm is chosen"
 SETTING = "setting:"  # marks where argparse stores one
@@ -165,6 +166,8 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
         parser.add_argument("--encoder", metavar="module:Class", help="if the run cannot name it")
     for parser in (evaluate, collect, export, report, publish):
         parser.add_argument("--force", action="store_true", help="replace an existing output")
+    for parser in (collect, report, publish):
+        parser.add_argument("--share-strings", action="store_true", help=SHARE_HELP)
     for parser in (train, resume):
         parser.add_argument("--quiet", action="store_true", help="print only warnings")
     for parser in (train, resume, evaluate, collect, export, report, sweep, publish):

@@ -15,10 +15,21 @@ from typing import Any, Self
 
 from platformdirs.unix import Unix
 
-from outrider.config.keys import for_algorithm, general, has, keys_with, setting_at, values_of
+from outrider.config.keys import (
+    for_algorithm,
+    full_key,
+    general,
+    has,
+    keys_with,
+    setting_at,
+    values_of,
+)
 from outrider.config.schema import Config
+from outrider.config.sharing import refuse_withheld
 from outrider.errors import UntrustedCodeError, UsageError
 from outrider.settings.traits import Trait
+from outrider.system.atomic import reporting_full_disk, write_atomically
+from outrider.system.identity import identity_of, keep_identity
 from outrider.system.references import (
     UNNAMED,
     absolute,
@@ -30,6 +41,9 @@ from outrider.system.references import (
     reference_to_part,
     split_call,
 )
+from outrider.types import Values
+
+IDENTITIES = "code.json"  # in a run's folder: which unnamed code it was given, as `entries`
 
 
 def code_key(key: str) -> str | None:
@@ -56,6 +70,13 @@ def references_of(config: Config) -> dict[str, str]:
     return {name: value for each in found for name, value in each.items() if is_reference(value)}
 
 
+def identities_in(run: Path) -> dict[str, str]:
+    """Return the identities of the unnamed code that a run began with, as far as they are known."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((run / IDENTITIES).read_bytes()))
+    return {}
+
+
 @dataclass
 class Code:
     """The code that one command may run: what it was handed, and what this user has named."""
@@ -66,20 +87,27 @@ class Code:
     passed: set[str] = field(default_factory=set)  # remembered for the run that is written
     allowed: set[str] = field(default_factory=set)  # never remembered
     runs: set[Path] = field(default_factory=set)  # those whose settings are being read
+    identities: dict[str, str] = field(default_factory=dict)  # of given code that has no name
+    task: Values = field(default_factory=dict)  # a saved agent's settings that make its environment
 
     def take(self, key: str, value: Any, is_typed: bool = True) -> Any:
         """Note a value that the caller has just given, and give what the config should hold."""
         if callable(value) or hasattr(value, "on_update"):  # or a Callback
             name = reference_to if key.endswith("env") else reference_to_part
             self.given[key], value, is_typed = value, name(value), True
+            if value.startswith(UNNAMED):  # before its use can change it
+                self.identities[key] = identity_of(self.given[key])
         if _is_importable(value):
             (self.typed if is_typed else self.passed).add(split_call(value := absolute(value))[0])
         return value
 
     def authorize(self, key: str, reference: str | None) -> None:
-        """Raise unless the setting names no code, or code that may be run."""
+        """Raise unless the setting names no code, or code that may run and has its arguments."""
+        for setting, value in self.task.items() if key == "env" else ():
+            refuse_withheld(setting, value)
         if reference is None or not is_reference(reference):
             return
+        refuse_withheld(full_key(setting_of(key), "the settings"), reference)
         reference = split_call(reference)[0]  # arguments are data
         if reference in self.typed:
             _remember(reference)
@@ -115,9 +143,18 @@ class Code:
         return replace(self, given=given)
 
     def remember_for(self, run: Path) -> None:
-        """Let a run that this command writes import what the command was passed."""
+        """Let a run that this command writes import what was passed, and note its unnamed code."""
         for reference in self.passed:
             _remember(reference, run)
+        earlier = identities_in(run) if (run / "checkpoints").exists() else {}
+        if (identities := self.identities | earlier) != earlier:
+            with reporting_full_disk(run):
+                write_atomically(run / IDENTITIES, json.dumps(identities, indent=2).encode())
+
+    def keep_identities(self) -> None:
+        """Call this when a run ends, so that the next seed may be given the same objects."""
+        for key, identity in self.identities.items():
+            keep_identity(self.given[key], identity)
 
     def _trusts(self, reference: str) -> bool:
         if any(_is_remembered(reference, run) for run in self.runs):

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
@@ -14,10 +15,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from outrider.config.sharing import is_withheld, shareable
 from outrider.envs.families.base import Env
+from outrider.envs.making import mask_of
 from outrider.envs.task import Task
 from outrider.errors import UsageError, require
 from outrider.evaluation.captions import captioner, with_description, with_description_space
+from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space, assemble, dig, leaves, name_of
 from outrider.types import State
 
@@ -31,9 +35,35 @@ def import_minari() -> ModuleType:
 
 
 def dataset_id(folder: Path) -> str:
-    """The folder's name, in Minari's form."""
-    name = re.sub(r"[^-\w]+", "-", folder.resolve().name) or "dataset"
-    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    """Return the folder's name in Minari's form, with its namespace if it is in Minari's root."""
+    name = re.sub(r"[^-\w]+", "-", (folder := folder.resolve()).name) or "dataset"
+    name = name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
+    if (root := _minari_root()) not in folder.parent.parents:
+        return name
+    if not re.fullmatch(r"[-\w/]{2,}", namespace := folder.parent.relative_to(root).as_posix()):
+        raise UsageError(
+            f"Minari cannot list a dataset in {folder.parent}. Give that folder a name of two or"
+            " more letters, digits, hyphens or underscores."
+        )
+    return f"{namespace}/{name}"
+
+
+def dataset_folder(folder: Path) -> Path:
+    """Return where a dataset of this name lies. Minari lists none if one is not named by its id.
+
+    Any folder may become Minari's root, so only the working folder is taken not to be one.
+    """
+    path = folder.resolve()
+    if _minari_root() not in path.parents and (path.exists() or path.parent == Path.cwd()):
+        return folder
+    name = dataset_id(folder).rpartition("/")[2]
+    return folder if name == path.name else path.with_name(name)
+
+
+def _minari_root() -> Path:
+    return Path(
+        os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets"
+    ).resolve()
 
 
 class Dataset:
@@ -46,6 +76,9 @@ class Dataset:
                 raise UsageError(f"Minari cannot store the key {name!r}. Leave its slash out.")
         versions = {"minari_version": self._minari.__version__, "outrider_format": FORMAT}
         self._metadata = {"dataset_id": dataset_id, **versions, **metadata}
+        self._is_shared = bool(metadata.get("share_strings"))
+        if not self._is_shared:
+            self._metadata["env"] = shareable({"env.id": metadata["env"]})["env.id"]
         self._storage: Any = None
 
     def add(self, episode: State, has_captions: bool) -> None:
@@ -57,10 +90,12 @@ class Dataset:
         else:
             observations = _columns(storage.observation_space, episode["observations"])
         actions = _columns(storage.action_space, episode["actions"])
-        episode = {**episode, "observations": observations, "actions": actions, "infos": {}}
+        infos = {MASK: np.concatenate(masks)} if (masks := episode.pop("masks")) else {}
+        episode = {**episode, "observations": observations, "actions": actions, "infos": infos}
         columns = [dig(observations, path) for path, _ in leaves(storage.observation_space)]
         columns += [dig(actions, path) for path, _ in leaves(storage.action_space)]
         columns += [episode[name] for name in ("rewards", "terminations", "truncations")]
+        columns += infos.values()
         room = sum(2 * np.asarray(each).nbytes + COLUMN_BYTES for each in columns)
         _try_room(self.folder / "data" / "main_data.hdf5", room)
         storage.update_episodes([minari_module("data_collector").EpisodeBuffer(**episode)])
@@ -72,7 +107,7 @@ class Dataset:
             self.folder / "data",
             with_description_space(space) if has_captions else space,
             task.action_space,
-            _spec(task),
+            _spec(task, self._is_shared),
             jpeg_encoding=False,
         )
         self._storage.update_metadata(self._metadata)
@@ -91,16 +126,18 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        lists = ("observations", "actions", "rewards", "terminations", "truncations")
+        lists = ("observations", "actions", "rewards", "terminations", "truncations", "masks")
         self._episode = {"seed": kwargs.get("seed"), **{name: [] for name in lists}}
+        self._note_mask(observation, info)
         self._note(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         sent = deepcopy(action)
-        observation, reward, terminated, truncated, _ = outcome = self.env.step(action)
+        observation, reward, terminated, truncated, info = outcome = self.env.step(action)
         if self._left:
             flags = {"terminations": bool(terminated), "truncations": bool(truncated)}
+            self._note_mask(observation, info, is_last=terminated or truncated)
             if terminated and not self._can_store(observation):
                 observation = self._newest
             self._note(observation, actions=sent, rewards=np.asarray(reward, float).item(), **flags)
@@ -116,6 +153,19 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         except UsageError:
             return False
         return self._spaces.is_valid(arrays, within_bounds=False) is None
+
+    def _note_mask(self, observation: Any, info: State, is_last: bool = False) -> None:
+        """Keep a mask that the observation does not hold, flat, as training reads it."""
+        space = self._spaces.observation
+        if not self._spaces.masked or (isinstance(space, spaces.Dict) and MASK in space.spaces):
+            return
+        try:
+            mask = self._spaces.read_masks(mask_of(self.env, observation, info), 1)
+        except Exception:
+            if not is_last:  # nobody acts on the last observation, so it need not have a mask
+                raise
+            mask = self._spaces.read_masks(None, 1)
+        self._episode["masks"].append(mask)
 
     def _note(self, observation: Any, **more: Any) -> None:
         self._newest = observation = deepcopy(observation)
@@ -149,12 +199,18 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
     return assemble(space, column)
 
 
-def _spec(task: Task) -> Any:
+def _spec(task: Task, is_shared: bool) -> Any:
     """The registration, where `gymnasium.make` of it is the very environment that was played."""
     settings, spec = task.settings, gym.registry.get(task.family.id)
     is_changed = settings.kwargs or settings.max_episode_steps or settings.wrappers
     is_plain = not (is_changed or task.family.frame_stack > 1)
-    return spec if spec and is_plain and isinstance(spec.entry_point, str) else None
+    if not (spec and is_plain and isinstance(spec.entry_point, str)):
+        return None
+    parts: list[Any] = [spec, *spec.additional_wrappers]
+    with suppress(ValueError):  # its arguments are not data
+        shown = [shareable({"env.kwargs": each.kwargs or {}}) for each in parts]
+        return spec if is_shared or not is_withheld(shown) else None
+    return None
 
 
 def minari_module(name: str) -> ModuleType:

@@ -10,7 +10,7 @@ from gymnasium import spaces as gym_spaces
 
 from outrider.config.migrate import check_format
 from outrider.errors import UsageError
-from outrider.evaluation.dataset import FORMAT, import_minari, minari_module
+from outrider.evaluation.dataset import FORMAT, dataset_folder, import_minari, minari_module
 from outrider.rollout.kept import KeptEpisodes, Stretch, fitting
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import as_array, read
@@ -46,6 +46,8 @@ def _best(episodes: list[Stretch], steps: int) -> list[Stretch]:
 
 def _episodes(folder: Path, spaces: Spaces, kept: KeptEpisodes) -> Iterator[Stretch]:
     data = folder if (folder / "metadata.json").is_file() else folder / "data"
+    if not data.exists():  # `collect` may have added a version to the name
+        data = dataset_folder(folder) / "data"
     if not (data / "metadata.json").is_file():
         raise UsageError(
             f"there is no Minari dataset in {folder}. Name the folder that holds"

@@ -12,10 +12,12 @@ from outrider.config.files import MAX_BYTES, read_preset
 from outrider.config.keys import flatten, is_section, setting_at, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
+from outrider.config.sharing import flags_to_give, is_withheld, laid_over, refuse_withheld
 from outrider.errors import UsageError
 from outrider.experiment.arguments import is_environment, path_for, refuse_as_environment, saved_at
+from outrider.settings import keywords
 from outrider.system.atomic import as_path
-from outrider.system.references import Instance
+from outrider.system.references import UNNAMED, Instance, is_given_again
 from outrider.types import PathLike, Values
 
 MAX_KWARGS_BYTES = MAX_BYTES - 16 * 1024  # so that the run can read its own config.toml
@@ -44,11 +46,14 @@ class Request:
         elif config is not None:
             raise UsageError("config should be an outrider.Config or the path of a TOML file.")
         request._add(settings, "the arguments", typed=True)
+        request._fill_withheld()
         asked = merge(request.layers)
+        for key in flags_to_give(asked):
+            refuse_withheld(key, values_of(asked)[key])
         if asked.preset:
             read_preset(asked.preset)
         if asked.run.init_from:
-            saved_at("init_from", asked.run.init_from)
+            _refuse_without_arguments_of(saved_at("init_from", asked.run.init_from), asked)
         stored = [values_of(asked)[key] for key in ("env.kwargs", "eval.env_kwargs")]
         if sum(len(json.dumps(each)) for each in stored if each) > MAX_KWARGS_BYTES:
             raise UsageError(
@@ -83,6 +88,19 @@ class Request:
                 values[key] = str(saved_at("init_from", value).resolve())
         self.layers.append(Layer.of(values, source, typed))
 
+    def _fill_withheld(self) -> None:
+        """Lay arguments over a published config's, which they would otherwise replace."""
+        file, own = merge(self.layers[:-1]), self.layers[-1].values
+        was = file.env.id or ""
+        if not (is_given_again(str(own.get("env.id", was)), was) or was.startswith(UNNAMED)):
+            return
+        for key, saved in (
+            ("env.kwargs", file.env.kwargs),
+            ("eval.env_kwargs", file.eval.env_kwargs),
+        ):
+            if key in own and is_withheld(saved):
+                own[key] = laid_over(saved, keywords.read(own[key]))
+
     def _take(self, key: str, value: Any, is_typed: bool) -> Any:
         text = os.fspath(value) if isinstance(value, PurePath) else value
         return self.code.take(key, text, is_typed)
@@ -100,3 +118,12 @@ class Request:
     def keep_callables(self, run: Path) -> None:
         _given_to_run[run.resolve()] = self.code.given
         self.code.remember_for(run)
+
+
+def _refuse_without_arguments_of(source: Path, asked: Config) -> None:
+    """Refuse to go on from a published agent in its own environment, without what was withheld."""
+    folder = source.parent if source.is_file() else source
+    if (folder / "model.safetensors").exists() and (folder / "config.toml").exists():
+        theirs = merge([Layer.from_file(folder / "config.toml")]).env
+        if is_given_again(asked.env.id or "", theirs.id or ""):
+            refuse_withheld("env.kwargs", laid_over(theirs.kwargs, asked.env.kwargs))

@@ -13,6 +13,7 @@ from outrider.config.code import Code
 from outrider.config.keys import defaults_with, replace
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
+from outrider.config.sharing import laid_over
 from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
@@ -29,7 +30,7 @@ from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
 from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
-from outrider.system.references import UNNAMED, Instance
+from outrider.system.references import UNNAMED, Instance, is_given_again
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import PathLike, Values
 
@@ -60,12 +61,15 @@ class SavedRun:
             here |= defaults_with(Trait.HARDWARE)
         if "env.id" in request.layers[-1].values:
             was = before.env.id or ""
-            if asked.env.id != was and not was.startswith(UNNAMED):  # those belong to the old task
+            is_own = is_given_again(asked.env.id or "", was) or was.startswith(UNNAMED)
+            if not is_own:  # these belong to the old task
                 here |= {"env.backend": "auto", "env.kwargs": {}, "env.max_episode_steps": "none"}
         elif asked.env.kwargs or asked.env.wrappers:
             here["env.backend"] = "auto"
         config = merge([saved, Layer("this machine", here), *request.layers])
-        kwargs = {**here.get("env.kwargs", before.env.kwargs), **config.env.kwargs}
+        kwargs = laid_over(here.get("env.kwargs", before.env.kwargs), config.env.kwargs)
+        # An agent acts without what was withheld of these, so only making its task is refused.
+        request.code.task = {"env.kwargs": kwargs, "env.wrappers": config.env.wrappers}
         config = replace(config, {"run.device": device, "env.kwargs": kwargs})
         return cls(own, choose_speed(config, own.spaces), request.code, path.absolute())
 
@@ -87,9 +91,10 @@ class SavedRun:
             bonus = build_bonus(self.config, self.checkpoint.spaces, self.code)
         add_ons = self.checkpoint.trainer["add_ons"].items()
         own = {k.removeprefix("bonus."): v for k, v in add_ons if k.startswith("bonus.")}
-        if bonus is not None:
-            with fitting_checkpoint():
-                bonus.load_state_dict(own)
+        if bonus is None or (bonus.state_dict() and not own):  # `publish` withheld its state
+            return self.checkpoint.reward_unit, None
+        with fitting_checkpoint():
+            bonus.load_state_dict(own)
         return self.checkpoint.reward_unit, bonus
 
     @contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from outrider.config.code import references_of
 from outrider.config.schema import Config
+from outrider.config.sharing import WITHHELD, flags_to_give
 from outrider.runs.console import describe_aids
 from outrider.types import State
 
@@ -16,6 +17,11 @@ CUT_SHORT = (
     " as cut short had not ended after {:,} steps.\n"
 )
 AIDED = "**These returns come {}.** Do not rank them with those of agents that had none.\n"
+LACKING = (
+    "Some arguments are not published, since they may be private. Where the commands below have"
+    " `...`, give your own value.\n"
+)
+TO_PLAY = ("env.kwargs", "env.wrappers", "network.encoder")
 
 
 def model_card(
@@ -40,9 +46,15 @@ def model_card(
     }
     means = [each["return_mean"] for each in seeds]
     references = references_of(config).values()
-    needs = filter(None, [*references, config.run.init_from, config.imitation.demonstrations])
+    paths = [config.run.init_from, config.imitation.demonstrations]
+    needs = [*references, *(each for each in paths if each not in (None, WITHHELD))]
     trust = " --trust-code" * bool(references)
-    again = [f"outrider train --config config.toml --seed {each['seed']}{trust}" for each in seeds]
+    lacking = flags_to_give(config)
+    train = f"outrider train --config config.toml{''.join(f' {e}' for e in lacking.values())}"
+    again = [f"{train} --seed {each['seed']}{trust}" for each in seeds]
+    encoder = ""
+    if "network.encoder" in lacking:
+        encoder = f", encoder={lacking['network.encoder'].partition(' ')[2]}"
     actions = "the most likely" if config.eval.greedy else "sampled"
     lines = [
         "---",
@@ -61,14 +73,21 @@ def model_card(
         " The published agent has the highest mean minus deviation.\n",
         *([CUT_SHORT.format(config.eval.max_episode_steps)] if any(map(_cut, seeds)) else []),
         "## Use it\n",
-        _block(f"import outrider\n\nagent = outrider.load({place!r})"),
+        *([LACKING] if lacking else []),
+        _block(f"import outrider\n\nagent = outrider.load({place!r}{encoder})"),
         "or\n",
-        _block(f"outrider eval {shlex.quote(place)}{trust}"),
+        _block(eval_command(config, place) + trust),
         "## Repeat it\n",
         f"With `config.toml` from this folder{''.join(f', and {_code(e)}' for e in needs)}:\n",
         _block("\n".join(again)),
     ]
     return "\n".join(lines)
+
+
+def eval_command(config: Config, place: str) -> str:
+    """Return the command that plays a published agent, with `...` for each withheld value."""
+    flags = [flag for key, flag in flags_to_give(config).items() if key in TO_PLAY]
+    return " ".join(["outrider eval", shlex.quote(place), *flags])
 
 
 def _row(result: State, is_chosen: bool) -> str:

@@ -1,15 +1,19 @@
 """An agent with its card, settings and video, as a folder or on the Hub."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from outrider.bonuses import BONUSES
 from outrider.config.code import code_key
 from outrider.config.keys import defaults_with, keys_with, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
 from outrider.config.schema import Config
+from outrider.config.sharing import shareable
 from outrider.errors import UsageError
 from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
@@ -21,10 +25,9 @@ from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of
 from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path, staged
-from outrider.system.references import UNNAMED, split_call
+from outrider.system.references import UNNAMED, without_folder
 
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
-PATHS = ("run.init_from", "imitation.demonstrations")
 
 
 def publish_runs(
@@ -33,9 +36,10 @@ def publish_runs(
     to: str,
     force: bool,
     private: bool,
+    share_strings: bool,
     console: Console,
 ) -> Config:
-    """Gives the settings as they were published."""
+    """Publish the best of the runs, and return its settings as they were published."""
     first = experiment_of(runs[0])
     for run in runs[1:]:
         other = experiment_of(run)
@@ -43,10 +47,11 @@ def publish_runs(
             raise UsageError(
                 f"{runs[0].path} and {run.path} differ in {keys[0]}. Name seeds of one experiment."
             )
+    write = partial(_write, runs, open_saved, share_strings, console)
     if repository := hub.repository_of(to):
         hub.refuse_unfit(repository, force, private)
         with tempfile.TemporaryDirectory() as folder:
-            config = _write(runs, open_saved, Path(folder), f"hf://{repository}", console)
+            config = write(Path(folder), f"hf://{repository}")
             hub.upload(Path(folder), repository, force, private)
         return config
     if private:
@@ -55,15 +60,16 @@ def publish_runs(
         raise UsageError(f"{to} holds a run. Publish to another folder.")
     with staged(as_path(to), force) as draft:
         draft.mkdir()
-        return _write(runs, open_saved, draft, as_path(to).resolve().name, console)
+        return write(draft, as_path(to).resolve().name)
 
 
 def _write(
     runs: Sequence[RunDirectory],
     open_saved: Callable[[Path], SavedRun],
+    share_strings: bool,
+    console: Console,
     folder: Path,
     place: str,
-    console: Console,
 ) -> Config:
     results = []
     for run in runs:
@@ -83,7 +89,7 @@ def _write(
     except Exception as error:  # the agent is worth having, whatever its environment does
         console.warn(f"no video: {error}")
         video = ""
-    agent, directory = _for_others(saved), RunDirectory(folder)
+    agent, directory = _for_others(saved, share_strings), RunDirectory(folder)
     config = merge([Layer.from_checkpoint(agent.settings)])
     directory.published.write_bytes(agent.encode())
     local = {*keys_with(Trait.HARDWARE), *keys_with(Trait.LOCAL)}
@@ -93,22 +99,34 @@ def _write(
     return config
 
 
-def _for_others(saved: SavedRun) -> Checkpoint:
-    """Without what only a resume needs, the user's folders, fast paths or W&B account."""
+def _for_others(saved: SavedRun, share_strings: bool) -> Checkpoint:
+    """Return the agent without what only a resume needs, or what is this user's or machine's."""
     own, used = saved.checkpoint, values_of(saved.config)
-    config = {key: value for key, value in own.settings.items() if not key.startswith("wandb.")}
-    if config["env.id"] != used["env.id"] and not config["env.id"].startswith(UNNAMED):
-        raise UsageError(f"the agent was trained on {config['env.id']}. Leave --env out.")
-    for key in config:
-        if code_key(key) or key in (*PATHS, "eval.greedy", "eval.episodes"):
-            config[key] = _without_folders(used[key])
-    return own.for_others(config | defaults_with(Trait.HARDWARE))
+    settings = {key: value for key, value in own.settings.items() if not key.startswith("wandb.")}
+    was = settings["env.id"]
+    if was != used["env.id"] and not was.startswith(UNNAMED):
+        raise UsageError(f"the agent was trained on {was}. Leave --env out.")
+    for key in settings:
+        if code_key(key):  # others have the same files in other folders
+            value = used[key]
+            is_list = isinstance(value, tuple)
+            settings[key] = [*map(without_folder, value)] if is_list else without_folder(value)
+    settings |= {key: used[key] for key in ("eval.greedy", "eval.episodes")}
+    agent = own.for_others(settings | defaults_with(Trait.HARDWARE))
+    if share_strings:
+        return agent
+    if _holds_text([*agent.trainer["network"].values()]):
+        raise UsageError(
+            "the encoder's state holds text, and the agent cannot load without it. Leave that out"
+            " of get_extra_state, or publish it with --share-strings."
+        )
+    # A user's bonus or loss may have saved anything, and an agent acts without them.
+    add_ons = agent.trainer["add_ons"].items() if saved.config.bonus.name in BONUSES else ()
+    trainer = agent.trainer | {"add_ons": {k: v for k, v in add_ons if k.startswith("bonus.")}}
+    return replace(agent, settings=shareable(agent.settings), trainer=trainer)
 
 
-def _without_folders(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [*map(_without_folders, value)]
-    if not isinstance(value, str):
-        return value
-    path, call = split_call(value)
-    return Path(path).name + call if Path(path).is_absolute() else value
+def _holds_text(state: Any) -> bool:
+    if isinstance(state, Mapping):
+        return any(not k.isidentifier() or _holds_text(v) for k, v in state.items())
+    return any(map(_holds_text, state)) if isinstance(state, list) else isinstance(state, str)

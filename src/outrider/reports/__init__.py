@@ -4,6 +4,7 @@ import base64
 import math
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -24,37 +25,42 @@ MAX_CLIPS, CLIP_FRAMES = 3, 400
 
 
 def write_report(
-    runs: Sequence[RunDirectory], out: Path, force: bool, trust_code: bool
+    runs: Sequence[RunDirectory], out: Path, force: bool, trust_code: bool, share_strings: bool
 ) -> list[str]:
-    """Gives what looks wrong, a line each."""
+    """Write the page. Return lines for the console: what the page withholds, and what is wrong."""
     histories = [History.read(run) for run in runs]
     if not any(history.rows for history in histories):
         raise UsageError(f"{runs[0].path} has no metrics yet. Wait for its first update.")
     with staged(out, force) as file:
-        groups = group_seeds([history for history in histories if history.rows])
+        groups = group_seeds([history for history in histories if history.rows], share_strings)
         findings = [
-            (run, each)
+            (group, run, each)
             for group in groups
             for run in group.runs
-            for each in diagnose(run, trust_code)
+            for each in diagnose(run if share_strings else _without_reason(run), trust_code)
         ]
         filmed = _best_of_each_kind(groups)
-        clips = [(group, *_clip(group.best, trust_code)) for group in filmed]
+        clips = [(group, *_clip(group, trust_code)) for group in filmed]
         scouted = [group for group in filmed if group.config.scout.steps]
+        clips += [(group, *_path_clip(group, trust_code)) for group in scouted]
         templates = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True)
         templates.filters |= {"duration": duration, "base64": _base64}
         page = templates.get_template("page.html").render(
-            title=", ".join(dict.fromkeys(str(group.settings.get("env.id")) for group in groups)),
+            title=", ".join(dict.fromkeys(str(group.shown.get("env.id")) for group in groups)),
             groups=groups,
             scores=[_scores(group) for group in groups],
             differences=differences(groups),
             findings=findings,
             empty=[history for history in histories if not history.rows],
             sections=plots.sections(groups),
-            clips=clips + [(group, *_path_clip(group, trust_code)) for group in scouted],
+            clips=clips,
+            share_strings=share_strings,
         )
         file.write_text(page, "utf-8")
-    return [f"{run.name}: {each.title}. {each.advice}" for run, each in findings]
+    lines = [f"{e.label} is {', '.join(run.name for run in e.runs)}" for e in groups if groups[1:]]
+    lines += [f"{run.name} has no metrics, and is left out." for run in histories if not run.rows]
+    lines += [f"No clip of {group.label}: {note}" for group, clip, note in clips if not clip]
+    return lines + [f"{run.name}: {each.title}. {each.advice}" for _, run, each in findings]
 
 
 def _best_of_each_kind(groups: Sequence[Group]) -> list[Group]:
@@ -73,16 +79,23 @@ def _scores(group: Group) -> State:
     return scores
 
 
-def _clip(run: History, trust_code: bool) -> tuple[bytes, str]:
-    """An MP4 of the latest checkpoint, or else why there is none."""
+def _without_reason(run: History) -> History:
+    """Return the run without the text of its error, which may quote any path or key."""
+    return replace(run, summary=run.summary | {"reason": "Its summary.json has the reason."})
+
+
+def _clip(group: Group, trust_code: bool) -> tuple[bytes, str]:
+    """Return an MP4 of the best run's latest checkpoint and a caption, or why there is none."""
+    run = group.best
     try:
         saved = SavedRun.open(run.directory.path, "latest", trust_code)
         with saved.evaluator() as evaluator, tempfile.TemporaryDirectory() as folder:
             evaluator.film(file := Path(folder) / "clip.mp4", False, saved.overlay(), CLIP_FRAMES)
-            return file.read_bytes(), f"{run.name} at step {saved.checkpoint.step:,}"
+            return file.read_bytes(), f"{group.name_of(run)} at step {saved.checkpoint.step:,}"
     except Exception as error:  # the curves are worth having, whatever an environment does
-        if filmed := sorted(run.directory.videos.glob("*.mp4"), key=lambda e: e.stat().st_mtime):
-            return filmed[-1].read_bytes(), f"{run.name}, {filmed[-1].stem}"
+        filmed = [e for e in run.directory.videos.glob("step-*.mp4") if e.stem[5:].isdecimal()]
+        if newest := max(filmed, key=lambda each: each.stat().st_mtime, default=None):
+            return newest.read_bytes(), f"{group.name_of(run)}, {newest.stem}"
         return b"", str(error) if isinstance(error, UsageError) else repr(error)
 
 

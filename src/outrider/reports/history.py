@@ -12,6 +12,7 @@ from outrider.config.keys import setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.config.schema import Config
+from outrider.config.sharing import shareable
 from outrider.runs.console import describe_aids
 from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of
@@ -38,6 +39,10 @@ class History:
         return str(self.directory.path)
 
     @property
+    def seed(self) -> int:
+        return merge([Layer.from_file(self.directory.config)]).run.seed
+
+    @property
     def final_return(self) -> float:
         returns = self.column("episode/return_mean")
         return float(returns[-1]) if len(returns) else -np.inf
@@ -57,12 +62,22 @@ class Group:
     """The seeds of one experiment."""
 
     runs: list[History]
+    share_strings: bool
     label: str = ""
     colour: str = ""
 
     @property
     def settings(self) -> Values:
         return self.runs[0].settings
+
+    @cached_property
+    def shown(self) -> Values:
+        """The settings as the page may show them."""
+        return self.settings if self.share_strings else shareable(self.settings)
+
+    def name_of(self, run: History) -> str:
+        """Return what the page calls a run. Its folder's name may be private."""
+        return run.name if self.share_strings else f"seed {run.seed}"
 
     @cached_property
     def config(self) -> Config:
@@ -78,11 +93,11 @@ class Group:
         return max(self.runs, key=lambda run: run.final_return)
 
 
-def group_seeds(runs: Sequence[History]) -> list[Group]:
+def group_seeds(runs: Sequence[History], share_strings: bool = False) -> list[Group]:
     by_settings: dict[str, Group] = {}
     for run in runs:
         key = json.dumps(run.settings, sort_keys=True, default=str)
-        by_settings.setdefault(key, Group([])).runs.append(run)
+        by_settings.setdefault(key, Group([], share_strings)).runs.append(run)
     groups = list(by_settings.values())
     # A setting that only some use follows from another, such as the bonus.
     used = [group.settings.keys() - unmet_needs(group.config) for group in groups]
@@ -90,7 +105,7 @@ def group_seeds(runs: Sequence[History]) -> list[Group]:
     telling.sort(key=lambda key: "." in setting_at(key).short or key.startswith("run."))
     for i, group in enumerate(groups):
         keys = telling[:2] or ["algo", "bonus.name"]
-        words = ", ".join(f"{setting_at(k).short} {_brief(group.settings.get(k))}" for k in keys)
+        words = ", ".join(f"{setting_at(k).short} {_brief(group.shown.get(k))}" for k in keys)
         group.label = f"{i + 1}: {words}" if len(groups) > 1 else words
         group.label += f" ({group.aids})" if group.aids else ""
         group.colour = COLOURS[i % len(COLOURS)]
@@ -98,10 +113,16 @@ def group_seeds(runs: Sequence[History]) -> list[Group]:
 
 
 def differences(groups: Sequence[Group]) -> dict[str, list[str]]:
-    """Each setting that is not the same everywhere, with every group's value."""
-    keys = dict.fromkeys(key for group in groups for key in group.settings)
-    table = {key: [str(group.settings.get(key, "")) for group in groups] for key in keys}
-    return {key: values for key, values in table.items() if len(set(values)) > 1}
+    """Return each setting that is not the same everywhere, with every group's value as shown."""
+    table = {}
+    for key in dict.fromkeys(key for group in groups for key in group.settings):
+        values = [str(group.settings.get(key, "")) for group in groups]
+        shown = [str(group.shown.get(key, "")) for group in groups]
+        if len(set(shown)) < len(kinds := [*dict.fromkeys(values)]):  # number those that look alike
+            shown = [f"{e} ({kinds.index(v) + 1})" for e, v in zip(shown, values, strict=True)]
+        if len(kinds) > 1:
+            table[key] = shown
+    return table
 
 
 def _brief(value: object) -> str:

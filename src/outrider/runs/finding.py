@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from outrider.config.code import code_key, entries, identities_in
 from outrider.config.keys import has, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
@@ -10,9 +11,11 @@ from outrider.errors import UsageError
 from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path
+from outrider.system.references import UNNAMED, digest, split_call
 from outrider.types import PathLike, Values
 
 MAX_DEPTH = 3
+ANONYMOUS = (f"{UNNAMED}<lambda>", f"{UNNAMED}partial")  # these names say nothing of the code
 
 
 def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
@@ -28,11 +31,24 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 
 
 def experiment_of(run: RunDirectory) -> Values:
-    """The settings that seeds of one experiment have in common."""
+    """Return the settings that seeds of one experiment share. Unnamed code ends in #IDENTITY."""
     config = merge([Layer.from_file(run.config)])  # a setting that the file lacks had its default
     idle = unmet_needs(config)
     settings = values_of(config).items()
-    return {k: value for k, value in settings if k not in idle and not has(k, Trait.INCIDENTAL)}
+    shared = {k: value for k, value in settings if k not in idle and not has(k, Trait.INCIDENTAL)}
+    for key, value in shared.items():
+        if name := code_key(key):
+            found = [_identified(run, *entry) for entry in entries(name, value).items()]
+            shared[key] = tuple(found) if isinstance(value, tuple) else found[0]
+    return shared
+
+
+def _identified(run: RunDirectory, entry: str, reference: str) -> str:
+    if not reference.startswith(UNNAMED):
+        return reference
+    code, call = split_call(reference)
+    unknown = digest(str(run.path.resolve())) if code in ANONYMOUS else "unknown"
+    return f"{code}#{identities_in(run.path).get(entry, unknown)[:16]}{call}"
 
 
 def _runs_in(path: Path, depth: int) -> Iterator[RunDirectory]:

@@ -7,14 +7,25 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Self
 
+from outrider.config.keys import nest, values_of
 from outrider.config.schema import Config
+from outrider.config.sharing import shareable
 from outrider.errors import require
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.system.atomic import write_atomically
-from outrider.types import Metrics
+from outrider.types import Metrics, Values
 
 SECONDS_TO_CONNECT = 30
+# The client would add the command line, paths, host, user, git remote and packages by itself.
+DISCREET = {
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "sagemaker_disable": True,
+    "host": "",
+    "docker": "",
+    "git_remote_url": "",
+}
 
 
 def import_wandb() -> ModuleType:
@@ -58,21 +69,26 @@ class Tracker:
         if not marker.exists():
             marker.parent.mkdir(exist_ok=True)
             write_atomically(marker, uuid.uuid4().hex[:12].encode())
-        patience = {"init_timeout": SECONDS_TO_CONNECT, "login_timeout": SECONDS_TO_CONNECT}
+        options: Values = {"init_timeout": SECONDS_TO_CONNECT, "login_timeout": SECONDS_TO_CONNECT}
+        config, name = values_of(self.config), self.directory.path.resolve().name
+        if not settings.share_strings:
+            config = shareable(config)
+            name = f"{config['env.id']}-{self.config.algo}-seed{self.config.run.seed}"
+            options |= DISCREET | {"disable_git": not settings.save_code}
         return wandb.init(
             save_code=settings.save_code,
             project=settings.project,
             entity=settings.entity,
             group=settings.group,
             job_type=settings.job_type,
-            name=settings.name or self.directory.path.resolve().name,
+            name=settings.name or name,
             id=marker.read_text().strip(),
             resume="allow",
             reinit="create_new",
             dir=self.directory.path,
-            config=self.config.model_dump(),
+            config=nest(config),
             allow_val_change=True,
-            settings=wandb.Settings(console="off", **patience),
+            settings=wandb.Settings(console="off", **options),
         )
 
     @contextmanager

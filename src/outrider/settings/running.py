@@ -161,6 +161,9 @@ class WandbSettings(v.Section):
     job_type: v.OrAuto[v.Text] = None
     """A label for the kind of run."""
     name: v.OrAuto[v.Text] = None
-    """The run's name. auto is that of its folder."""
+    """The run's name. auto is ENV-ALGO-seedN, or with share_strings that of its folder."""
     save_code: bool = False
     """Also upload the main script and its git diff."""
+    share_strings: Annotated[bool, Short()] = False
+    """Also log your own strings and paths in the config, and what W&B gathers by itself: the
+    command line, host, user, git remote and installed packages."""

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +23,7 @@ import cloudpickle
 from outrider.errors import UsageError, suggest
 
 UNNAMED = "<python>:"  # marks a lambda or a local class, which a config cannot lead back to
-CALL = re.compile(r"(.*?:[\w.]+) ?(\(.*\))", re.DOTALL)
+CALL = re.compile(r"(.*?:[\w.<>#]+) ?(\(.*\))", re.DOTALL)
 
 
 class Instance:
@@ -58,7 +58,7 @@ def reference_to_part(target: Any) -> str:
     if isinstance(target, partial) and not target.args:
         call = f"({', '.join(f'{key}={value!r}' for key, value in target.keywords.items())})"
         with suppress(UsageError):
-            if _keywords(call) == target.keywords:
+            if keywords_of(call) == target.keywords:
                 return reference_to(target.func) + call
     return reference_to(target)
 
@@ -74,6 +74,20 @@ def absolute(reference: str) -> str:
     where, _, name = code.rpartition(":")
     is_file = where.endswith(".py")
     return f"{Path(where).expanduser().resolve()}:{name}{call}" if is_file else reference
+
+
+def without_folder(reference: str) -> str:
+    """Return a reference to a file by the file's name alone, and any other as it is."""
+    code, call = split_call(reference)
+    where, colon, name = code.rpartition(":")
+    return PureWindowsPath(where).name + colon + name + call  # which splits at both slashes
+
+
+def is_given_again(given: str, saved: str) -> bool:
+    """Whether a reference means the saved code. A published one has lost its file's folder."""
+    where, _, name = saved.rpartition(":")
+    has_lost_folder = where.endswith(".py") and without_folder(saved) == saved
+    return given == saved or (has_lost_folder and given.rpartition(":")[2] == name)
 
 
 def home_of(reference: str) -> str | None:
@@ -127,7 +141,7 @@ def load_reference(reference: str) -> Callable[..., Any]:
 def load_part(reference: str) -> Callable[..., Any]:
     """As `load_reference`, with any keyword arguments bound."""
     code, call = split_call(reference)
-    keywords = _keywords(call) if call else {}
+    keywords = keywords_of(call) if call else {}
     return partial(load_reference(code), **keywords) if keywords else load_reference(code)
 
 
@@ -146,8 +160,8 @@ def refuse_unfit(name: str, part: Callable[..., Any], *parameters: str) -> None:
         ) from None
 
 
-def _keywords(call: str) -> dict[str, Any]:
-    """Only literals are read, so nothing runs."""
+def keywords_of(call: str) -> dict[str, Any]:
+    """Return the arguments in a reference's brackets. Only literals are read, so nothing runs."""
     with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         match ast.parse(f"part{call}", mode="eval").body:
             case ast.Call(ast.Name(), [], keywords) if all(each.arg for each in keywords):
