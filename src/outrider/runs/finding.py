@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from outrider.config.code import code_key, entries, identities_in
-from outrider.config.keys import has, values_of
+from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.errors import UsageError
@@ -33,7 +33,7 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 def experiment_of(run: RunDirectory) -> Values:
     """Return the settings that seeds of one experiment share. Unnamed code ends in #IDENTITY."""
     config = merge([Layer.from_file(run.config)])  # a setting that the file lacks had its default
-    idle = unmet_needs(config)
+    idle = unmet_needs(replace(config, defaults_with(Trait.INCIDENTAL)))  # the same for each seed
     settings = values_of(config).items()
     shared = {k: value for k, value in settings if k not in idle and not has(k, Trait.INCIDENTAL)}
     for key, value in shared.items():
