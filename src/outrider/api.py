@@ -221,6 +221,7 @@ def make_env(
     run: PathLike | Agent,
     env: Maker = None,
     *,
+    env_kwargs: dict[str, Any] | str | None = None,
     wrappers: Sequence[Maker] | None = None,
     trust_code: bool = False,
 ) -> gym.Env[Any, Any]:
@@ -230,9 +231,11 @@ def make_env(
         run: As for `evaluate`.
         trust_code: As for `evaluate`.
         env: Another task, or the run's own again if that was a lambda or a local class.
+        env_kwargs: Laid over the run's own.
         wrappers: In place of the run's own.
     """
-    saved = SavedRun.open(run, "latest", trust_code, env=env, wrappers=wrappers)
+    given: Values = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
+    saved = SavedRun.open(run, "latest", trust_code, **given)
     with closing(open_task(saved.config, saved.code)) as found:
         task = on_gymnasium(found)
     stack = task.given_stack

@@ -99,7 +99,7 @@ def test_short_names_set_what_they_set(released, train):
 
 
 def test_a_change_to_the_library_is_noticed(released, monkeypatch):
-    def make_env(run, env=None, *, wrappers=None, trust_code=True):
+    def make_env(run, env=None, *, env_kwargs=None, wrappers=None, trust_code=True):
         pass
 
     monkeypatch.setattr(outrider, "__all__", [e for e in outrider.__all__ if e != "resume"])
