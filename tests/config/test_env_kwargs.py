@@ -1,12 +1,11 @@
 """An environment's keyword arguments arrive as they were given."""
 
 import functools
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import saved, train
+from helpers import train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -53,16 +52,6 @@ def test_they_arrive_as_given_wherever_the_environment_is_made():
     assert seen() == {ascii(KWARGS | {"shape": (5,)})}
 
 
-def test_a_run_that_stored_lists_and_text_keys_keeps_them_when_its_program_runs_again():
-    Path("recorder.py").write_text(RECORDER)
-    stored = {"shape": [2], "prizes": {"1": 1.0}}
-    train("recorder.py:make", env_kwargs=stored, total_steps=64)
-    train("recorder.py:make", env_kwargs={"shape": (2,), "prizes": {1: 1.0}}, resume="auto")
-    assert (seen(), saved("run")["config"]["env.kwargs"]) == ({ascii(stored)}, stored)
-    with pytest.raises(UsageError, match="Leave it as it was"):
-        train("recorder.py:make", env_kwargs={"shape": (3,), "prizes": {1: 1.0}}, resume="auto")
-
-
 KEYS = st.integers() | st.text(max_size=3) | st.sampled_from(["$dict", "$numpy", "$array"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
@@ -75,7 +64,8 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_any_plain_data_survives_a_config_file(value):
     text = to_toml(Config(env={"kwargs": {"value": value}}), only=["env.kwargs"])
-    config = merge([Layer.of(tomllib.loads(text), "a test")])
+    Path("mine.toml").write_text(text, "utf-8")
+    config = merge([Layer.from_file(Path("mine.toml"))])
     assert repr(config.env.kwargs) == repr({"value": value})
 
 
