@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit, TransformReward
 from toys import (
     Counting,
     Curriculum,
@@ -98,6 +99,47 @@ def quitting(where):
 def test_check_finds(env, level, text):
     findings = check(env)
     assert any(each.level == level and text in each.text for each in findings), findings
+
+
+def paying(reward):
+    """An environment whose every step pays `reward` of a uniform random number."""
+
+    def outcome(self, action):
+        return reward(self.np_random.random()), self.t == 8, False
+
+    return type("Paying", (Match,), {"outcome": outcome})
+
+
+@pytest.mark.parametrize(
+    ("env", "level", "text"),
+    [
+        (paying(lambda u: -float(u < 0.3)), "warning", "only penalties"),
+        (paying(lambda u: -1 - 99 * (u < 0.1)), "warning", "only penalties, down to -100"),
+        (paying(lambda u: min(u - 0.4, 0) - 0.1), "warning", "only penalties"),
+        (paying(lambda u: 10.0 if u < 0.1 else -1.0), "ok", "sees reward"),
+        (paying(lambda u: -float(int(10 * u))), "ok", "dense cost"),
+        ("Pendulum-v1", "ok", "dense cost"),
+        ("MountainCar-v0", "warning", "every reward was -1"),
+        (lambda: TimeLimit(Counting(99), 9), "warning", "every reward was 1"),
+    ],
+)
+def test_a_penalty_is_no_reward(env, level, text):
+    findings = check(env)
+    assert any(each.level == level and text in each.text for each in findings), findings
+
+
+def test_check_advises_only_what_is_off_and_can_be_turned_on():
+    class Huge(Match):
+        def outcome(self, action):
+            return 1e6 * action, self.t == 8, False
+
+    def said(env):
+        return " ".join(each.text for each in check(env))
+
+    text = said(lambda: Huge(offset=1e5))
+    assert text.count("extreme scale") == 2 and "--" not in text
+    text = said(lambda: TransformReward(Noise(spaces.Text(9)), lambda _: 0))
+    assert "saw no reward" in text and "--bonus" not in text
 
 
 @pytest.mark.parametrize("env", [Match, Masked, "CartPole-v1", "Blackjack-v1"])

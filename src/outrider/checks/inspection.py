@@ -8,6 +8,7 @@ from outrider.bonuses import WHICH_BONUS
 from outrider.checks.copies import judge_copies
 from outrider.checks.playing import Finding as Finding
 from outrider.checks.playing import Play, play_randomly
+from outrider.config.layers import Layer, merge
 from outrider.envs.finding import notices_of_id
 from outrider.envs.task import Task
 from outrider.spaces.notices import notices
@@ -18,6 +19,7 @@ MAX_STEPS = 5000
 TIMEOUT = 10.0  # seconds, in place of the default of env.timeout
 LARGE, SMALL = 1e3, 1e-4
 RARE = 1e-3  # a share of steps
+FEW_LEVELS, USUAL = 4, 1 / 3  # a cost has steps if it has so few values, or its least is so common
 
 
 def inspect(task: Task, seeds: Seeds, num_envs: int, bonus: str) -> list[Finding]:
@@ -43,30 +45,55 @@ def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:
         text = f"no episode ended in {steps:,} steps. If they never end, set --max-episode-steps."
         yield Finding("warning", text)
 
+    preset = merge([Layer.from_preset(task.family.preset)])
     for name, largest in play.largest.items():
         if largest > LARGE or 0 < largest < SMALL:
-            text = f"{name} has an extreme scale: it reaches {largest:.3g}. Rescale it, or keep"
-            yield Finding("warning", f"{text} --network.normalize-observations true.")
+            remedy = _rescale(
+                preset.network.normalize_observations, "network.normalize-observations true"
+            )
+            yield Finding(
+                "warning", f"{name} has an extreme scale: it reaches {largest:.3g}. {remedy}"
+            )
     if (largest := max(map(abs, play.rewards))) > LARGE or 0 < largest < SMALL:
-        text = f"rewards have an extreme scale: they reach {largest:.3g}. Rescale them, or keep"
-        yield Finding("warning", f"{text} --reward.scaling running.")
+        remedy = _rescale(preset.reward.scaling != "none", "reward.scaling running")
+        yield Finding(
+            "warning", f"rewards have an extreme scale: they reach {largest:.3g}. {remedy}"
+        )
 
-    yield _judge_rewards(play, bonus)
+    yield _judge_rewards(task, play, bonus)
     where = f"{task.size:,} environments" if task.simulator else "one environment"
     yield Finding(
         "ok", f"{steps * (task.size or 1) / play.seconds:,.0f} steps a second in {where}."
     )
 
 
-def _judge_rewards(play: Play, bonus: str) -> Finding:
-    steps, paid = len(play.rewards), np.count_nonzero(play.rewards)
-    advice = WHICH_BONUS if bonus == "none" else f"the preset already has --bonus {bonus}"
-    if not paid:
-        text = f"random play saw no reward in {steps:,} steps. A bonus is advised"
-    elif paid < RARE * steps:
-        text = f"random play saw reward on only {paid} of {steps:,} steps. A bonus may help"
-    elif len(set(play.rewards)) == 1 and not (play.rewards[0] > 0 and play.episodes):
-        text = f"every reward was {play.rewards[0]:g}. If the goal is rare, a bonus is advised"
-    else:
+def _rescale(is_on: bool, setting: str) -> str:
+    if is_on:
+        return "Outrider rescales that by default, but others may not. Check that it is meant."
+    return f"Rescale that, or set --{setting}."
+
+
+def _judge_rewards(task: Task, play: Play, bonus: str) -> Finding:
+    rewards = np.array(play.rewards)
+    steps, paid = len(rewards), np.count_nonzero(rewards > 0)
+    costs, counts = np.unique(rewards[rewards <= 0], return_counts=True)
+    # A reward for staying alive teaches only if some episodes end before the limit.
+    ends_early = play.episodes > (steps // task.limit if task.limit else 0)
+    if not rewards.any():
+        text = f"random play saw no reward in {steps:,} steps."
+    elif not np.ptp(rewards) and not (paid and ends_early):
+        text = f"every reward was {rewards[0]:g}."
+    elif paid >= RARE * steps:
         return Finding("ok", f"random play sees reward, on {paid:,} of {steps:,} steps.")
-    return Finding("warning", f"{text}: {advice}.")
+    elif len(costs) > FEW_LEVELS and counts[-1] < USUAL * steps:
+        text = f"random play sees a dense cost, from {costs[0]:.3g} to {costs[-1]:.3g} a step."
+        return Finding("ok", f"{text} If it measures progress, no bonus is needed.")
+    elif paid:
+        text = f"random play saw reward on only {paid} of {steps:,} steps."
+    else:
+        text = f"random play saw only penalties, down to {costs[0]:g}, in {steps:,} steps."
+    if bonus != "none":
+        text += f" The goal may be hard to find, and the preset already has --bonus {bonus}."
+    elif any(field.kind != "text" for field in task.spaces().fields):  # no bonus reads text
+        text += f" If the goal is hard to find, try {WHICH_BONUS}."
+    return Finding("warning", text)
