@@ -10,4 +10,5 @@ BONUSES = {
     "snd": ("SND", "input_clip"),
     "etd": ("ETD",),
 }
+PREDICTING = ("rnd", "noveld", "count", "icm", "snd")  # these fade as their predictor learns
 WHICH_BONUS = "--bonus noveld, or e3b if observations are noisy"

@@ -6,19 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outrider.bonuses import WHICH_BONUS
+from outrider.bonuses import PREDICTING, WHICH_BONUS
+from outrider.config.layers import Layer, merge
+from outrider.config.schema import Config
 from outrider.reports.history import History
-from outrider.runs.scoreboard import WINDOW
+from outrider.reports.progress import Played, Progress
 from outrider.types import Array
 
 MIN_UPDATES = 5
 HIGH_KL = 0.1
 COLLAPSED = 0.05  # of the first entropy of discrete actions, or of a Gaussian's first std
-DEAD = 0.1  # of the bonus's widest early spread
+DEAD = 0.01  # of the bonus's spread once its first fall is over
 RARE_STEPS, RARE_EPISODES = 0.02, 0.1  # a reward is rare if it comes in a smaller share of both
+RARE_SUCCESS = 0.05
 LONG_EPISODE = 1000  # stands for the length of episodes that never end
 NOTHING_EXPLAINED = 0.05
-STANDARD_ERRORS = 4  # a smaller gain in return may be luck
+ROUNDING = 1e-6
 
 
 class Diagnosis(NamedTuple):
@@ -27,17 +30,21 @@ class Diagnosis(NamedTuple):
     advice: str
 
 
-def diagnose(run: History, trust_code: bool = False) -> Iterator[Diagnosis]:
+def diagnose(
+    run: History, trust_code: bool = False, played: Played | None = None
+) -> Iterator[Diagnosis]:
+    """Yield what looks wrong. There is always something, unless the agent beats its baseline.
+
+    Calls that share `played` play each task at random only once.
+    """
+    config = merge([Layer.from_file(run.directory.config)])
     if run.summary.get("status") == "failed":
         yield Diagnosis("The run failed", str(run.summary.get("reason")), "Fix that, then resume.")
-    if run.settings["scout.steps"] and not len(run.column("scout/best_score")):
-        evidence = "The search has come by no positive reward or success that could be repeated."
-        yield Diagnosis("Scouting has found no path", evidence, "Raise --scout, or add a --bonus.")
-    if is_unrewarded := _is_unrewarded(run):
+    if config.scout.steps and not len(run.column("scout/best_score")):
         yield Diagnosis(
-            "No reward was ever seen",
-            "Every step paid the same, so there is nothing to learn from.",
-            _to_explore(run, WHICH_BONUS),
+            "Scouting has found no path",
+            "The search has come by no positive reward or success that could be repeated.",
+            _either("raise --scout", config.bonus.name == "none" and "add a --bonus"),
         )
     evaluation = next((row for row in reversed(run.rows) if "eval/episodes" in row), {})
     if cut := evaluation.get("eval/episodes_cut"):
@@ -47,20 +54,78 @@ def diagnose(run: History, trust_code: bool = False) -> Iterator[Diagnosis]:
             " partial.",
             "Raise --eval.max-episode-steps.",
         )
+    progress = Progress.of(run, config, trust_code, {} if played is None else played)
+    if _needs_no_learning(progress):
+        yield Diagnosis(
+            "Random play already solves the task",
+            "Every episode succeeds with the same return, whether the agent plays or chance does.",
+            "There is nothing to learn, unless the reward should tell episodes apart.",
+        )
+        return
+    if verdict := _verdict(run, config, progress):
+        yield verdict
+    # A task that is mastered leaves little entropy, novelty or variance, and that is no fault.
+    is_stalled = verdict and (progress.baseline or not progress.latest)
+    if is_flat := is_stalled and _is_flat(run):
+        paid = run.column("reward/raw_max")[0]
+        yield Diagnosis(
+            "The reward never varies" if paid > 0 else "No reward was ever seen",
+            f"Every step paid {paid:.3g}, so there is nothing to learn from.",
+            _to_explore(config),
+        )
     if len(run.rows) < MIN_UPDATES:
         return
     if len(kls := run.column("train/kl")) and (kl := np.quantile(kls, 0.8)) > HIGH_KL:
-        yield Diagnosis(
-            "KL is too high",
-            f"One update in five moves the policy by {kl:.2g} nats or more; 0.01 is usual.",
-            "Lower --learning-rate or --epochs, or set --ppo.target-kl 0.02.",
+        evidence = f"One update in five moves the policy by {kl:.2g} nats or more; 0.01 is usual."
+        yield Diagnosis("KL is too high", evidence, _either(*_smaller_updates(config)))
+    if is_stalled:
+        yield from _of_exploration(run, config)
+        yield from () if is_flat else _of_reward(run, config)
+
+
+def _needs_no_learning(progress: Progress) -> bool:
+    if not (progress.is_random and (agent := progress.latest) and (random := progress.baseline)):
+        return False
+    spread = max(agent.std, random.std, abs(agent.mean - random.mean))
+    return agent.success_rate == random.success_rate == 1 and spread <= ROUNDING * abs(random.mean)
+
+
+def _verdict(run: History, config: Config, progress: Progress) -> Diagnosis | None:
+    """Return what is wrong with the score, or why it cannot be judged."""
+    latest, baseline = progress.latest, progress.baseline
+    if not (latest or run.column("episode/total").any()):
+        advice = "Train for longer"
+        if not config.env.max_episode_steps:
+            advice += ", or set --max-episode-steps if episodes never end"
+        evidence = "So there is no score to compare with random play."
+        return Diagnosis("No training episode has ended", evidence, f"{advice}.")
+    if not latest:
+        evidence = "Too few episodes have ended to compare the agent with random play."
+        return Diagnosis("The run is too short to judge", evidence, "Train for longer.")
+    if not baseline:
+        return Diagnosis(
+            "The agent could not be compared with random play",
+            "The environment could not be made here, or too few random episodes ended in time.",
+            f"Judge whether {latest.mean:.4g} is a good return, or report where it can be made.",
         )
-    # A task that is mastered leaves little entropy, novelty or variance, and that is no fault.
-    if not _is_learning(run):
-        yield from _of_stalled(run, is_unrewarded)
+    name = "random play" if progress.is_random else "its first episodes"
+    scores = f"It scores {latest.mean:.4g} over {latest.episodes} episodes, against"
+    scores += f" {baseline.mean:.4g} for {name}."
+    if progress.peak and progress.has_fallen_back:
+        evidence = f"{scores} It had reached {progress.peak.mean:.4g}."
+        return Diagnosis("The return fell back", evidence, _either(*_smaller_updates(config)))
+    advice = "Train for longer, and check that the reward depends on what the agent sees and does."
+    if not progress.has_learned:
+        claim = "is not clearly better" if latest.mean > baseline.mean else "does no better"
+        return Diagnosis(f"The agent {claim} than {name}", scores, advice)
+    if latest.success_rate < RARE_SUCCESS:
+        evidence = f"{scores} But {latest.success_rate:.0%} of those episodes succeed."
+        advice = "Train for longer, and check that success pays more than any way of failing."
+        return Diagnosis("The agent rarely succeeds", evidence, advice)
+    return None
 
 
-def _of_stalled(run: History, is_unrewarded: bool) -> Iterator[Diagnosis]:
+def _of_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
     entropy, actions = run.column("train/entropy"), run.summary.get("actions", {})
     if len(entropy):
         numbers = actions.get("numbers")
@@ -68,74 +133,88 @@ def _of_stalled(run: History, is_unrewarded: bool) -> Iterator[Diagnosis]:
         if _late(entropy) < floor:
             yield Diagnosis(
                 "Entropy collapsed",
-                f"It fell from {entropy[0]:.2g} to {_late(entropy):.2g}, with no gain in return.",
+                f"It fell from {entropy[0]:.2g} to {_late(entropy):.2g}, so little else is tried.",
                 "Raise --ent-coef, or lower --learning-rate.",
             )
-    spread = run.column("bonus/scaled_std")
-    # Most of RND's fall comes within its first few updates, so their median is already low.
-    if len(spread) and _late(spread) <= DEAD * (early := spread[:MIN_UPDATES].max()):
-        others = [each for each in ("count", "e3b") if each != run.settings.get("bonus.name")]
+    if len(spread := run.column("bonus/scaled_std")) < 4 * MIN_UPDATES:
+        return
+    # A new predictor's error falls tenfold or more in its first updates, however much is unseen.
+    first, following = spread[:MIN_UPDATES], spread[MIN_UPDATES : 2 * MIN_UPDATES]
+    early = max(float(np.median(following)), DEAD * first.max())
+    if (late := _late(spread, quantile=0.9)) <= DEAD * early:
+        others = " or ".join(each for each in ("count", "e3b") if each != config.bonus.name)
         yield Diagnosis(
             "The bonus died",
-            f"Its spread is {_late(spread):.2g}, from {early:.2g}: little is new to it.",
-            f"Lower --bonus.share or --bonus.learning-rate, or use --bonus {' or '.join(others)}.",
+            f"Its spread is {late:.2g}, from {spread.max():.2g}: it no longer tells steps apart.",
+            _either(
+                config.bonus.name in PREDICTING and "lower --bonus.share or --bonus.learning-rate",
+                f"use --bonus {others}",
+            ),
         )
-    if is_unrewarded:
-        return
+
+
+def _of_reward(run: History, config: Config) -> Iterator[Diagnosis]:
     paid, length = _share_paid(run), _late(run.column("episode/length_mean"))
     length = LONG_EPISODE if math.isnan(length) else length
     if 0 < paid < min(RARE_STEPS, RARE_EPISODES / length):  # so the critic has nothing to explain
-        yield Diagnosis(
-            "Reward is too rare to learn from",
-            f"About one step in {1 / paid:,.0f} pays, and the return has not risen.",
-            _to_explore(run, WHICH_BONUS),
-        )
+        evidence = f"About one step in {1 / paid:,.0f} pays more than the rest."
+        yield Diagnosis("Reward is too rare to learn from", evidence, _to_explore(config))
     elif (share := _late(run.column("train/explained_variance"))) < NOTHING_EXPLAINED:
+        has_memory = config.network.memory != "none"
         yield Diagnosis(
             "The critic explains nothing",
-            f"It accounts for {max(share, 0):.0%} of the variance of returns.",
-            "Try --reward.normalize-values true, or --memory gru if the state is partly hidden.",
+            f"It accounts for {max(share, 0):.0%} of the variance of returns, as it would if they"
+            " were luck.",
+            _either(
+                not config.reward.normalize_values and "set --reward.normalize-values true",
+                not has_memory and "use --memory gru if the state is partly hidden",
+                "put more of what decides the reward into the observation",
+            ),
         )
 
 
-def _to_explore(run: History, bonuses: str) -> str:
-    if run.settings.get("bonus.name", "none") == "none":
-        return f"Add an exploration bonus: {bonuses}."
+def _either(*remedies: str | bool) -> str:
+    """Return one sentence of the remedies that apply."""
+    text = ", or ".join(each for each in remedies if isinstance(each, str))
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _smaller_updates(config: Config) -> list[str | bool]:
+    is_ppo, ppo = config.algo == "ppo", config.ppo
+    return [
+        "lower --ppo.desired-kl" if is_ppo and ppo.follows_kl() else "lower --learning-rate",
+        is_ppo and ppo.epochs > 1 and "lower --epochs",
+        is_ppo and ppo.target_kl is None and "set --ppo.target-kl 0.02",
+    ]
+
+
+def _to_explore(config: Config) -> str:
+    if config.bonus.name == "none":
+        return f"Add an exploration bonus: {WHICH_BONUS}."
     return "Train for longer, raise --bonus.weight, or try another --bonus."
 
 
 def _share_paid(run: History) -> float:
-    """Of steps that get their update's top reward: exact for two values, an upper bound for more.
+    """Return the share of steps that get their update's top reward, by Cantelli's inequality.
 
-    This is Cantelli's inequality. An update in which every step pays the same counts as unpaid.
+    It is exact for two values, and an upper bound for more. An update in which every step pays the
+    same counts as unpaid, unless the top reward is ever the usual one: then the rest are penalties.
     """
     mean, std, top = (run.column(f"reward/raw_{name}") for name in ("mean", "std", "max"))
-    varies = std > 1e-6 * np.abs(mean)  # by more than rounding
+    varies = std > ROUNDING * np.abs(mean)
     shares = 1 / (1 + ((top - mean)[varies] / std[varies]) ** 2)
-    return float(shares.sum() / max(len(std), 1))
+    return 1.0 if (shares > 0.5).any() else float(shares.sum() / max(len(std), 1))
 
 
-def _is_unrewarded(run: History) -> bool:
-    """A reward that never varies still teaches, if it makes some episodes better than others."""
-    is_flat = not run.column("reward/raw_std").any() and len({*run.column("reward/raw_max")}) == 1
-    spread = run.column("episode/return_std")
-    return is_flat and not spread.any() and bool(len(spread) or not run.column("reward/raw_max")[0])
-
-
-def _is_learning(run: History) -> bool:
-    returns, spread = run.column("episode/return_mean"), run.column("episode/return_std")
-    if not len(returns):
+def _is_flat(run: History) -> bool:
+    """Return whether all steps paid the same, and that made no episode better than another."""
+    top, spread = run.column("reward/raw_max"), run.column("episode/return_std")
+    if len({*top}) != 1 or (run.column("reward/raw_std") > ROUNDING * abs(top[0])).any():
         return False
-    # From its lowest, since successes end first and flatter the start.
-    worst = int(returns.argmin())
-    is_succeeding = _late(run.column("episode/success_rate")) > 0.5
-    episodes = np.clip([row["episode/total"] for row in run.rows[-len(returns) :]], 1, WINDOW)
-    errors = spread / np.sqrt(episodes)
-    gain, rounding = _late(returns) - returns[worst], 1e-9 * abs(returns[worst])
-    error = math.hypot(errors[worst], max(errors[-1], _late(errors)), rounding)
-    return bool(is_succeeding or gain > STANDARD_ERRORS * error)
+    return not top[0] or bool(len(spread) and spread.max() <= ROUNDING * abs(top[0]))
 
 
-def _late(values: Array) -> float:
-    """The median of the last quarter. NaN, which passes no threshold, if there are no values."""
-    return float(np.median(values[-max(len(values) // 4, 1) :])) if len(values) else math.nan
+def _late(values: Array, quantile: float = 0.5) -> float:
+    """Return a quantile of the last quarter. NaN, which passes no threshold, if there is none."""
+    last = values[-max(len(values) // 4, 1) :]
+    return float(np.quantile(last, quantile)) if len(values) else math.nan
