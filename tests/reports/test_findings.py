@@ -210,6 +210,12 @@ def test_advice_leaves_out_what_is_already_on():
     assert "--learning-rate" in said and not any(each in said for each in flags)
 
 
+def test_the_critic_is_not_blamed_before_there_is_a_score():
+    run = imagined([2], train_explained_variance=0)
+    Path("run/episodes.jsonl").write_text("")
+    assert [*found(run)] == ["The run is too short to judge"]
+
+
 def test_rare_reward_calls_for_a_bonus_and_a_rare_penalty_does_not():
     train(Lottery, "lottery", total_steps=1280)
     findings = found(history("lottery"))

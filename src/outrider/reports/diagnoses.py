@@ -80,7 +80,8 @@ def diagnose(
         yield Diagnosis("KL is too high", evidence, _either(*_smaller_updates(config)))
     if is_stalled:
         yield from _of_exploration(run, config)
-        yield from () if is_flat else _of_reward(run, config)
+    if is_stalled and not is_flat:
+        yield from _of_reward(run, config, has_score=progress.latest is not None)
 
 
 def _needs_no_learning(progress: Progress) -> bool:
@@ -153,13 +154,13 @@ def _of_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
         )
 
 
-def _of_reward(run: History, config: Config) -> Iterator[Diagnosis]:
+def _of_reward(run: History, config: Config, has_score: bool) -> Iterator[Diagnosis]:
     paid, length = _share_paid(run), _late(run.column("episode/length_mean"))
     length = LONG_EPISODE if math.isnan(length) else length
     if 0 < paid < min(RARE_STEPS, RARE_EPISODES / length):  # so the critic has nothing to explain
         evidence = f"About one step in {1 / paid:,.0f} pays more than the rest."
         yield Diagnosis("Reward is too rare to learn from", evidence, _to_explore(config))
-    elif (share := _late(run.column("train/explained_variance"))) < NOTHING_EXPLAINED:
+    elif has_score and (share := _late(run.column("train/explained_variance"))) < NOTHING_EXPLAINED:
         has_memory = config.network.memory != "none"
         yield Diagnosis(
             "The critic explains nothing",
