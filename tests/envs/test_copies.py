@@ -24,7 +24,6 @@ from helpers import (
 )
 from toys import (
     Counting,
-    Curriculum,
     Licensed,
     Match,
     OneStart,
@@ -213,19 +212,6 @@ def test_a_run_that_cannot_repeat_says_so(num_envs, capsys):
 def test_a_sound_environment_draws_no_warning(env, capsys):
     train(env, callback=stop, num_steps=15, **EVALUATED)
     outrider.resume("run", quiet=True)
-    assert capsys.readouterr().err == ""
-
-
-def test_state_that_is_kept_across_episodes_is_named_at_a_resume(capsys):
-    train(Curriculum, callback=stop)
-    outrider.resume("run", quiet=True)
-    assert "keeps wins across episodes" in capsys.readouterr().err
-
-
-def test_and_when_an_evaluation_changes_it(capsys):
-    train(Curriculum, num_envs=1, **EVALUATED)
-    assert capsys.readouterr().err.count("an evaluation changes wins") == 1
-    train(Curriculum, "apart", num_envs=1, **EVALUATED, **{"eval.copies": "separate"})
     assert capsys.readouterr().err == ""
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from outrider.checks.playing import MAX_SECONDS, REPEATED_STEPS, Finding, Play, play_randomly
+from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import open_envs
-from outrider.envs.probing import SEED_IT, kept_across_episodes, probe
+from outrider.envs.probing import SEED_IT, obstacle_to_replay, probe
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.system.seeds import Seeds
@@ -31,6 +32,7 @@ def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterato
     is_quick = (time.monotonic() - began) * num_envs < MAX_SECONDS
     num_envs = task.size or num_envs
     try:
+        refuse_normalizers(task)
         task, warnings = probe(task, num_envs)
         yield from (Finding("warning", text) for text in warnings if repeats or SEED_IT not in text)
         if repeats and not any(SEED_IT in text for text in warnings):
@@ -50,10 +52,7 @@ def _is_same(first: Play, second: Play) -> bool:
 
 
 def _judge_memory(task: Task, steps: int) -> Finding:
-    if task.is_users and (kept := kept_across_episodes(task, steps // 2)):
-        return Finding(
-            "warning",
-            f"it keeps {', '.join(kept[:5])} across episodes, which a resume does not bring back."
-            " If that steers the task, set it in reset, or expect a resumed run to differ.",
-        )
+    if task.is_users and (cause := obstacle_to_replay(task, steps // 2)):
+        text = "A resume will restart its episodes. Keep what outlives an episode as plain data."
+        return Finding("warning", f"{cause}. {text}")
     return Finding("ok", "the same seed and actions give the same episode.")

@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from outrider.envs.carried import differing
 from outrider.envs.copies import Copies
 from outrider.envs.making import OLD_API
+from outrider.envs.objects import differing
 from outrider.envs.opening import open_envs
 from outrider.envs.reading import UNREAD, excess_of, read_observation, read_step
 from outrider.envs.task import Task

@@ -1,70 +1,89 @@
-"""What a user's environment holds in Python, as digests: to tell when it changes, and name it."""
+"""What a user's environment carries from one episode into the next, such as a row of a data set.
 
-import sys
-from collections import deque
-from collections.abc import Iterator, Mapping
-from itertools import islice
-from types import ModuleType
+A replay starts from a snapshot of that, taken before a reset. So that snapshots cost little, only
+some episodes have one, and a replay also plays the episodes since the last.
+"""
 
-import gymnasium as gym
 import numpy as np
-from xxhash import xxh3_64_hexdigest
 
 from outrider.envs.families.base import Env
+from outrider.envs.objects import attributes, digest, packages_of, users_layers
+from outrider.envs.restorer import Restorer
+from outrider.envs.sharing import Variables
+from outrider.envs.snapshots import Originals, Snapshot
+from outrider.types import State
 
-LIBRARIES = ("gymnasium", "minigrid", "ale_py", "outrider", "builtins", "typing", "abc")
-MAX_DEPTH, MAX_ITEMS, MAX_BYTES = 3, 32, 1 << 16  # of each value that is looked into
-
-
-def users_layers(env: Env) -> Iterator[Env]:
-    """The wrappers, and the environment within them, whose classes are not known ones."""
-    if not _is_known(type(env)):
-        yield env
-    if isinstance(env, gym.Wrapper):
-        yield from users_layers(env.env)
+MIN_STEPS = 64  # between snapshots. A costly one waits for as many steps as it costs
 
 
-def own_attributes(env: Env) -> dict[str, str]:
-    found = {k: value for layer in users_layers(env) for k, value in vars(layer).items()}
-    return {k: _digest(value) for k, value in found.items() if not isinstance(value, gym.Env)}
+class Carried:
+    """The plain data of one environment's own layers, and its latest snapshot.
 
+    `sibling` is the first of several copies in a process. A copy that `is_alone` there also carries
+    the class and module variables that it plays with. One that `is_used` may have played before.
+    """
 
-def common_attributes(env: Env) -> dict[str, str]:
-    """Those of its classes and their modules, which every copy in a process can reach."""
-    classes = [kind for e in users_layers(env) for kind in type(e).__mro__ if not _is_known(kind)]
-    owners = [*classes, *(sys.modules.get(kind.__module__, kind) for kind in classes)]
-    found = {name: value for owner in owners for name, value in vars(owner).items()}
-    return {name: _digest(value) for name, value in found.items() if not name.startswith("__")}
+    def __init__(self, env: Env, sibling: "Carried | None", is_alone: bool, is_used: bool) -> None:
+        theirs = sibling.originals if sibling else None
+        self.originals: Originals = Originals(packages_of(env), theirs)
+        self.variables, self._is_alone = Variables(env), is_alone
+        self.originals.volatile.update(self.variables.state() if is_alone else ())
+        self.originals.volatile.update(self.variables.uses["set"] if is_used else ())
+        self._common: State = {}
+        self._root = [self._common, *users_layers(env)]
+        self._last = self._walk(adopts=True)
+        self.has_reset = False
+        self._with_engine: State | None = None  # if the first reset started one, the changes then
+        self.episode, self.changes = 0, self._last.changes  # the snapshot, and when it was taken
+        self.earlier = bytearray()  # the actions of the episodes that have ended since then
 
+    def is_due(self, steps: int) -> bool:
+        """Return whether a new snapshot is worth its cost, after so many steps."""
+        return steps >= max(MIN_STEPS, self._last.cost)
 
-def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+    def take(self, episode: int) -> None:
+        """Take a snapshot, just before this episode's reset."""
+        self._last = self._walk()
+        self.episode, self.changes = episode, self._last.changes
+        self.earlier.clear()
 
+    def note_first_reset(self) -> None:
+        """Adopt what the first reset made, such as a data set that it loaded."""
+        before, self._last, self.has_reset = self._last, self._walk(adopts=True), True
+        self._with_engine = self._last.changes if self._last.opaque > before.opaque else None
 
-def _is_known(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in LIBRARIES
+    def now(self) -> State:
+        """Return the changes so far, which `load` can put back."""
+        return self._walk().changes
 
+    def load(self, changes: State) -> bool:
+        """Go back to a snapshot. Return whether all of it could be put back."""
+        restorer, is_whole = Restorer(self.originals, changes), True
+        for _ in range(2):  # the first round may make changed originals reachable again
+            for name in self.now() | changes:
+                if self.originals.has(name) and name not in self.originals.shared:
+                    is_whole &= restorer.restore(name)
+            for name, value in self._common.items():
+                self.variables.assign(name, value)
+        return is_whole
 
-def _digest(value: object) -> str:
-    return xxh3_64_hexdigest(repr(_outline(value, MAX_DEPTH)).encode(errors="replace"))
+    def rewind(self, saved: State, is_lent: bool) -> bool:
+        """Go back to the snapshot in a `state_dict`. Return whether all of it could be put back."""
+        if saved["episode"] > 1 or self._with_engine is None:
+            return self.load(saved["changes"])
+        return not is_lent or self.load(self._with_engine)  # or it would start a second engine
 
+    def unsaved(self) -> dict[str, str]:
+        """Return digests of the attributes that the code reads, but that no snapshot can hold."""
+        places = [(e, key) for e, key in self._last.unsaved if key in self.variables.uses["read"]]
+        return {key: digest(attributes(owner).get(key)) for owner, key in places}
 
-def _outline(value: object, depth: int) -> object:
-    match value:
-        case None | bool() | int() | float() | np.generic():
-            return value
-        case str() | bytes():
-            return value[:MAX_BYTES]
-        case np.ndarray():
-            return None if value.dtype.hasobject else value.flat[: MAX_BYTES // 8].tobytes()
-        case np.random.Generator():
-            return value.bit_generator.state
-        case _ if not depth or callable(value) or isinstance(value, ModuleType | gym.Space):
-            return None
-        case Mapping():
-            return _outline([*islice(value.values(), MAX_ITEMS), len(value)], depth)
-        case list() | tuple() | deque():
-            return len(value), [_outline(each, depth - 1) for each in islice(value, MAX_ITEMS)]
-        case set() | frozenset():
-            return len(value)
-    return _outline(getattr(value, "__dict__", None), depth)
+    def state_dict(self) -> State:
+        earlier = np.frombuffer(bytes(self.earlier), np.float32)
+        own = {"episode": self.episode, "changes": self.changes, "earlier": earlier}
+        return own | {"unsaved": self.unsaved()}
+
+    def _walk(self, adopts: bool = False) -> Snapshot:
+        if self._is_alone:
+            self._common.update(self.variables.state())
+        return Snapshot(self.originals, self._root, adopts)

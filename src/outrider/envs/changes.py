@@ -43,6 +43,9 @@ class Order(NamedTuple):
         return found if self.kind == "get" else found(*self.arguments, **self.keywords or {})
 
 
+Schedule = dict[int, list[Order]]  # by the length that an episode had, or BEFORE_RESET
+
+
 class _Change(NamedTuple):
     number: int
     time: int  # the steps that each environment had taken, or BEFORE_RESET
@@ -95,11 +98,9 @@ class Changes:
         self._settled.append(change)
 
 
-def by_episode_step(
-    changes: Iterable[tuple[int, Order]], starts: Array
-) -> list[dict[int, list[Order]]]:
-    """For each environment, the orders by the length that its episode had, or BEFORE_RESET."""
-    schedules: list[dict[int, list[Order]]] = [{} for _ in starts]
+def by_episode_step(changes: Iterable[tuple[int, Order]], starts: Array) -> list[Schedule]:
+    """Return the schedule of each environment, whose episode began at its time in `starts`."""
+    schedules: list[Schedule] = [{} for _ in starts]
     for time, order in changes:
         for schedule, start in zip(schedules, starts.tolist(), strict=True):
             schedule.setdefault(max(time - start, BEFORE_RESET), []).append(order)

@@ -42,7 +42,7 @@ class Backend(Protocol):
         """Get or set an attribute, or call a method. Gives an answer for each environment."""
 
     def state_dict(self) -> State:
-        """The seeds and actions that lead back to this moment."""
+        """Return the seeds, actions and carried data that lead back to this moment."""
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
         """Play a state back. Gives the observations reached, or None if play went another way.

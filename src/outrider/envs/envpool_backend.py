@@ -209,7 +209,7 @@ class _Generation:
         self._unsummed = (ids, rows, info) if self.summed else None
         if len(rows):
             step.finals = take(step.observations, rows)
-            step.infos = [self._last_info(ids[row], take(readings, row)) for row in rows]
+            step.infos = [self._last_info(ids[row], readings, row) for row in rows]
             put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
             self.lengths[ids[rows]], self.deadlines[ids[rows]] = 0, np.inf
         return step
@@ -222,9 +222,9 @@ class _Generation:
         self.sums[ids] += np.array([info[key] for key in self.summed]).T
         self.sums[ids[ended]] = 0
 
-    def _last_info(self, env: int, readings: Arrays) -> State:
+    def _last_info(self, env: int, readings: Arrays, row: Any) -> State:
         earlier = zip(self.summed, self.sums[env].tolist(), strict=True)
-        last = {key: each.item() for key, each in readings.items()}
+        last = {key: each[row].item() for key, each in readings.items()}
         return with_sums(last, dict(earlier) if self.lengths[env] > 1 else {}, self.signals)
 
     def _repeat(self, outcome: Any, actions: Any, ids: Array) -> Any:

@@ -1,8 +1,7 @@
 """Gymnasium environments in this process. Each episode has its own seed, so it replays alone."""
 
-import inspect
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
@@ -10,24 +9,19 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
-from outrider.envs.carried import own_attributes, users_layers
-from outrider.envs.changes import BEFORE_RESET, Order
+from outrider.envs.carried import Carried
+from outrider.envs.changes import BEFORE_RESET, Order, Schedule
 from outrider.envs.contract import Backend, Step, concatenate
-from outrider.envs.copies import Copies, watchdog_for
+from outrider.envs.copies import Copies
+from outrider.envs.describing import describe
 from outrider.envs.families.base import Family, envpool_ids
-from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
 from outrider.envs.making import (
-    OLD_API,
     Factory,
     Sized,
-    as_single,
-    construct,
-    mask_of,
     registered,
-    time_limits,
 )
+from outrider.envs.objects import users_layers
 from outrider.envs.reading import (
     Transition,
     add_to_sums,
@@ -36,16 +30,12 @@ from outrider.envs.reading import (
     scalars_of,
     with_sums,
 )
-from outrider.envs.simulator import is_vector
 from outrider.envs.subprocess_backend import SubprocessBackend
 from outrider.envs.task import Task
 from outrider.envs.vector_backend import VectorBackend
-from outrider.envs.vectors import describe_vector
 from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
-from outrider.spaces.trees import Space
 from outrider.system.child import ChildError, obstacle_to_sending
-from outrider.system.generators import own_globals
 from outrider.system.references import Instance
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
@@ -59,12 +49,12 @@ def find(family: Family, factory: Factory | None) -> Task:
             factory = registered(family.id)
         elif family.id in envpool_ids():
             raise UsageError(f"Gymnasium has no {family.id!r}. Use --backend envpool.")
-    task = _describe(family, factory)
+    task = describe(family, factory)
     if isinstance(factory, Sized) and not task.simulator:  # its num_envs means something else
-        task = _describe(family, factory := factory.factory)
+        task = describe(family, factory := factory.factory)
     if task.is_users and not task.size:
         try:
-            _describe(family, factory)
+            describe(family, factory)
         except RunError:
             raise
         except Exception as error:
@@ -84,42 +74,6 @@ def _in_new_processes(task: Task, error: Exception) -> Task:
     ) from error
 
 
-def _describe(family: Family, factory: Factory | None) -> Task:
-    with (
-        own_globals(seed := Seeds(0, Purpose.PROBE).integer()),
-        closing(watchdog_for(family.settings)) as watchdog,
-        watchdog.starting(),
-        ExitStack() as stack,
-    ):
-        if is_vector(made := construct(family, factory)):
-            if family.wrappers:
-                if hasattr(made, "close") and not isinstance(factory, Instance):
-                    made.close()
-                raise UsageError(
-                    f"a wrapper takes one environment, but {family.id} is a vector. Wrap it in the"
-                    " function that makes it."
-                )
-            task = describe_vector(made, family, factory, seed)
-            return replace(task, observation_space=_with_text_missions(task.observation_space))
-        env = stack.enter_context(closing(as_single(made, family, factory)))
-        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
-        if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
-            raise UsageError(OLD_API)
-        first = env.reset(seed=seed)
-        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
-            raise UsageError(OLD_API)
-        if type(family) is Family and is_minigrid(env):
-            family, wrappers = MiniGrid(family.settings), family.wrappers
-            family.wrappers = wrappers
-        has_choices = not isinstance(env.action_space, spaces.Box)
-        masked = has_choices and mask_of(env, *first) is not None
-        limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
-        observation = _with_text_missions(env.observation_space)
-        is_users = isinstance(factory, Instance) or bool([*users_layers(env), *family.wrappers])
-        facts = observation, env.action_space, masked, limit, is_users
-        return Task(family, factory, "gymnasium", *facts)
-
-
 def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
     if task.simulator:
         return VectorBackend(task, task.simulator, seeds)
@@ -137,7 +91,12 @@ class GymnasiumBackend:
         self.task, self.indices, self.spaces = task, indices, task.spaces()
         self.copies = Copies(task, [seeds.integer(index, 0) for index in indices], is_watched)
         self.envs = list(self.copies.envs)
-        self._as_made = own_attributes(self.envs[0])
+        self.carried: list[Carried] = []  # only a user's environments have any
+        for env in self.envs if users_layers(self.envs[0]) else ():
+            sibling, is_used = next(iter(self.carried), None), isinstance(task.factory, Instance)
+            self.carried.append(Carried(env, sibling, len(self.envs) == 1, is_used))
+        self.orders: list[Schedule] = []  # that each current episode has had
+        self._lent: tuple[list[Schedule], list[State]] | None = None  # until the replay
         self._most_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
         self.restart(seeds)
 
@@ -146,11 +105,14 @@ class GymnasiumBackend:
         self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
         self.patience, self.deadlines = self.task.patience(seeds), [np.inf] * count
         self.actions = [bytearray() for _ in self.envs]  # the flat rows of each current episode
+        if self.orders and not self._lent:
+            self._lent = self.orders, [each.now() for each in self.carried]
+        self.orders = [{} for _ in self.envs]
         self.sums: list[dict[Any, float]] = [{} for _ in self.envs]  # of its infos so far
 
     def reset(self) -> Arrays:
         with self.copies.kept_apart():
-            return concatenate([self._begin(i, n + 1) for i, n in enumerate(self.episodes)])
+            return concatenate([self._start(i, n + 1) for i, n in enumerate(self.episodes)])
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
         with self.copies.kept_apart():
@@ -166,7 +128,7 @@ class GymnasiumBackend:
             if ended:
                 finals.append(observation)
                 infos.append(with_sums(scalars_of(info), self.sums[i], signals))
-                observation = self._begin(i, self.episodes[i] + 1)
+                observation = self._start_next(i)
             elif info:
                 add_to_sums(self.sums[i], info)
             observations.append(observation)
@@ -187,51 +149,78 @@ class GymnasiumBackend:
             "scores": list(self.scores),
             "actions": logs,
             "lengths": list(self.lengths),
-            "attributes": [self._attributes(i) for i in range(len(self.envs))],
+            "carried": [each.state_dict() for each in self.carried] or [None] * len(self.envs),
         }
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
-        due = state.get("orders") or [{} for _ in self.envs]
+        (orders, as_lent), self._lent = self._lent or ([{} for _ in self.envs], []), None
+        due, reached = state.get("orders") or orders, None
         with self.copies.kept_apart():
-            reached = self._replay(state, due, report)
+            for i, schedule in enumerate(due):
+                self._catch_up(i, schedule, BEFORE_RESET)
+            saved = [each for each in state["carried"] if each and self.carried]
+            fallback = [self._prepare(i, each) for i, each in enumerate(saved)]
+            try:
+                loads = [self.carried[i].rewind(e, bool(as_lent)) for i, e in enumerate(saved)]
+                reached, fallback = self._replay(state, due, report) if all(loads) else None, []
+            except Exception as error:  # the data may belong with something that was not saved
+                if not saved or isinstance(error, RunError | UsageError):
+                    raise
+            self.episodes = list(state["episodes"])
             for i, left in enumerate(due):  # if play went another way
                 for order in chain(*left.values()):
                     self._carry_out(i, order)
+            if reached is None:
+                for carried, changes in zip(self.carried, as_lent or fallback, strict=False):
+                    carried.load(changes)
         return reached
 
-    def _replay(
-        self, state: State, due: list[dict[int, list[Order]]], report: Progress
-    ) -> Arrays | None:
-        def catch_up(i: int, length: int) -> None:
-            for order in due[i].pop(length, ()):
-                self._carry_out(i, order)
+    def _prepare(self, i: int, saved: State) -> State:
+        """Let the first reset make what it makes only once, and return the changes after it."""
+        if saved["episode"] > 1 and not self.carried[i].has_reset:
+            GymnasiumBackend._begin(self, i, 1)
+            self.carried[i].note_first_reset()
+        return self.carried[i].now()
 
-        observations, lengths = [], [*map(len, state["actions"])]
-        self.episodes = list(state["episodes"])
-        if state["lengths"] != lengths:
+    def _replay(self, state: State, due: list[Schedule], report: Progress) -> Arrays | None:
+        if state["lengths"] != [*map(len, state["actions"])]:
             return None
-        for i, rows in enumerate(state["actions"]):
-            catch_up(i, BEFORE_RESET)
-            observation, ended = self._begin(i, state["episodes"][i]), False
-            catch_up(i, 0)
+        observations = []
+        for i, (episode, rows) in enumerate(zip(state["episodes"], state["actions"], strict=True)):
+            saved = state["carried"][i] or {"episode": episode, "earlier": rows[:0], "unsaved": {}}
+            rows = np.concatenate([saved["earlier"].reshape(-1, rows.shape[1]), rows])
+            observation = self._start(i, saved["episode"])
             for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
-                # A game that has gone another way may end, or forbid the logged action.
-                if ended or not self._is_legal(row, observation):
+                self._catch_up(i, due[i] if self.episodes[i] == episode else {}, self.lengths[i])
+                # A game that has gone another way may forbid the logged action, or end.
+                if not self._is_legal(row, observation):
                     return None
                 observation, _, _, ended, info = self._step(i, row, action)
                 add_to_sums(self.sums[i], info)
-                catch_up(i, self.lengths[i])
-            if ended:
+                if ended and self.episodes[i] == episode:
+                    return None
+                observation = self._start_next(i) if ended else observation
+            self._catch_up(i, due[i], self.lengths[i])
+            unsaved = self.carried[i].unsaved() if self.carried else {}
+            if self.episodes[i] != episode or not saved["unsaved"].items() <= unsaved.items():
                 return None
             observations.append(observation)
             report(i + 1, len(self.envs))
-        return concatenate(observations) if self.scores == state["scores"] else None
+        has_arrived = (self.scores, self.lengths) == (state["scores"], state["lengths"])
+        return concatenate(observations) if has_arrived else None
+
+    def _catch_up(self, i: int, schedule: Schedule, length: int) -> None:
+        for order in schedule.pop(length, ()):
+            self._carry_out(i, order)
 
     def close(self) -> None:
+        self.carried.clear()
         self.envs.clear()  # one that has no close() lets go of its port when it is freed
         self.copies.close()
 
     def _carry_out(self, i: int, order: Order) -> Any:
+        if self.carried and order.kind != "get":
+            self.orders[i].setdefault(self.lengths[i], []).append(order)
         own = deepcopy(order)  # as in a subprocess, no two share what they are given
         return self.copies.call(i, lambda: own.carry_out(self.envs[i]))
 
@@ -240,6 +229,29 @@ class GymnasiumBackend:
         self.deadlines[i] = np.inf
         self.actions[i].clear()
         self.sums[i].clear()
+        self.orders[i].clear()
+
+    def _start(self, i: int, episode: int) -> Arrays:
+        """Begin an episode from which a replay can start."""
+        if not self.carried:
+            return self._begin(i, episode)
+        self.carried[i].take(episode)
+        observation = self._begin(i, episode)
+        if not self.carried[i].has_reset:
+            self.carried[i].note_first_reset()
+        return observation
+
+    def _start_next(self, i: int) -> Arrays:
+        """Begin the episode after one that has ended, with a snapshot only if one is due."""
+        # Seeds and actions do not tell of a callback's orders, or of a start from a saved state.
+        is_plain = type(self) is GymnasiumBackend and not self.orders[i]
+        if self.carried and is_plain and self.actions[i]:
+            carried = self.carried[i]
+            carried.earlier += self.actions[i]
+            steps = len(carried.earlier) // (4 * self.spaces.actions.width)
+            if not carried.is_due(steps):
+                return self._begin(i, self.episodes[i] + 1)
+        return self._start(i, self.episodes[i] + 1)
 
     def _begin(self, i: int, episode: int) -> Arrays:
         self._count_anew(i, episode)
@@ -262,17 +274,6 @@ class GymnasiumBackend:
         is_cut = self.lengths[i] in (self.limit, self.deadlines[i])
         return outcome.cut_short() if is_cut else outcome
 
-    def _attributes(self, i: int) -> dict[str, str]:
-        """Those of the very first environment that have changed since it was made."""
-        now = {} if self.indices[i] else own_attributes(self.envs[i])
-        return {name: digest for name, digest in now.items() if digest != self._as_made.get(name)}
-
     def _is_legal(self, row: Array, observation: Arrays) -> bool:
         actions, mask = self.spaces.actions, observation.get(MASK)
         return mask is None or bool(actions.are_legal(row[None], mask)[0])
-
-
-def _with_text_missions(space: Space) -> Space:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _with_text_missions(part)) for key, part in space.items()])
-    return MISSION if is_mission(space) else space

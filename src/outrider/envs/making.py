@@ -23,10 +23,6 @@ from outrider.spaces.trees import refuse_sprawling
 from outrider.system.references import Instance, import_module, load_reference, refuse_unfit
 
 Factory = Callable[..., Any]
-NORMALIZERS: dict[type, str] = {
-    gym.wrappers.NormalizeObservation: "--network.normalize-observations true",
-    gym.wrappers.NormalizeReward: "--reward.scaling running",
-}
 OLD_API = (
     "the environment has the old Gym API. It should subclass gymnasium.Env, return (observation,"
     " info) from reset(seed=..., options=...), and five values from step. shimmy can convert it."
@@ -178,8 +174,6 @@ def _wrap(env: Env, wrapper: Factory, name: str) -> Env:
         wrapped = wrapper(env)
         if not isinstance(wrapped, gym.Env):
             raise UsageError(f"{name} gave a {type(wrapped).__name__}. Name a gymnasium.Wrapper.")
-        if instead := NORMALIZERS.get(type(wrapped)):
-            raise UsageError(f"{name} keeps statistics that a run cannot save. Use {instead}.")
         _refuse_without_spaces(wrapped, name)
     except BaseException:
         env.close()

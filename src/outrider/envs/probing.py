@@ -1,17 +1,16 @@
-"""Finding out, in a few steps, whether copies of a user's environment can live side by side."""
+"""Finding out whether copies of a user's environment can live side by side."""
 
-import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from outrider.envs.carried import common_attributes, differing
 from outrider.envs.copies import CannotCopyError
 from outrider.envs.families.base import Env
 from outrider.envs.gymnasium_backend import GymnasiumBackend
 from outrider.envs.opening import open_envs
-from outrider.envs.replaying import carried_between
+from outrider.envs.replaying import why_not_replayed
+from outrider.envs.sharing import Watch
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import RunError, UsageError
@@ -20,8 +19,9 @@ from outrider.spaces.fingerprints import fingerprints
 from outrider.system.child import obstacle_to_sending
 from outrider.system.seeds import Purpose, Seeds
 from outrider.system.watchdog import HangError
+from outrider.types import State
 
-STEPS, MORE_STEPS, MAX_SECONDS = 8, 64, 2.0
+STEPS, MORE_STEPS, MOST_STEPS = 8, 64, 1024
 RESETS = 16  # of a second copy: one alone may happen to leave a shared world as it was
 MAX_ISOLATED = 64  # processes
 SEEDS, OTHER_SEEDS = Seeds(0, Purpose.PROBE), Seeds(1, Purpose.PROBE)
@@ -33,8 +33,11 @@ class Probe(NamedTuple):
     warnings: list[str]
 
 
-def probe(task: Task, num_envs: int) -> Probe:
-    """With one environment, no second copy is ever made."""
+def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
+    """Settle where the copies run. With one environment, no second copy is ever made.
+
+    Without `may_isolate`, they get processes of their own only if they are seen to conflict.
+    """
     if not task.is_users or task.simulator:
         return Probe(task, [])
     if task.copies == "isolated":
@@ -42,117 +45,143 @@ def probe(task: Task, num_envs: int) -> Probe:
         return Probe(task, [text])
     try:
         if num_envs == 1:
-            return Probe(replace(task, copies="unknown"), _of_seeding(task)[0])
-        return _of_sharing(task, num_envs)
+            return Probe(replace(task, copies="unknown"), _of_seeding(task))
+        return _of_sharing(task, num_envs, may_isolate)
     except _FailsAloneError:  # training will meet that too, and save what it can
         return Probe(replace(task, copies="independent"), [])
 
 
-def kept_across_episodes(task: Task, steps: int) -> list[str]:
-    """The attributes that differ when an episode is begun again, after up to so many steps."""
-    with suppress(_FailsAloneError), closing(open_envs(task, 1, SEEDS)) as envs:
-        first, before = _alone(envs, STEPS, _for_a_while()), envs.backend.state_dict()
-        _alone(envs, steps, _for_a_while())
-        _alone(envs, len(first) - 1, _always)
-        return carried_between(before, envs.backend.state_dict())
-    return []
+def obstacle_to_replay(task: Task, steps: int) -> str | None:
+    """Return why a new copy cannot resume after so many random steps, if it cannot."""
+    with suppress(_FailsAloneError):
+        with closing(open_envs(task, 1, SEEDS)) as envs:
+            _alone(envs, _opening(envs), steps)
+            state, expected = envs.backend.state_dict(), fingerprints(envs.observations)
+        with closing(open_envs(task, 1, SEEDS)) as envs:
+            reached = envs.backend.replay(state, lambda *_: None)
+        if reached is None or fingerprints(reached) != expected:
+            return why_not_replayed(state)
+    return None
 
 
 class _FailsAloneError(Exception):
     pass
 
 
-def _of_sharing(task: Task, num_envs: int) -> Probe:
-    if (conflict := _conflict(task, 0)) is None:
-        return Probe(replace(task, copies="independent"), [])
-    if not conflict.cause:
-        text = "two copies give different episodes from one seed, so the run may not repeat."
-        return Probe(replace(task, copies="independent"), [f"{text} {SEED_IT}"])
-    warnings, common = _of_seeding(task, RESETS)  # rare chance could pass for another copy's doing
-    cause = conflict.cause + (f", probably through {', '.join(common[:5])}" if common else "")
-    if warnings and not (conflict.has_failed or common):
-        hint = f" If copies share a world, also use --env.processes {num_envs}."
-        return Probe(replace(task, copies="independent"), [warnings[0] + hint])
+class _Trial(NamedTuple):
+    """What playing beside a second copy showed."""
 
+    cause: str  # of a conflict, if there was one
+    shared: list[str]  # the variables that the copies both change and read
+    has_failed: bool = False
+    is_twin: bool = True  # the second copy gave the same episode from the same seed
+    is_chance: bool = False  # all that they share is random number generators
+
+
+def _of_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
+    independent, isolated = replace(task, copies="independent"), replace(task, copies="isolated")
     name, wanted = f"copies of {task.settings.id}", task.settings.processes
-    apart = obstacle_to_sending(task) or _conflict(task, 1)
-    if isinstance(apart, str):
+    has_room = num_envs <= MAX_ISOLATED and (wanted is None or wanted >= num_envs)
+    obstacle = obstacle_to_sending(task)
+    may_isolate = may_isolate and has_room and not obstacle
+    trial = _try_together(task, 0, may_isolate)
+    through = ", ".join(trial.shared[:5])
+    if not trial.cause and trial.shared and may_isolate:  # it may show at any later step
+        text = f"{name} share state in one process, probably through {through}."
+        with suppress(_FailsAloneError):
+            if not _try_together(task, 1).has_failed:
+                return Probe(isolated, [f"{text} Each gets a process of its own."])
+    if not trial.cause:
+        unseeded = "two copies give different episodes from one seed, so the run may not repeat."
+        warnings = [] if trial.is_twin else [f"{unseeded} {SEED_IT}"]
+        if trial.shared:
+            text = f"{name} change and read {through} in one process, though no harm showed."
+            warnings.append(f"{text} If each needs its own, set it in __init__.")
+        return Probe(independent, warnings)
+
+    if trial.is_chance and not may_isolate:  # each episode is still a true one
+        text = f"{name} all draw from {through}, so the run may not repeat after a resume."
+        return Probe(independent, [f"{text} {SEED_IT}"])
+    warnings = _of_seeding(task, RESETS)  # rare chance could pass for another copy's doing
+    cause = trial.cause + (f", probably through {through}" if through else "")
+    if warnings and not (trial.has_failed or trial.shared):
+        hint = f" If copies share a world, also use --env.processes {num_envs}."
+        return Probe(independent, [warnings[0] + hint])
+    if obstacle:
         raise CannotCopyError(
-            f"{name} share state in one process ({cause}), and cannot use subprocesses: {apart}."
-            " Use --num-envs 1."
+            f"{name} share state in one process ({cause}), and cannot use subprocesses:"
+            f" {obstacle}. Use --num-envs 1."
         )
-    if apart and apart.cause and (apart.has_failed or not warnings):
+    if (apart := _try_together(task, 1)).cause and (apart.has_failed or not warnings):
         raise CannotCopyError(
             f"{name} share state, even in separate processes: {apart.cause}. Use --num-envs 1."
         )
-    if num_envs > MAX_ISOLATED or (wanted is not None and wanted < num_envs):
+    if not has_room:
         raise CannotCopyError(
             f"{name} share state in one process: {cause}. Each needs its own: leave --env.processes"
             f" at auto, with --num-envs {MAX_ISOLATED} at most."
         )
     text = f"{name} share state in one process: {cause}. Each gets a process of its own."
-    return Probe(replace(task, copies="isolated"), [text, *warnings])
+    return Probe(isolated, [text, *warnings])
 
 
-class _Conflict(NamedTuple):
-    cause: str  # empty if the copies merely differ
-    has_failed: bool = False
+def _try_together(task: Task, processes: int, may_isolate: bool = True) -> _Trial:
+    """Play alone, and then again while another copy opens, plays and closes.
 
-
-def _conflict(task: Task, processes: int) -> _Conflict | None:
-    """Play an episode alone, and then again while another copy opens, plays and closes."""
+    The play is long if only it can tell whether what the copies share does harm.
+    """
     with closing(open_envs(task, 1, SEEDS, processes=processes)) as first:
-        alone, common = _watched_alone(first)
-        if common:  # the effect may take a while to show
-            alone = _alone(first, MORE_STEPS, _for_a_while())
+        watch, start = Watch(_in_process(first)), _opening(first)
+        alone = _alone(first, start, STEPS, watch.look)
+        if watch.shared(with_caches=True):
+            steps = MORE_STEPS if may_isolate and watch.shared() else MOST_STEPS
+            alone = _alone(first, start, steps)
         player, beside = _Player(first, SEEDS), []
         try:
-            beside.append(player.reset())
+            beside.append(player.rewind(start))
             with closing(open_envs(task, 1, SEEDS, processes=processes)) as second:
-                twin = _play(second, min(len(alone) - 1, STEPS), _always)
+                watch.meet(_in_process(second))
+                twin = _play(second, start, STEPS)
                 _refuse_one_object(first, second)
-                other, has_time = _Player(second, OTHER_SEEDS), _for_a_while()
-                other.reset()
+                other = _Player(second, OTHER_SEEDS)
                 for i in range(len(alone) - 2):
-                    if 0 < i < RESETS and has_time():
-                        other.reset()
+                    if i < RESETS:
+                        second.reset()
                     other.step()
                     beside.append(player.step())
             beside.append(player.step())
         except Exception as error:
             if isinstance(error, _OneObjectError):
                 raise
-            return _Conflict(f"beside a second one, {_last_line(error)}", has_failed=True)
+            return _Trial(f"beside a second one, {_last_line(error)}", watch.shared(), True)
     if beside != alone:
-        return _Conflict("an episode goes differently while a second copy plays")
-    return None if twin == alone[: len(twin)] else _Conflict("")
+        shared, cause = watch.shared(with_caches=True), "an episode goes differently"
+        is_chance = bool(shared) and all(map(watch.is_generator, shared))
+        return _Trial(f"{cause} while a second copy plays", shared, is_chance=is_chance)
+    return _Trial("", watch.shared(), is_twin=twin == alone[: len(twin)])
 
 
-def _of_seeding(task: Task, repeats: int = 1) -> tuple[list[str], list[str]]:
-    """Warnings if one copy does not repeat itself, and the common attributes that it changes."""
+def _of_seeding(task: Task, repeats: int = 1) -> list[str]:
+    """Return a warning if one copy does not repeat itself."""
     with closing(open_envs(task, 1, SEEDS)) as envs:
-        (first, common), own = _watched_alone(envs), envs.backend.state_dict()
-        has_time = _for_a_while()
-        again = (
-            _alone(envs, len(first) - 1, _always) for i in range(repeats) if not i or has_time()
-        )
-        if all(each == first for each in again):
-            return [], common
-        kept = ", ".join(carried_between(own, envs.backend.state_dict())[:5])
+        first = _alone(envs, start := _opening(envs), STEPS)
+        if all(_alone(envs, start, STEPS) == first for _ in range(repeats)):
+            return []
     text = "the same seed and actions give another episode, so the run may not repeat, and a resume"
-    hint = f" It keeps {kept} across episodes." if kept else ""
-    return [f"{text} restarts episodes.{hint} {SEED_IT}"], common
+    return [f"{text} restarts episodes. {SEED_IT}"]
 
 
 class _Player:
-    """Random actions from the start of the episodes of `seeds`. Gives all that each step shows."""
+    """Random actions in the episodes of `seeds`. Its methods return all that a step shows."""
 
     def __init__(self, envs: VectorEnv, seeds: Seeds) -> None:
         self.envs, self.rng = envs, seeds.generator()
         envs.backend.restart(seeds)
 
-    def reset(self) -> Any:
-        return fingerprints(self.envs.reset())
+    def rewind(self, start: State) -> Any:
+        reached = self.envs.backend.replay(start, lambda *_: None)
+        self.envs.observations = reached or self.envs.reset()
+        return fingerprints(self.envs.observations)
 
     def step(self) -> Any:
         masks = self.envs.observations.get(MASK)
@@ -160,37 +189,32 @@ class _Player:
         return fingerprints(step.observations), step.rewards.item(), step.ended.item()
 
 
-def _play(envs: VectorEnv, steps: int, go_on: Callable[[], bool]) -> list[Any]:
+def _opening(envs: VectorEnv) -> State:
+    """Return the start of the second episode: the first reset may do what is done only once."""
+    with _by_itself():
+        envs.reset()
+        envs.reset()
+    return envs.backend.state_dict()
+
+
+def _play(envs: VectorEnv, start: State, steps: int, look: Callable[[], Any] = list) -> list[Any]:
     player = _Player(envs, SEEDS)
-    seen = [player.reset(), player.step()]
-    while len(seen) <= steps and go_on():
+    seen = [player.rewind(start)]
+    for _ in range(steps):
         seen.append(player.step())
+        look()
     return seen
 
 
-def _always() -> bool:
-    return True
+def _alone(envs: VectorEnv, start: State, steps: int, look: Callable[[], Any] = list) -> list[Any]:
+    with _by_itself():
+        return _play(envs, start, steps, look)
 
 
-def _for_a_while() -> Callable[[], bool]:
-    deadline = time.monotonic() + MAX_SECONDS
-    return lambda: time.monotonic() < deadline
-
-
-def _watched_alone(envs: VectorEnv) -> tuple[list[Any], list[str]]:
-    """Also gives the common attributes that changed at any step. They may change back."""
-    before, changed, has_time = _common(envs), set[str](), _for_a_while()
-
-    def look() -> bool:
-        changed.update(differing(before, _common(envs)))
-        return has_time()
-
-    return _alone(envs, STEPS, look), sorted(changed)
-
-
-def _alone(envs: VectorEnv, steps: int, go_on: Callable[[], bool]) -> list[Any]:
+@contextmanager
+def _by_itself() -> Iterator[None]:
     try:
-        return _play(envs, steps, go_on)
+        yield
     except (HangError, UsageError):
         raise
     except Exception as error:
@@ -205,10 +229,6 @@ def _refuse_one_object(first: VectorEnv, second: VectorEnv) -> None:
     ones = [_in_process(each) for each in (first, second)]
     if ones[0] and ones[1] and ones[0].unwrapped is ones[1].unwrapped:
         raise _OneObjectError("the factory returns the same environment each time. Make a new one.")
-
-
-def _common(envs: VectorEnv) -> dict[str, str]:
-    return common_attributes(env) if (env := _in_process(envs)) else {}
 
 
 def _in_process(envs: VectorEnv) -> Env | None:

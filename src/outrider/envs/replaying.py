@@ -1,14 +1,12 @@
 """Saying how a replay fell short, from the back end's states."""
 
-from outrider.envs.carried import differing
+from outrider.envs.objects import differing
 from outrider.types import State
 
 
 def carried_between(before: State, after: State) -> list[str]:
-    """The attributes that differ between two states to which the same seed and actions led."""
-    if "attributes" not in before:
-        return []
-    return differing(before["attributes"][0], after["attributes"][0])
+    """Return the attributes that cannot be saved, and that differ between two states."""
+    return differing(_unsaved(before), _unsaved(after))
 
 
 def why_not_replayed(state: State) -> str:
@@ -18,4 +16,11 @@ def why_not_replayed(state: State) -> str:
         return "an episode was too long to keep its actions for a replay"
     if "log" in state:
         return "the same seed and actions led the vector elsewhere, so its episodes start anew"
-    return "the environment does not replay: the same seeds and actions led elsewhere"
+    names = ", ".join(sorted(_unsaved(state))[:5])
+    hint = f", perhaps through {names}, which cannot be saved" if names else ""
+    return f"the environment does not replay: the same seeds and actions led elsewhere{hint}"
+
+
+def _unsaved(state: State) -> dict[str, str]:
+    first = state["carried"][0] if "carried" in state else None
+    return dict(first["unsaved"]) if first else {}

@@ -15,7 +15,6 @@ from outrider.config.keys import values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.envs.episodes import Episode
-from outrider.envs.replaying import carried_between
 from outrider.errors import NonFiniteError, RunError, UsageError
 from outrider.experiment.farewell import say_goodbye, suffices
 from outrider.experiment.saving import Saver
@@ -94,13 +93,6 @@ class Runner(Stateful):
                 f"{cause}. Episodes restart where they must and all else is kept, so the run"
                 " differs from an unbroken one."
             )
-        elif self.config.parallel.mode == "sync":
-            now = self.trainer.collector.envs.backend.state_dict()
-            if kept := carried_between(checkpoint.simulators, now):
-                self.console.warn(
-                    f"the environment keeps {', '.join(kept[:5])} across episodes, which a resume"
-                    " does not bring back. The run may differ from an unbroken one."
-                )
 
     def run(self, watchers: Sequence[Watcher]) -> None:
         logged = self.step - (self.unlogged.steps if self.unlogged else 0)

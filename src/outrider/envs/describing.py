@@ -1,0 +1,71 @@
+"""Making a Gymnasium environment once, to learn its spaces and its limits."""
+
+import inspect
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from gymnasium import spaces
+
+from outrider.envs.copies import watchdog_for
+from outrider.envs.families.base import Family
+from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
+from outrider.envs.making import (
+    OLD_API,
+    Factory,
+    as_single,
+    construct,
+    mask_of,
+    time_limits,
+)
+from outrider.envs.objects import users_layers
+from outrider.envs.simulator import is_vector
+from outrider.envs.task import Task
+from outrider.envs.vectors import describe_vector
+from outrider.errors import UsageError
+from outrider.spaces.trees import Space
+from outrider.system.generators import own_globals
+from outrider.system.references import Instance
+from outrider.system.seeds import Purpose, Seeds
+
+
+def describe(family: Family, factory: Factory | None) -> Task:
+    """Return the task of what the factory, or else the family, makes."""
+    with (
+        own_globals(seed := Seeds(0, Purpose.PROBE).integer()),
+        closing(watchdog_for(family.settings)) as watchdog,
+        watchdog.starting(),
+        ExitStack() as stack,
+    ):
+        if is_vector(made := construct(family, factory)):
+            if family.wrappers:
+                if hasattr(made, "close") and not isinstance(factory, Instance):
+                    made.close()
+                raise UsageError(
+                    f"a wrapper takes one environment, but {family.id} is a vector. Wrap it in the"
+                    " function that makes it."
+                )
+            task = describe_vector(made, family, factory, seed)
+            return replace(task, observation_space=_with_text_missions(task.observation_space))
+        env = stack.enter_context(closing(as_single(made, family, factory)))
+        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+        if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
+            raise UsageError(OLD_API)
+        first = env.reset(seed=seed)
+        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+            raise UsageError(OLD_API)
+        if type(family) is Family and is_minigrid(env):
+            family, wrappers = MiniGrid(family.settings), family.wrappers
+            family.wrappers = wrappers
+        has_choices = not isinstance(env.action_space, spaces.Box)
+        masked = has_choices and mask_of(env, *first) is not None
+        limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
+        observation = _with_text_missions(env.observation_space)
+        is_users = isinstance(factory, Instance) or bool([*users_layers(env), *family.wrappers])
+        facts = observation, env.action_space, masked, limit, is_users
+        return Task(family, factory, "gymnasium", *facts)
+
+
+def _with_text_missions(space: Space) -> Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _with_text_missions(part)) for key, part in space.items()])
+    return MISSION if is_mission(space) else space
