@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-all lint docs site compat faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth bench-sizes results
+.PHONY: demo test test-all lint docs site compat unchanged faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth bench-sizes results
 
 demo: .venv/base
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
@@ -32,6 +32,9 @@ site: $(INSTALLED)
 
 compat: $(INSTALLED)
 	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/tests $(BIN)/python -m compat $(ARGS)
+
+unchanged: $(INSTALLED)
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/tests $(BIN)/python -m compat.unchanged $(ARGS)
 
 faults: $(INSTALLED)
 	$(BIN)/python tests/injecting.py

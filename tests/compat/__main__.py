@@ -22,11 +22,6 @@ def parse():
     parser = argparse.ArgumentParser(prog="python -m compat", description=__doc__)
     add = parser.add_argument
     add("--cache", type=Path, metavar="DIR", help="keep what the releases write, for a rerun")
-    add(
-        "--fresh",
-        action="store_true",
-        help="also demand the last release's metrics from the same keywords",
-    )
     add("--only", default="", metavar="TEXT", help="run the checks whose names hold this")
     add("--freeze", action="store_true", help="only write the fixtures that are missing")
     return parser.parse_args()
@@ -45,8 +40,8 @@ def written_by(version, commit, tree, cache):
     return store
 
 
-def stored_checks(store, version, fresh):
-    for name, settings in cases.cases(store, version).items():
+def stored_checks(store, version):
+    for name in cases.cases(store, version):
         run = stored.StoredRun(store / "runs" / name, version)
         checks = [run.is_refused_to_a_stranger] if name in cases.NAMING_CODE else []
         checks += [run.loads, run.makes_its_environment, run.evaluates]
@@ -55,8 +50,6 @@ def stored_checks(store, version, fresh):
         yield from ((f"{name} {check.__name__.replace('_', ' ')}", check) for check in checks)
         if name == cases.PUBLISHED:
             yield f"{name} opens as published", partial(run.opens_as_published, store / "published")
-        if fresh:  # last, since naming code makes it trusted
-            yield f"{name} trains afresh", partial(run.trains_afresh, settings)
     for name in cases.SWEEPS:
         folder = store / "sweeps" / name
         yield f"{name} sweep grows", partial(stored.sweep_grows, folder)
@@ -83,9 +76,8 @@ def check_release(version, commit, scratch, options):
     tree = scratch / "release"
     releases.unpack(commit, tree)
     store = written_by(version, commit, tree, options.cache or scratch)
-    fresh = options.fresh and version == [*releases.releases()][-1]
     os.environ["XDG_STATE_HOME"] = str(shutil.copytree(store / "state", scratch / "state"))
-    for name, check in stored_checks(store, version, fresh):
+    for name, check in stored_checks(store, version):
         if options.only in name:
             with tempfile.TemporaryDirectory(dir=scratch) as folder, chdir(folder):
                 yield verdict(f"{version} {name}", check)

@@ -67,10 +67,6 @@ class StoredRun:
         lost = {key for key in old.keys() - new.keys() if not key.startswith("speed.")}
         assert lost <= REMOVED, f"no longer set: {sorted(lost - REMOVED)}"
 
-    def trains_afresh(self, settings):
-        run = outrider.train(run_dir="new", quiet=True, **settings)
-        assert_kept(self._expected("logs"), using.logs(run), self.tolerance)
-
     def collects(self):
         old = using.episodes_in(shutil.copytree(self.folder / "dataset-v0", "old-v0"))
         assert len(old) == 2, f"Minari finds {len(old)} episodes"

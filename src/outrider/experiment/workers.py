@@ -19,6 +19,7 @@ from outrider.parallel.synchronous import Leader, follow
 from outrider.runs.console import Console
 from outrider.settings.values import resolved
 from outrider.system.child import Child, ChildError, end_all, obstacle_to_sending
+from outrider.system.generators import seed_globals
 from outrider.system.machine import on_own_cpus
 from outrider.system.ranks import RankInfo, torchrun_rank
 from outrider.system.seeds import Purpose, Seeds
@@ -42,6 +43,8 @@ def open_trainer(
         closing(open_envs(task, count, seeds, threads, plan.processes, lazily=True)) as envs,
     ):
         trainer = build_trainer(config, envs, plan.code, stream)
+        if stream:  # the same weights everywhere, but other noise
+            seed_globals(seeds.integer())
         refuse_too_large(config, plan.task, [trainer.network, trainer.add_ons])
         speed_up(trainer, config, say)
         yield trainer

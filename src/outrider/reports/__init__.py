@@ -15,6 +15,7 @@ from outrider.reports import plots
 from outrider.reports.diagnoses import diagnose
 from outrider.reports.history import Group, History, differences, group_seeds
 from outrider.reports.intervals import interquartile_band
+from outrider.reports.progress import Played
 from outrider.reports.scouting import film_best_path
 from outrider.runs.console import duration
 from outrider.runs.directory import RunDirectory
@@ -33,11 +34,12 @@ def write_report(
         raise UsageError(f"{runs[0].path} has no metrics yet. Wait for its first update.")
     with staged(out, force) as file:
         groups = group_seeds([history for history in histories if history.rows], share_strings)
+        played: Played = {}
         findings = [
             (group, run, each)
             for group in groups
             for run in group.runs
-            for each in diagnose(run if share_strings else _without_reason(run), trust_code)
+            for each in diagnose(run if share_strings else _without_reason(run), trust_code, played)
         ]
         filmed = _best_of_each_kind(groups)
         clips = [(group, *_clip(group, trust_code)) for group in filmed]
