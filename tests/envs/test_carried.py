@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.box2d import LunarLander
 from helpers import assert_identical, assert_same_run, envs_of, plan, random_steps, rows, train
 from keepers import Account, LateRecord, Rows, Shown, Tidy, given_one_list
 from toys import Match
@@ -98,6 +99,18 @@ class Rising(gym.Wrapper):
         return observation, reward + (self.episodes > 24), *ends, info
 
 
+class Composed(Shown):
+    def __init__(self):
+        self.inner, self.goals = gym.wrappers.TimeLimit(Rows(), 9), gym.spaces.Discrete(99, seed=0)
+
+    def advance(self):
+        return self.inner.reset()[0][0] + self.goals.sample()
+
+
+class Lander(LunarLander):
+    """Each reset frees the bodies of the last episode, and to use one again would crash."""
+
+
 def through_a_file(state, tmp_path):
     (file := tmp_path / "state").write_bytes(encoding.encode(state))
     return encoding.read(file), file.stat().st_size
@@ -107,7 +120,7 @@ def seen(envs, steps):
     return [vars(step) for step, _ in random_steps(envs, steps)]
 
 
-KEEPERS = [Rows, Shuffled, Workshop, LargeData, lambda: Rising(Match())]
+KEEPERS = [Rows, Shuffled, Workshop, LargeData, Composed, Lander, lambda: Rising(Match())]
 
 
 @pytest.mark.parametrize("env", KEEPERS)

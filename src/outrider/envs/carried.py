@@ -58,13 +58,9 @@ class Carried:
 
     def load(self, changes: State) -> bool:
         """Go back to a snapshot. Return whether all of it could be put back."""
-        restorer, is_whole = Restorer(self.originals, changes), True
-        for _ in range(2):  # the first round may make changed originals reachable again
-            for name in self.now() | changes:
-                if self.originals.has(name) and name not in self.originals.shared:
-                    is_whole &= restorer.restore(name)
-            for name, value in self._common.items():
-                self.variables.assign(name, value)
+        is_whole = Restorer(self._walk(), changes).restore()
+        for name, value in self._common.items():
+            self.variables.assign(name, value)
         return is_whole
 
     def rewind(self, saved: State, is_lent: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Gymnasium environments in this process. Each episode has its own seed, so it replays alone."""
+"""Gymnasium environments in this process. Each episode has its own seed, so a replay is short."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress

@@ -5,13 +5,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from outrider.envs import objects
 from outrider.envs.objects import COLLECTIONS, GENERATORS, SCALARS, TABLES
-from outrider.envs.snapshots import AS_MADE, TEXTS, Originals, first_items
+from outrider.envs.snapshots import AS_MADE, TEXTS, Snapshot, first_items
 from outrider.types import State
 
 KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*COLLECTIONS, *TABLES, *GENERATORS)}
@@ -25,19 +26,22 @@ class _OpaqueError(Exception):
 class Restorer:
     """Originals are changed in place, and all other objects are made anew. No code is imported."""
 
-    def __init__(self, originals: Originals, changes: State) -> None:
-        self.originals, self.changes = originals, changes
+    def __init__(self, now: Snapshot, changes: State) -> None:
+        self.originals, self.now, self.changes = now.originals, now, changes
         self._made: dict[str, Any] = {}
+        self._in_use = {name: self.originals.get(name) for name in now.reached if name}  # alive
 
-    def restore(self, name: str) -> bool:
-        """Restore one original. Return False if it is an array of which no copy was kept."""
-        value = self.originals.get(name)
-        if (record := self._record(name)) is None:
-            return False
-        if value is not None and record[0] == self.originals.kind_of(value):
-            with self._unless_opaque():
-                self._fill(value, record[0], record[1], is_original=True)
-        return True
+    def restore(self) -> bool:
+        """Put the changes back. Return False if an array was changed of which no copy was kept."""
+        originals, is_whole = self.originals, True
+        for name in self.now.changes | self.changes:
+            if name in self._in_use and name not in originals.shared:
+                value, record = originals.get(name), self._record(name)
+                is_whole &= record is not None
+                if record and value is not None and record[0] == originals.kind_of(value):
+                    with self._unless_opaque():
+                        self._fill(value, record[0], record[1], is_original=True)
+        return is_whole
 
     def _record(self, name: str) -> Any:
         """Return the object's record, with the entries that are as made filled in."""
@@ -112,7 +116,7 @@ class Restorer:
             case ["object", name]:
                 return self._object(name)
             case ["scalar", dtype, text]:
-                return np.frombuffer(bytes.fromhex(text), dtype)[0] if text else np.str_()
+                return np.frombuffer(bytes.fromhex(text), dtype)[0]
             case ["tuple", "builtins:frozenset", items]:
                 return frozenset(self._items(items))
             case ["tuple", name, items]:
@@ -126,12 +130,17 @@ class Restorer:
         raise _OpaqueError
 
     def _object(self, name: str) -> Any:
-        for value in (self.originals.get(name), self._made.get(name)):
-            if value is not None:
-                return value
-        if (record := self._record(name)) is None:
+        value, record = self.originals.get(name), self._record(name)
+        if name in self._made:
+            return self._made[name]
+        if value is not None and (name in self._in_use or isinstance(value, FunctionType)):
+            return value
+        # One that has gone out of use may hold a handle that its engine has since freed.
+        if record is None:
             raise _OpaqueError
-        self._made[name] = value = self._blank(*record)
+        if value is None or record[0] != self.originals.kind_of(value):
+            value = self._blank(*record)
+        self._made[name] = value
         self._fill(value, record[0], record[1], is_original=False)
         return value
 

@@ -85,6 +85,8 @@ class Variables:
         elif isinstance(value, FunctionType):
             if is_users_module(value.__module__ or "", self._packages):
                 self._functions.setdefault(name, []).append(value)
+        elif isinstance(value, gym.Wrapper) and not is_users_class(type(value), self._packages):
+            self._meet(value.env)
         elif isinstance(value, type | ModuleType):
             for each in value.__mro__ if isinstance(value, type) else [value]:
                 module = each.__module__ if isinstance(each, type) else each.__name__

@@ -15,8 +15,10 @@ from copy import deepcopy
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
@@ -33,6 +35,7 @@ TEXTS: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
     Decimal: Decimal,
     complex: complex,
+    type(Path()): Path,
 }
 
 
@@ -97,6 +100,7 @@ class Snapshot:
         self.originals, self._adopts = originals, adopts
         self.changes: State = {}  # the records that differ from the originals' first
         self.unsaved: list[tuple[Any, str]] = []  # objects and attributes that hide some state
+        self.reached: set[str | None] = set()  # the originals that are still in use
         self.cost = self.opaque = 0
         self._met: dict[int, str] = {}
         self._due: deque[tuple[str, str, Any, Any]] = deque()
@@ -175,7 +179,7 @@ class Snapshot:
     def _encode(self, value: Any, parent: str, key: object) -> Any:
         if (kind := type(value)) in SCALARS:
             return value
-        if isinstance(value, np.generic) and value.dtype.kind != "V":
+        if isinstance(value, np.generic) and value.dtype.kind != "V" and value.itemsize:
             return ["scalar", value.dtype.str, value.tobytes().hex()]
         if kind in TEXTS or kind is bytes:
             return [kind.__name__, value.hex() if kind is bytes else str(value)]
@@ -192,6 +196,7 @@ class Snapshot:
             return view
         if not name and self._adopts and (record or kind.__weakrefoffset__):
             name = originals.add(path, value)
+        self.reached.add(name)
         if name in originals.shared:
             return ["object", name]
         if record and not is_huge and (name or not hasattr(kind, "__del__")):
@@ -199,6 +204,9 @@ class Snapshot:
             self._due.append((name, record, value, self._place))
             return ["object", name]
         self.opaque += 1
+        if isinstance(value, gym.Wrapper | gym.Space):  # it stays, but what it holds is saved
+            for part in ("env", "_np_random", "spaces"):
+                self._encode(vars(value).get(part), path, part)
         is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
         if self._place and (is_huge or is_iterator or kind is np.ndarray):
             self.unsaved.append(self._place)
