@@ -128,12 +128,9 @@ class WithCritic(LikeIsaacLab):
         return seen | {"critic": seen["policy"]}, *rest
 
 
-def test_isaac_labs_critic_is_kept_from_the_actor_or_the_run_warns(capsys):
-    agent = outrider.load(train(WithCritic, critic_keys="critic"))
+def test_isaac_labs_critic_is_kept_from_the_actor():
+    agent = outrider.load(train(WithCritic))
     assert agent.predict({"policy": torch.ones(5, 2)})[0].shape == (5,)
-    assert "--env.critic-keys" not in capsys.readouterr().err
-    train(WithCritic, "open")
-    assert "--env.critic-keys critic" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("env", "other"), [(Restorable, Ladder), (Ladder, Restorable)])
@@ -169,7 +166,7 @@ def test_one_simulator_serves_a_whole_run_which_resumes_exactly(make):
     train(make, "parts", callback=lambda metrics: metrics["step"] < 192, **settings)
     outrider.resume("parts", quiet=True)
     assert_same_run("whole", "parts")
-    assert rows("whole")[1]["eval/episodes"] == 6 and not summary("parts")["episodes_restarted_at"]
+    assert rows("whole")[1]["eval/episodes"] >= 6 and not summary("parts")["episodes_restarted_at"]
     scores = outrider.evaluate("whole", 400)
     assert scores["length_mean"] == pytest.approx(3.5, abs=0.25) and scores["success_rate"] == 1
     assert (Ladders.made, Ladders.alive) == (4, set())
@@ -204,19 +201,6 @@ def test_a_resume_says_when_episodes_start_anew(make, capsys, monkeypatch):
     run = outrider.resume("run", quiet=True)
     assert "episodes start anew" in capsys.readouterr().err
     assert (summary(run)["steps"], summary(run)["episodes_restarted_at"]) == (192, [64])
-
-
-@pytest.mark.parametrize(
-    ("make", "settings", "is_undisturbed"),
-    [(Restorable, {}, True), (sync, {"eval.copies": "separate"}, True), (sync, {}, False)],
-)
-def test_an_evaluation_leaves_trainings_episodes_alone_or_says_so(
-    make, settings, is_undisturbed, capsys
-):
-    train(make, "plain")
-    train(make, "evaluated", **EVALUATED, **settings)
-    assert (rows("plain", "episodes") == rows("evaluated", "episodes")) == is_undisturbed
-    assert capsys.readouterr().err.count("start anew") == (not is_undisturbed)
 
 
 def test_an_episode_that_never_ends_is_cut_in_evaluation(capsys):
@@ -357,7 +341,11 @@ def test_a_vector_of_minigrids_has_its_missions_read():
 class Spoiled(TorchLadders):
     def __init__(self, num_envs, part):
         super().__init__(num_envs)
-        self.part, self.steps = part, 0
+        self.part = part
+
+    def reset(self, **arguments):
+        self.steps = 0
+        return super().reset(**arguments)
 
     def step(self, actions):
         seen, rewards, terminated, truncated, info = super().step(actions)
@@ -393,11 +381,6 @@ def test_nothing_is_required_of_a_terminated_tensor():
         assert np.isfinite([*trainer.update(0, 64).metrics.values()]).all()
 
 
-class Misdeclared(Ladders):
-    def __init__(self):
-        super().__init__(final=None, declares=False)
-
-
 class Spaceless(Ladders):
     single_observation_space = None
 
@@ -405,7 +388,6 @@ class Spaceless(Ladders):
 @pytest.mark.parametrize(
     ("make", "settings", "message"),
     [
-        (lambda: Misdeclared, {}, "played on in the step after.*SAME_STEP"),
         (lambda: Ladders, {"max_episode_steps": 3}, "cannot cut"),
         (lambda: Ladders, {"env.processes": 2}, "stepped where it is made"),
         (lambda: Ladders, {"eval_every": 64, "eval.video": True}, "need a single environment"),

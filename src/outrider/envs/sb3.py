@@ -1,10 +1,14 @@
 """A Stable-Baselines3 `VecEnv`, speaking as a Gymnasium vector that resets in the same step."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
+from outrider.envs.conventions import packages_of
+from outrider.envs.infos import final_of
 from outrider.spaces.fields import MASK
 from outrider.types import State
 
@@ -24,9 +28,16 @@ class FromSB3:
         self.single_action_space = venv.action_space
         self.unwrapped = self
         self.action_masks = getattr(venv.unwrapped, "action_masks", None)
+        self._supersuit = venv.unwrapped if "supersuit" in packages_of(venv.unwrapped) else None
+        if self._supersuit:  # its wrapper for Stable-Baselines3 drops the difference
+            inner = self._supersuit
+            inner.step_wait = partial(_marking_truncations, partial(type(inner).step_wait, inner))
 
     def reset(self, seed: int) -> tuple[Any, State]:
-        self.venv.seed(seed)
+        if self._supersuit:  # it has no seed(), but later resets go on from this one's
+            self._supersuit.reset(seed=seed)
+        else:
+            self.venv.seed(seed)
         return self.venv.reset(), self._masks(self._reset_infos())
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, State]:
@@ -37,7 +48,7 @@ class FromSB3:
         cut = ended & [bool(each.get("TimeLimit.truncated")) for each in infos]
         own = ("TimeLimit.truncated", "terminal_observation")
         info = {
-            "final_obs": [each.get("terminal_observation") for each in infos],
+            "final_obs": [*map(final_of, infos)],
             "final_info": [{k: v for k, v in each.items() if k not in own} for each in infos],
         }
         pairs = zip(ended, self._reset_infos(), infos, strict=True)
@@ -59,3 +70,10 @@ class FromSB3:
         if all(MASK in each for each in infos):
             return {MASK: [each[MASK] for each in infos]}
         return {}
+
+
+def _marking_truncations(step_wait: Callable[[], Any]) -> Any:
+    *outcome, terminated, truncated, infos = step_wait()
+    rows = zip(infos, terminated, truncated, strict=True)
+    infos = [{**info, "TimeLimit.truncated": bool(cut and not over)} for info, over, cut in rows]
+    return *outcome, terminated, truncated, infos

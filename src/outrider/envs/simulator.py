@@ -2,19 +2,34 @@
 
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from outrider.envs.batches import device_of, each_leaf, is_tensor
 from outrider.envs.changes import Order
+from outrider.envs.conventions import (
+    ISAAC_LAB,
+    Outcome,
+    attribute,
+    layers,
+    owner_of,
+    packages_of,
+    stepping_package,
+    with_conventions,
+)
+from outrider.envs.infos import as_table
 from outrider.envs.sb3 import FromSB3, is_sb3
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import refuse_sprawling
 from outrider.types import State
 
-FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's; and ManiSkill's, as it was before
+KEEP_THEIR_MODE = {"gymnasium", "envpool", "ale_py", "outrider", *ISAAC_LAB}
+ALLOW_A_SECOND = {"gymnasium", "stable_baselines3", "envpool", "ale_py", "gymnax", "supersuit"}
+DECLARE = 'metadata = {{"autoreset_mode": gymnasium.vector.AutoresetMode.{}}}'
 NO_FINAL = (
     "the simulator gives no final observation, so a truncated episode bootstraps from the last"
     " value seen. For exact returns, give it as info['final_obs']."
@@ -31,45 +46,20 @@ def is_vector(env: Any) -> bool:
     return bool(is_many) and attribute(env, "single_action_space") is not None
 
 
-def attribute(env: Any, name: str) -> Any:
-    """Of the outermost wrapper that has it, or None."""
-    return getattr(_owner(env, name), name, None)
-
-
-def _owner(env: Any, name: str) -> Any:
-    while not hasattr(env, name) and isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        env = env.env
-    return env
-
-
-def each_leaf(function: Callable[[Any], Any], value: Any) -> Any:
-    """`function` of every array in some nesting of dicts and tuples."""
-    if isinstance(value, Mapping):
-        return {key: each_leaf(function, part) for key, part in value.items()}
-    if isinstance(value, tuple) and not any(isinstance(part, str) for part in value):
-        return tuple(each_leaf(function, part) for part in value)
-    return function(value)
-
-
-def is_tensor(value: Any) -> bool:
-    return hasattr(value, "detach")  # a subprocess of environments need not have torch
-
-
-def final_of(info: State) -> Any:
-    return next((info[key] for key in FINAL_KEYS if key in info), None)
-
-
 class Simulator:
     """The vector and its conventions. A worker that is sent one makes a vector of its own.
 
     Attributes:
-        mode: When it resets an environment whose episode has ended.
+        mode: When it resets an environment whose episode has ended. Until `is_mode_settled`, it
+            is SAME_STEP, under which every step is passed on as it comes.
+        declared: The mode that it claims, if any.
+        doubt: Why its mode cannot be found out, with the remedy.
         device: Of its tensors, or None if it gives arrays.
         dtypes: Of the tensors of an observation, nested like it.
-        can_reset_some: Whether `reset` obeys `options["reset_mask"]`.
     """
 
     _env: Any
+    _step: Any
     _closing: Callable[[], Any] | None
 
     def __init__(self, env: Any, again: Callable[[], Any], is_lent: bool, seed: int) -> None:
@@ -82,16 +72,16 @@ class Simulator:
         self.action_space = _single_space(env, "action_space")
         _refuse_unusable(env, self.size)
         first, info = self.reset(seed=seed)
-        self.device, self._seed = _device_of(first), seed
+        self.device, self._seed = device_of(first), seed
         self.dtypes = each_leaf(lambda e: str(e.dtype) if is_tensor(e) else None, first)
-        declared = attribute(env, "autoreset_mode") or (attribute(env, "metadata") or {}).get(
-            "autoreset_mode"
+        self.declared, self.doubt = _declared_mode(env), ""
+        is_known = (
+            isinstance(env, FromSB3) or {*map(stepping_package, layers(env))} <= KEEP_THEIR_MODE
         )
-        usual = AutoresetMode.SAME_STEP if self.device else AutoresetMode.NEXT_STEP
-        self.mode, self.declares_mode = _mode(declared or usual), bool(declared)
-        # Any other vector might take no notice of the mask, and reset every environment.
-        is_gymnasiums = type(env) in (SyncVectorEnv, AsyncVectorEnv)
-        self.can_reset_some = is_gymnasiums or self.mode is AutoresetMode.DISABLED
+        is_known |= self.declared is AutoresetMode.DISABLED  # it may raise if stepped after an end
+        self.is_mode_settled = is_known and self.declared is not None
+        self.mode = self.declared if self.declared and is_known else AutoresetMode.SAME_STEP
+        self._is_gymnasiums = type(env) in (SyncVectorEnv, AsyncVectorEnv)
         self._each_has_masks = self._each_has("action_masks")
         has_choices = not isinstance(self.action_space, gym.spaces.Box)
         self.masked = has_choices and self.masks(first, info) is not None
@@ -100,8 +90,27 @@ class Simulator:
     def env(self) -> Any:
         if self._env is None:
             self._hold(self._again())
-            self.device = _device_of(self.reset(seed=self._seed)[0])  # a worker has its own GPU
+            self.device = device_of(self.reset(seed=self._seed)[0])  # a worker has its own GPU
         return self._env
+
+    @property
+    def can_reset_some(self) -> bool:
+        """Whether `reset` is known to obey `options["reset_mask"]`, and not to reset them all."""
+        return self._is_gymnasiums or self.mode is AutoresetMode.DISABLED
+
+    @property
+    def is_restorable(self) -> bool:
+        """Whether it is a torch simulator with a `state_dict` and a `load_state_dict`."""
+        kind = type(self.env)
+        save = getattr(kind, "state_dict", None) if hasattr(kind, "load_state_dict") else None
+        # A module's own methods would leave out whatever is not a buffer.
+        return bool(self.device and save and not save.__module__.startswith("torch."))
+
+    @property
+    def allows_a_second(self) -> bool:
+        """Whether another can surely be made. A vector of one may hold a robot or a licence."""
+        is_known = stepping_package(_innermost(self.env)) in ALLOW_A_SECOND
+        return is_known and not self.is_lent and self.size > 1
 
     @property
     def idles(self) -> bool:
@@ -112,18 +121,11 @@ class Simulator:
         first = self.env.reset(**arguments)
         if not (isinstance(first, tuple) and len(first) == 2):
             raise UsageError("a vector's reset(seed=...) should return (observations, info).")
-        return first[0], dict(first[1]) if isinstance(first[1], Mapping) else {}
+        return first[0], as_table(first[1], self.size)
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, State]:
-        if len(outcome := self.env.step(actions)) != 5:
-            raise UsageError(
-                "a vector's step should return (observations, rewards, terminated, truncated,"
-                f" info), but gave {len(outcome)} values."
-            )
-        observations, rewards, terminated, truncated, info = outcome
-        if not isinstance(info, Mapping):  # a list, with a dict for each environment or for none
-            info = {"final_info": info} if info is not None and len(info) == self.size else {}
-        return observations, rewards, terminated, truncated, info
+    def step(self, actions: Any) -> Outcome:
+        outcome: Outcome = self._step(actions)
+        return outcome
 
     def masks(self, observations: Any, info: State) -> Any:
         """The action masks, from whichever of their homes they are in; None if there are none."""
@@ -142,7 +144,7 @@ class Simulator:
             if kind == "call":
                 return self._each(name, *arguments, **keywords or {})
             return self._each(f"{kind}_wrapper_attr", name, *arguments)
-        if not hasattr(owner := _owner(getattr(self.env, "venv", self.env), name), name):
+        if not hasattr(owner := owner_of(getattr(self.env, "venv", self.env), name), name):
             raise UsageError(f"the vector has no attribute {name!r}. Set it in __init__.")
         found = getattr(owner, name)
         found = found(*arguments, **keywords or {}) if kind == "call" else found
@@ -155,20 +157,27 @@ class Simulator:
             setattr(owner, name, *arguments)
         return [None] * self.size
 
-    def another(self) -> "Simulator":
-        """A second one, which is made when it is first used."""
-        twin = object.__new__(Simulator)
-        vars(twin).update(vars(self), _env=None, _closing=None)
+    def second(self) -> "Simulator":
+        """Make another one from the factory."""
+        made, twin = self._again(), self._unmade()
+        if _worlds(made) & _worlds(self.env):
+            raise UsageError("the factory returns the same environments each time")
+        twin._hold(made)
         return twin
 
     def close(self) -> None:
         """An instance that the user made stays open."""
         if self._closing:
-            self._env = None
+            self._env = self._step = None
             self._closing()
 
     def __getstate__(self) -> State:
-        return vars(self.another()) | {"warn": lambda _: None}
+        return vars(self._unmade()) | {"warn": lambda _: None}
+
+    def _unmade(self) -> "Simulator":
+        twin = object.__new__(Simulator)
+        vars(twin).update(vars(self), _env=None, _step=None, _closing=None)
+        return twin
 
     def _each_has(self, name: str) -> bool:
         inner = getattr(self.env, "unwrapped", None)
@@ -180,18 +189,38 @@ class Simulator:
 
     def _hold(self, env: Any) -> None:
         self._env = FromSB3(env) if is_sb3(env) else env
+        self._step = with_conventions(partial(_step, self._env), self._env)
         is_ours = hasattr(env, "close") and not self.is_lent
         self._closing = weakref.finalize(self, env.close) if is_ours else None
 
 
-def _device_of(observations: Any) -> str | None:
-    leaves: list[Any] = []
-    each_leaf(leaves.append, observations)
-    return next((str(each.device) for each in leaves if is_tensor(each)), None)
+def _step(env: Any, actions: Any) -> Outcome:
+    if len(outcome := env.step(actions)) != 5:
+        raise UsageError(
+            "a vector's step should return (observations, rewards, terminated, truncated,"
+            f" info), but gave {len(outcome)} values."
+        )
+    observations, rewards, terminated, truncated, info = outcome
+    if not isinstance(info, dict):
+        info = as_table(info, attribute(env, "num_envs"))
+    return observations, rewards, terminated, truncated, info
+
+
+def _innermost(env: Any) -> Any:
+    env = env.venv if isinstance(env, FromSB3) else env
+    return getattr(env, "unwrapped", env)
+
+
+def _worlds(env: Any) -> set[int]:
+    """Return the ids of the vector within any wrappers, and of the environments that it holds."""
+    inner = _innermost(env)
+    held = getattr(inner, "envs", None)
+    return {id(_innermost(each)) for each in [inner, *(held if isinstance(held, list) else ())]}
 
 
 def _single_space(env: Any, name: str) -> gym.Space[Any]:
-    if not isinstance(space := attribute(env, f"single_{name}"), gym.Space):
+    own = name if "supersuit" in packages_of(env) and not isinstance(env, FromSB3) else None
+    if not isinstance(space := attribute(env, own or f"single_{name}"), gym.Space):
         raise UsageError(
             f"the vector has no single_{name}. Set it to the gymnasium.spaces space of one"
             " environment."
@@ -213,7 +242,14 @@ def _refuse_unusable(env: Any, size: int) -> None:
         )
 
 
-def _mode(declared: Any) -> AutoresetMode:
+def _declared_mode(env: Any) -> AutoresetMode | None:
+    metadata = attribute(env, "metadata") or {}
+    if (
+        metadata is gym.vector.VectorEnv.metadata
+    ):  # every subclass shares it, and ale-py writes there
+        metadata = {}
+    if not (declared := attribute(env, "autoreset_mode") or metadata.get("autoreset_mode")):
+        return AutoresetMode.SAME_STEP if packages_of(env) & ISAAC_LAB else None
     spelled = str(getattr(declared, "value", declared)).replace("_", "").lower()
     for mode in AutoresetMode:
         if mode.value.lower() == spelled:

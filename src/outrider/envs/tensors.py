@@ -4,6 +4,7 @@ Observations and actions never leave the device. Rewards and ends are read once 
 then are they checked and the episodes scored.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
@@ -11,9 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.envs.batches import each_leaf
 from outrider.envs.episodes import Episode
+from outrider.envs.infos import final_of, is_reported, log_of
 from outrider.envs.reading import ALWAYS_READ
-from outrider.envs.simulator import NO_FINAL, each_leaf, final_of
+from outrider.envs.simulator import NO_FINAL
 from outrider.envs.vector import VectorEnv
 from outrider.envs.vector_backend import VectorBackend, one_each
 from outrider.errors import UsageError
@@ -25,14 +28,18 @@ from outrider.system.transfers import upload
 from outrider.types import Array, Progress, State
 
 Tensors = dict[str, Tensor]
-MAX_EXTRAS = 16  # entries of an `info` that are kept at each step
+MAX_EXTRAS = 64  # entries of an `info` that are kept at each step
 
 
 class Reported(NamedTuple):
     """What one step gave beside its observations, copied, since buffers may be reused."""
 
-    outcomes: Tensor  # [3 + extras, N]: rewards, terminated, truncated, and then each extra
-    extras: list[str]
+    outcomes: Tensor  # [rows, N]: rewards, terminated, truncated, and then entries of `info`
+    running: dict[str, int]  # the row of each key, for the episodes that go on
+    last: dict[str, int]  # and for those that ended
+    log: dict[str, float]  # the numbers of Isaac Lab's log that are on the host
+    log_keys: list[str]  # and those that are on the device
+    log_values: Tensor | None
     finals: Tensors  # with a row for every environment, or for those that ended; or empty
 
 
@@ -53,21 +60,17 @@ class TensorEnv(VectorEnv):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         assert self.task.simulator
-        kind = type(self.task.simulator.env)  # a worker makes it now, and so finds its device
-        save = getattr(kind, "state_dict", torch.nn.Module.state_dict)
-        # A module's own methods would leave out whatever is not a buffer.
-        self.is_restorable = save is not torch.nn.Module.state_dict and hasattr(
-            kind, "load_state_dict"
-        )
-        self.simulator, self.device = (
-            self.task.simulator,
-            torch.device(str(self.task.simulator.device)),
+        self.simulator = self.task.simulator
+        self.is_restorable = self.simulator.is_restorable  # a worker makes it now, on its device
+        self.device, self._host = (
+            torch.device(str(self.simulator.device)),
+            cast(VectorBackend, self.backend),
         )
         self._actions = TensorActions(self.spaces.actions, self.device)
 
     def advance(self, commands: Tensor, into: Tensors) -> Reported:
         """One step, whose observations are written `into` these tensors."""
-        with cast(VectorBackend, self.backend).watchdog:
+        with self._host.watchdog:
             outcome = self.simulator.step(self._actions.decode(commands.to(self.device)))
         observations, *columns, info = outcome
         for field in self.spaces.frames:
@@ -76,9 +79,12 @@ class TensorEnv(VectorEnv):
         for each in columns:
             if each.numel() != self.num_envs:
                 raise UsageError(one_each(self.num_envs, each.shape))
-        extras = self._extras(info)
-        outcomes = torch.stack([e.reshape(-1).float() for e in (*columns, *extras.values())])
-        return Reported(outcomes, list(extras), self._finals(final_of(info)))
+        running = last = self._add_extras(info, columns)
+        if isinstance(final := info.get("final_info"), Mapping):
+            last = self._add_extras(final, columns)
+        outcomes = torch.stack([each.reshape(-1).float() for each in columns])
+        finals = self._finals(final_of(info))
+        return Reported(outcomes, running, last, *self._log(info), finals)
 
     def settle(self, reports: list[Reported], seen: Tensors, start: int, stride: int) -> Settled:
         """`seen` has the observations of these steps, which follow the run's step `start`."""
@@ -86,8 +92,9 @@ class TensorEnv(VectorEnv):
         rows = np.split(table, np.cumsum([len(each.outcomes) for each in reports[:-1]]))
         rewards, terminated, truncated = np.stack([each[:3] for each in rows], axis=1)
         rewards, terminated = rewards.astype(float), terminated != 0
-        ended, episodes = terminated | (truncated != 0), []
+        ended, episodes = terminated | (truncated != 0), list[Episode]()
         is_valid = self._is_valid(seen).reshape(ended.shape)
+        logs, sums = _read_logs(reports), self._host.sums
         for t, report in enumerate(reports):
             self._step, self.time = start + (t + 1) * stride, self.time + 1
             if not is_valid[t].all():
@@ -96,8 +103,11 @@ class TensorEnv(VectorEnv):
             self.scores += rewards[t]
             self.lengths += 1
             envs = np.flatnonzero(ended[t])
-            for env, extras in zip(envs.tolist(), rows[t][3:, envs].T.tolist(), strict=True):
-                episodes.append(self._finish(env, dict(zip(report.extras, extras, strict=True))))
+            sums.add({key: rows[t][row] for key, row in report.running.items()}, ~ended[t])
+            keys, values = report.last, rows[t][[*report.last.values()]][:, envs].T.tolist()
+            lasts = [logs[t] | dict(zip(keys, each, strict=True)) for each in values]
+            lasts = [{k: e for k, e in each.items() if math.isfinite(e)} for each in lasts]
+            episodes += map(self._finish, envs.tolist(), sums.finish(envs, lasts))
             self._clear(envs)
         return Settled(
             rewards, terminated, ended, *self._ends(reports, ended, terminated), episodes
@@ -105,30 +115,41 @@ class TensorEnv(VectorEnv):
 
     def state_dict(self) -> State:
         state = super().state_dict()
-        state["backend"] = {"resets": state["backend"]["resets"], "why_not": NO_STATE}
-        return state | ({"own": self.simulator.env.state_dict()} if self.is_restorable else {})
+        state["backend"].pop("log", None)
+        state["backend"]["why_not"] = NO_STATE
+        if self.is_restorable:
+            state |= {"own": self.simulator.env.state_dict(), "sums": self._host.sums.state_dict()}
+        return state
 
     def replay(self, state: State, report: Progress) -> bool:
         self.take_changes(state)
         if is_restored := "own" in state and self.is_restorable:
             self.backend.reset()
             self.simulator.env.load_state_dict(state["own"])
+            self._host.sums.load_state_dict(state["sums"])
         self.backend.replay(state["backend"], report)
         return is_restored
 
-    def _extras(self, info: State) -> Tensors:
-        table = final if isinstance(final := info.get("final_info"), Mapping) else info
-        keys = [
-            key
-            for key in sorted(table, key=lambda e: e not in ALWAYS_READ)
-            if self._is_extra(key, table[key])
-        ]
-        return {str(key): table[key] for key in keys[:MAX_EXTRAS]}
+    def _add_extras(self, info: Mapping[Any, Any], columns: list[Tensor]) -> dict[str, int]:
+        """Append the entries with a number for each environment, and return their places."""
+        keys = [key for key, each in info.items() if is_reported(key) and self._is_column(each)]
+        keys, start = sorted(keys, key=lambda e: e not in ALWAYS_READ)[:MAX_EXTRAS], len(columns)
+        for key in keys:
+            values = info[key].reshape(-1).float()
+            if self._is_column(has_it := info.get(f"_{key}")):
+                values = values.masked_fill(has_it == 0, math.nan)
+            columns.append(values)
+        return {str(key): start + i for i, key in enumerate(keys)}
 
-    def _is_extra(self, key: object, value: object) -> bool:
-        is_column = isinstance(value, Tensor) and value.shape == (self.num_envs,)
-        is_here = is_column and cast(Tensor, value).device == self.device
-        return is_here and not str(key).startswith(("_", "final_"))
+    def _is_column(self, value: Any) -> bool:
+        shapes = (self.num_envs,), (self.num_envs, 1)
+        return isinstance(value, Tensor) and value.shape in shapes and value.device == self.device
+
+    def _log(self, info: State) -> tuple[dict[str, float], list[str], Tensor | None]:
+        log = log_of(info)
+        keys = [k for k, e in log.items() if isinstance(e, Tensor) and e.device == self.device]
+        numbers = torch.stack([log.pop(key).detach().float() for key in keys]) if keys else None
+        return {key: float(each) for key, each in log.items()}, keys, numbers
 
     def _finals(self, given: Any) -> Tensors:
         if given is None:
@@ -197,6 +218,13 @@ def read(field: Field, batch: Any, count: int | None = None) -> Tensor:
     if field.kind == "category":  # the networks bear one that is too high, until it is refused
         values = values.masked_fill(values < 0, max(field.sizes))
     return values.reshape(len(values), *field.shape).to(getattr(torch, field.dtype.name))
+
+
+def _read_logs(reports: list[Reported]) -> list[dict[str, float]]:
+    """Return each step's whole log, with one transfer for them all."""
+    tensors = [each.log_values for each in reports if each.log_values is not None]
+    numbers = iter(torch.cat(tensors).cpu().tolist() if tensors else ())
+    return [each.log | {key: next(numbers) for key in each.log_keys} for each in reports]
 
 
 def _rows(batch: Tensors, rows: Array) -> Tensors:

@@ -5,7 +5,6 @@ action since they were all reset. That log is bounded.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from itertools import chain
@@ -14,11 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from outrider.envs.batches import each_leaf, on_host, rows_of
 from outrider.envs.changes import BEFORE_RESET, Order
 from outrider.envs.contract import Step, concatenate, put, take
 from outrider.envs.copies import watchdog_for
-from outrider.envs.reading import UNREAD, scalars_of
-from outrider.envs.simulator import NO_FINAL, Simulator, each_leaf, final_of, is_tensor
+from outrider.envs.infos import InfoSums, columns_of, final_of, last_values
+from outrider.envs.reading import UNREAD
+from outrider.envs.simulator import DECLARE, NO_FINAL, Simulator
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
@@ -30,6 +31,10 @@ from outrider.types import Array, Arrays, Progress, State
 T = TypeVar("T")
 MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 500_000, 16 << 20  # of all environments together
 TOO_LONG = "the vector has too many steps behind it to replay, so its episodes start anew"
+PLAYED_ON = (
+    "the vector ended an episode in the step after another's end, which next-step autoreset spends"
+    f" on the reset. If it resets at once, add to its class: {DECLARE.format('SAME_STEP')}"
+)
 
 
 class VectorBackend:
@@ -39,7 +44,7 @@ class VectorBackend:
         self.simulator, self.spaces, self.size = simulator, task.spaces(), simulator.size
         self.seeds, self.limit = seeds, task.settings.max_episode_steps
         self.watchdog = watchdog_for(task.settings)
-        self.resets = 0
+        self.resets, self.has_given_final = 0, False
         with own_globals(seeds.integer(0)):
             self._generators = Generators()
         self.log: bytearray | None = None  # the actions since the last reset, unless too many
@@ -47,7 +52,7 @@ class VectorBackend:
 
     def reset(self) -> Arrays:
         self.resets, self.log = self.resets + 1, bytearray()
-        self.lengths = np.zeros(self.size, int)
+        self.lengths, self.sums = np.zeros(self.size, int), InfoSums(self.size)
         self.idle = self._resetting = np.zeros(self.size, bool)  # in the last step; in the next
         seed = self.seeds.integer(self.resets)
         self.watchdog.starting()
@@ -59,33 +64,38 @@ class VectorBackend:
         if self.log is not None:
             self.log += actions.astype(np.float32).tobytes()
             self.log = self.log if len(self.log) <= self._most_bytes else None
-        sent = self._as_its_own(self.spaces.actions.decode(actions))
+        sent = self.as_its_own(self.spaces.actions.decode(actions))
         given, *outcome, info = self._call(partial(self.simulator.step, sent))
         rewards, terminated, truncated = map(self._column, outcome, (float, bool, bool))
         self.idle = self._resetting
-        self._settle_idle(rewards, terminated | truncated)
+        if (self.idle & (terminated | truncated)).any():
+            raise UsageError(PLAYED_ON)
         rewards[self.idle] = 0
         self.lengths += ~self.idle
         is_over = terminated | truncated
         ended = is_over | (self.lengths == self.limit)
         self.lengths[ended] = 0
 
-        finals = final_of(info)
-        is_same_step = self.simulator.mode is AutoresetMode.SAME_STEP or (
-            finals is not None and not self.simulator.declares_mode
-        )
-        was_reset = is_over & is_same_step
+        self.sums.add(columns_of(info, self.size), ~(ended | self.idle))
+        was_reset = is_over & (self.simulator.mode is AutoresetMode.SAME_STEP)
         given = each_leaf(on_host, given)
         step = Step({}, rewards, terminated, ended, {}, [], {})
         if ended.any():
-            finals, info = each_leaf(on_host, finals), each_leaf(on_host, info)
+            finals = final_of(info := each_leaf(on_host, info))
+            self.has_given_final |= finals is not None
             lasts = rows_of(finals, was_reset) | rows_of(given, ended & ~was_reset)
             rows = np.flatnonzero(ended).tolist()
             step.finals = concatenate([self.read_last(lasts[i], i, terminated[i]) for i in rows])
-            step.infos = [scalars_of(info_of(info, i, self.size, was_reset[i])) for i in rows]
+            infos = [last_values(info, i, self.size, was_reset[i]) for i in rows]
+            step.infos = self.sums.finish(np.flatnonzero(ended), infos)
         self._last = self._following(given, info, ended & ~was_reset)
         step.observations = take(self._last, np.arange(self.size))
         return step
+
+    def reset_some(self, which: Array, only: Array | None = None) -> Arrays:
+        """Reset these environments, and return the observations of all, or of `only` some."""
+        reset = partial(self.simulator.reset, options={"reset_mask": which.copy()})
+        return self._read(*self._call(reset), only)
 
     def read_last(self, observation: Any, env: int, is_terminated: bool) -> Arrays:
         """Without one, the observation before it stands in."""
@@ -114,10 +124,11 @@ class VectorBackend:
         return len(self.log or b"") // (4 * self.size * self.spaces.actions.width)
 
     def state_dict(self) -> State:
+        state = {"resets": self.resets, "autoreset_mode": self.simulator.mode.value}
         if self.log is None:
-            return {"resets": self.resets, "why_not": TOO_LONG}
+            return state | {"why_not": TOO_LONG}
         shape = -1, self.size, self.spaces.actions.width
-        return {"resets": self.resets, "log": np.frombuffer(bytes(self.log), "f").reshape(shape)}
+        return state | {"log": np.frombuffer(bytes(self.log), "f").reshape(shape)}
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
         (due,), self.resets = state.get("orders", [{}]), state["resets"]
@@ -169,9 +180,7 @@ class VectorBackend:
         if self.simulator.idles:  # the last ones stay, for an action that goes unused
             self._resetting = waiting
         else:
-            options = {"reset_mask": waiting.copy()}
-            first = self._call(partial(self.simulator.reset, options=options))
-            put(observations, waiting, self._read(*first, waiting))
+            put(observations, waiting, self.reset_some(waiting, only=waiting))
         return observations
 
     def _read(self, given: Any, info: State, only: Array | None = None) -> Arrays:
@@ -213,16 +222,8 @@ class VectorBackend:
             raise UsageError(one_each(self.size, np.shape(values)))
         return np.array(values, dtype).reshape(self.size)
 
-    def _settle_idle(self, rewards: Array, is_over: Array) -> None:
-        is_busy = is_over | ((rewards != 0) & (not self.simulator.declares_mode))
-        if (self.idle & is_busy).any():
-            raise UsageError(
-                "the vector played on in the step after an episode's end, which Gymnasium's"
-                " default spends on the reset. If it resets at once, set its"
-                ' metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.SAME_STEP.'
-            )
-
-    def _as_its_own(self, arrays: Any) -> Any:
+    def as_its_own(self, arrays: Any) -> Any:
+        """Return arrays as the simulator takes them: as tensors, if it gives those."""
         if self.simulator.device is None:
             return arrays
         import torch
@@ -235,41 +236,3 @@ def one_each(size: int, shape: tuple[int, ...]) -> str:
         f"the vector has {size} environments, but step gave rewards or ends of shape {(*shape,)}."
         " Give one value for each."
     )
-
-
-def on_host(value: Any) -> Any:
-    if isinstance(value, list):
-        return [each_leaf(on_host, each) for each in value]
-    if not is_tensor(value):
-        return value
-    value = value.detach().cpu()
-    with suppress(TypeError):
-        return value.numpy()
-    return value.float().numpy()  # NumPy has no bfloat16
-
-
-def rows_of(batch: Any, which: Array) -> dict[int, Any]:
-    """By environment. The batch has a row for every environment, or for just these."""
-    envs = np.flatnonzero(which).tolist()
-
-    def pick(place: int, env: int, leaf: Any) -> Any:
-        return leaf if leaf is None else leaf[env if len(leaf) == len(which) else place]
-
-    return {env: each_leaf(partial(pick, place, env), batch) for place, env in enumerate(envs)}
-
-
-def info_of(info: State, env: int, size: int, was_reset: bool) -> State:
-    """What one environment reported on its episode's last step."""
-    final = info.get("final_info") if was_reset else None
-    if final is not None and not isinstance(final, Mapping):
-        return dict(final[env] or {})
-    table, row = info if final is None else final, {}
-    for key, values in table.items():
-        has_it = table.get(f"_{key}")
-        if str(key).startswith(("_", "final_")) or (has_it is not None and not has_it[env]):
-            continue
-        if isinstance(values, Mapping):
-            row[key] = info_of({**values}, env, size, False)
-        elif hasattr(values, "shape") and values.shape[:1] == (size,):
-            row[key] = np.asarray(values)[env]
-    return row

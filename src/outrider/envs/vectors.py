@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
+from outrider.envs.autoreset import settle_mode
 from outrider.envs.families.base import Family
 from outrider.envs.making import Factory, Sized, construct
 from outrider.envs.simulator import Simulator
@@ -33,11 +34,10 @@ def describe_vector(env: Any, family: Family, factory: Factory | None, seed: int
 def notices_of_vector(task: Task) -> Iterator[str]:
     if (simulator := task.simulator) is None:
         return
-    if not simulator.declares_mode:
-        yield (
-            f"Guessing that the vector's autoreset mode is {simulator.mode.name};"
-            ' its metadata["autoreset_mode"] overrides this.'
-        )
+    settle_mode(task)
+    if simulator.mode is not simulator.declared and not simulator.doubt:
+        claim = f", and not {simulator.declared.name} as it declares" if simulator.declared else ""
+        yield f"Random play shows that the vector's autoreset mode is {simulator.mode.name}{claim}."
     if simulator.idles:
         yield (
             "The vector spends a step on each reset. Those steps are left out, and so are a few"
@@ -52,7 +52,8 @@ def notices_of_vector(task: Task) -> Iterator[str]:
 
 
 def obstacle_to_tensors(task: Task) -> str | None:
-    """Why a simulator cannot be stepped on its device alone."""
+    """Return why a simulator cannot be stepped on its device alone, once its mode is settled."""
+    settle_mode(task)
     simulator, spaces = task.simulator, task.spaces()
     if not (simulator and simulator.device):
         return "it gives arrays"

@@ -10,7 +10,7 @@ from pathlib import Path
 from outrider.bonuses.base import Bonus
 from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
-from outrider.envs.copies import CannotCopyError
+from outrider.envs.copies import CannotCopyError, watchdog_for
 from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import open_envs
@@ -19,11 +19,10 @@ from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.evaluation import video
-from outrider.evaluation.borrowing import TaskFor, borrowed
+from outrider.evaluation.borrowing import Lender, TaskFor
 from outrider.evaluation.camera import with_cameras
 from outrider.evaluation.dataset import Dataset, Recorder
-from outrider.evaluation.playing import play, shares_of
-from outrider.evaluation.vectors import lent_by, play_vector
+from outrider.evaluation.playing import play, play_vector, shares_of
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.actors import NetworkActor
 from outrider.rollout.choosing import collector_for
@@ -40,15 +39,19 @@ NO_REAL_LIMIT = 1_000_000
 
 @dataclass
 class Evaluator:
-    """Plays in new copies, or in those of `training`, which it then brings back by a replay."""
+    """Plays in new copies, or in those that `training` lends.
+
+    Where either would change what training sees, it raises an `InUseError`.
+    """
 
     network: ActorCritic
     task: Task
     config: Config
     seeds: Seeds
     console: Console = field(default_factory=Console)
-    training: Collector | None = None
+    training: Lender | None = None
     speed_up: Callable[[Collector], object] = id  # puts any fast path into one that only scores
+    is_training_over: bool = False
 
     def __post_init__(self) -> None:
         self._warn_once = cache(self.console.warn)
@@ -111,17 +114,29 @@ class Evaluator:
     def _play_vector(self, simulator: Simulator, report: Advance) -> list[tuple[Episode, bool]]:
         actor = NetworkActor(self.network, self.seeds.generator(), self.config.eval.greedy)
         with ExitStack() as stack:
-            if self.training and self.config.eval.copies == "separate":
-                simulator = stack.enter_context(closing(simulator.another()))
-            elif self.training:
-                goes_on = self.training.step < self.config.run.total_steps
-                say = self._warn_once if goes_on else self.console.note
-                stack.enter_context(lent_by(self.training, say))
+            if self.training and (second := self._second(simulator)):
+                simulator = stack.enter_context(closing(second))
+            elif self.training and not self.is_training_over:
+                stack.enter_context(self.training.vector(simulator))
             task = replace(self.task, simulator=simulator)
             envs = stack.enter_context(closing(open_envs(task, simulator.size, self.seeds)))
             kind = collector_for(envs, first_episodes_only=True)
             collector = kind(envs, actor, STEPS_BETWEEN_LOOKS, self.network.device)
             return play_vector(collector, self.config.eval.episodes, self._limit, report)
+
+    def _second(self, simulator: Simulator) -> Simulator | None:
+        """Make a second vector if that is asked for, or is known to be safe."""
+        wanted = self.config.eval.copies
+        if wanted == "training" or (wanted == "auto" and not simulator.allows_a_second):
+            return None
+        try:
+            with closing(watchdog_for(self.task.settings)) as watchdog, watchdog.starting():
+                return simulator.second()
+        except Exception as error:
+            if wanted == "separate":
+                raise
+            self._do_without_copies(error)
+        return None
 
     @property
     def _limit(self) -> int | None:
@@ -169,8 +184,8 @@ class Evaluator:
                         raise
                     self._do_without_copies(error)
             if envs is None and self.training:
-                lending = self.seeds, self._limit, self._warn_once
-                envs = stack.enter_context(borrowed(self.training, task_for, *lending))
+                lending = self.seeds, self._limit, self.is_training_over
+                envs = stack.enter_context(self.training.copies(task_for, *lending))
             envs = envs or stack.enter_context(closing(self._open(task_for(1), 1, 0)))
             yield Collector(envs, actor, STEPS_BETWEEN_LOOKS, self.network.device)
 
@@ -184,4 +199,7 @@ class Evaluator:
     def _do_without_copies(self, error: Exception) -> None:
         self.config = replace_settings(self.config, {"eval.copies": "training"})
         cause = error.__cause__ or error
-        self._warn_once(f"evaluation does without more copies, which failed: {cause!s:.300}")
+        self._warn_once(
+            f"could not create evaluation environments ({cause!s:.300}), so evaluation does"
+            " without more copies."
+        )

@@ -1,70 +1,86 @@
-"""Evaluation during training."""
+"""Evaluation during training, which never changes what training sees."""
 
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from outrider.config.schema import Config
 from outrider.envs.finding import on_gymnasium
-from outrider.envs.opening import choose_processes
-from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
-from outrider.evaluation.borrowing import LostCopiesError
+from outrider.evaluation.borrowing import InUseError, LostCopiesError
 from outrider.evaluation.dataset import import_minari
 from outrider.evaluation.evaluator import Evaluator
-from outrider.rollout.collector import Collector
-from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
-from outrider.settings.values import resolved
 from outrider.system.atomic import staged
-from outrider.system.seeds import Purpose, Seeds
-from outrider.trainer import Trainer
+from outrider.system.generators import own_globals
 from outrider.types import Metrics
 
+FROM_TRAINING = "from_training"  # the key that marks scores of episodes that were not held out
 
-def periodic_evaluation(
-    trainer: Trainer,
-    config: Config,
-    processes: int,
-    directory: RunDirectory,
-    console: Console,
-    other_task: Task | None,
-    speed_up: Callable[[Collector], object],
-) -> Callable[[int], Metrics]:
-    """What a run calls with its step, every `eval.every`. A failure does not stop the run."""
-    settings, task = config.eval, other_task or trainer.collector.envs.task
-    seeds = Seeds(config.run.seed, Purpose.VALIDATION)
-    lender = None if other_task else trainer.collector
-    evaluator = Evaluator(trainer.network, task, config, seeds, console, lender, speed_up)
-    if other_task:
-        processes = choose_processes(task, config.rollout.num_envs, resolved(config.run.threads))
-    if settings.every and (settings.dataset or settings.video):
-        on_gymnasium(task)  # so that what is missing is reported now
-    if settings.every and settings.dataset:
-        import_minari()
 
-    @contextmanager
-    def forgiving(what: str) -> Iterator[None]:
+class PeriodicEvaluation:
+    """What a run calls with its step, every `eval.every`. A failure does not stop the run.
+
+    Where playing would change training, `training_scores` of that step are returned instead.
+    """
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        processes: int,
+        directory: RunDirectory,
+        training_scores: Callable[[int], Metrics],
+    ) -> None:
+        self.evaluator, self.processes, self.directory = evaluator, processes, directory
+        self.training_scores, self.has_put_off = training_scores, False
+        self.settings, self.console = evaluator.config.eval, evaluator.console
+        self._say_once = cache(self.console.say)
+        if self.settings.every and (self.settings.dataset or self.settings.video):
+            on_gymnasium(evaluator.task)  # so that what is missing is reported now
+        if self.settings.every and self.settings.dataset:
+            import_minari()
+
+    def __call__(self, step: int) -> Metrics:
+        """Return the scores, or none if it fails."""
         try:
-            yield
-        except LostCopiesError:
-            raise
-        except Exception as error:
-            console.note(traceback.format_exc())
-            is_known = isinstance(error, UsageError | RunError)
-            console.warn(f"no {what}: {error if is_known else repr(error)}")
+            return self._play(step)
+        except InUseError as error:
+            self._say_once(
+                f"An evaluation would change training, since {error}. Until training is over, eval/"
+                " has the scores of the latest training episodes, which are not held out. If"
+                " another simulator can be made, use --eval.copies separate."
+            )
+        self.has_put_off, scores = True, self.training_scores(step)
+        aids = {f"used_{aid}": True for aid in self.evaluator.config.aids}
+        return scores and scores | aids | {FROM_TRAINING: True}
 
-    def evaluate(step: int) -> Metrics:
-        """Empty if it fails."""
-        name = f"step-{step}"
-        if settings.video:
-            with forgiving("video"), staged(directory.videos / f"{name}.mp4", replace=True) as file:
-                evaluator.film(file)
-        with forgiving(f"evaluation at step {step:,}, and training goes on"):
-            if not settings.dataset:
-                return evaluator.score(processes)
-            with staged(directory.datasets / f"{name}-v0", replace=True) as folder:
-                return evaluator.record(folder, f"{name}-v0", {"checkpoint_step": step})
+    def after_training(self, step: int) -> Metrics:
+        """Play the evaluation that had to be put off, now that the run is saved."""
+        self.evaluator.is_training_over = True
+        return self._play(step)
+
+    def _play(self, step: int) -> Metrics:
+        evaluator, name = self.evaluator, f"step-{step}"
+        with own_globals(evaluator.seeds.integer(0)):  # a torch simulator draws from the run's
+            if self.settings.video:
+                path = self.directory.videos / f"{name}.mp4"
+                with self._forgiving("video"), staged(path, replace=True) as file:
+                    evaluator.film(file)
+            goes_on = "" if evaluator.is_training_over else ", and training goes on"
+            with self._forgiving(f"evaluation at step {step:,}{goes_on}"):
+                if not self.settings.dataset:
+                    return evaluator.score(self.processes)
+                with staged(self.directory.datasets / f"{name}-v0", replace=True) as folder:
+                    return evaluator.record(folder, f"{name}-v0", {"checkpoint_step": step})
         return {}
 
-    return evaluate
+    @contextmanager
+    def _forgiving(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (InUseError, LostCopiesError):
+            raise
+        except Exception as error:
+            self.console.note(traceback.format_exc())
+            is_known = isinstance(error, UsageError | RunError)
+            self.console.warn(f"no {what}: {error if is_known else repr(error)}")

@@ -22,7 +22,7 @@ def shares_of(episodes: int, num_envs: int) -> list[int]:
 
 
 def play(collector: Collector, episodes: int, report: Advance) -> list[tuple[Episode, bool]]:
-    """Each episode, and whether the task itself ended it."""
+    """Return each episode, and whether the task itself ended it."""
     shares = np.array(shares_of(episodes, collector.envs.num_envs))
     played: list[tuple[Episode, bool]] = []
     collector.reset()
@@ -35,6 +35,33 @@ def play(collector: Collector, episodes: int, report: Advance) -> list[tuple[Epi
                 played.append((episode, bool(ended)))
         steps = collector.step // len(shares)
         report(len(played), episodes, f"{len(played)} of {episodes} episodes, step {steps:,}")
+    return played
+
+
+def play_vector(
+    collector: Collector, episodes: int, limit: int | None, report: Advance
+) -> list[tuple[Episode, bool]]:
+    """As `play`, in a user's vector, which steps and resets all its environments together.
+
+    Only an environment's first after a reset counts: the first to finish would be the short ones.
+    """
+    played: list[tuple[Episode, bool]] = []
+    envs, chunk = collector.envs, collector.num_steps
+    while len(played) < episodes:
+        waiting, length = set(range(min(episodes - len(played), envs.num_envs))), 0
+        collector.reset()
+        while waiting and length != limit:
+            collector.num_steps = min(chunk, limit - length) if limit else chunk
+            rollout, length = collector.collect(collector.step), length + collector.num_steps
+            for each, ended in zip(
+                rollout.episodes, rollout.terminated[rollout.ended], strict=True
+            ):
+                if each.env in waiting:
+                    waiting.remove(each.env)
+                    played.append((each, bool(ended)))
+            report(len(played), episodes, f"{len(played)} of {episodes} episodes, step {length:,}")
+        for env in sorted(waiting):
+            played.append((Episode(env, collector.step, float(envs.scores[env]), length), False))
     return played
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from outrider.config.code import trust_flag
 from outrider.config.schema import Config
+from outrider.evaluation.periodic import FROM_TRAINING
 from outrider.runs.console import Console, describe_scores, duration
 from outrider.runs.scoreboard import Scoreboard
 from outrider.types import Metrics, State
@@ -19,7 +20,8 @@ def say_goodbye(
     if recent:
         console.say(f"Last {recent} episodes: {describe_scores(summary)}.")
     if best:
-        console.say(f"Best evaluation, at step {best['step']:,}: {describe_scores(best)}.")
+        what = "training episodes (not held out)" if best.get(FROM_TRAINING) else "evaluation"
+        console.say(f"Best {what}, at step {best['step']:,}: {describe_scores(best)}.")
     if config.run.stop_at_success is not None and recent and summary["success_rate"] is None:
         console.warn("--stop-at-success had no effect: no episode reported is_success.")
 

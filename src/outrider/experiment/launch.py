@@ -3,20 +3,30 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from signal import SIGTERM
 from typing import Literal
+
+from gymnasium.vector import AutoresetMode
 
 from outrider.callbacks.base import Watcher
 from outrider.callbacks.hooks import Hooks
 from outrider.config.layers import Layer
 from outrider.config.relevance import to_toml
+from outrider.envs.autoreset import settle_mode
 from outrider.envs.finding import notices_of_id
+from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
+from outrider.envs.task import Task
+from outrider.envs.vector_refusals import refuse_vector
 from outrider.errors import UsageError
-from outrider.evaluation.periodic import periodic_evaluation
-from outrider.experiment.build import build_callbacks, speed_up
+from outrider.experiment.build import build_callbacks
+from outrider.experiment.evaluating import (
+    evaluate_after_training,
+    obstacle_to_lending,
+    periodic_evaluation,
+)
 from outrider.experiment.plan import Plan, evaluation_task, plan_new, plan_resumed
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Runner
@@ -48,19 +58,23 @@ def launch(
         return _follow(own, request)
     directory = None if run_dir is None else RunDirectory(as_path(run_dir))
     with ExitStack() as stack:
-        checkpoint = directory and _latest(directory, mode, request, stack, console)
+        checkpoint = _latest(directory, mode, request, stack, console) if directory else None
         if directory and checkpoint:
             plan, source = plan_resumed(request, directory, checkpoint, console), None
         else:
             plan, source = plan_new(request, console)
         stack.callback(plan.task.close)
-        if plan.task.simulator:
-            plan.task.simulator.warn = cache(console.warn)
         config, callbacks = plan.config, build_callbacks(plan.config, plan.code)
         if other_task := evaluation_task(plan):
             stack.callback(other_task.close)
         plan.code = plan.code.without("callbacks").without("eval_env")  # no worker needs them
-        plan.task, cautions = probe(plan.task, config.rollout.num_envs)
+        for task in () if checkpoint else filter(None, (plan.task, other_task)):
+            refuse_normalizers(task)  # a stored run with one must still resume
+            refuse_vector(task)
+        _prepare_vector(plan.task, checkpoint, console)
+        may_isolate = not config.scout.steps  # scouting restores environments in this process
+        plan.task, cautions = probe(plan.task, config.rollout.num_envs, may_isolate)
+        obstacle = obstacle_to_lending(plan, cautions, callbacks)
         directory = directory or RunDirectory.named_after(config)
         threads = resolved(config.run.threads)
         plan.processes = choose_processes(plan.task, config.rollout.num_envs, threads)
@@ -70,14 +84,13 @@ def launch(
         trainer, learner = stack.enter_context(open_workers(plan, console))
         if source:
             start_from(trainer, source.trainer, config)
-        fast = partial(speed_up, config=config)
         demonstrations = [] if checkpoint else demonstrations_for(trainer, config, console)
         evaluate = periodic_evaluation(
-            trainer, config, plan.processes, directory, console, other_task, fast
+            plan, trainer, other_task, obstacle, directory, console, lambda: runner.unlogged
         )
         origin = directory.path.absolute(), plan.code
         hooks = Hooks(callbacks, config, trainer, learner, origin, console.warn)
-        runner = Runner(config, trainer, learner, evaluate, hooks, directory, console)
+        runner: Runner = Runner(config, trainer, learner, evaluate, hooks, directory, console)
 
         # Only now that the settings are known to work is anything written.
         if checkpoint is None:
@@ -93,6 +106,7 @@ def launch(
         for caution in cautions:
             console.warn(caution)
         console.say(f"{'Resuming' if checkpoint else 'Writing to'} {directory.path}")
+        earlier = directory.read_summary() if checkpoint else {}
         with runner.recording_failure():
             if checkpoint:
                 runner.restore(checkpoint)
@@ -102,10 +116,20 @@ def launch(
                 runner.begin()
         with returning_on_interrupt():
             runner.run(watchers)
+            evaluate_after_training(evaluate, directory, earlier)
         run = Run(directory.path, directory.read_summary())
         if isinstance(learner, Leader):
             learner.dismiss(run)
     return run
+
+
+def _prepare_vector(task: Task, checkpoint: Checkpoint | None, console: Console) -> None:
+    """Settle a vector's autoreset mode. Where play cannot tell, a resume keeps the run's own."""
+    if simulator := task.simulator:
+        settle_mode(task)
+        if simulator.doubt and checkpoint:
+            simulator.mode = AutoresetMode(checkpoint.simulators["autoreset_mode"])
+        simulator.warn = cache(console.warn)
 
 
 def _latest(

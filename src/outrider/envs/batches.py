@@ -1,0 +1,55 @@
+"""A vector's batches: arrays or tensors with a row for each environment, in any nesting."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from outrider.types import Array
+
+
+def each_leaf(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `function` to every array in some nesting of dicts and tuples."""
+    if isinstance(value, Mapping):
+        return {key: each_leaf(function, part) for key, part in value.items()}
+    if isinstance(value, tuple) and not any(isinstance(part, str) for part in value):
+        return tuple(each_leaf(function, part) for part in value)
+    return function(value)
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach")  # a subprocess of environments need not have torch
+
+
+def leaves_of(batch: Any) -> list[Any]:
+    leaves: list[Any] = []
+    each_leaf(leaves.append, batch)
+    return leaves
+
+
+def device_of(batch: Any) -> str | None:
+    return next((str(each.device) for each in leaves_of(batch) if is_tensor(each)), None)
+
+
+def on_host(value: Any) -> Any:
+    """Return an array of torch or JAX as NumPy's, and anything else as it is."""
+    if isinstance(value, list):
+        return [each_leaf(on_host, each) for each in value]
+    if not is_tensor(value):
+        return np.asarray(value) if hasattr(value, "__dlpack__") else value
+    value = value.detach().cpu()
+    with suppress(TypeError):
+        return value.numpy()
+    return value.float().numpy()  # NumPy has no bfloat16
+
+
+def rows_of(batch: Any, which: Array) -> dict[int, Any]:
+    """Return the rows of these environments. The batch has a row for all, or for just these."""
+    envs = np.flatnonzero(which).tolist()
+
+    def pick(place: int, env: int, leaf: Any) -> Any:
+        return leaf if leaf is None else leaf[env if len(leaf) == len(which) else place]
+
+    return {env: each_leaf(partial(pick, place, env), batch) for place, env in enumerate(envs)}

@@ -1,0 +1,82 @@
+"""Putting together a run's evaluations, and the last one where it has to wait for the end."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from outrider.callbacks.base import Callback, reaches_into_envs
+from outrider.envs.opening import choose_processes
+from outrider.envs.probing import SEED_IT, obstacle_to_replay
+from outrider.envs.task import Task
+from outrider.evaluation.borrowing import Lender
+from outrider.evaluation.evaluator import Evaluator
+from outrider.evaluation.periodic import PeriodicEvaluation
+from outrider.evaluation.training_scores import TrainingScores
+from outrider.experiment.build import speed_up
+from outrider.experiment.plan import Plan
+from outrider.runs.console import Console, describe_scores
+from outrider.runs.directory import RunDirectory
+from outrider.settings.values import resolved
+from outrider.system.seeds import Purpose, Seeds
+from outrider.trainer import Outcome, Trainer
+from outrider.types import State
+
+REHEARSED_STEPS, FINAL = 128, "final_evaluation"
+
+
+def periodic_evaluation(
+    plan: Plan,
+    trainer: Trainer,
+    other_task: Task | None,
+    obstacle: str,
+    directory: RunDirectory,
+    console: Console,
+    unlogged: Callable[[], Outcome | None],
+) -> PeriodicEvaluation:
+    """Return what a run calls to evaluate. `unlogged` gives the update that waits for it."""
+    config, processes, num_envs = plan.config, plan.processes, plan.config.rollout.num_envs
+    if other_task:
+        processes = choose_processes(other_task, num_envs, resolved(config.run.threads))
+    # Asynchronous workers each have a vector of their own, so this process's is free.
+    is_free = other_task or (plan.task.simulator and config.parallel.mode == "async")
+    evaluator = Evaluator(
+        network=trainer.network,
+        task=other_task or trainer.collector.envs.task,
+        config=config,
+        seeds=Seeds(config.run.seed, Purpose.VALIDATION),
+        console=console,
+        training=None if is_free else Lender(trainer.collector, obstacle, console.warn),
+        speed_up=partial(speed_up, config=config),
+    )
+    least = max(config.eval.episodes, num_envs * resolved(config.parallel.workers))
+    scores = TrainingScores(directory.episodes, config.eval.every, least, unlogged)
+    return PeriodicEvaluation(evaluator, processes, directory, scores)
+
+
+def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence[Callback]) -> str:
+    """Return why a replay could not bring single environments back, given the probe's warnings.
+
+    It rehearses one even if evaluations are off, since playing may change the user's environment.
+    """
+    task, copies = plan.task, plan.config.eval.copies
+    if any(map(reaches_into_envs, callbacks)):
+        return "a callback uses the environment"
+    if any(SEED_IT in each for each in cautions):
+        return "the environment does not repeat from a seed"
+    is_lent = copies == "training" or (copies == "auto" and plan.config.rollout.num_envs == 1)
+    if is_lent and task.is_users and not task.simulator:
+        return obstacle_to_replay(task, REHEARSED_STEPS) or ""
+    return ""
+
+
+def evaluate_after_training(evaluate: PeriodicEvaluation, run: RunDirectory, before: State) -> None:
+    """Play the evaluation that a finished run has put off, and add it to the summary.
+
+    `before` is the summary that a resume found. One that had nothing to train keeps its scores.
+    """
+    summary = run.read_summary()
+    scores = before.get(FINAL) if before.get("steps") == summary.get("steps") else None
+    if evaluate.has_put_off and summary.get("status") == "finished":
+        scores = evaluate.after_training(summary["steps"])
+    if scores:
+        run.write_summary(summary | {FINAL: scores})
+        evaluate.console.say(f"Final evaluation, in held-out episodes: {describe_scores(scores)}.")
