@@ -23,6 +23,7 @@ import envpool
 import gymnasium as gym
 import mujoco
 import numpy as np
+import records
 from minigrid.core.constants import IDX_TO_COLOR, IDX_TO_OBJECT, OBJECT_TO_IDX
 
 from outrider.envs import envpool_backend
@@ -202,7 +203,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     gym.logger.min_level = gym.logger.ERROR
     mujoco.set_mju_user_warning(lambda message: None)
-    same, different, incomparable = Counter(), {}, {}
+    commit, same, different, incomparable = records.current_commit(), Counter(), {}, {}
     for task in pooled_tasks(pattern, flawed):
         print(f"{task.family.id:60}", end="\r", file=sys.stderr)
         faulthandler.dump_traceback_later(HUNG_AFTER, exit=True)  # also from a loop in C++
@@ -214,7 +215,8 @@ if __name__ == "__main__":
         except UsageError as error:
             incomparable[task.family.id] = re.sub(r"\S+/site-packages/", "", str(error))
     versions = {package: version(package) for package in PACKAGES}
-    result = {"versions": versions, "same": same, "different": different}
+    result = {"command": "make bench-backends", "commit": commit, "versions": versions}
+    result |= {"same": same, "different": different}
     print(text := json.dumps({**result, "incomparable": incomparable}, indent=2))
     if not (pattern or flawed):
         RESULT.write_text(text + "\n")

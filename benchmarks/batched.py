@@ -4,7 +4,8 @@ import argparse
 import sys
 from statistics import median
 
-from workloads import keep, measure, processor, spread
+import records
+from workloads import measure, processor, spread
 
 from outrider.system.machine import usable_cpus
 
@@ -40,9 +41,17 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cpus()}))
     arguments = parser.parse_args()
-    keep("batched", "cpu", processor())
-    keep("batched", "headings", HEADINGS)
-    keep("batched", "rows", [*rows(arguments.peers, "cpu", arguments.repeats, arguments.threads)])
+    threads = " ".join(map(str, arguments.threads))
+    records.save(
+        "batched",
+        "hover",
+        command="python benchmarks/batched.py --peers .venv-peers/bin/python"
+        f" --repeats {arguments.repeats} --threads {threads}",
+        commit=records.current_commit(),
+        cpu=processor(),
+        headings=HEADINGS,
+        rows=[*rows(arguments.peers, "cpu", arguments.repeats, arguments.threads)],
+    )
 
 
 if __name__ == "__main__":

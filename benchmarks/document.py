@@ -1,96 +1,127 @@
-"""Write docs/results.md and its plots from the files in `results/`."""
+"""Write docs/results.md and its plots from `results/learning.json`."""
 
-import json
 import math
-import tomllib
-from pathlib import Path
 from statistics import median
 
-import envpool
 import matplotlib
 import numpy as np
+import records
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from rows import COMPARED, HELD_OUT, METHODS, RISKS, RISKY, ROWS, VARIANTS
+from workloads import markdown
 
-HERE = Path(__file__).parent
-DOCS = HERE.parent / "docs"
+DOCS = records.ROOT / "docs"
+RESULTS = records.load("learning")
 STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 INTRODUCTION = """# Results
 
-`make results ROWS=NAME` repeats a row or a group (`minigrid`, `families`, `control`, `pixels`,
-`games`, `scouting`, `brief`, `bonus`, `variants`, `risks`) and writes this page again. Each row's
-config and curves are in `benchmarks/results`. A row uses its family's default preset unless it
-names a setting. Its figure is the median over seeds, which count from 0. Time is the median for
-one seed on one thread, without evaluation. Other work shared the cores, so an idle machine is
-quicker. Rows that were not solved, or have not been run, stay listed.
-"""
+This page shows how well Outrider learns, and [Performance](performance.md) shows how fast it runs.
+Each row trains on one environment, with the [preset](settings.md) of hyperparameters that Outrider
+picks for it. Any setting that a row changes is shown beside the environment. Rows that failed, or
+that have not been run, stay listed.
+
+| Column | Meaning |
+| --- | --- |
+| Budget | The most environment steps that a run may take. |
+| Result | The median over seeds. Each section says what it measures. |
+| Seeds | Each seed's result, from seed 0. It is left out where there is only one seed. |
+| Time | The median time to train one seed on one thread, without evaluation. Other work shared the cores, so an idle machine is quicker. |
+| Commit | The commit whose code gave the result. With †, it is the commit that recorded the result, and the code may be older. |
+
+The plots show the first seed's mean training return.
+
+`make results ROWS=NAME` trains a row again and rewrites this page. `NAME` can also be a group:
+`minigrid`, `families`, `control`, `pixels`, `games`, `scouting`, `brief`, `bonus`, `variants` or
+`risks`. `benchmarks/results/learning.json` has each row's `outrider train` command, its curve and
+its processor, which is one of: {processors}.
+"""  # noqa: E501
 GROUPS = {
     "minigrid": """MiniGrid
 
-Steps until 95% of 200 held-out episodes succeed (90% for Fetch, GoToDoor and ObstructedMaze-Full).
-Evaluation begins once 70% of training episodes succeed, and comes every sixtieth of the budget, on
-the same 200 layouts. The first one that passes counts, which leans optimistic. The last column is a
-separate test: the saved agents' success on 100 episodes of Python's own MiniGrid, which has other
-layouts than EnvPool's. MultiRoom also trains on Python's, since most of EnvPool's layouts of it
-cannot be solved, and so does ObstructedMaze-1Dlhb, whose grid has another size there. A curve
-begins once every environment has had time to fail, since until then only successes have ended.
+The result is the number of steps until 95% of 200 held-out episodes succeed, or 90% for Fetch,
+GoToDoor and ObstructedMaze-Full. Evaluation begins once 70% of training episodes succeed. It then
+repeats after every sixtieth of the budget, on the same 200 layouts. The first evaluation that
+passes counts, so the result is somewhat optimistic.
+
+Training uses EnvPool's implementation of MiniGrid. "On Gymnasium" is a separate test: each saved
+agent's success rate over 100 episodes of the `minigrid` package, which generates other layouts.
+Two tasks also train on that package: MultiRoom, because most of EnvPool's layouts cannot be solved,
+and ObstructedMaze-1Dlhb, because EnvPool's grid has another size.
 
 The preset was tuned on KeyCorridorS3R3, DoorKey-8x8, BlockedUnlockPickup, MultiRoom-N6 and the
-ObstructedMaze tasks. The other rows, and all of the next table, were kept out of the tuning.""",
+ObstructedMaze tasks. The other rows, and all of the next table, were kept out of the tuning.
+
+A curve begins once every environment has had time to reach its time limit. Before that, only
+successful episodes have ended, so the mean return would be too high.""",
     "families": """Other MiniGrid families, and BabyAI
 
-One task of each family that has a goal, and ten BabyAI levels, with the same preset and one seed.
-The figure is the steps until 90% of 200 held-out episodes succeed, and a miss shows its last
-success rate. The preset has no memory, which some misses need: Memory shows its cue only at the
-start, and in FourRooms and a maze an agent must know where it has been. The others were close, and
-depend on the seed, as KeyCorridorS4R3 shows [below](#variants-of-the-minigrid-preset).""",
+These are one task from each MiniGrid family that has a goal, and ten BabyAI levels, with the same
+preset and one seed. The result is the number of steps until 90% of 200 held-out episodes succeed.
+A run that never got there shows its last success rate.
+
+The preset's policy is not recurrent, which explains some failures. Memory shows its cue only at the
+start of an episode, and in FourRooms and the maze an agent must remember where it has been. The
+other failures came close and depend on the seed, as KeyCorridorS4R3 shows
+[below](#variants-of-the-minigrid-preset).""",
     "control": """Control
 
-The mean return of 100 new episodes after training, with sampled actions. The `async-ppo` rows run
-six workers, which shared the two cores.""",
+The result is the mean return of 100 new episodes after training, with sampled actions. The
+`async-ppo` preset runs six workers, which shared two cores.""",
     "pixels": """Pixels
 
-The mean return of 16 new games, and for Crafter its score. Montezuma is scored as the
-[scouting rows](#scouting) are, but `montezuma-none` by its last 100 training games. A run
-with `stop_at_return` ends when its training return gets there, which the plot shows. The presets
-`carracing-default`, `crafter` and `atari-explore` were each tuned on one game alone, so these rows,
-of one seed each, are not a held-out test of them. CarRacing is trained and scored on EnvPool,
-whose frames are not smoothed as Gymnasium's are; the agent may score less there.""",
+The result is the mean return of 16 new episodes after training. For Crafter it is the benchmark's
+own score, and Montezuma's Revenge is evaluated as under [Scouting](#scouting). A run with
+`stop_at_return` ends when its mean training return reaches that value.
+
+The presets `carracing-default`, `crafter` and `atari-explore` were each tuned on the one game that
+is shown here. These rows, of one seed each, are therefore not a held-out test of them.""",
     "games": """Other hard Atari games
 
-`atari-explore` on games that it was not tuned on, as the mean of 100 new games of Venture and 32 of
-PrivateEye, with one seed. On Venture the agent finds treasure for a while and then loses it, so
-what keeps Montezuma's key does not hold everywhere. `privateeye-uncut` is the same run without
-`env.patience`, and scores more, though in this game a few large rewards can make the mean. The
-plots are of training games, which that setting cuts short.""",
+These rows try the `atari-explore` preset on games that it was not tuned on, with one seed. The
+result is the mean return of 100 new episodes of Venture, or 32 of PrivateEye.
+
+On Venture the agent finds treasure for a while and then forgets how, so the settings that prevent
+this on Montezuma's Revenge do not work everywhere. One of them is `env.patience`, which truncates a
+training episode 1,000 steps after its last positive reward. The plots show those truncated
+episodes. `privateeye-uncut` turns the setting off and scores more, although in this game a few
+large rewards can dominate the mean.""",
     "scouting": """Scouting
 
-These agents train with restores of the simulator, so their scores are not to be ranked with those
-above, or with RND's. Each is the mean of 100 games from a true reset, with sticky actions. As in
-RND's paper a game ends after 4,500 steps, since an agent that has run out of ideas may stand still.
-The budget includes [the search](exploration.md#scouting). The method was tuned on Montezuma, and
-its rule for penalties comes from PrivateEye. The long row is the second seed of the first, resumed
-with a higher `--total-steps`.""",
+[`--scout`](exploration.md#scouting) is a form of Go-Explore. It searches for a high-scoring
+trajectory by restoring the emulator to saved states, and then trains the policy from states along
+that trajectory. Because they restore states in training, these agents should not be ranked against
+those above, or against RND. The budget includes the search.
+
+The result is the mean return of 100 episodes from an ordinary reset, with sticky actions. As in the
+RND paper, an episode is truncated after 4,500 steps, since an agent may otherwise stand still.
+
+The method was tuned on Montezuma's Revenge, and its scaling of negative rewards on PrivateEye.
+`montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
+`--total-steps`.""",
     "brief": """Brief runs
 
-These show only that a game or a reference preset trains. The figure is the mean return of the last
-training episodes. A preset whose own task needs many hours gets a quicker task. `atari-rnd` makes
-few gradient steps, so it rises slowly. On Pitfall the score falls: it takes points for touching
-hazards, and this run shows no learning.""",
+These short runs are only meant to show that a game or a reference preset trains. The result is the
+mean return of the last training episodes. A preset whose own task needs many hours is given a
+quicker one. `atari-rnd` takes few gradient steps, so it learns slowly. Pitfall's return can be
+negative, since touching a hazard costs points.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 
-Actions are sticky. The agent has the pixels, the score and the loss of a life, as in any Atari
-game, and nothing particular to this one. Rooms are those entered in any finished training game, and
-the share with the key is of the last 100. The key and the first door make 400. An agent may
-find the key and lose it several times before it keeps to it, so one seed says little of how long
-another will take.
+These are the runs under [Pixels](#pixels), which never restore the emulator. Actions are sticky.
+The agent gets the pixels, the reward and the loss of a life, as in any Atari game, and nothing that
+is particular to this one. The first key and the first door give a return of 400. An agent may learn
+to reach the key and forget it several times before it does so reliably, so one seed says little
+about how long another will take.
 
-The preset keeps to the key and the door from 3.3M steps on. With the same seed but no
-`bonus.daring` (`timid`), or no `env.patience` (`uncut`), the agent has just lost the key again by
-then, and at 4M it is far from 400. That is why the preset has both, though neither has shown a gain
-on another game.
+With the preset, the agent reliably takes the key and opens the door from 3.3M steps on. Two
+ablations use the same seed: `montezuma-timid` turns off [`bonus.daring`](#a-daring-bonus), and
+`montezuma-uncut` turns off [`env.patience`](#other-hard-atari-games). Both have just forgotten the
+key again at 3.3M steps, and are far from 400 at 4M. That is why the preset has both settings,
+although neither has shown a gain on another game.
+
+The table counts the rooms that were entered in any finished training episode, and the share of the
+last 100 training episodes in which the agent took the key.
 """
 FULL_SCALE = """RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
@@ -101,158 +132,156 @@ outrider train ALE/MontezumaRevenge-v5 --preset atari-rnd --num-envs 512 --total
 """
 BONUS = """## Bonuses compared
 
-Steps until 90% of 200 held-out episodes succeed, as the median of three seeds, and how many seeds
-got there. Evaluations are 10k steps apart, so 20k against 30k says little. Only `--bonus` differs
-within a row, and `imitation` is no bonus with `--self-imitation 0.5`.
-[Which bonus to use](bonuses.md) draws on this table.
+An exploration bonus is an intrinsic reward for novelty, and [Methods](methods.md#bonuses) defines
+each one. A cell gives the steps until 90% of 200 held-out episodes succeed, as the median of three
+seeds. In brackets is the number of seeds that got there. Evaluations are 10k steps apart, so 20k
+against 30k says little.
+
+Only `--bonus` differs within a row, except that `imitation` has no bonus and uses self-imitation
+learning, with `--self-imitation 0.5`. [Which bonus to use](bonuses.md) draws on this table.
 """
 VARIANT = """## Variants of the MiniGrid preset
 
-As above, on tasks that nothing was tuned on. `views` is the `count` bonus without its
-[term for changes](methods.md#bonuses), and `imitation` adds `--self-imitation 0.5`. The term is for
-tasks with things in boxes, such as ObstructedMaze-2Dlhb. Here it neither gains nor costs.
+The cells are as above, on tasks that nothing was tuned on. The preset's `count` bonus rewards new
+observations, and also [changes that the agent makes to the grid](methods.md#bonuses). `views` turns
+that second term off, and `imitation` adds `--self-imitation 0.5`. The term is meant for tasks with
+objects in boxes, such as ObstructedMaze-2Dlhb. On these tasks it neither helps nor hurts.
 """
 RISK = """## A daring bonus
 
-As above, on MiniGrid tasks in which the agent can die. `uncentered` lets the bonus pay for staying
-alive, as on Atari, and `strong` also gives it Atari's weight and discount. Each is then run with
-[`bonus.daring`](methods.md#streams-and-advantages), which was tuned on Montezuma alone. No median
-is worse with it, but the gains are within the spread of seeds. On a grid, the preset's centred
-bonus does at least as well.
+A positive bonus that ends with the episode rewards staying alive, so the agent may avoid a risky
+route to a reward. [`bonus.daring`](methods.md#streams-and-advantages) bootstraps the intrinsic
+return across terminations while recent rollouts contain extrinsic reward. It was tuned on
+Montezuma's Revenge alone, and this table tries it on MiniGrid tasks in which the agent can die.
+
+The cells are as above. The MiniGrid preset centres its bonus, by subtracting each rollout's mean.
+`uncentered` does not, as on Atari, and `strong` also takes Atari's bonus weight and discount.
+`daring` and `strong-daring` add the setting to those two. No median is worse with it, but the gains
+are within the spread of the seeds. On these tasks the preset does at least as well.
 """
 
 
-def result_of(name):
-    path = HERE / "results" / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else None
+def median_score(result):
+    """Return the median over seeds, or None if the median seed never reached the success rate."""
+    middle = median(math.inf if score is None else score for score in result["scores"])
+    return None if middle == math.inf else middle
 
 
 def steps(count):
+    if count is None:
+        return "never"
     return f"{count / 1e6:.3g}M" if count >= 1e6 else f"{count / 1e3:.0f}k"
 
 
-def changes(row):
-    return [f"`{key}={value}`" for key, value in row.settings.items()]
+def commits(names):
+    """Return the distinct commits of these rows, with † where one only recorded a result."""
+    found = [
+        f"`{commit}`{mark}"
+        for name in names
+        for key, mark in (("commit", ""), ("recorded_in", "†"))
+        for commit in RESULTS.get(name, {}).get(key, "").split()
+    ]
+    return ", ".join(dict.fromkeys(found))
 
 
-def table_row(name):
-    row, result = ROWS[name], result_of(name)
-
-    def show(figure):
-        return "never" if figure is None else steps(figure) if row.success else f"{figure:,g}"
-
-    task = " ".join([row.env, *changes(row)])
-    cells = [f"`{name}`", task, steps(row.steps)]
+def cells_of(name):
+    """Return a row's cells by their headings."""
+    row, result = ROWS[name], RESULTS.get(name)
+    show = steps if row.success else "{:,g}".format
+    task = " ".join([row.env, *(f"`{key}={value}`" for key, value in row.settings.items())])
+    extended = f"{steps(row.first_budget)}, extended to " if row.first_budget else ""
+    cells = {"Row": f"`{name}`", "Environment": task, "Budget": extended + steps(row.steps)}
+    cells |= {"Result": "not run", "Seeds": "", "Time": "", "On Gymnasium": ""}
+    cells |= {"Published": row.published, "Commit": commits([name])}
     if result is None:
-        return [*cells, "not run", "", "", row.published]
-    runs, figure = result["runs"], result["median"]
-    if row.first_budget:
-        cells[2] = f"{steps(row.first_budget)}, extended to {steps(row.steps)}"
-    if "stop_at_return" in row.settings:
-        cells[2] += f", stopped at {steps(median(run['steps'] for run in runs))}"
-    if row.group == "families":
-        (run,) = runs
-        ours = f"**{show(figure)}**" if figure else f"never: {run['success']:.0%}"
-        return [*cells, ours, "", f"{run['seconds']:,.0f} s", ""]
-    elsewhere = [
-        f"{run['success_on_gymnasium']:.0%}" for run in runs if "success_on_gymnasium" in run
-    ]
-    return [
-        *cells,
-        f"**{show(figure)}**",
-        ", ".join(show(run["figure"]) for run in runs),
-        f"{median(run['seconds'] for run in runs):,.0f} s",
-        row.published or ", ".join(elsewhere),
-    ]
+        return cells
+    cells["Result"] = f"**{show(median_score(result))}**"
+    cells["Time"] = f"{median(result['seconds']):,.0f} s"
+    if len(result["scores"]) > 1:
+        cells["Seeds"] = ", ".join(map(show, result["scores"]))
+    if "stopped_at" in result:
+        cells["Budget"] += f", stopped at {steps(median(result['stopped_at']))}"
+    if "success_rates" in result and median_score(result) is None:
+        cells["Result"] = f"never: {median(result['success_rates']):.0%}"
+    rates = result.get("gymnasium_success_rates", [])
+    cells["On Gymnasium"] = ", ".join(f"{rate:.0%}" for rate in rates if rate is not None)
+    return cells
 
 
-def montezuma_row(name):
-    if (result := result_of(name)) is None:
-        return [f"`{name}`", "not run", "", ""]
-    (run,) = result["runs"]
-    key = steps(run["first_reward_at"]) if run["first_reward_at"] else "never"
-    share = f"{run['share_rewarded']:.0%}"
-    return [f"`{name}`", f"{run['rooms']:g}", key, share]
+def group_table(names):
+    rows = [cells_of(name) for name in names]
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    return markdown("; ".join(headings), [[row[h] for h in headings] for row in rows]) + "\n"
 
 
-def solved_cell(name):
-    if (result := result_of(name)) is None:
-        return "not run"
-    solved = sum(run["figure"] is not None for run in result["runs"])
-    return f"{steps(result['median']) if result['median'] else 'never'} ({solved})"
+def montezuma_table():
+    def row(name):
+        if name not in RESULTS:
+            return f"`{name}`", "not run", "", ""
+        keys = "rooms", "first_reward_at", "share_rewarded"
+        rooms, first_key, share = (RESULTS[name][key][0] for key in keys)
+        return f"`{name}`", f"{rooms:g}", steps(first_key), f"{share:.0%}"
+
+    rows = [row(f"montezuma{end}") for end in ("", "-timid", "-uncut", "-none")]
+    return markdown("Row; Rooms; Steps to the first key; Episodes with the key", rows) + "\n"
 
 
-def table(headings, rows):
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in [headings, ["---"] * len(headings), *rows]
-    )
+def comparison(prefix, tasks, methods):
+    """Return a table of tasks against methods. `tasks` are the middle parts of the rows' names."""
+
+    def cell(name):
+        if name not in RESULTS:
+            return "not run"
+        solved = sum(score is not None for score in RESULTS[name]["scores"])
+        return f"{steps(median_score(RESULTS[name]))} ({solved})"
+
+    def row(task):
+        names = [f"{prefix}-{task}-{method}".lower() for method in methods]
+        return ROWS[names[0]].env, steps(ROWS[names[0]].steps), *map(cell, names), commits(names)
+
+    headings = "; ".join(["Environment", "Budget", *methods, "Commit"])
+    return markdown(headings, map(row, tasks)) + "\n"
 
 
-def comparison(prefix, tasks, names):
-    rows = [[task, *(solved_cell(f"{prefix}-{task}-{n}".lower()) for n in names)] for task in tasks]
-    return table(["Task", *names], rows) + "\n"
+def names_in(group):
+    return [name for name, row in ROWS.items() if row.group == group]
 
 
-def first_fair_step(name):
-    config = tomllib.loads((HERE / "results" / f"{name}.toml").read_text())
-    limit = envpool.make_spec(ROWS[name].env).config.max_episode_steps
-    return config["rollout"]["num_envs"] * limit
+def plotted(group):
+    return [name for name in names_in(group) if name in RESULTS and group != "families"]
 
 
-def draw(axes, name):
-    is_grid = ROWS[name].group == "minigrid"
-    start = first_fair_step(name) if is_grid else 0
-    for run in result_of(name)["runs"]:
-        xs, ys = np.array([point.split(":") for point in run["curve"].split()], float).T
-        fair = xs >= start
-        axes.plot(xs[fair], ys[fair], color="#0072b2", alpha=0.8, lw=1.2)
-    if is_grid:
-        axes.set(xlim=(0, None), ylim=(-0.03, 1))
-    axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
-
-
-def plot_group(group, names):
-    figure = Figure((9, 1.9 * math.ceil(len(names) / 4)), layout="constrained")
+def plot(names, path):
+    height = math.ceil(len(names) / 4)
+    figure = Figure((9, 1.9 * height), layout="constrained")
     for i, name in enumerate(names, start=1):
-        draw(figure.add_subplot(math.ceil(len(names) / 4), 4, i, title=name), name)
+        points = np.array(RESULTS[name]["curve"].replace(":", " ").split(), float).reshape(-1, 2)
+        axes = figure.add_subplot(height, 4, i, title=name)
+        axes.plot(*points.T, color="#0072b2", lw=1.2)
+        if ROWS[name].group == "minigrid":
+            axes.set(xlim=(0, None), ylim=(-0.03, 1))
+        axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
     figure.supxlabel("steps")
     figure.supylabel("training return")
-    figure.savefig(DOCS / "plots" / f"{group}.png", dpi=100)
-    return f"![Training return against steps, for each seed](plots/{group}.png)"
-
-
-def hardware():
-    cpus = sorted({result["cpu"] for name in ROWS if (result := result_of(name))})
-    return f"Each row's file names its processor, which is one of: {'; '.join(cpus)}.\n"
+    figure.savefig(path, dpi=100)
 
 
 def page():
-    parts = [INTRODUCTION, hardware()]
+    processors = sorted({result["cpu"] for result in RESULTS.values()})
+    parts = [INTRODUCTION.format(processors="; ".join(processors))]
     for group, text in GROUPS.items():
-        names = [name for name, row in ROWS.items() if row.group == group]
-        last = "On Gymnasium" if group == "minigrid" else "Published"
-        headings = ["Row", "Task", "Budget", "Ours", "Seeds", "Time", last]
-        columns = [
-            each for each in zip(headings, *map(table_row, names), strict=True) if any(each[1:])
-        ]
-        headings, *rows = zip(*columns, strict=True)
-        parts += [f"## {text}\n", table(headings, rows) + "\n"]
-        if group != "families" and (done := [name for name in names if result_of(name)]):
-            parts.append(plot_group(group, done) + "\n")
-    rows = map(montezuma_row, [f"montezuma{end}" for end in ("", "-timid", "-uncut", "-none")])
-    headings = ["Row", "Rooms", "First key", "Games with the key"]
-    parts += [MONTEZUMA, table(headings, rows) + "\n", FULL_SCALE]
-    rows = [
-        [env, steps(budget), *(solved_cell(f"bonus-{task}-{name}") for name in METHODS)]
-        for task, (env, budget) in COMPARED.items()
-    ]
-    parts += [BONUS, table(["Task", "Budget", *METHODS], rows) + "\n"]
+        parts += [f"## {text}\n", group_table(names_in(group))]
+        if plotted(group):
+            parts.append(f"![The first seed's training return against steps](plots/{group}.png)\n")
+    parts += [MONTEZUMA, montezuma_table(), FULL_SCALE]
+    parts += [BONUS, comparison("bonus", COMPARED, METHODS)]
     parts += [VARIANT, comparison("variant", HELD_OUT, VARIANTS)]
     parts += [RISK, comparison("risk", RISKY, RISKS)]
     return "\n".join(parts)
 
 
 if __name__ == "__main__":
-    (DOCS / "plots").mkdir(exist_ok=True)
+    (DOCS / "results.md").write_text(page())
     with matplotlib.rc_context(STYLE):
-        (DOCS / "results.md").write_text(page())
+        for group in filter(plotted, GROUPS):
+            plot(plotted(group), DOCS / "plots" / f"{group}.png")

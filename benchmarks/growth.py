@@ -15,8 +15,9 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import records
 from gymnasium import spaces
-from workloads import keep, measure, processor
+from workloads import measure, processor
 
 USUAL = {
     "depth": ("Levels of a nested Dict", 6),
@@ -110,15 +111,14 @@ def report(seconds):
 
 
 def measure_all():
-    too_fast = []
-    keep("growth", "cpu", processor())
-    keep("growth", "refusals", {name: measure("growth.py", name) for name in TOO_LARGE})
-    sizes = {}
+    commit, sizes, too_fast = records.current_commit(), {}, []
+    refusals = {name: measure("growth.py", name) for name in TOO_LARGE}
     for name, (title, size) in USUAL.items():
         sizes[title] = [measure("growth.py", name, e) | {"size": e} for e in (size, FACTOR * size)]
         usual, large = sizes[title]
         too_fast += [f"{title}: {k}" for k in ("seconds", "gb") if large[k] > FACTOR * usual[k]]
-    keep("growth", "sizes", sizes)
+    figures = {"cpu": processor(), "refusals": refusals, "sizes": sizes}
+    records.save("growth", "inputs", command="make bench-growth", commit=commit, **figures)
     sys.exit(f"Grew faster than the job: {too_fast}" if too_fast else 0)
 
 

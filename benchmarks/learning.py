@@ -1,102 +1,133 @@
-"""Train the seeds of some rows, and write `results/ROW.json` with the resolved `ROW.toml`.
+"""Train the seeds of some rows, and record each row in `results/learning.json`.
 
-A row that is cut off resumes, and one that was recorded trains anew. `document.py` turns the files
-into docs/results.md.
+A row that was interrupted resumes, and one that was recorded trains from the start. Beside its
+command and commit (see records.py), a result has the processor, the first seed's training curve as
+"step:return ...", and lists with one entry for each seed:
+
+    scores   The row's figure (see `Row`). It is null if the success rate was never reached.
+    seconds  The time that training took, without evaluation.
+
+Some rows have more such lists, for the columns that only their table in docs/results.md shows.
 """
 
 import argparse
 import json
 import shutil
-import statistics
 import tomllib
 from pathlib import Path
 
-import tomli_w
-from rows import ROWS
+import envpool
+import records
+from rows import MONTEZUMA, ROWS
 from workloads import processor
 
 import outrider
-from outrider.runs.logs import read_rows
-from outrider.runs.scoreboard import WINDOW
 
-RESULTS = Path(__file__).parent / "results"
 CURVE_POINTS = 30
-RECORDED = "recorded"  # a file in a run whose figures have been written
+LAST_GAMES = 100
 
 
-def measure(row, seed, run_dir):
-    def go_on(metrics):
-        return not row.success or metrics.get("eval/success_rate", 0) < row.success
+def read_log(run_dir, name="metrics"):
+    path = run_dir / f"{name}.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []  # a killed run's last is cut
+    return [json.loads(line) for line in lines]
 
+
+def is_solved(row, metrics):
+    return metrics.get("eval/success_rate", 0) >= row.success
+
+
+def train(row, seed, run_dir):
+    """Train one seed until its budget is spent, or until it reaches the row's success rate."""
     settings = {"total_steps": row.steps, "seed": seed, "threads": 1, "eval_every": 0}
     settings |= {"run_dir": run_dir, "resume": "auto", "quiet": True, **row.settings}
-    if rows_of(run_dir)[-1].get("step", 0) < row.first_budget:
+    last = (read_log(run_dir) or [{"step": 0}])[-1]
+    if last["step"] < row.first_budget:
         outrider.train(row.env, **settings | {"total_steps": row.first_budget})
     if not row.success:
         outrider.train(row.env, **settings)
-    elif go_on(rows_of(run_dir)[-1]):
+    elif not is_solved(row, last):
         # Failing episodes are long, so evaluation begins only when most training episodes succeed.
         outrider.train(row.env, stop_at_success=0.7, **settings)
         settings |= {"eval_every": max(10_000, row.steps // 60), "eval.episodes": 200}
-        outrider.train(row.env, stop_at_success=None, callback=go_on, **settings)
-    rows, summary = rows_of(run_dir), json.loads((run_dir / "summary.json").read_text())
+        settings |= {"stop_at_success": None, "callback": lambda log: not is_solved(row, log)}
+        outrider.train(row.env, **settings)
+
+
+def measure(row, run_dir):
+    """Return a trained seed's entry for each list of the result."""
+    log, summary = read_log(run_dir), json.loads((run_dir / "summary.json").read_text())
     if row.success:
-        result = {"figure": None if go_on(rows[-1]) else rows[-1]["step"]}
-        result["success"] = rows[-1].get("eval/success_rate", summary["success_rate"])
-        if row.group == "minigrid" and result["figure"]:
-            on_python = outrider.evaluate(run_dir, 100, backend="gymnasium")
-            result["success_on_gymnasium"] = on_python["success_rate"]
+        score = log[-1]["step"] if is_solved(row, log[-1]) else None
     elif row.metric:
-        result = {"figure": round(summary[row.metric], 2)}
+        score = round(summary[row.metric], 2)
     else:
-        scores = outrider.evaluate(run_dir, row.episodes, max_episode_steps=row.limit)
-        result = {"figure": round(scores["return_mean"], 1)}
-    if "rooms_total" in summary and row.group == "pixels":
-        paid = (each["step"] for each in rows if each.get("reward/raw_max", 0) > 0)
-        last = read_rows(run_dir / "episodes.jsonl")[-WINDOW:]
-        result |= {"rooms": summary["rooms_total"], "first_reward_at": next(paid, None)}
-        result["share_rewarded"] = round(sum(e["return"] > 0 for e in last) / len(last), 2)
-    seconds = rows[-1]["time/elapsed"] - sum(each.get("time/evaluation", 0) for each in rows)
-    points = [each for each in rows if "episode/return_mean" in each]
+        evaluation = outrider.evaluate(run_dir, row.episodes, max_episode_steps=row.limit)
+        score = round(evaluation["return_mean"], 1)
+    seconds = log[-1]["time/elapsed"] - sum(update.get("time/evaluation", 0) for update in log)
+    figures = {"scores": score, "seconds": round(seconds)}
+
+    if row.group == "families":
+        figures["success_rates"] = log[-1].get("eval/success_rate", summary["success_rate"])
+    if row.group == "minigrid":
+        on_gymnasium = score and outrider.evaluate(run_dir, 100, backend="gymnasium")
+        figures["gymnasium_success_rates"] = on_gymnasium and on_gymnasium["success_rate"]
+    if "stop_at_return" in row.settings:
+        figures["stopped_at"] = summary["steps"]
+    if row.env == MONTEZUMA and row.group == "pixels":
+        rewarded = (update["step"] for update in log if update.get("reward/raw_max", 0) > 0)
+        games = read_log(run_dir, "episodes")[-LAST_GAMES:]
+        figures |= {"rooms": summary["rooms_total"], "first_reward_at": next(rewarded, None)}
+        figures["share_rewarded"] = round(sum(game["return"] > 0 for game in games) / len(games), 2)
+    return figures
+
+
+def curve(row, run_dir):
+    """Return the mean training return at about 30 steps, as "step:return ..."."""
+    points = [update for update in read_log(run_dir) if "episode/return_mean" in update]
     points = points[:: -max(1, len(points) // CURVE_POINTS)][::-1]
-    curve = " ".join(f"{each['step']}:{each['episode/return_mean']:.4g}" for each in points)
-    seed, steps = settings["seed"], summary["steps"]
-    return {"seed": seed, **result, "steps": steps, "seconds": round(seconds), "curve": curve}
+    if row.group == "minigrid":  # until the time limit, only successful episodes have ended
+        num_envs = tomllib.loads((run_dir / "config.toml").read_text())["rollout"]["num_envs"]
+        start = num_envs * envpool.make_spec(row.env).config.max_episode_steps
+        points = [point for point in points if point["step"] >= start]
+    return " ".join(f"{point['step']}:{point['episode/return_mean']:.4g}" for point in points)
 
 
-def rows_of(run_dir):
-    return read_rows(run_dir / "metrics.jsonl") or [{}]
-
-
-def record(name, runs_dir, out):
-    folders = [runs_dir / f"{name}-{seed}" for seed in range(ROWS[name].seeds)]
-    for folder in folders:
-        if (folder / RECORDED).exists():
-            shutil.rmtree(folder)
-    runs = [measure(ROWS[name], seed, folder) for seed, folder in enumerate(folders)]
-    figures = [run["figure"] for run in runs]
-    median = statistics.median(float("inf") if each is None else each for each in figures)
-    result = {"median": None if median == float("inf") else median, "cpu": processor()}
-    (out / f"{name}.json").write_text(json.dumps({**result, "runs": runs}, indent=1) + "\n")
-    config = tomllib.loads((folders[0] / "config.toml").read_text())
-    config["env"]["id"] = ROWS[name].env  # a run stores a file's absolute path
-    (out / f"{name}.toml").write_text(tomli_w.dumps(config))
-    for folder in folders:
-        (folder / RECORDED).touch()
-    print(f"{name}: median {median:,} of {figures}", flush=True)
+def record(name, folder, commit):
+    """Train a row's seeds in `folder`, and save its result."""
+    row, commits, recorded = ROWS[name], folder / "commits", folder / "recorded"
+    if recorded.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with commits.open("a") as file:  # a resume may come after the code has changed
+        print(commit, file=file)
+    run_dirs, seeds = [folder / f"seed-{seed}" for seed in range(row.seeds)], []
+    for seed, run_dir in enumerate(run_dirs):
+        train(row, seed, run_dir)
+        seeds.append(measure(row, run_dir))
+    lists = {key: [figures[key] for figures in seeds] for key in seeds[0]}
+    records.save(
+        "learning",
+        name,
+        command=row.command,
+        commit=" ".join(dict.fromkeys(commits.read_text().split())),
+        cpu=processor(),
+        **lists,
+        curve=curve(row, run_dirs[0]),
+    )
+    recorded.touch()
+    print(f"{name}: {lists['scores']}", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     groups = sorted({row.group for row in ROWS.values()})
     parser.add_argument("rows", nargs="+", choices=[*ROWS, *groups], metavar="ROW_OR_GROUP")
     parser.add_argument("--runs", type=Path, default=Path("runs/learning"))
-    parser.add_argument("--out", type=Path, default=RESULTS)
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
+    arguments, commit = parser.parse_args(), records.current_commit()
     for asked in arguments.rows:
         for name in [name for name, row in ROWS.items() if asked in (name, row.group)]:
-            record(name, arguments.runs, arguments.out)
+            record(name, arguments.runs / name, commit)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The rows of docs/results.md: each is a task and a budget."""
 
+import json
+import shlex
 from dataclasses import dataclass, field
 
 K, M = 1000, 1_000_000
@@ -26,6 +28,17 @@ class Row:
     limit: int | None = None
     first_budget: int = 0
 
+    @property
+    def command(self):
+        """Return the command that trains the row's first seed. The others add their --seed."""
+        settings = {"total_steps": self.first_budget or self.steps, "threads": 1, **self.settings}
+        words = ["outrider", "train", self.env]
+        for key, value in settings.items():
+            text = "none" if value is None else value if type(value) is str else json.dumps(value)
+            words += ["--" + key.replace("_", "-"), text]
+        extension = f" && outrider resume RUN --total-steps {self.steps}"
+        return shlex.join(words) + (extension if self.first_budget else "")
+
 
 def grid(task, steps, success=0.95, group="minigrid", seeds=3, **settings):
     env = f"MiniGrid-{task}" if "-v" in task else f"MiniGrid-{task}-v0"
@@ -48,8 +61,8 @@ def game(env, steps, episodes=100, **settings):
     return Row("games", env, steps, episodes=episodes, seeds=1, settings=settings, limit=GAME_STEPS)
 
 
-def ablated(**settings):
-    return Row("pixels", MONTEZUMA, 4 * M, seeds=1, settings=settings, limit=GAME_STEPS)
+def montezuma(steps, published="", **settings):
+    return Row("pixels", MONTEZUMA, steps, published, seeds=1, settings=settings, limit=GAME_STEPS)
 
 
 def scouted(env, steps, published, seeds=1, first_budget=0, **settings):
@@ -87,10 +100,10 @@ ROWS = {
     "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
-    "montezuma": Row("pixels", MONTEZUMA, 5 * M, "RND 3,120 at 65M", seeds=1, limit=GAME_STEPS),
-    "montezuma-timid": ablated(**{"bonus.daring": False}),
-    "montezuma-uncut": ablated(**{"env.patience": None}),
-    "montezuma-none": pixels(MONTEZUMA, 2 * M, "", "return_mean", bonus="none"),
+    "montezuma": montezuma(5 * M, "RND 3,120 at 65M"),
+    "montezuma-timid": montezuma(4 * M, **{"bonus.daring": False}),
+    "montezuma-uncut": montezuma(4 * M, **{"env.patience": None}),
+    "montezuma-none": montezuma(2 * M, bonus="none"),
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),

@@ -3,9 +3,9 @@
 from functools import cache
 from importlib.metadata import distribution, version
 
+import records
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from workloads import keep
 
 
 def needed(name, extra="", found=None):
@@ -31,5 +31,11 @@ if __name__ == "__main__":
     sizes = {"": sum(map(megabytes, base))}
     for extra in distribution("outrider").metadata.get_all("Provides-Extra"):
         sizes[extra] = sum(map(megabytes, {name for name, _ in needed("outrider", extra)} - base))
-    keep("sizes", "megabytes", sizes)
-    keep("sizes", "torch", {"version": version("torch"), "megabytes": megabytes("torch")})
+    records.save(
+        "sizes",
+        "install",
+        command="make bench-sizes",
+        commit=records.current_commit(),
+        megabytes=sizes,
+        torch={"version": version("torch"), "megabytes": megabytes("torch")},
+    )

@@ -10,14 +10,12 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import records
 import torch
-from workloads import COMMANDS, ENVIRONMENT, PEERS, WORKLOADS, keep, measure, processor
+from workloads import COMMANDS, ENVIRONMENT, PEERS, RELEASE_COMMIT, WORKLOADS, measure, processor
 
 from outrider.fast.products import affine
 from outrider.system.machine import usable_cpus
-
-ROOT = Path(__file__).parent.parent
-RELEASE = (ROOT / "tests/compat/releases.txt").read_text().split()[-1]
 
 
 def compare(name, peers, release, repeats):
@@ -67,9 +65,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
+    commit = records.current_commit()
     machine = {"cpu": processor(), "cpus": usable_cpus(), "flops": matmul_peak()}
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
+        export = ["git", "archive", RELEASE_COMMIT, "src"]
+        archive = subprocess.check_output(export, cwd=records.ROOT)
         subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
         release = os.fspath(Path(folder, "src"))
         for name in arguments.only:
@@ -77,7 +77,10 @@ def main():
                 result = time_command(name, release, arguments.repeats)
             else:
                 result = compare(name, arguments.peers, release, arguments.repeats)
-            keep("speed", name, machine | result)
+            peer = PEERS["release" if name in COMMANDS else WORKLOADS[name].peer].title
+            command = f"make bench ARGS='--only {name} --repeats {arguments.repeats}'"
+            figures = {"peer": peer, **machine, **result}
+            records.save("speed", name, command=command, commit=commit, **figures)
             figure = "seconds" if name in COMMANDS else "sps"
             both = (median(run[figure] for run in result[side]) for side in ("ours", "theirs"))
             print(f"{name}: {'{:,.1f} against {:,.1f}'.format(*both)} {figure}", flush=True)

@@ -4,7 +4,8 @@ import argparse
 
 import gymnasium as gym
 import numpy as np
-from workloads import WORKLOADS, keep, measure, print_table
+import records
+from workloads import WORKLOADS, measure, print_table, processor
 
 from outrider.system.machine import usable_cpus
 
@@ -73,7 +74,9 @@ if __name__ == "__main__":
     tables = {table.__name__: table for table in (longer, wider, memory, games, checkpoints)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)
-    for name in parser.parse_args().only:
-        table = tables[name].__doc__, [*tables[name]()]
-        keep("steadiness", name, table)
-        print_table(*table)
+    names, commit = parser.parse_args().only, records.current_commit()
+    for name in names:
+        table = {"headings": tables[name].__doc__, "rows": [*tables[name]()]}
+        command = f"make bench-steadiness ARGS='--only {name}'"
+        records.save("steadiness", name, command=command, commit=commit, cpu=processor(), **table)
+        print_table(**table)

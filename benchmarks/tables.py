@@ -1,14 +1,13 @@
 """Write measured figures into the manual, between each pair of comments that names a table."""
 
 import re
-from pathlib import Path
 from statistics import median
 
-from document import result_of, steps
+import records
+from document import median_score, steps
 from rows import ROWS
-from workloads import COMMANDS, PARTS, PEERS, WORKLOADS, kept, markdown, spread
+from workloads import COMMANDS, PARTS, WORKLOADS, markdown, spread
 
-ROOT = Path(__file__).parent.parent
 # Multiplications in each layer, for one sample.
 LAYERS = {
     "nature": (20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512),
@@ -48,7 +47,7 @@ LATENCY, BYTES_A_SECOND = 50e-6, 10e9 / 8  # of the network that the projection 
 
 
 def measured(names):
-    results = kept("speed")
+    results = records.load("speed")
     return [(name, results[name]) for name in names if name in results]
 
 
@@ -73,20 +72,20 @@ def headline():
     for names in HEADLINES.values():
         found = sorted(median(ratios(result)) for _, result in measured(names))
         figures = " to ".join(dict.fromkeys(f"{each:.1f}" for each in (found[0], found[-1])))
-        cells.append(f"{figures}× {PEERS[WORKLOADS[names[0]].peer].title}")
+        cells.append(f"{figures}× {records.load('speed')[names[0]]['peer']}")
     return markdown("; ".join(HEADLINES), [cells])
 
 
 def exploring():
     def row(name, title):
-        own, result = ROWS[name], result_of(name)
+        own, result = ROWS[name], records.load("learning").get(name)
         if result is None:
             return title, "not run", ""
         if own.success:
-            words = f"{own.success:.0%} success after {steps(result['median'])}"
+            words = f"{own.success:.0%} success after {steps(median_score(result))}"
         else:
-            words = f"A score of {result['median']:,.4g} after {steps(own.steps)}"
-        return title, f"{words} steps", len(result["runs"])
+            words = f"A score of {median_score(result):,.4g} after {steps(own.steps)}"
+        return title, f"{words} steps", len(result["scores"])
 
     return markdown("Task; Result; Seeds", [row(*each) for each in EXPLORING.items()])
 
@@ -97,7 +96,7 @@ def peers():
             return " / ".join(f"{middle(result[side], key):{form}}" for side in ("ours", "theirs"))
 
         workload = WORKLOADS[name]
-        title = f"{name}{', held out' * workload.held_out}", PEERS[workload.peer].title
+        title = f"{name}{', held out' * workload.held_out}", result["peer"]
         others = both("startup", ".1f"), both("peak_gb", ".2f"), both("threads", ".0f")
         return *title, both("sps", ",.0f"), spread(ratios(result), ".2f"), *others
 
@@ -141,11 +140,13 @@ def commands():
         )
         for name, result in measured(COMMANDS)
     ]
-    return markdown(f"Command; Seconds; {PEERS['release'].title}; Ratio", rows)
+    peers = ", ".join(dict.fromkeys(result["peer"] for _, result in measured(COMMANDS)))
+    return markdown(f"Command; Seconds; {peers}; Ratio", rows)
 
 
 def steadiness():
-    return "\n\n".join(markdown(*table) for table in kept("steadiness").values())
+    tables = records.load("steadiness").values()
+    return "\n\n".join(markdown(table["headings"], table["rows"]) for table in tables)
 
 
 def scaling():
@@ -153,7 +154,7 @@ def scaling():
         both = ([run[mode] / run["one"] for run in runs] for mode in ("sync", "async"))
         return name, f"{middle(runs, 'one'):,.0f}", *(spread(each, ".2f") for each in both)
 
-    rows = [row(name, result["runs"]) for name, result in kept("scaling").items()]
+    rows = [row(name, result["runs"]) for name, result in records.load("scaling").items()]
     return markdown("Workload; One worker, steps/s; Two, sync; Two, async", rows)
 
 
@@ -168,16 +169,16 @@ def projection():
         return name, f"{size / 1e6:.2f}", f"{step * 1e3:.1f}", *shares
 
     headings = "Projection; Gradient, MB; ms between gradient steps; 8 ranks; 64 ranks"
-    return markdown(headings, [row(*each) for each in kept("scaling").items()])
+    return markdown(headings, [row(*each) for each in records.load("scaling").items()])
 
 
 def batched():
-    result = kept("batched")
+    result = records.load("batched")["hover"]
     return f"{markdown(result['headings'], result['rows'])}\n\nHardware: {result['cpu']}."
 
 
 def growth():
-    result, forms = kept("growth"), {"size": ",", "seconds": ".1f", "gb": ".2f"}
+    result, forms = records.load("growth")["inputs"], {"size": ",", "seconds": ".1f", "gb": ".2f"}
     rows = [
         (title, *(" to ".join(f"{e[key]:{form}}" for e in both) for key, form in forms.items()))
         for title, both in result["sizes"].items()
@@ -190,7 +191,8 @@ def growth():
 
 
 def sizes():
-    sizes, torch = kept("sizes").values()
+    result = records.load("sizes")["install"]
+    sizes, torch = result["megabytes"], result["torch"]
     rows = [
         ("The base install", f"Of which torch {torch['version']}: {torch['megabytes']:,.0f} MB")
     ]
@@ -207,5 +209,5 @@ def filled(text):
 
 
 if __name__ == "__main__":
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [records.ROOT / "README.md", *records.ROOT.glob("docs/*.md")]:
         page.write_text(filled(page.read_text()))

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ENVIRONMENT = dict(os.environ)  # before Outrider is imported, whose tuning is not for its peers
-RESULTS = Path(__file__).parent / "results"
+RELEASES = Path(__file__).parents[1] / "tests" / "compat" / "releases.txt"
+RELEASE, RELEASE_COMMIT = RELEASES.read_text().split()[-2:]  # the last one, which is a peer
 PARTS = ("simulator", "acting", "bonus", "update", "recording")
 
 
@@ -26,7 +27,7 @@ PEERS = {
     "rejax": Peer("Rejax", "run_rejax.py"),
     "sbx": Peer("SBX", "run_peer.py"),
     "sb3": Peer("SB3", "run_peer.py"),
-    "release": Peer("Outrider 0.1", "run_outrider.py"),
+    "release": Peer(f"Outrider {RELEASE}", "run_outrider.py"),
 }
 
 
@@ -105,18 +106,6 @@ def measure(script, *arguments, python=sys.executable, cpus=None, path=None):
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
-
-
-def kept(file):
-    path = RESULTS / f"{file}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def keep(file, name, result):
-    """Put one result into `results/FILE.json`, a line each, with four digits to a number."""
-    short = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
-    lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (kept(file) | {name: short}).items()]
-    (RESULTS / f"{file}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def spread(values, form):
