@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, rows, summary, train, untimed
+from helpers import assert_identical, rows, saved, summary, train, untimed
 from toys import Curriculum
 from vectors import Ladder, Ladders, LikeIsaacLab, Restorable, sb3, sync
 
@@ -68,30 +68,34 @@ def test_training_is_the_same_with_evaluations(make, settings, plays):
     run = train(make(), **settings, **EVALUATED)
     trained = [{k: v for k, v in row.items() if not k.startswith("eval/")} for row in untimed(run)]
     assert trained == untimed("plain") and rows(run, "episodes") == rows("plain", "episodes")
-    held_out = {"eval/from_training" not in row for row in rows(run) if "eval/episodes" in row}
-    assert held_out == {"final_evaluation" not in run.summary} == {plays}
+    assert ["eval/from_training" not in row for row in rows(run)[:2]] == [plays] * 2
+    final = summary(run)["best_evaluation" if plays else "final_evaluation"]
+    assert final["episodes"] == 3 and "from_training" not in final
 
 
-def test_training_episodes_stand_in_and_are_marked(capsys):
-    run = outrider.train(Ladders, num_envs=4, num_steps=16, total_steps=256, eval_every=128)
-    returns = [row["return"] for row in rows(run, "episodes") if row["step"] > 128]
-    last = rows(run)[-1]
-    assert last["eval/episodes"] == len(returns) and last["eval/from_training"]
-    assert last["eval/return_mean"] == pytest.approx(np.mean(returns))
-    assert run.summary["final_evaluation"]["episodes"] == 10
-    assert "Best training episodes (not held out)" in "".join(capsys.readouterr())
+def test_training_episodes_stand_in_and_are_marked():
+    run = train(Ladders, total_steps=384, eval_every=128)
+    returns = [row["return"] for row in rows(run, "episodes") if 128 < row["step"] <= 256]
+    middle, last = rows(run)[3], rows(run)[-1]
+    assert middle["eval/episodes"] == len(returns) and middle["eval/from_training"]
+    assert middle["eval/return_mean"] == pytest.approx(np.mean(returns))
+    assert last["eval/episodes"] == 10 and "eval/from_training" not in last
+    assert last["eval/return_mean"] == run.summary["final_evaluation"]["return_mean"]
 
 
 def test_they_can_stop_the_run_and_name_its_best_checkpoint():
     run = train(Ladders, **EVALUATED, **{"eval.stop_at_return": 1})
     assert (summary(run)["steps"], summary(run)["best_evaluation"]["step"]) == (64, 64)
     assert summary(run)["final_evaluation"]["episodes"] == 3 and outrider.load(run, "best")
+    assert "Best training episodes (not held out)" in (run.dir / "console.log").read_text()
 
 
 def test_an_extension_after_the_final_evaluation_is_exact():
     settings = {**EVALUATED, "ppo.learning_rate_schedule": "constant", "ent_coef": 0}
     train(Ladders, "whole", **settings)
     assert "final_evaluation" in train(Ladders, "parts", total_steps=128, **settings).summary
-    assert_same_run("whole", outrider.resume("parts", total_steps=192, quiet=True))
+    outrider.resume("parts", total_steps=192, quiet=True)
+    assert_identical(saved("whole")["trainer"], saved("parts")["trainer"])
+    assert rows("whole", "episodes") == rows("parts", "episodes")
     again = outrider.resume("parts", quiet=True)
     assert again.summary["final_evaluation"] == summary("whole")["final_evaluation"]

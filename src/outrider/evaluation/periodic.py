@@ -22,6 +22,7 @@ class PeriodicEvaluation:
     """What a run calls with its step, every `eval.every`. A failure does not stop the run.
 
     Where playing would change training, `training_scores` of that step are returned instead.
+    `may_end_training` tells whether nothing that is logged or saved could still be changed.
     """
 
     def __init__(
@@ -30,9 +31,11 @@ class PeriodicEvaluation:
         processes: int,
         directory: RunDirectory,
         training_scores: Callable[[int], Metrics],
+        may_end_training: Callable[[], bool],
     ) -> None:
         self.evaluator, self.processes, self.directory = evaluator, processes, directory
         self.training_scores, self.has_put_off = training_scores, False
+        self.may_end_training, self._final = may_end_training, Metrics()
         self.settings, self.console = evaluator.config.eval, evaluator.console
         self._say_once = cache(self.console.say)
         if self.settings.every and (self.settings.dataset or self.settings.video):
@@ -45,19 +48,24 @@ class PeriodicEvaluation:
         try:
             return self._play(step)
         except InUseError as error:
+            self.has_put_off = True
+            if self.may_end_training():
+                return self.after_training(step)
             self._say_once(
                 f"An evaluation would change training, since {error}. Until training is over, eval/"
                 " has the scores of the latest training episodes, which are not held out. If"
                 " another simulator can be made, use --eval.copies separate."
             )
-        self.has_put_off, scores = True, self.training_scores(step)
+        scores = self.training_scores(step)
         aids = {f"used_{aid}": True for aid in self.evaluator.config.aids}
         return scores and scores | aids | {FROM_TRAINING: True}
 
     def after_training(self, step: int) -> Metrics:
-        """Play the evaluation that had to be put off, now that the run is saved."""
-        self.evaluator.is_training_over = True
-        return self._play(step)
+        """Return the final evaluation, which the first call plays in training's environments."""
+        if not self.evaluator.is_training_over:
+            self.evaluator.is_training_over = True
+            self._final = self._play(step)
+        return self._final
 
     def _play(self, step: int) -> Metrics:
         evaluator, name = self.evaluator, f"step-{step}"

@@ -13,11 +13,12 @@ from outrider.evaluation.periodic import PeriodicEvaluation
 from outrider.evaluation.training_scores import TrainingScores
 from outrider.experiment.build import speed_up
 from outrider.experiment.plan import Plan
+from outrider.experiment.runner import Runner
 from outrider.runs.console import Console, describe_scores
 from outrider.runs.directory import RunDirectory
 from outrider.settings.values import resolved
 from outrider.system.seeds import Purpose, Seeds
-from outrider.trainer import Outcome, Trainer
+from outrider.trainer import Trainer
 from outrider.types import State
 
 REHEARSED_STEPS, FINAL = 128, "final_evaluation"
@@ -30,9 +31,9 @@ def periodic_evaluation(
     obstacle: str,
     directory: RunDirectory,
     console: Console,
-    unlogged: Callable[[], Outcome | None],
+    runner: Callable[[], Runner],
 ) -> PeriodicEvaluation:
-    """Return what a run calls to evaluate. `unlogged` gives the update that waits for it."""
+    """Return what a run calls to evaluate. `runner` gives that run, once it exists."""
     config, processes, num_envs = plan.config, plan.processes, plan.config.rollout.num_envs
     if other_task:
         processes = choose_processes(other_task, num_envs, resolved(config.run.threads))
@@ -48,8 +49,15 @@ def periodic_evaluation(
         speed_up=partial(speed_up, config=config),
     )
     least = max(config.eval.episodes, num_envs * resolved(config.parallel.workers))
-    scores = TrainingScores(directory.episodes, config.eval.every, least, unlogged)
-    return PeriodicEvaluation(evaluator, processes, directory, scores)
+    scores = TrainingScores(directory.episodes, config.eval.every, least, lambda: runner().unlogged)
+
+    def may_end_training() -> bool:
+        """A vector's checkpoint is not read from it. A single environment's is, so that waits."""
+        run = runner()
+        is_last = run.step >= config.run.total_steps or run.scoreboard.goals_met(config.run)
+        return bool(is_last and plan.task.simulator and not obstacle)
+
+    return PeriodicEvaluation(evaluator, processes, directory, scores, may_end_training)
 
 
 def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence[Callback]) -> str:

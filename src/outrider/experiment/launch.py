@@ -86,7 +86,7 @@ def launch(
             start_from(trainer, source.trainer, config)
         demonstrations = [] if checkpoint else demonstrations_for(trainer, config, console)
         evaluate = periodic_evaluation(
-            plan, trainer, other_task, obstacle, directory, console, lambda: runner.unlogged
+            plan, trainer, other_task, obstacle, directory, console, lambda: runner
         )
         origin = directory.path.absolute(), plan.code
         hooks = Hooks(callbacks, config, trainer, learner, origin, console.warn)
