@@ -23,7 +23,6 @@ from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.collector import Collector
 from outrider.rollout.storage import Rollout
-from outrider.scouting.scout import Scout
 from outrider.state import Stateful
 from outrider.system.communicator import Communicator, Synchronized
 from outrider.system.generators import globals_state, load_globals
@@ -59,6 +58,11 @@ class TrainerState(TypedDict, total=False):
 class Learner(Protocol):
     """What a run drives: a trainer, or one with other workers behind it."""
 
+    @property
+    def replayed_steps(self) -> int:
+        """The steps that only restored a simulator's state, and count in no budget."""
+        return 0
+
     def begin(self) -> None: ...
     def update(self, step: int, total_steps: int) -> Outcome: ...
     def ask(self, order: Order) -> list[Any]: ...
@@ -68,7 +72,7 @@ class Learner(Protocol):
 
 
 @dataclass
-class Trainer(Stateful, Synchronized):
+class Trainer(Stateful, Synchronized, Learner):
     saved = ("network", "add_ons", "optimizers", "streams", "estimator", "collector", "rng")
 
     network: ActorCritic
@@ -81,7 +85,7 @@ class Trainer(Stateful, Synchronized):
     phases: Sequence[Phase[Any]]
     rng: np.random.Generator  # of the phases' minibatches
     imitation: Imitation | None = None  # one of the phases
-    scout: Scout | None = None
+    first_step: int = 0  # the run's step at which learning begins
 
     @property
     def bonuses(self) -> list[Bonus]:
@@ -89,21 +93,9 @@ class Trainer(Stateful, Synchronized):
 
     def update(self, step: int, total_steps: int) -> Outcome:
         """Collect, score, estimate, learn. The run has taken `step` of its `total_steps`."""
-        clock, scouted = self.collector.clock, self.scout.budget if self.scout else 0
-        if self.scout and step < scouted:
-            steps = self.scout.scout(self.collector.num_steps * self.collector.envs.num_envs)
-            clock.lap("scouting")
-            return Outcome(steps, self.scout.metrics(is_searching=True), [])
-
-        progress = (step - scouted) / (total_steps - scouted)
-        metrics = {f"train/{name}": each.advance(progress) for name, each in self.schedules.items()}
-
-        if self.scout:
-            self.scout.prepare(progress)
+        clock, progress = self.collector.clock, self.progress(step, total_steps)
+        metrics = {f"train/{name}": s.advance(progress) for name, s in self.schedules.items()}
         rollout = self.collector.collect(step, self.comm.size)
-        if self.scout:
-            rollout.episodes = self.scout.whole(rollout.episodes)
-            metrics |= self.scout.metrics(is_searching=False)
 
         rewards = []
         for stream in self.streams.values():
@@ -121,6 +113,10 @@ class Trainer(Stateful, Synchronized):
 
         metrics |= self._diagnostics(experience)
         return Outcome(rollout.size, metrics, rollout.episodes)
+
+    def progress(self, step: int, total_steps: int) -> float:
+        """Return the share of learning that is done, which schedules follow."""
+        return (step - self.first_step) / (total_steps - self.first_step)
 
     def observe(self, rollout: Rollout) -> None:
         """Let the network's normalisers and vocabulary take a rollout in."""
@@ -150,13 +146,15 @@ class Trainer(Stateful, Synchronized):
             self.schedules[name].held = value
 
     def state_dict(self) -> State:
-        optional = {name: part.state_dict() for name, part in self._optional_parts().items()}
-        return super().state_dict() | optional | ({"held": self.held} if self.held else {})
+        state = super().state_dict()
+        if self.imitation:
+            state["imitation"] = self.imitation.state_dict()
+        return state | {"held": self.held} if self.held else state
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        for name, part in self._optional_parts().items():
-            part.load_state_dict(state[name])
+        if self.imitation:
+            self.imitation.load_state_dict(state["imitation"])
         self.hold(state.get("held", {}))
 
     def capture(self) -> TrainerState:
@@ -179,10 +177,6 @@ class Trainer(Stateful, Synchronized):
         own = self.capture()
         with fitting_checkpoint():
             self.load_state_dict({**state, "collector": own["collector"], "rng": own["rng"]})
-
-    def _optional_parts(self) -> dict[str, Stateful]:
-        parts = {"imitation": self.imitation, "scout": self.scout}
-        return {name: part for name, part in parts.items() if part}
 
     def _diagnostics(self, experience: Experience) -> Metrics:
         metrics = {f"bonus/{k}": v for bonus in self.bonuses for k, v in bonus.metrics().items()}

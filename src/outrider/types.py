@@ -13,6 +13,7 @@ State: TypeAlias = dict[str, Any]  # arrays, tensors and JSON values, nested in 
 Values: TypeAlias = dict[str, Any]  # of settings, by dotted key
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int], None]  # is told how much of how much is done
+Warn: TypeAlias = Callable[[str], None]
 
 
 class Steppable(Protocol):

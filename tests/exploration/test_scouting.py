@@ -14,17 +14,19 @@ import helpers
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import assert_identical, plan, rows, saved, summary, trainer_for, untimed
+from helpers import assert_identical, plan, rows, saved, summary, untimed
 from toys import Curriculum, Masked, Toy
 from vectors import sync
 
 import outrider
 from outrider.errors import UsageError
-from outrider.scouting import curriculum, paths, retracing, search, ways
-from outrider.scouting.archive import Archive, Cell
-from outrider.scouting.cells import Cells
-from outrider.scouting.scout import Scout
-from outrider.scouting.shortening import Draft
+from outrider.experiment.workers import open_workers
+from outrider.explore.go_explore import curriculum, paths, robustification, search, trajectories
+from outrider.explore.go_explore.archive import Archive, Cell
+from outrider.explore.go_explore.cells import CellEncoder
+from outrider.explore.go_explore.exploration import Exploration
+from outrider.explore.go_explore.shortening import Shortener
+from outrider.runs.console import Console
 from outrider.spaces.fields import field_of
 
 CHAIN = "outrider/DeepChain-v0"
@@ -160,13 +162,21 @@ def train(env, run_dir="run", **settings):
 
 @contextmanager
 def scouted(env, steps, total=None, **settings):
-    """A trainer that has spent so many steps of its search."""
+    """A run that has spent so many steps of its search."""
     scout = {"steps": total or steps, **settings.pop("scout", {})}
-    with trainer_for(
-        env, scout=scout, total_steps=10**6, imitation={"pretraining": 0}, **settings
-    ) as trainer:
-        assert trainer.scout.scout(steps) >= steps
-        yield trainer
+    with learner_for(env, scout=scout, total_steps=10**6, **settings) as learner:
+        step = 0
+        while step < steps:
+            step += learner.update(step, 10**6).steps
+        yield learner
+
+
+@contextmanager
+def learner_for(env, **settings):
+    settings = {**helpers.SMALL, "imitation": {"pretraining": 0}, **settings}
+    with open_workers(helpers.plan(env, **settings), Console(quiet=True)) as (_, learner):
+        learner.begin()
+        yield learner
 
 
 def stop_at(step):
@@ -183,7 +193,7 @@ def test_it_opens_a_lock_that_ppo_cannot():
     assert (last["scout/mastered"], last["scout/retracing"]) == (1, 0)
 
 
-@pytest.mark.parametrize(
+@pytest.start_state.parametrize(
     ("env", "how"),
     [
         (Cloning, "clone"),
@@ -194,15 +204,15 @@ def test_it_opens_a_lock_that_ppo_cannot():
     ],
 )
 def test_every_way_of_restoring_finds_the_shortest_path(env, how):
-    with scouted(env, 1500) as trainer:
-        assert trainer.scout.simulator.backend.how == how
-        assert trainer.scout.simulator.steps == 1500
-        assert min(map(len, trainer.scout.retracer.paths)) == 12
+    with scouted(env, 1500) as learner:
+        assert learner.exploration.env.backend.method == how
+        assert learner.exploration.env.steps == 1500
+        assert min(map(len, learner.exploration.paths)) == 12
 
 
 def test_a_real_simulator_whose_copy_loses_its_state_is_replayed():
-    with scouted("Hopper-v5", 100) as trainer:
-        assert trainer.scout.simulator.backend.how == "replay"
+    with scouted("Hopper-v5", 100) as learner:
+        assert learner.exploration.env.backend.method == "replay"
 
 
 def test_the_way_of_restoring_changes_nothing_but_the_replayed_steps():
@@ -222,12 +232,12 @@ def test_the_way_of_restoring_changes_nothing_but_the_replayed_steps():
 
 
 def test_every_step_is_counted_or_reported_as_replayed(monkeypatch):
-    with trainer_for(Locked, scout=700, total_steps=2000, imitation={"pretraining": 0}) as trainer:
+    with learner_for(Locked, scout=700, total_steps=2000) as learner:
         calls, outcome, step = [], Corridor.outcome, 0
         monkeypatch.setattr(Corridor, "outcome", lambda *a: calls.append(1) or outcome(*a))
         while step < 1200:
-            step += trainer.update(step, 2000).steps
-        assert len(calls) == step + trainer.scout.simulator.replayed > step
+            step += learner.update(step, 2000).steps
+        assert len(calls) == step + learner.exploration.env.replayed > step
 
 
 def test_an_environment_that_cannot_be_restored_is_refused_at_once():
@@ -244,24 +254,24 @@ def test_one_that_copies_but_does_not_replay_is_scouted_and_resumed():
 
 
 def test_neither_luck_nor_an_early_end_misleads_it():
-    with scouted(Tempting, 4000) as trainer:
-        found = trainer.scout.retracer.paths
+    with scouted(Tempting, 4000) as learner:
+        found = learner.exploration.paths
     assert found
-    assert all(path.gains[-1] == pytest.approx(0.9) for path in found)
+    assert all(path.positive_return[-1] == pytest.approx(0.9) for path in found)
 
 
 def test_with_signs_a_penalty_counts_as_its_share_of_the_prize():
-    with scouted(Toll, 1500, reward={"scaling": "sign", "gamma": 0.5}) as trainer:
-        clipped = trainer.streams["reward"].clip(np.array([-500, -2, 0, 0.1, 300]))
-        given = trainer.imitation.kept.given[0]
+    with scouted(Toll, 1500, reward={"scaling": "sign", "gamma": 0.5}) as learner:
+        clipped = learner.trainer.streams["reward"].clip(np.array([-500, -2, 0, 0.1, 300]))
+        given = learner.imitation.kept.given[0]
     assert clipped.tolist() == [-1, -0.02, 0, 1, 1]
     assert given.returns[5] == pytest.approx(-0.02 + 0.5**6)
 
 
-@pytest.mark.parametrize("is_scaled", [True, False])
+@pytest.start_state.parametrize("is_scaled", [True, False])
 def test_a_toll_that_would_outweigh_the_prize_as_a_sign_is_paid(is_scaled, monkeypatch):
     if not is_scaled:
-        monkeypatch.setattr(Scout, "_name_the_prize", lambda _: None)
+        monkeypatch.setattr(Exploration, "_name_the_prize", lambda _: None)
     settings = {"total_steps": 9000, "num_envs": 16, "num_steps": 16, "epochs": 2}
     reward = {"scaling": "sign", "gamma": 0.9}
     run = train(Toll, scout=1500, reward=reward, learning_rate=3e-3, **settings)
@@ -271,14 +281,14 @@ def test_a_toll_that_would_outweigh_the_prize_as_a_sign_is_paid(is_scaled, monke
 
 def test_without_the_check_luck_would(monkeypatch):
     monkeypatch.setattr(search.Search, "_was_luck", lambda *_: False)
-    with scouted(Tempting, 1500) as trainer:
-        assert trainer.scout.retracer.paths[0].scores[-1] > 40
+    with scouted(Tempting, 1500) as learner:
+        assert learner.exploration.paths[0].scores[-1] > 40
 
 
 def test_gains_tell_cells_apart_and_noise_does_not():
-    with scouted(Keyed, 3000) as trainer:
-        assert trainer.scout.retracer.paths[0].scores[-1] == 2
-        assert not trainer.scout.search.cells.scales["noise"].any()
+    with scouted(Keyed, 3000) as learner:
+        assert learner.exploration.paths[0].scores[-1] == 2
+        assert not learner.exploration.search.cells.scales["noise"].any()
 
 
 def test_masks_are_obeyed():
@@ -286,8 +296,8 @@ def test_masks_are_obeyed():
 
 
 def test_minigrid_gets_a_path_for_each_of_several_layouts():
-    with scouted("MiniGrid-Empty-Random-5x5-v0", 2000) as trainer:
-        found = trainer.scout.retracer.paths
+    with scouted("MiniGrid-Empty-Random-5x5-v0", 2000) as learner:
+        found = learner.exploration.paths
     assert len({path.seed for path in found}) > 1
     with closing(gym.make("MiniGrid-Empty-Random-5x5-v0")) as env:
         for path in found:
@@ -296,14 +306,14 @@ def test_minigrid_gets_a_path_for_each_of_several_layouts():
 
 
 def test_the_archive_is_bounded_and_dense_reward_is_binned():
-    with scouted(Paying, 3000, 10**5, scout={"cells": 50}) as trainer:
-        archive = trainer.scout.search.archive
+    with scouted(Paying, 3000, 10**5, scout={"cells": 50}) as learner:
+        archive = learner.exploration.search.archive
     assert 10 < len(archive) <= 50
     assert archive.bin > 0
     assert len(archive.levels) <= 32
 
 
-@pytest.mark.parametrize("shape", [(2,), (40,), (1, 60, 60)])
+@pytest.start_state.parametrize("shape", [(2,), (40,), (1, 60, 60)])
 def test_cells_grow_with_the_speed_of_a_walk(shape):
     """Whatever its units, and however many numbers it has."""
     rng, details = np.random.default_rng(0), []
@@ -316,8 +326,8 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
             walk, space = (255 * walk).repeat(10, 2).repeat(10, 3), spaces.Box(0, 255, shape, "B")
         else:
             walk, space = 1e4 * walk, spaces.Box(-np.inf, np.inf, shape)
-        cells = Cells([field_of((), space, "auto")])
-        cells.tune(sketches := cells.sketch({"observation": walk.astype(space.dtype)}))
+        cells = CellEncoder([field_of((), space, "auto")])
+        cells.tune(sketches := cells.downscale({"observation": walk.astype(space.dtype)}))
         assert 8 <= len(set(cells.codes(sketches))) <= 1024 / 8
         details.append(cells.detail)
     assert details[0] < details[1]
@@ -325,78 +335,82 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
 
 def test_a_room_with_many_cells_is_picked_no_more_than_one_with_few():
     rng, field = np.random.default_rng(0), field_of((), spaces.Box(0, 1, (40,)), "auto")
-    archive = Archive(Cells([field]), capacity=1000)
+    archive = Archive(CellEncoder([field]), capacity=1000)
     for code, (room, seen) in enumerate([(0, 3)] * 450 + [(1, 3)] * 25 + [(1, 35)] * 25):
         look = (0.9 * room + 0.1 * rng.random((1, 40))).astype(np.float32)
-        archive.offer(code, Cell(ways.Way(room, None, look[:0]), {field.name: look}, seen))
-    picks = Counter((cell.way.seed, cell.seen) for cell in map(archive.pick, [rng] * 1000))
+        archive.offer(
+            code, Cell(trajectories.Trajectory(room, None, look[:0]), {field.name: look}, seen)
+        )
+    picks = Counter((cell.trajectory.seed, cell.seen) for cell in map(archive.pick, [rng] * 1000))
     # The rooms weigh 1/2 and (1/2 + 1/6) / 2. By visits alone the first would get 93%.
     shares = [picks[key] / 1000 for key in [(0, 3), (1, 3), (1, 35)]]
     assert shares == pytest.approx([0.6, 0.3, 0.1], abs=0.04)
 
 
 def test_cells_become_finer_before_a_reset_is_given_up():
-    with scouted(Paying, 300, 10**5) as trainer:
-        scout, detail = trainer.scout, trainer.scout.search.cells.detail
+    with scouted(Paying, 300, 10**5) as learner:
+        scout, detail = learner.exploration, learner.exploration.search.cells.detail
         scout.search.spent, scout.search.tune_at = 10**6, 10**7
-        scout.search._keep_in_shape()
+        scout.search._tune_cells()
     assert scout.search.cells.detail == detail + 1
     assert not scout.search.is_exhausted
 
 
 def test_an_archive_that_is_not_crowded_keeps_its_detail():
-    with scouted(Paying, 600, 10**5) as trainer:
-        own, details = trainer.scout.search, []
+    with scouted(Paying, 600, 10**5) as learner:
+        own, details = learner.exploration.search, []
         for spent in (10**6, 100):
             own.cells.detail, own.spent, own.news_at, own.tune_at = 14, spent, spent, 0
-            own._keep_in_shape()
+            own._tune_cells()
             details.append(own.cells.detail)
     assert details[0] == 14 > details[1]
 
 
 def test_shortening_cuts_a_detour():
-    with trainer_for(Corridor, scout=10) as trainer:
-        simulator, rng = trainer.scout.simulator, np.random.default_rng(0)
+    with learner_for(Corridor, scout=10) as learner:
+        simulator, rng = learner.exploration.env, np.random.default_rng(0)
         with simulator.backend.copies.kept_apart():
             root = simulator.reset(0)
             actions = np.float32([1] * 5 + [0] * 9 + [1, 0] * 6 + [1] * 12)[:, None]
             simulator.play(actions)
-            cells = trainer.scout.search.cells
-            draft = Draft.of(simulator, cells, simulator.way_here(root, actions), None)
+            cells = learner.exploration.search.cells
+            draft = Shortener.of(simulator, cells, simulator.trajectory_here(root, actions), None)
             assert len(draft.path) == 38
             while draft.effort > 0:
                 draft.cut(simulator, cells, rng, 1000)
     assert draft.path.actions.ravel().tolist() == [1] * 12
-    assert draft.looks.ravel().tolist() == [*range(12)]
+    assert draft.features.ravel().tolist() == [*range(12)]
 
 
-@pytest.mark.parametrize(("best", "is_cut"), [([1] * 12, True), ([1, 0] * 4 + [1] * 12, False)])
+@pytest.start_state.parametrize(
+    ("best", "is_cut"), [([1] * 12, True), ([1, 0] * 4 + [1] * 12, False)]
+)
 def test_shortening_begins_at_the_leg_in_which_a_record_leaves_the_last(best, is_cut):
-    with trainer_for(Keyed, scout=10) as trainer:
-        simulator, rng, found = trainer.scout.simulator, np.random.default_rng(0), []
+    with learner_for(Keyed, scout=10) as learner:
+        simulator, rng, found = learner.exploration.env, np.random.default_rng(0), []
         with simulator.backend.copies.kept_apart():
             for each in ([1, 0] * 4 + [1] * 12 + [0, 1] + [0] * 12, best):
                 root, actions = simulator.reset(0), np.float32(each)[:, None]
                 simulator.play(actions)
-                found.append(simulator.way_here(root, actions))
-            draft = Draft.of(simulator, cells := trainer.scout.search.cells, *found)
+                found.append(simulator.trajectory_here(root, actions))
+            draft = Shortener.of(simulator, cells := learner.exploration.search.cells, *found)
             while draft.effort > 0:
                 draft.cut(simulator, cells, rng, 1000)
-    assert (draft.path.gains.searchsorted(1) < 20, draft.path.scores[-1]) == (is_cut, 2)
+    assert (draft.path.positive_return.searchsorted(1) < 20, draft.path.scores[-1]) == (is_cut, 2)
 
 
 def test_ways_are_stored_once_each():
-    root = ways.Way(7, None, np.zeros((0, 1), np.float32))
-    stem = ways.Way(7, root, np.float32([[1], [2]]), 2, -1.0, 3.0)
-    tips = [ways.Way(7, stem, np.float32([[a]]), 3) for a in (3, 4)]
-    first, second = ways.unpack(state := ways.pack(tips))
+    root = trajectories.Trajectory(7, None, np.zeros((0, 1), np.float32))
+    stem = trajectories.Trajectory(7, root, np.float32([[1], [2]]), 2, -1.0, 3.0)
+    tips = [trajectories.Trajectory(7, stem, np.float32([[a]]), 3) for a in (3, 4)]
+    first, second = trajectories.unpack(state := trajectories.pack(tips))
     assert len(state["actions"]) == 4
     assert second.all_actions().ravel().tolist() == [1, 2, 4]
     assert first.parent is second.parent
-    assert (first.parent.score, first.parent.gains, first.seed) == (-1, 3, 7)
+    assert (first.parent.score, first.parent.positive_return, first.seed) == (-1, 3, 7)
 
 
-@pytest.mark.parametrize("copies", ["separate", "training"])
+@pytest.start_state.parametrize("copies", ["separate", "training"])
 def test_only_whole_episodes_are_scored(copies):
     """A try from half way would be shorter than any whole episode, or be cut before its limit."""
     settings = {"eval_every": 512, "eval": {"copies": copies}, "num_envs": 8}
@@ -412,33 +426,39 @@ def test_only_whole_episodes_are_scored(copies):
 
 def test_tries_start_just_before_what_is_mastered_and_in_legs_that_are_reached():
     """Ten marks lead to one reward, and two more to another."""
-    gains = np.repeat([0.0, 1, 2], [80, 16, 1])
-    path = paths.Path(0, np.zeros((96, 1)), gains, gains)
-    chances = np.array([0.5, 0, 0, 0, 0, 0, 0.9, 0.9, 0.9, 0.9, 0.2, 0.6])
+    positive_return = np.repeat([0.0, 1, 2], [80, 16, 1])
+    path = paths.Path(0, np.zeros((96, 1)), positive_return, positive_return)
+    success_rates = np.array([0.5, 0, 0, 0, 0, 0, 0.9, 0.9, 0.9, 0.9, 0.2, 0.6])
     reached = [1] * 10 + [0.5, 0.5, 0.1]
-    np.testing.assert_allclose(curriculum.chances_to_reach(path, chances), reached)
+    np.testing.assert_allclose(curriculum.reach_probabilities(path, success_rates), reached)
     frontier = np.array([0.25, 0, 0, 0.9, 0.9, 0.9, 0.09, 0.1, 0.1, 0.1, 0.8, 0.4])
     expected = (frontier + 0.01) * (np.array(reached[:-1]) + 0.2)
-    np.testing.assert_allclose(curriculum.worth_of_marks(path, chances), expected)
+    np.testing.assert_allclose(curriculum.start_weights(path, success_rates), expected)
 
 
-@pytest.mark.parametrize("how", ["copy", "replay"])
+@pytest.start_state.parametrize("how", ["copy", "replay"])
 def test_a_reward_on_the_way_to_its_start_is_not_a_trys_own(how, monkeypatch):
-    with scouted(Keyed, 3000, num_envs=1, scout={"restore": how}) as trainer:
-        envs, (path, *_) = trainer.collector.envs, trainer.scout.retracer.paths
-        last = retracing.Try(0, len(path.marks) - 1)
-        monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: last)
-        envs.backend.retracing = 1
+    with scouted(Keyed, 3000, num_envs=1, scout={"restore": how}) as learner:
+        envs, (path, *_) = learner.trainer.collector.envs, learner.exploration.paths
+        last = robustification.Practice(0, len(path.start_states) - 1)
+        monkeypatch.setattr(robustification.RobustificationBackend, "_choose", lambda *_: last)
+        envs.backend.num_practising = 1
         envs.reset()
         envs.step(np.float32([[1]]))
-        assert (last.gains, last.judged_at, envs.backend.chances[0].any()) == (1, 0, False)
+        assert (last.positive_return, last.judged_at, envs.backend.success_rates[0].any()) == (
+            1,
+            0,
+            False,
+        )
 
 
 def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
-    monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: retracing.Try(0, 0))
-    with scouted("ALE/Asterix-v5", 250, num_envs=3, speed={"fast_paths": False}) as trainer:
-        retracer, (openings, frames) = trainer.scout.retracer, (both := ([], []))
-        retracer.retracing = 3
+    monkeypatch.setattr(
+        robustification.RobustificationBackend, "_choose", lambda *_: robustification.Practice(0, 0)
+    )
+    with scouted("ALE/Asterix-v5", 250, num_envs=3, speed={"fast_paths": False}) as learner:
+        retracer, (openings, frames) = learner.backend, (both := ([], []))
+        retracer.num_practising = 3
         for episode in range(24):
             for i, own in enumerate(both):
                 retracer._begin(i, episode)
@@ -450,13 +470,15 @@ def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
 
 
 def test_a_try_goes_a_little_way_into_the_next_leg_and_a_roamer_until_it_stalls(monkeypatch):
-    monkeypatch.setattr(retracing, "ONWARD", 3)
-    monkeypatch.setattr(retracing, "PATIENCE", 5)
-    monkeypatch.setattr(retracing.Retracer, "_choose", lambda *_: retracing.Try(0, 0))
-    with scouted(Keyed, 3000, num_envs=2) as trainer:
-        envs = trainer.collector.envs
-        assert envs.backend.paths[0].gains[-1] == 2
-        envs.backend.retracing = 2
+    monkeypatch.setattr(robustification, "ONWARD", 3)
+    monkeypatch.setattr(robustification, "PATIENCE", 5)
+    monkeypatch.setattr(
+        robustification.RobustificationBackend, "_choose", lambda *_: robustification.Practice(0, 0)
+    )
+    with scouted(Keyed, 3000, num_envs=2) as learner:
+        envs = learner.trainer.collector.envs
+        assert envs.backend.paths[0].positive_return[-1] == 2
+        envs.backend.num_practising = 2
         envs.reset()
         steps = [envs.step(np.float32([[action]] * 2))[0] for action in [1] * 12 + [0] * 5]
     assert np.argwhere([each.ended for each in steps]).tolist() == [[14, 1], [16, 0]]
@@ -471,7 +493,7 @@ def assert_same_but_for_replays(one, other):
     assert summary(other)["episodes_restarted_at"] == []
 
 
-@pytest.mark.parametrize(
+@pytest.start_state.parametrize(
     ("env", "how"), [(Keyed, "auto"), (Toll, "auto"), (Windy, "copy"), (Windy, "replay")]
 )
 def test_a_resume_is_exact_in_every_stage(env, how):
@@ -536,7 +558,7 @@ class Harder(outrider.Callback):
         training.envs.set_attr("level", 2)
 
 
-@pytest.mark.parametrize(
+@pytest.start_state.parametrize(
     ("env", "settings", "message"),
     [
         (CHAIN, {"scout": 192}, "leaves none to learn in"),
@@ -555,7 +577,7 @@ def test_refusals(env, settings, message):
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize(
+@pytest.start_state.parametrize(
     ("settings", "remedy"),
     [
         ({"scout": {"steps": 10, "megabytes": 1e9}}, "--scout.megabytes"),

@@ -17,7 +17,7 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
-from outrider.experiment.exploring import add_imitation, add_scout
+from outrider.experiment.exploring import add_imitation
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.builder import PhaseBuilder
 from outrider.learn.extra_loss import Loss
@@ -83,9 +83,7 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     )
     if config.imitation_weight:
         optimizers = [each for name, each in builder.optimizers.items() if name != "bonus"]
-        imitation = add_imitation(trainer, config, optimizers)
-        if config.scout.steps:
-            add_scout(trainer, config, imitation)
+        add_imitation(trainer, config, optimizers)
     return trainer
 
 

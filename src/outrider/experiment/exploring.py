@@ -4,20 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from outrider.config.schema import Config
 from outrider.envs.task import Task
-from outrider.errors import UsageError
 from outrider.learn.adam import Adam
 from outrider.learn.imitation import Imitation
 from outrider.rollout.kept import KeptEpisodes
 from outrider.rollout.pool import Pool
-from outrider.scouting.checking import choose_restoring
-from outrider.scouting.retracing import Retracer
-from outrider.scouting.scout import Scout
-from outrider.scouting.simulator import Simulator
 from outrider.settings.values import resolved
-from outrider.system.seeds import Purpose, Seeds
 from outrider.trainer import Trainer
-
-SEARCH = 1  # the search's streams are those of one more worker, since a scouting run has no other
 
 
 def conflicts(config: Config, task: Task) -> Iterator[str]:
@@ -27,7 +19,7 @@ def conflicts(config: Config, task: Task) -> Iterator[str]:
     if any(on.values()) and not config.imitation_weight:
         yield f"{option} teaches by self-imitation, which is 0. Use --self-imitation auto."
     if config.scout.steps:
-        yield from _conflicts_of_scouting(config, task)
+        yield from conflicts_of_scouting(config, task)
     if config.imitation_weight and not config.parallel.is_alone:
         yield f"{option} keeps its episodes in one process. Use --workers 1 --worker-mode sync."
     if config.imitation_weight and task.simulator and task.simulator.idles:
@@ -37,7 +29,7 @@ def conflicts(config: Config, task: Task) -> Iterator[str]:
         )
 
 
-def _conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
+def conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
     if task.simulator or task.size:
         yield "--scout restores copies of one environment. Name a factory that makes a single one."
     if task.copies == "isolated" or config.env.processes:
@@ -69,17 +61,3 @@ def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Adam]) 
     )
     trainer.phases = [*trainer.phases, trainer.imitation]
     return trainer.imitation
-
-
-def add_scout(trainer: Trainer, config: Config, imitation: Imitation) -> None:
-    """Training's back end becomes one that can start along a path."""
-    envs, seeds = trainer.collector.envs, Seeds(config.run.seed, Purpose.TRAINING, SEARCH)
-    for conflict in _conflicts_of_scouting(config, envs.task):  # now that it has been probed
-        raise UsageError(conflict)
-    envs.close()
-    simulator = Simulator(envs.task, seeds, config.scout.megabytes)
-    envs.backend = simulator.backend  # so that it is closed, whatever fails
-    choose_restoring(simulator, config.scout.restore)
-    training = Seeds(config.run.seed, Purpose.TRAINING)
-    envs.backend = retracer = Retracer(envs.task, envs.num_envs, training, simulator)
-    trainer.scout = Scout(config.scout, retracer, imitation, seeds)

@@ -201,8 +201,6 @@ class Runner(Stateful):
                 " `outrider check`, or lower --learning-rate."
             ) from None
         self.step += outcome.steps
-        if self.step == self.config.scout.steps and not outcome.metrics["scout/paths"]:
-            self.console.warn("scouting found no reward to retrace. Training goes on without.")
         self.scoreboard.add(outcome.episodes)
         return outcome
 
@@ -211,7 +209,7 @@ class Runner(Stateful):
         scores = {"finished": len(outcome.episodes), **self.scoreboard.metrics()}
         metrics = {"step": self.step, **_under("episode", scores), **outcome.metrics}
         is_due = self._crossed(outcome, every) or (every and self._goal_reached())
-        if is_due and self.step > self.config.scout.steps:  # until then, nothing has been learned
+        if is_due and self.step > self.trainer.first_step:  # until then, nothing has been learned
             if not self.unlogged:
                 self.unlogged = outcome
                 saver.save()
@@ -275,7 +273,7 @@ class Runner(Stateful):
             **scores,
             "best_evaluation": self.best or None,
             **{f"used_{aid}": aid in self.config.aids for aid in AIDS},
-            "replayed_steps": self.trainer.scout.simulator.replayed if self.trainer.scout else 0,
+            "replayed_steps": self.learner.replayed_steps,
             "episodes_restarted_at": self.restarts,
             "actions": {"choices": actions.sizes, "numbers": actions.num_continuous},
             "device": self.config.run.device,

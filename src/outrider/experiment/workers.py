@@ -14,6 +14,7 @@ from outrider.errors import RunError, UsageError
 from outrider.experiment.build import build_trainer, speed_up
 from outrider.experiment.plan import Plan, open_task
 from outrider.experiment.resources import refuse_too_large, torch_fitted_to
+from outrider.experiment.scouting import ScoutingLearner
 from outrider.parallel.all_reduce import AllReduce, LostRankError, on_loopback
 from outrider.parallel.synchronous import Leader, follow
 from outrider.runs.console import Console
@@ -64,6 +65,8 @@ def open_workers(plan: Plan, console: Console) -> Iterator[tuple[Trainer, Learne
         learner: Learner = trainer
         if comm:
             learner = stack.enter_context(Leader(trainer, comm))
+        elif plan.config.scout.steps:
+            learner = ScoutingLearner(trainer, plan.config, console.warn)
         elif settings.mode == "async":
             from outrider.parallel.asynchronous import Supervisor
 

@@ -23,7 +23,7 @@ from outrider.runs.encoding import on_host
 from outrider.settings.values import resolved
 from outrider.system.child import SECONDS_TO_EXIT, Child, ChildError
 from outrider.system.devices import take_gpu
-from outrider.trainer import Outcome, Trainer, TrainerState
+from outrider.trainer import Learner, Outcome, Trainer, TrainerState
 from outrider.types import Metrics, Progress
 
 MAX_DEATHS = 3
@@ -82,7 +82,7 @@ class _Slot:
     updates: int = 0  # since the last death
 
 
-class Supervisor:
+class Supervisor(Learner):
     def __init__(
         self,
         trainer: Trainer,

@@ -17,11 +17,11 @@ from outrider.errors import RunError, UsageError
 from outrider.parallel.all_reduce import AllReduce, LostRankError
 from outrider.parallel.outcomes import join_outcomes
 from outrider.runs.encoding import on_host
-from outrider.trainer import Outcome, Trainer, TrainerState
+from outrider.trainer import Learner, Outcome, Trainer, TrainerState
 from outrider.types import Metrics, Progress
 
 
-class Leader:
+class Leader(Learner):
     """Rank 0's trainer, with the other ranks behind it."""
 
     def __init__(self, trainer: Trainer, comm: AllReduce) -> None:

@@ -11,8 +11,8 @@ from outrider.evaluation import video
 from outrider.evaluation.camera import with_cameras
 from outrider.experiment.plan import open_task
 from outrider.experiment.saved import SavedRun
-from outrider.scouting.scout import best_path_in
-from outrider.scouting.simulator import Simulator
+from outrider.explore.go_explore.exploration import best_path_in
+from outrider.explore.go_explore.search_env import SearchEnv
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array
 
@@ -25,20 +25,20 @@ def film_best_path(saved: SavedRun, file: Path) -> str:
         raise UsageError("scouting has found no reward.")
     seed, actions, score = found
     task, cameras = with_cameras(open_task(saved.config, saved.code))
-    simulator = Simulator(task, Seeds(0, Purpose.PROBE), 0)
+    env = SearchEnv(task, Seeds(0, Purpose.PROBE), 0)
 
     def frames() -> Iterator[Array]:
-        simulator.reset(seed)
+        env.reset(seed)
         yield cameras[-1].frames.popleft()
         for row in actions:
-            if not simulator.now.is_over:
-                simulator.step(row)
+            if not env.now.is_over:
+                env.step(row)
                 yield cameras[-1].frames.popleft()
 
-    with closing(simulator.backend), simulator.backend.copies.kept_apart():
+    with closing(env.backend), env.backend.copies.kept_apart():
         fps = cameras[-1].fps(task.family.action_repeat)
         chosen = itertools.islice(frames(), 0, None, math.ceil(len(actions) / MAX_FRAMES))
         video.show(map(video.enlarge, chosen), file, None, fps)
-    if simulator.now.score != score:
+    if env.now.score != score:
         raise UsageError("the best path does not repeat from its seed.")
     return f"The best scouted path: {score:.6g} in {len(actions):,} steps. This is not the agent."

@@ -24,7 +24,7 @@ UNKNOWN_BYTES = 1 << 20
 
 
 class Snapshot(NamedTuple):
-    """It stays in memory: a checkpoint has ways instead."""
+    """A saved state. It stays in memory, and a checkpoint holds trajectories instead."""
 
     state: Any
     observation: Arrays  # an emulator's screen is stale after a restore
@@ -33,12 +33,12 @@ class Snapshot(NamedTuple):
     lives: int = 0
 
 
-class Restorable(GymnasiumBackend):
-    """Its methods are called within `copies.kept_apart`. `how` is clone, copy or replay."""
+class RestorableBackend(GymnasiumBackend):
+    """Its methods are called within `copies.kept_apart`. `method` is clone, copy or replay."""
 
-    def __init__(self, task: Task, indices: Sequence[int], seeds: Seeds, how: str) -> None:
+    def __init__(self, task: Task, indices: Sequence[int], seeds: Seeds, method: str) -> None:
         super().__init__(task, indices, seeds)
-        self.how = how
+        self.method = method
 
     def begin(self, i: int, seed: int) -> Arrays:
         env = self.envs[i] = self.copies.envs[i]  # a reset is never that of a copy
@@ -47,13 +47,13 @@ class Restorable(GymnasiumBackend):
         )
 
     def advance(self, i: int, row: Array) -> Transition:
-        """A step that leaves nothing in the log of the episode."""
+        """Take a step that leaves nothing in the episode's action log."""
         self._count_anew(i, self.episodes[i])
         return self._step(i, row, self.spaces.actions.decode_each(row[None])[0])
 
     def save(self, i: int, observation: Arrays) -> Snapshot:
         def take() -> Snapshot:
-            state, size = (_clone if self.how == "clone" else _copy)(self.envs[i])
+            state, size = (_clone if self.method == "clone" else _copy)(self.envs[i])
             size += sum(each.nbytes for each in observation.values())
             if not self.copies.is_private:
                 return Snapshot(state, observation, None, size)
@@ -64,7 +64,7 @@ class Restorable(GymnasiumBackend):
 
     def load(self, i: int, snapshot: Snapshot) -> Arrays:
         def put_back() -> None:
-            if self.how == "clone":
+            if self.method == "clone":
                 _restore(self.envs[i], snapshot.state)
             else:
                 self.envs[i] = deepcopy(snapshot.state)
@@ -75,17 +75,17 @@ class Restorable(GymnasiumBackend):
         self.copies.call(i, put_back)
         return snapshot.observation
 
-    def reroll(self, i: int, seed: int) -> None:
+    def reseed(self, i: int, seed: int) -> None:
         """Seed the environment's generators anew, so that its luck does not repeat."""
 
-        def reseed() -> None:
+        def seed_all() -> None:
             for n, each in enumerate(_generators(self.envs[i])):
                 if isinstance(each, np.random.Generator):
                     each.bit_generator.state = type(each.bit_generator)(seed + n).state
                 else:
                     each.seed(seed + n)
 
-        self.copies.call(i, reseed, seed)
+        self.copies.call(i, seed_all, seed)
 
     def _begin(self, i: int, episode: int) -> Arrays:
         self.envs[i] = self.copies.envs[i]

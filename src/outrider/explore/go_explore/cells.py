@@ -10,13 +10,13 @@ from outrider.spaces.fingerprints import fingerprints
 from outrider.state import Stateful
 from outrider.types import Array, Arrays
 
-SKETCH_SIDE = 21
+DOWNSCALED_SIDE = 21
 FINEST = 15
 STEPS_A_CELL = 8  # of recent ones, at least
 GOLDEN = (5**0.5 - 1) / 2
 
 
-class Cells(Stateful):
+class CellEncoder(Stateful):
     """Pictures are shrunk and posterised, numbers are rounded, and all else is taken exactly."""
 
     saved = ("detail", "scales")
@@ -26,18 +26,20 @@ class Cells(Stateful):
         self.detail = FINEST // 2
         self.scales: Arrays = {}  # by field, 1 / the range of each number; 0 for noise
 
-    def sketch(self, observations: Arrays) -> Arrays:
-        """All that a code of any detail needs. It is small enough to keep for each cell."""
-        sketches = {field.name: observations[field.name] for field in self.fields}
+    def downscale(self, observations: Arrays) -> Arrays:
+        """Return what a code of any detail is made from. It is small enough to keep for a cell."""
+        downscaled = {field.name: observations[field.name] for field in self.fields}
         for name in (field.name for field in self.fields if field.kind == "image"):
-            sketches[name] = _shrunk(sketches[name], SKETCH_SIDE).astype(sketches[name].dtype)
-        return sketches
+            downscaled[name] = _shrunk(downscaled[name], DOWNSCALED_SIDE).astype(
+                downscaled[name].dtype
+            )
+        return downscaled
 
-    def codes(self, sketches: Arrays) -> list[int]:
-        return fingerprints({f.name: self._coarse(f, sketches[f.name]) for f in self.fields})
+    def codes(self, downscaled: Arrays) -> list[int]:
+        return fingerprints({f.name: self._coarse(f, downscaled[f.name]) for f in self.fields})
 
     def tune(self, recent: Arrays, least: int = 0) -> None:
-        """Take the finest detail at which these consecutive sketches do not make too many cells."""
+        """Take the finest detail at which these consecutive steps do not make too many cells."""
         for field in self.fields:
             if field.kind in ("image", "vector"):
                 self.scales[field.name] = _scales(field, recent[field.name].astype(np.float32))
@@ -48,7 +50,7 @@ class Cells(Stateful):
                 return
 
     def sharpen(self) -> bool:
-        """False if there is no finer detail."""
+        """Make cells finer, and return whether that was possible."""
         if not self.scales or self.detail == FINEST:
             return False
         self.detail += 1
@@ -66,9 +68,9 @@ class Cells(Stateful):
         return np.floor(numbers + GOLDEN * np.arange(1, numbers.shape[1] + 1)).astype(np.int64)
 
 
-def looks_of(sketches: Iterable[Arrays]) -> Array:
-    """[n, numbers]: each sketch as one row, for telling how alike they are."""
-    rows = [np.concatenate([each.ravel() for each in sketch.values()]) for sketch in sketches]
+def as_rows(downscaled: Iterable[Arrays]) -> Array:
+    """Return [n, features]: each downscaled observation as one row, to measure distances by."""
+    rows = [np.concatenate([each.ravel() for each in fields.values()]) for fields in downscaled]
     return np.array(rows, np.float32)
 
 

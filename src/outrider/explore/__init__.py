@@ -1,0 +1,1 @@
+"""Ways to find rare reward: bonuses, self-imitation and Go-Explore."""

@@ -1,0 +1,125 @@
+"""The archive: the best trajectory to each cell, at each level of reward collected."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from outrider.envs.contract import concatenate, take
+from outrider.explore.go_explore import trajectories
+from outrider.explore.go_explore.cells import CellEncoder, as_rows
+from outrider.explore.go_explore.trajectories import Trajectory
+from outrider.types import Array, Arrays, State
+
+LEVEL_DECAY = 0.6  # how often a level is picked, against the next higher one
+MAX_LEVELS = 32
+CANDIDATES = 128  # cells of a level, among which one is picked
+ALIKE = 0.1  # of the largest squared distance between them
+
+
+@dataclass(slots=True)
+class Cell:
+    trajectory: Trajectory
+    downscaled: Arrays
+    seen: int = 1  # how many exploration episodes have visited it
+
+
+class Archive:
+    """A coarse picture does not show what the agent carries, so its reward is part of a cell."""
+
+    def __init__(self, cells: CellEncoder, capacity: int) -> None:
+        self.cells, self.capacity = cells, capacity
+        self.levels: dict[float, dict[int, Cell]] = {}
+        self.bin = 0.0  # the width of a level, once there are too many levels to keep apart
+
+    def __len__(self) -> int:
+        return sum(map(len, self.levels.values()))
+
+    def level(self, positive_return: float) -> float:
+        return math.ceil(positive_return / self.bin) if self.bin else positive_return
+
+    def at(self, positive_return: float, code: int) -> Cell | None:
+        return self.levels.get(self.level(positive_return), {}).get(code)
+
+    def offer(self, code: int, cell: Cell) -> bool:
+        """Keep the higher score, or else the fewer steps. Return whether the cell is new."""
+        known = self.levels.setdefault(self.level(cell.trajectory.positive_return), {}).setdefault(
+            code, cell
+        )
+        if is_better(cell.trajectory.score, cell.trajectory.length, known.trajectory):
+            known.trajectory, known.downscaled = cell.trajectory, cell.downscaled
+        return known is cell
+
+    def pick(self, rng: np.random.Generator) -> Cell:
+        """Sample a level, favouring high ones, and then a cell that is rare and like few others.
+
+        A place in which things move has many times the cells of a still one, and no more to find.
+        """
+        levels = sorted(self.levels, reverse=True)
+        cells = [*self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]].values()]
+        cells = [cells[i] for i in rng.permutation(len(cells))[:CANDIDATES]]
+        neighbours = _count_alike(as_rows(cell.downscaled for cell in cells))
+        return cells[
+            draw(rng, (np.array([cell.seen for cell in cells]) + 1.0) ** -0.5 / neighbours)
+        ]
+
+    def drop(self, cell: Cell) -> None:
+        self.refill([other for other in self.all() if other is not cell])
+
+    def bound(self) -> None:
+        """Merge levels if there are too many, and drop the most visited of too many cells."""
+        if len(self.levels) > MAX_LEVELS:
+            self.bin = max(cell.trajectory.positive_return for cell in self.all()) / (
+                MAX_LEVELS // 2
+            )
+            self.refill(self.all())
+        if len(self) > self.capacity:
+            order = sorted(
+                self.all(), key=lambda cell: (cell.seen, -cell.trajectory.positive_return)
+            )
+            self.refill(order[: math.ceil(0.9 * self.capacity)])
+
+    def refill(self, cells: list[Cell]) -> None:
+        """Rebuild the archive from these cells, with the present codes and levels."""
+        self.levels = {}
+        for cell in cells:
+            self.offer(self.cells.codes(cell.downscaled)[0], cell)
+
+    def all(self) -> list[Cell]:
+        return [cell for level in self.levels.values() for cell in level.values()]
+
+    def state_dict(self) -> State:
+        cells = self.all()
+        return {
+            "cells": self.cells.state_dict(),
+            "bin": self.bin,
+            "ways": trajectories.pack([cell.trajectory for cell in cells]),
+            "sketches": concatenate([cell.downscaled for cell in cells]),
+            "seen": np.array([cell.seen for cell in cells], np.int64),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.cells.load_state_dict(state["cells"])
+        self.bin, pairs = (
+            state["bin"],
+            zip(trajectories.unpack(state["ways"]), state["seen"], strict=True),
+        )
+        observations = (take(state["sketches"], np.array([i])) for i in range(len(state["seen"])))
+        self.refill([Cell(trajectory, next(observations), int(seen)) for trajectory, seen in pairs])
+
+
+def is_better(score: float, length: int, than: Trajectory) -> bool:
+    return (score, -length) > (than.score, -than.length)
+
+
+def _count_alike(features: Array) -> Array:
+    """Return how many rows are near each row, itself included."""
+    spread = np.ptp(features, axis=0)
+    scaled = (features - features.mean(axis=0, dtype=float)) / np.where(spread, spread, 1)
+    products = scaled @ scaled.T
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    return np.asarray((distances <= ALIKE * distances.max()).sum(axis=1))
+
+
+def draw(rng: np.random.Generator, weights: np.ndarray) -> int:
+    return int(rng.choice(len(weights), p=weights / weights.sum()))
