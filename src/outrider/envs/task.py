@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import gymnasium as gym
 
 from outrider.envs.families.base import Env, Family
-from outrider.envs.families.minigrid import MISSION, MISSION_TOKENS
+from outrider.envs.families.minigrid import MISSION, mission_tokens
 from outrider.envs.making import Factory, make
 from outrider.envs.simulator import Simulator
 from outrider.settings.task import EnvSettings
@@ -74,8 +74,9 @@ class Task:
         keys, critic_keys = self.settings.observation_keys, self.settings.critic_keys
         if critic_keys is None:  # parts that the user has chosen are chosen for the actor
             critic_keys = () if keys else privileged(observation)
-        missions: dict[str, Reading] = {
-            name_of(path, "observation"): {"length": MISSION_TOKENS, "ignores_case": True}
+        mission: Reading = {"length": mission_tokens(self.family.id), "ignores_case": True}
+        missions = {
+            name_of(path, "observation"): mission
             for path, leaf in leaves(observation)
             if isinstance(leaf, gym.spaces.Text) and leaf == MISSION
         }

@@ -1,6 +1,7 @@
 """MiniGrid and BabyAI: a view of cells, a direction and a mission."""
 
 import io
+import re
 import string
 from contextlib import redirect_stdout
 from typing import Any, ClassVar
@@ -16,12 +17,16 @@ from outrider.spaces.trees import Space
 from outrider.types import Array, Arrays
 
 MISSION = spaces.Text(512, min_length=0, charset=string.printable)
-MISSION_TOKENS = 80  # room for BabyAI's longest, of four instructions
 BOX, GREY = 7, 5  # MiniGrid's codes
 
 
 def is_minigrid(env: Env) -> bool:
     return _descends_from(env.unwrapped, "MiniGridEnv")
+
+
+def mission_tokens(env_id: str) -> int:
+    """Return the most words and symbols of a mission. Some levels give up to four instructions."""
+    return 64 if re.fullmatch("MiniGrid-.+|BabyAI-(?!.*(Boss|Seq)).+", env_id) else 80
 
 
 def is_mission(space: Space) -> bool:
