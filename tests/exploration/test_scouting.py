@@ -24,10 +24,10 @@ from outrider.experiment.workers import open_workers
 from outrider.explore.go_explore import curriculum, paths, robustification, search, trajectories
 from outrider.explore.go_explore.archive import Archive, Cell
 from outrider.explore.go_explore.cells import CellEncoder
-from outrider.explore.go_explore.exploration import Exploration
 from outrider.explore.go_explore.shortening import Shortener
+from outrider.learn.streams import Stream
 from outrider.runs.console import Console
-from outrider.spaces.fields import field_of
+from outrider.spaces.spaces import Spaces
 
 CHAIN = "outrider/DeepChain-v0"
 
@@ -193,7 +193,7 @@ def test_it_opens_a_lock_that_ppo_cannot():
     assert (last["scout/mastered"], last["scout/retracing"]) == (1, 0)
 
 
-@pytest.start_state.parametrize(
+@pytest.mark.parametrize(
     ("env", "how"),
     [
         (Cloning, "clone"),
@@ -257,7 +257,7 @@ def test_neither_luck_nor_an_early_end_misleads_it():
     with scouted(Tempting, 4000) as learner:
         found = learner.exploration.paths
     assert found
-    assert all(path.positive_return[-1] == pytest.approx(0.9) for path in found)
+    assert all(path.collected[-1] == pytest.approx(0.9) for path in found)
 
 
 def test_with_signs_a_penalty_counts_as_its_share_of_the_prize():
@@ -268,10 +268,10 @@ def test_with_signs_a_penalty_counts_as_its_share_of_the_prize():
     assert given.returns[5] == pytest.approx(-0.02 + 0.5**6)
 
 
-@pytest.start_state.parametrize("is_scaled", [True, False])
+@pytest.mark.parametrize("is_scaled", [True, False])
 def test_a_toll_that_would_outweigh_the_prize_as_a_sign_is_paid(is_scaled, monkeypatch):
     if not is_scaled:
-        monkeypatch.setattr(Exploration, "_name_the_prize", lambda _: None)
+        monkeypatch.setattr(Stream, "clip", lambda _, rewards: np.sign(rewards))
     settings = {"total_steps": 9000, "num_envs": 16, "num_steps": 16, "epochs": 2}
     reward = {"scaling": "sign", "gamma": 0.9}
     run = train(Toll, scout=1500, reward=reward, learning_rate=3e-3, **settings)
@@ -313,7 +313,7 @@ def test_the_archive_is_bounded_and_dense_reward_is_binned():
     assert len(archive.levels) <= 32
 
 
-@pytest.start_state.parametrize("shape", [(2,), (40,), (1, 60, 60)])
+@pytest.mark.parametrize("shape", [(2,), (40,), (1, 60, 60)])
 def test_cells_grow_with_the_speed_of_a_walk(shape):
     """Whatever its units, and however many numbers it has."""
     rng, details = np.random.default_rng(0), []
@@ -326,7 +326,7 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
             walk, space = (255 * walk).repeat(10, 2).repeat(10, 3), spaces.Box(0, 255, shape, "B")
         else:
             walk, space = 1e4 * walk, spaces.Box(-np.inf, np.inf, shape)
-        cells = CellEncoder([field_of((), space, "auto")])
+        cells = CellEncoder([Spaces(space, spaces.Discrete(2)).fields[0]])
         cells.tune(sketches := cells.downscale({"observation": walk.astype(space.dtype)}))
         assert 8 <= len(set(cells.codes(sketches))) <= 1024 / 8
         details.append(cells.detail)
@@ -334,7 +334,10 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
 
 
 def test_a_room_with_many_cells_is_picked_no_more_than_one_with_few():
-    rng, field = np.random.default_rng(0), field_of((), spaces.Box(0, 1, (40,)), "auto")
+    rng, field = (
+        np.random.default_rng(0),
+        Spaces(spaces.Box(0, 1, (40,)), spaces.Discrete(2)).fields[0],
+    )
     archive = Archive(CellEncoder([field]), capacity=1000)
     for code, (room, seen) in enumerate([(0, 3)] * 450 + [(1, 3)] * 25 + [(1, 35)] * 25):
         look = (0.9 * room + 0.1 * rng.random((1, 40))).astype(np.float32)
@@ -382,9 +385,7 @@ def test_shortening_cuts_a_detour():
     assert draft.features.ravel().tolist() == [*range(12)]
 
 
-@pytest.start_state.parametrize(
-    ("best", "is_cut"), [([1] * 12, True), ([1, 0] * 4 + [1] * 12, False)]
-)
+@pytest.mark.parametrize(("best", "is_cut"), [([1] * 12, True), ([1, 0] * 4 + [1] * 12, False)])
 def test_shortening_begins_at_the_leg_in_which_a_record_leaves_the_last(best, is_cut):
     with learner_for(Keyed, scout=10) as learner:
         simulator, rng, found = learner.exploration.env, np.random.default_rng(0), []
@@ -396,7 +397,7 @@ def test_shortening_begins_at_the_leg_in_which_a_record_leaves_the_last(best, is
             draft = Shortener.of(simulator, cells := learner.exploration.search.cells, *found)
             while draft.effort > 0:
                 draft.cut(simulator, cells, rng, 1000)
-    assert (draft.path.positive_return.searchsorted(1) < 20, draft.path.scores[-1]) == (is_cut, 2)
+    assert (draft.path.collected.searchsorted(1) < 20, draft.path.scores[-1]) == (is_cut, 2)
 
 
 def test_ways_are_stored_once_each():
@@ -407,10 +408,10 @@ def test_ways_are_stored_once_each():
     assert len(state["actions"]) == 4
     assert second.all_actions().ravel().tolist() == [1, 2, 4]
     assert first.parent is second.parent
-    assert (first.parent.score, first.parent.positive_return, first.seed) == (-1, 3, 7)
+    assert (first.parent.score, first.parent.collected, first.seed) == (-1, 3, 7)
 
 
-@pytest.start_state.parametrize("copies", ["separate", "training"])
+@pytest.mark.parametrize("copies", ["separate", "training"])
 def test_only_whole_episodes_are_scored(copies):
     """A try from half way would be shorter than any whole episode, or be cut before its limit."""
     settings = {"eval_every": 512, "eval": {"copies": copies}, "num_envs": 8}
@@ -426,8 +427,8 @@ def test_only_whole_episodes_are_scored(copies):
 
 def test_tries_start_just_before_what_is_mastered_and_in_legs_that_are_reached():
     """Ten marks lead to one reward, and two more to another."""
-    positive_return = np.repeat([0.0, 1, 2], [80, 16, 1])
-    path = paths.Path(0, np.zeros((96, 1)), positive_return, positive_return)
+    collected = np.repeat([0.0, 1, 2], [80, 16, 1])
+    path = paths.Path(0, np.zeros((96, 1)), collected, collected)
     success_rates = np.array([0.5, 0, 0, 0, 0, 0, 0.9, 0.9, 0.9, 0.9, 0.2, 0.6])
     reached = [1] * 10 + [0.5, 0.5, 0.1]
     np.testing.assert_allclose(curriculum.reach_probabilities(path, success_rates), reached)
@@ -436,7 +437,7 @@ def test_tries_start_just_before_what_is_mastered_and_in_legs_that_are_reached()
     np.testing.assert_allclose(curriculum.start_weights(path, success_rates), expected)
 
 
-@pytest.start_state.parametrize("how", ["copy", "replay"])
+@pytest.mark.parametrize("how", ["copy", "replay"])
 def test_a_reward_on_the_way_to_its_start_is_not_a_trys_own(how, monkeypatch):
     with scouted(Keyed, 3000, num_envs=1, scout={"restore": how}) as learner:
         envs, (path, *_) = learner.trainer.collector.envs, learner.exploration.paths
@@ -445,7 +446,7 @@ def test_a_reward_on_the_way_to_its_start_is_not_a_trys_own(how, monkeypatch):
         envs.backend.num_practising = 1
         envs.reset()
         envs.step(np.float32([[1]]))
-        assert (last.positive_return, last.judged_at, envs.backend.success_rates[0].any()) == (
+        assert (last.collected, last.judged_at, envs.backend.success_rates[0].any()) == (
             1,
             0,
             False,
@@ -470,14 +471,14 @@ def test_on_atari_tries_from_one_place_begin_at_many_times(monkeypatch):
 
 
 def test_a_try_goes_a_little_way_into_the_next_leg_and_a_roamer_until_it_stalls(monkeypatch):
-    monkeypatch.setattr(robustification, "ONWARD", 3)
+    monkeypatch.setattr(robustification, "STEPS_AFTER_SUCCESS", 3)
     monkeypatch.setattr(robustification, "PATIENCE", 5)
     monkeypatch.setattr(
         robustification.RobustificationBackend, "_choose", lambda *_: robustification.Practice(0, 0)
     )
     with scouted(Keyed, 3000, num_envs=2) as learner:
         envs = learner.trainer.collector.envs
-        assert envs.backend.paths[0].positive_return[-1] == 2
+        assert envs.backend.paths[0].collected[-1] == 2
         envs.backend.num_practising = 2
         envs.reset()
         steps = [envs.step(np.float32([[action]] * 2))[0] for action in [1] * 12 + [0] * 5]
@@ -493,7 +494,7 @@ def assert_same_but_for_replays(one, other):
     assert summary(other)["episodes_restarted_at"] == []
 
 
-@pytest.start_state.parametrize(
+@pytest.mark.parametrize(
     ("env", "how"), [(Keyed, "auto"), (Toll, "auto"), (Windy, "copy"), (Windy, "replay")]
 )
 def test_a_resume_is_exact_in_every_stage(env, how):
@@ -549,7 +550,7 @@ def test_wherever_a_score_is_shown_it_says_so(command):
 
 def test_finding_nothing_is_said(capsys):
     run = train(CHAIN, scout=20)
-    assert "scouting found no reward" in capsys.readouterr().err
+    assert "found no reward" in capsys.readouterr().err
     assert summary(run)["status"] == "finished"
 
 
@@ -558,7 +559,7 @@ class Harder(outrider.Callback):
         training.envs.set_attr("level", 2)
 
 
-@pytest.start_state.parametrize(
+@pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
         (CHAIN, {"scout": 192}, "leaves none to learn in"),
@@ -577,7 +578,7 @@ def test_refusals(env, settings, message):
     assert not Path("run").exists()
 
 
-@pytest.start_state.parametrize(
+@pytest.mark.parametrize(
     ("settings", "remedy"),
     [
         ({"scout": {"steps": 10, "megabytes": 1e9}}, "--scout.megabytes"),

@@ -35,17 +35,16 @@ class Archive:
     def __len__(self) -> int:
         return sum(map(len, self.levels.values()))
 
-    def level(self, positive_return: float) -> float:
-        return math.ceil(positive_return / self.bin) if self.bin else positive_return
+    def level(self, collected: float) -> float:
+        return math.ceil(collected / self.bin) if self.bin else collected
 
-    def at(self, positive_return: float, code: int) -> Cell | None:
-        return self.levels.get(self.level(positive_return), {}).get(code)
+    def at(self, collected: float, code: int) -> Cell | None:
+        return self.levels.get(self.level(collected), {}).get(code)
 
     def offer(self, code: int, cell: Cell) -> bool:
         """Keep the higher score, or else the fewer steps. Return whether the cell is new."""
-        known = self.levels.setdefault(self.level(cell.trajectory.positive_return), {}).setdefault(
-            code, cell
-        )
+        level = self.levels.setdefault(self.level(cell.trajectory.collected), {})
+        known = level.setdefault(code, cell)
         if is_better(cell.trajectory.score, cell.trajectory.length, known.trajectory):
             known.trajectory, known.downscaled = cell.trajectory, cell.downscaled
         return known is cell
@@ -59,9 +58,8 @@ class Archive:
         cells = [*self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]].values()]
         cells = [cells[i] for i in rng.permutation(len(cells))[:CANDIDATES]]
         neighbours = _count_alike(as_rows(cell.downscaled for cell in cells))
-        return cells[
-            draw(rng, (np.array([cell.seen for cell in cells]) + 1.0) ** -0.5 / neighbours)
-        ]
+        visits = np.array([cell.seen for cell in cells])
+        return cells[draw(rng, (visits + 1.0) ** -0.5 / neighbours)]
 
     def drop(self, cell: Cell) -> None:
         self.refill([other for other in self.all() if other is not cell])
@@ -69,14 +67,10 @@ class Archive:
     def bound(self) -> None:
         """Merge levels if there are too many, and drop the most visited of too many cells."""
         if len(self.levels) > MAX_LEVELS:
-            self.bin = max(cell.trajectory.positive_return for cell in self.all()) / (
-                MAX_LEVELS // 2
-            )
+            self.bin = max(cell.trajectory.collected for cell in self.all()) / (MAX_LEVELS // 2)
             self.refill(self.all())
         if len(self) > self.capacity:
-            order = sorted(
-                self.all(), key=lambda cell: (cell.seen, -cell.trajectory.positive_return)
-            )
+            order = sorted(self.all(), key=lambda cell: (cell.seen, -cell.trajectory.collected))
             self.refill(order[: math.ceil(0.9 * self.capacity)])
 
     def refill(self, cells: list[Cell]) -> None:
@@ -100,10 +94,8 @@ class Archive:
 
     def load_state_dict(self, state: State) -> None:
         self.cells.load_state_dict(state["cells"])
-        self.bin, pairs = (
-            state["bin"],
-            zip(trajectories.unpack(state["ways"]), state["seen"], strict=True),
-        )
+        self.bin = state["bin"]
+        pairs = zip(trajectories.unpack(state["ways"]), state["seen"], strict=True)
         observations = (take(state["sketches"], np.array([i])) for i in range(len(state["seen"])))
         self.refill([Cell(trajectory, next(observations), int(seen)) for trajectory, seen in pairs])
 

@@ -6,10 +6,8 @@ from outrider.explore.go_explore.paths import START_INTERVAL, Path
 from outrider.types import Array
 
 AHEAD = 3  # start states: one that is mastered raises the weight of this many before it
-MIN_WEIGHT, MIN_REACH = (
-    0.01,
-    0.2,
-)  # so that nothing is forgotten, and no segment waits for all others
+MIN_WEIGHT = 0.01  # so that nothing is forgotten
+MIN_REACH = 0.2  # so that no segment waits for all before it
 
 
 def start_weights(path: Path, success_rates: Array) -> Array:
@@ -17,14 +15,12 @@ def start_weights(path: Path, success_rates: Array) -> Array:
 
     So learning moves backward from each reward. A segment that is seldom reached counts for less.
     """
-    padded, starts = (
-        np.append(success_rates, np.ones(AHEAD)),
-        np.arange(len(success_rates)) * START_INTERVAL,
-    )
+    padded = np.append(success_rates, np.ones(AHEAD))
+    starts = np.arange(len(success_rates)) * START_INTERVAL
     ahead = np.max([padded[n : n + len(success_rates)] for n in range(AHEAD + 1)], axis=0)
     ahead[
-        path.positive_return[np.minimum(starts + AHEAD * START_INTERVAL, len(path))]
-        > path.positive_return[starts]
+        path.collected[np.minimum(starts + AHEAD * START_INTERVAL, len(path))]
+        > path.collected[starts]
     ] = 1
     reached = reach_probabilities(path, success_rates)[:-1]
     return np.asarray(((1 - success_rates) * ahead + MIN_WEIGHT) * (reached + MIN_REACH))
@@ -32,6 +28,6 @@ def start_weights(path: Path, success_rates: Array) -> Array:
 
 def reach_probabilities(path: Path, success_rates: Array) -> Array:
     """Return the chance to reach each start state's segment from a reset, and then the end."""
-    begins = np.diff(path.positive_return[: len(path) : START_INTERVAL], prepend=-np.inf) > 0
+    begins = np.diff(path.collected[: len(path) : START_INTERVAL], prepend=-np.inf) > 0
     through = np.append(1, np.cumprod(success_rates[begins]))
     return np.asarray(through[np.append(np.cumsum(begins) - 1, -1)])

@@ -17,7 +17,7 @@ class Path:
     seed: int
     actions: Array  # [n, width]
     scores: Array  # [n + 1]: before each step, and at the end
-    positive_return: Array  # [n + 1]
+    collected: Array  # [n + 1]
     _start_states: list[Trajectory] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -40,24 +40,18 @@ class Path:
     def changed_from(self, start: int, actions: Array, visited: list[SearchStep]) -> "Path":
         """Return the path as `visited` from `start` on. Earlier snapshots stay valid."""
         scores = np.append(self.scores[:start], [step.score for step in visited])
-        positive_return = np.append(
-            self.positive_return[:start], [step.positive_return for step in visited]
-        )
+        collected = np.append(self.collected[:start], [step.collected for step in visited])
         return Path(
-            self.seed,
-            actions,
-            scores,
-            positive_return,
-            self.start_states[: start // START_INTERVAL + 1],
+            self.seed, actions, scores, collected, self.start_states[: start // START_INTERVAL + 1]
         )
 
     def _trajectory(self, parent: Trajectory, t: int) -> Trajectory:
-        so_far = t, float(self.scores[t]), float(self.positive_return[t])
+        so_far = t, float(self.scores[t]), float(self.collected[t])
         return Trajectory(self.seed, parent, self.actions[parent.length : t], *so_far)
 
     def state_dict(self) -> State:
         state = {"seed": self.seed, "actions": self.actions, "scores": self.scores}
-        return state | {"gains": self.positive_return}
+        return state | {"gains": self.collected}
 
     @classmethod
     def from_state(cls, state: State) -> "Path":
@@ -76,13 +70,10 @@ def play(env: SearchEnv, seed: int, actions: Array) -> list[SearchStep]:
 
 def path_of(trajectory: Trajectory, visited: list[SearchStep]) -> Path | None:
     """Return a replayed trajectory as a path, or None if the replay went another way."""
-    if (
-        len(visited) <= trajectory.length
-        or visited[-1].positive_return != trajectory.positive_return
-    ):
+    if len(visited) <= trajectory.length or visited[-1].collected != trajectory.collected:
         return None
-    scores, positive_return = np.array([(step.score, step.positive_return) for step in visited]).T
-    return Path(trajectory.seed, trajectory.all_actions(), scores, positive_return)
+    scores, collected = np.array([(step.score, step.collected) for step in visited]).T
+    return Path(trajectory.seed, trajectory.all_actions(), scores, collected)
 
 
 def frames_of(visited: list[SearchStep]) -> Arrays:

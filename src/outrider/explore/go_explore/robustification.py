@@ -37,7 +37,7 @@ LATE, END = 0.6, 0.9  # between these shares of training, whole episodes take ov
 class Practice:
     path: int
     start_state: int
-    positive_return: float = 0.0  # since the reset, as the path counts them
+    collected: float = 0.0  # since the reset, as the path counts them
     lives: int = 0
     judged_at: int = 0  # its length when it succeeded or failed
     gained_at: int = 0  # and at its last reward
@@ -123,11 +123,7 @@ class RobustificationBackend(RestorableBackend):
         opens = self.task.family.is_atari and _roams(i)
         practice.start_state = 0 if opens else practice.start_state
         trajectory = self.paths[practice.path].start_states[practice.start_state]
-        practice.positive_return, practice.lives, practice.gained_at = (
-            trajectory.positive_return,
-            0,
-            0,
-        )
+        practice.collected, practice.lives, practice.gained_at = (trajectory.collected, 0, 0)
         if self.method == "replay":
             observation = self.begin(i, trajectory.seed)
             for row in trajectory.all_actions():
@@ -155,7 +151,7 @@ class RobustificationBackend(RestorableBackend):
             return outcome
         length, info = int(self.lengths[i]), outcome.info
         gain = positive_reward(self.task, outcome.reward, outcome.terminated, info)
-        practice.positive_return += gain
+        practice.collected += gain
         practice.gained_at = length if gain > 0 else practice.gained_at
         ended, is_behind = self._judge(practice, length, outcome)
         if _roams(i) and practice.judged_at:
@@ -169,25 +165,20 @@ class RobustificationBackend(RestorableBackend):
 
     def _judge(self, practice: Practice, length: int, outcome: Transition) -> tuple[bool, bool]:
         """Update the success rate, and return whether the episode is over and whether it lagged."""
-        positive_return, start = (
-            self.paths[practice.path].positive_return,
-            practice.start_state * START_INTERVAL,
-        )
+        collected = self.paths[practice.path].collected
+        start = practice.start_state * START_INTERVAL
         lives = outcome.info["lives"] if "lives" in self.task.family.signals else 0
         has_died, practice.lives = lives < practice.lives, lives
         due = start + length - MAX_LAG
-        is_behind = start < due < len(positive_return) and practice.positive_return < _nearly(
-            positive_return, start, due
-        )
+        is_due = start < due < len(collected)
+        is_behind = is_due and practice.collected < _nearly(collected, start, due)
         is_done = 0 < practice.judged_at <= length - STEPS_AFTER_SUCCESS
-        ended = outcome.ended or has_died or is_behind or is_done or due >= len(positive_return)
-        next_gain = positive_return.searchsorted(positive_return[start], "right")
-        has_gained = practice.positive_return >= _nearly(positive_return, start, next_gain)
+        ended = outcome.ended or has_died or is_behind or is_done or due >= len(collected)
+        next_gain = collected.searchsorted(collected[start], "right")
+        has_gained = practice.collected >= _nearly(collected, start, next_gain)
         if (has_gained or ended) and not practice.judged_at:
-            practice.judged_at, success_rates = length, self.success_rates[practice.path]
-            success_rates[practice.start_state] += RATE * (
-                has_gained - success_rates[practice.start_state]
-            )
+            practice.judged_at, rates = length, self.success_rates[practice.path]
+            rates[practice.start_state] += RATE * (has_gained - rates[practice.start_state])
         return ended, is_behind
 
     def _emulator(self, i: int) -> Any:
@@ -225,7 +216,7 @@ def _roams(env: int) -> bool:
     return env % ROAMERS == 0
 
 
-def _nearly(positive_return: Array, start: int, t: int) -> float:
+def _nearly(collected: Array, start: int, t: int) -> float:
     """Return the sum that counts as step t's. Half its reward will do, since late ones shrink."""
-    before = positive_return[max(start, positive_return.searchsorted(positive_return[t]) - 1)]
-    return float(before + (positive_return[t] - before) / 2)
+    before = collected[max(start, collected.searchsorted(collected[t]) - 1)]
+    return float(before + (collected[t] - before) / 2)

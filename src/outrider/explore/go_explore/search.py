@@ -40,9 +40,8 @@ class Search(Stateful):
         self.env, self.archive, self.cells, self.rng = env, archive, archive.cells, rng
         self.recent: deque[Arrays] = deque(maxlen=RECENT)
         self.cost = 0.0  # what a step usually loses, which says nothing of where it leads
-        self.yields = np.zeros(
-            (len(RANDOM_POLICIES), 2)
-        )  # each policy's recent new cells, and steps
+        # Each random policy's recent new cells, and its recent steps.
+        self.yields = np.zeros((len(RANDOM_POLICIES), 2))
         self.close()
 
     def close(self) -> None:
@@ -73,17 +72,14 @@ class Search(Stateful):
             self.archive.drop(cell)
             return None
         policy = draw(self.rng, (self.yields[:, 0] + 1) / (self.yields[:, 1] + 100))
-        rewards, rewarded, offers = self._play_randomly(
-            cell, min(max_steps, RANDOM_POLICIES[policy][0]), RANDOM_POLICIES[policy][1]
-        )
+        steps, repeat = RANDOM_POLICIES[policy]
+        rewards, rewarded, offers = self._play_randomly(cell, min(max_steps, steps), repeat)
         if not self.spent:
             self.cost = max(0.0, -float(np.median(rewards)))
         self.spent, self.rewarded = self.spent + len(rewards), self.rewarded + len(rewarded)
         cells, record = len(self.archive), self._take(rewarded, offers, may_shorten)
-        self.yields[policy] = MEMORY * self.yields[policy] + (
-            len(self.archive) - cells,
-            len(rewards),
-        )
+        self.yields[policy] *= MEMORY
+        self.yields[policy] += len(self.archive) - cells, len(rewards)
         self._tune_cells()
         return record
 
@@ -101,21 +97,17 @@ class Search(Stateful):
         rewarded: Rewarded = []
         offers: Offers = {}
         for t in range(steps):
-            positive_return, actions[t] = (
-                env.now.positive_return,
-                self._next_action(actions[:t], repeat),
-            )
+            collected, actions[t] = env.now.collected, self._next_action(actions[:t], repeat)
             now = env.step(actions[t])
             rewards.append(now.reward)
-            if now.positive_return > positive_return:
-                rewarded.append(
-                    (env.trajectory_here(start, actions[: t + 1].copy()), now.terminated)
-                )
+            if now.collected > collected:
+                here = env.trajectory_here(start, actions[: t + 1].copy())
+                rewarded.append((here, now.terminated))
             if now.is_over:
                 break
             self.recent.append(downscaled := self.cells.downscale(now.observation))
-            key = self.archive.level(now.positive_return), self.cells.codes(downscaled)[0]
-            if (known := self.archive.at(now.positive_return, key[1])) and id(known) not in passed:
+            key = self.archive.level(now.collected), self.cells.codes(downscaled)[0]
+            if (known := self.archive.at(now.collected, key[1])) and id(known) not in passed:
                 known.seen += 1
                 passed.add(id(known))
             rival = offers.get(key) or known
@@ -131,20 +123,9 @@ class Search(Stateful):
 
     def _take(self, rewarded: Rewarded, offers: Offers, may_shorten: bool) -> Trajectory | None:
         """Archive an episode's cells, up to a reward that was luck or a record to shorten."""
-        end, last = np.inf, max((cell.trajectory.length for cell in offers.values()), default=0)
-        last, record = (
-            max(
-                [
-                    last,
-                    *(
-                        trajectory.length
-                        for trajectory, _ in rewarded
-                        if self._is_record(trajectory)
-                    ),
-                ]
-            ),
-            None,
-        )
+        lengths = [cell.trajectory.length for cell in offers.values()]
+        lengths += [found.length for found, _ in rewarded if self._is_record(found)]
+        end, last, record = np.inf, max(lengths, default=0), None
         for trajectory, is_won in rewarded:
             if trajectory.length <= last and self._was_luck(trajectory):
                 end = trajectory.length
@@ -160,10 +141,8 @@ class Search(Stateful):
 
     def _keep_if_best(self, trajectory: Trajectory, is_won: bool) -> None:
         if self._is_record(trajectory):
-            if (
-                not (self.best and self.is_won and is_won)
-                or trajectory.positive_return > 1.1 * self.best.positive_return
-            ):
+            was_won = self.best if self.is_won and is_won else None
+            if not was_won or trajectory.collected > 1.1 * was_won.collected:
                 self.best_at = self.news_at = self.spent
             self.best, self.is_won = trajectory, is_won
 
@@ -176,12 +155,8 @@ class Search(Stateful):
         return self.rewarded <= RARE * self.spent + 10
 
     def _is_record(self, trajectory: Trajectory) -> bool:
-        def merit(each: Trajectory) -> tuple[float, float, int]:
-            return (
-                round(each.score + self.cost * each.length, 9),
-                each.positive_return,
-                -each.length,
-            )
+        def merit(found: Trajectory) -> tuple[float, float, int]:
+            return round(found.score + self.cost * found.length, 9), found.collected, -found.length
 
         return self.best is None or merit(trajectory) > merit(self.best)
 
@@ -198,8 +173,8 @@ class Search(Stateful):
             if not env.go_to(before):
                 return True
             env.backend.reseed(0, int(self.rng.integers(2**30)))
-            gain = env.step(trajectory.actions[-1]).positive_return - before.positive_return
-            repeats += gain >= (trajectory.positive_return - before.positive_return) / 2
+            gain = env.step(trajectory.actions[-1]).collected - before.collected
+            repeats += gain >= (trajectory.collected - before.collected) / 2
             if repeats == SURE:
                 return False
         return True

@@ -14,12 +14,12 @@ from outrider.types import Array, Arrays
 
 
 class SearchStep(NamedTuple):
-    """Where a step led. `score` and `positive_return` are sums since the reset."""
+    """Where a step led. `score` and `collected` are sums since the reset."""
 
     observation: Arrays
     reward: float
     score: float
-    positive_return: float
+    collected: float
     terminated: bool
     is_over: bool  # the episode ended, or a life was lost
 
@@ -71,18 +71,16 @@ class SearchEnv:
         observation, reward, terminated, ended, info = self.backend.advance(0, row)
         lives = info["lives"] if "lives" in self.task.family.signals else 0
         is_over, self._lives = ended or lives < self._lives, lives
-        positive_return = self.now.positive_return + positive_reward(
-            self.task, reward, terminated, info
-        )
+        collected = self.now.collected + positive_reward(self.task, reward, terminated, info)
         self.now = SearchStep(
-            observation, reward, self.now.score + reward, positive_return, terminated, is_over
+            observation, reward, self.now.score + reward, collected, terminated, is_over
         )
         return self.now
 
     def trajectory_here(self, start: Trajectory, actions: Array) -> Trajectory:
         """Return the trajectory to this state, to which `actions` have just led from `start`."""
         length, now = start.length + len(actions), self.now
-        trajectory = Trajectory(start.seed, start, actions, length, now.score, now.positive_return)
+        trajectory = Trajectory(start.seed, start, actions, length, now.score, now.collected)
         if self.backend.method == "clone" and not now.is_over:  # a copy waits until it is needed
             self._remember(trajectory)
         return trajectory
@@ -97,7 +95,7 @@ class SearchEnv:
         if nearest in self._snapshots:
             self._snapshots.move_to_end(nearest)
         if snapshot := self._snapshots.get(nearest) or self._roots.get(nearest.seed):
-            self._arrive(self.backend.load(0, snapshot), nearest.score, nearest.positive_return)
+            self._arrive(self.backend.load(0, snapshot), nearest.score, nearest.collected)
             self._lives = snapshot.lives
         elif self.replays:
             self.reset(trajectory.seed)
@@ -107,9 +105,8 @@ class SearchEnv:
         for node in reversed(missing):
             if not self.play(node.actions) or self.now.score != node.score:
                 return False
-            if self.backend.method == "clone" or (
-                self.backend.method == "copy" and node is trajectory
-            ):
+            method = self.backend.method
+            if method == "clone" or (method == "copy" and node is trajectory):
                 self._remember(node)
         return True
 
@@ -131,8 +128,5 @@ class SearchEnv:
         while self._free < 0:
             self._free += self._snapshots.popitem(last=False)[1].size
 
-    def _arrive(self, observation: Arrays, score: float, positive_return: float) -> None:
-        self.now, self._lives = (
-            SearchStep(observation, 0.0, score, positive_return, False, False),
-            0,
-        )
+    def _arrive(self, observation: Arrays, score: float, collected: float) -> None:
+        self.now, self._lives = (SearchStep(observation, 0.0, score, collected, False, False), 0)

@@ -36,7 +36,7 @@ class Shortener:
             return None
         known = best.all_actions()[: len(actions) - 1] if best else actions[:0]
         shared = (known == actions[: len(known)]).all(axis=1).cumprod().sum()
-        segments = visited[path.positive_return.searchsorted(path.positive_return[shared]) : -1]
+        segments = visited[path.collected.searchsorted(path.collected[shared]) : -1]
         return cls(path, _features(cells, segments), EFFORT * len(segments))
 
     def cut(
@@ -57,12 +57,9 @@ class Shortener:
                 return
             visited.append(now := env.step(row))
             self.effort -= 1
-            if (
-                now.positive_return
-                < path.positive_return[max(start, start + count + len(visited) - 1 - LATE)]
-            ):
+            if now.collected < path.collected[max(start, start + count + len(visited) - 1 - LATE)]:
                 return
-            if now.positive_return >= path.positive_return[-1] and now.score >= path.scores[-1]:
+            if now.collected >= path.collected[-1] and now.score >= path.scores[-1]:
                 self.path = path.changed_from(start, actions[: start + len(visited) - 1], visited)
                 self.features = np.vstack(
                     [self.features[: start - first], _features(cells, visited[:-1])]
@@ -72,10 +69,8 @@ class Shortener:
 
     def _likely_loop(self, start: int, rng: np.random.Generator) -> int:
         """Sample a loop's length, favouring long ones that end near where they began."""
-        later, spread = (
-            self.features[start + 1 : start + 1 + LONGEST_CUT],
-            np.ptp(self.features, axis=0),
-        )
+        later = self.features[start + 1 : start + 1 + LONGEST_CUT]
+        spread = np.ptp(self.features, axis=0)
         distances = (np.abs(later - self.features[start]) / np.where(spread, spread, 1)).sum(axis=1)
         counts = np.arange(1, len(later) + 1)
         order = np.argsort((distances + 1e-3) ** 3 / np.sqrt(counts), kind="stable")

@@ -18,7 +18,7 @@ class Trajectory:
     actions: Array  # [n, width], from the parent's end
     length: int = 0  # this and the next two count from the reset
     score: float = 0.0
-    positive_return: float = 0.0  # the sum of the positive rewards
+    collected: float = 0.0  # the sum of the positive rewards
 
     def lineage(self) -> Iterator["Trajectory"]:
         """Yield this node, and each ancestor up to the root."""
@@ -45,9 +45,7 @@ def pack(trajectories: Sequence[Trajectory]) -> State:
     links = [(node.seed, numbers[node.parent], node.length, len(node.actions)) for node in nodes]
     return {
         "links": np.array(links, np.int64).reshape(-1, 4),
-        "scores": np.array([(node.score, node.positive_return) for node in nodes], float).reshape(
-            -1, 2
-        ),
+        "scores": np.array([(node.score, node.collected) for node in nodes], float).reshape(-1, 2),
         "actions": np.concatenate([node.actions for node in nodes]) if nodes else np.zeros(0),
         "ways": np.array([numbers[trajectory] for trajectory in trajectories], np.int64),
     }
