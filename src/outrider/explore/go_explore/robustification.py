@@ -136,7 +136,7 @@ class RobustificationBackend(RestorableBackend):
             return observation
         if (snapshot := self.search_env.snapshot(trajectory)) is None:
             return None
-        if self._is_replaying:  # a clone may rely on there having been a reset
+        if self._is_replaying and self.method == "clone":  # it may rely on an earlier reset
             self.begin(i, seed)
         if not self.task.family.is_atari:
             return self.load(i, snapshot)
