@@ -1,12 +1,6 @@
 """Saying how a replay fell short, from the back end's states."""
 
-from outrider.envs.objects import differing
 from outrider.types import State
-
-
-def carried_between(before: State, after: State) -> list[str]:
-    """Return the attributes that cannot be saved, and that differ between two states."""
-    return differing(_unsaved(before), _unsaved(after))
 
 
 def why_not_replayed(state: State) -> str:
@@ -16,11 +10,7 @@ def why_not_replayed(state: State) -> str:
         return "an episode was too long to keep its actions for a replay"
     if "log" in state:
         return "the same seed and actions led the vector elsewhere, so its episodes start anew"
-    names = ", ".join(sorted(_unsaved(state))[:5])
+    first = state["carried"][0] if "carried" in state else None
+    names = ", ".join(sorted(first["unsaved"])[:5]) if first else ""
     hint = f", perhaps through {names}, which cannot be saved" if names else ""
     return f"the environment does not replay: the same seeds and actions led elsewhere{hint}"
-
-
-def _unsaved(state: State) -> dict[str, str]:
-    first = state["carried"][0] if "carried" in state else None
-    return dict(first["unsaved"]) if first else {}
