@@ -153,8 +153,8 @@ FAULTS = [
     (
         "extras come from the reset",
         "envs/gymnasium_backend.py",
-        "infos.append(scalars_of(info))",
-        "infos.append(scalars_of(self.envs[i].reset()[1]))",
+        "with_sums(scalars_of(info),",
+        "with_sums(scalars_of(self.envs[i].reset()[1]),",
         "extras_come",
     ),
     (

@@ -264,7 +264,7 @@ def test_extras_come_from_the_last_step_and_not_from_the_reset():
 
     run = train(Reporting)
     expected = {"return": 5, "length": 5, "success": True, "depth": 5, "achievements": {"wood": 5}}
-    assert rows(run, "episodes")[0] == {"step": 20, **expected}
+    assert rows(run, "episodes")[0] == {"step": 20, **expected, "depth_sum": 15}
     assert run.summary["success_rate"] == 1
     assert run.summary["score"] == pytest.approx(100)
 

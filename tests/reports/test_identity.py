@@ -16,7 +16,7 @@ from toys import Counting
 
 import outrider
 from outrider.reports.history import History, differences, group_seeds
-from outrider.runs.finding import find_runs
+from outrider.runs.finding import experiment_of, find_runs
 from outrider.system.identity import identity_of
 from outrider.system.references import Instance
 
@@ -102,3 +102,13 @@ def test_different_lambdas_are_not_pooled_and_seeds_of_one_are():
     for file in Path("all").glob("*/code.json"):  # then nothing says that any two are the same
         file.unlink()
     assert sizes() == [1, 1, 1]
+
+
+def test_an_instance_stays_one_experiment_until_its_user_changes_it():
+    env = gym.make("CartPole-v1")
+    for seed in range(3):
+        if seed == 2:
+            env.unwrapped.gravity = 1.0
+        train(env, f"all/{seed}", seed=seed, num_envs=1, total_steps=16)
+    first, second, changed = map(experiment_of, find_runs(["all"]))
+    assert first == second != changed

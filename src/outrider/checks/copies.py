@@ -10,6 +10,7 @@ from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import SEED_IT, obstacle_to_replay, probe
 from outrider.envs.task import Task
+from outrider.envs.vector_refusals import refuse_vector
 from outrider.errors import RunError, UsageError
 from outrider.system.seeds import Seeds
 
@@ -27,6 +28,10 @@ def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterato
         text = "the seed is ignored, or state outlives a copy, so runs will not repeat exactly."
         yield Finding("warning", f"{text} {SEED_IT}")
     if task.simulator:
+        try:
+            refuse_vector(task)
+        except UsageError as error:
+            yield Finding("problem", str(error))
         yield from [Finding("ok", "the same seed and actions give the same episodes.")] * repeats
         return
     is_quick = (time.monotonic() - began) * num_envs < MAX_SECONDS

@@ -59,6 +59,8 @@ def migrate_checkpoint(tree: State, version: int) -> None:
     migrate_settings(tree["config"], version)
     tree["config"].setdefault("env.critic_keys", [])
     _migrate_spaces(tree["spaces"])
+    if "scoreboard" in tree:
+        tree["scoreboard"]["summed"] = []
     for trainer in (tree["trainer"], *tree["trainer"].get("ranks", ())):
         for stream in trainer.get("streams", {}).values():
             stream.setdefault("paid", 0.0)
@@ -131,7 +133,13 @@ def _migrate_envs(state: State) -> None:
     state.setdefault("time", int(state["lengths"].max()))
     if "episodes" in (backend := state["backend"]):  # Gymnasium's
         backend.setdefault("lengths", [len(each) for each in backend["actions"]])
-        backend.setdefault("attributes", [{} for _ in backend["episodes"]])
+        backend.pop("attributes", None)
+        backend["carried"] = [None] * len(backend["episodes"])
+    elif "resets" in backend:  # a user's vector, whose mode was guessed from its kind of array
+        gives_tensors = "state_dict" in backend.get("why_not", "")
+        backend["autoreset_mode"] = "SameStep" if gives_tensors else "NextStep"
+    if "own" in state:
+        state["sums"] = {"keys": [], "totals": np.zeros((0, len(state["lengths"])))}
 
 
 def _fresh_generators() -> State:

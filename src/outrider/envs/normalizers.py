@@ -65,15 +65,15 @@ def _inspect(task: Task) -> None:
 
 
 def _known(env: Env) -> str | None:
-    running = (e for e in _held(env) if isinstance(e, GYMNASIUMS) and e.update_running_mean)
+    running = (e for e in held_objects(env) if isinstance(e, GYMNASIUMS) and e.update_running_mean)
     return next((type(each).__name__ for each in running), None)
 
 
 def _by_experiment(envs: VectorEnv, backend: GymnasiumBackend) -> str | None:
     """Return the name of a layer or an object that is seen to adapt to what passes through it."""
-    held = [*_held(backend.envs[0])]
+    held = [*held_objects(backend.envs[0])]
     *wrappers, inner = (each for each in held if isinstance(each, gym.Env))
-    counters = [(each, key) for each in held if (key := _counter_of(each))]
+    counters = [(each, key) for each in held if (key := counter_of(each))]
     with closing(_Tape(inner)) as tape:
         counts, plays = [], []
         for _ in range(2 if counters else 1):
@@ -176,7 +176,7 @@ def _numbers(observation: Any) -> list[float]:
     return [*array[:: array.size // 256 + 1]] if array.dtype.kind in "biuf" else []
 
 
-def _counter_of(value: Any) -> str | None:
+def counter_of(value: Any) -> str | None:
     """Return the name of an object's count of samples, if it also has their mean and variance."""
     names = {key.strip("_").lower().rpartition("_")[2]: key for key in attributes(value)}
     if all(names.keys() & each for each in MOMENTS):
@@ -184,7 +184,7 @@ def _counter_of(value: Any) -> str | None:
     return None
 
 
-def _held(env: Env) -> Iterator[Any]:
+def held_objects(env: Env) -> Iterator[Any]:
     """Yield the environment and the objects that it holds, the nearer ones first."""
     due, seen, packages = [env], {id(env)}, packages_of(env) | {"gymnasium"}
     for value in due:

@@ -16,7 +16,7 @@ from outrider.envs.batches import each_leaf, leaves_of, on_host
 from outrider.envs.conventions import layers, packages_of
 from outrider.envs.finding import find_task
 from outrider.envs.making import construct
-from outrider.envs.normalizers import REFUSAL, _counter_of, _held, refuse_normalizers
+from outrider.envs.normalizers import REFUSAL, counter_of, held_objects, refuse_normalizers
 from outrider.envs.sb3 import FromSB3, is_sb3
 from outrider.envs.task import Task
 from outrider.envs.vector_backend import VectorBackend
@@ -143,7 +143,7 @@ class _Tape:
 
 def _of_own_statistics(vector: Any, backend: VectorBackend) -> str | None:
     """Look for a count, mean and variance that grow, while one seed gives two different plays."""
-    counters = [(each, key) for each in _held(vector) if (key := _counter_of(each))]
+    counters = [(each, key) for each in held_objects(vector) if (key := counter_of(each))]
     plays, counts = [], []
     for _ in range(2 if counters else 0):
         backend.restart(backend.seeds)

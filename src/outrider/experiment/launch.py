@@ -58,6 +58,7 @@ def launch(
         return _follow(own, request)
     directory = None if run_dir is None else RunDirectory(as_path(run_dir))
     with ExitStack() as stack:
+        stack.callback(request.code.keep_identities)
         checkpoint = _latest(directory, mode, request, stack, console) if directory else None
         if directory and checkpoint:
             plan, source = plan_resumed(request, directory, checkpoint, console), None

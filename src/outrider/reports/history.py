@@ -32,7 +32,12 @@ class History:
     @classmethod
     def read(cls, directory: RunDirectory) -> Self:
         summary = directory.read_summary()
-        return cls(directory, experiment_of(directory), summary, read_rows(directory.metrics))
+        return cls(
+            directory,
+            experiment_of(directory),
+            summary,
+            [*map(_held_out, read_rows(directory.metrics))],
+        )
 
     @property
     def name(self) -> str:
@@ -128,3 +133,10 @@ def differences(groups: Sequence[Group]) -> dict[str, list[str]]:
 def _brief(value: object) -> str:
     text = f"{value:.3g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 32 else f"…{text[-31:]}"
+
+
+def _held_out(row: State) -> State:
+    """Return a row without evaluation scores that are only those of training episodes."""
+    if "eval/from_training" not in row:
+        return row
+    return {key: value for key, value in row.items() if not key.startswith("eval/")}

@@ -80,8 +80,8 @@ class EvalSettings(v.Section):
     stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
     """Stop when an evaluation averages this return."""
     copies: EvalCopies = "auto"
-    """Evaluate in separate copies of the environment, or in training's. auto is separate, unless
-    training has one copy or no other can be opened."""
+    """Evaluate in separate environments, or in training's. auto is separate where that is safe, and
+    else training's if they can be restored exactly. Otherwise training episodes are scored."""
     video: Annotated[bool, EVALUATED] = False
     """Film an episode at each evaluation, as videos/step-N.mp4."""
     dataset: Annotated[bool, EVALUATED] = False

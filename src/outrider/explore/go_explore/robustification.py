@@ -136,8 +136,9 @@ class RobustificationBackend(RestorableBackend):
             return observation
         if (snapshot := self.search_env.snapshot(trajectory)) is None:
             return None
-        if self._is_replaying and self.method == "clone":  # it may rely on an earlier reset
-            self.begin(i, seed)
+        has_reset = bool(self.carried) and self.carried[i].has_reset
+        if self._is_replaying and self.method == "clone" and not has_reset:
+            self.begin(i, seed)  # a clone may rely on an earlier reset
         if not self.task.family.is_atari:
             return self.load(i, snapshot)
         self._randomize_emulator(i, seed)
