@@ -6,7 +6,7 @@ from pathlib import Path
 from outrider.config.files import preset_summaries
 from outrider.config.keys import SETTINGS, settings_of, values_of
 from outrider.config.schema import Config
-from outrider.sweeps.file import SweepSettings
+from outrider.tools.sweep.file import SweepSettings
 
 INTRODUCTION = """# Settings
 

@@ -79,7 +79,7 @@ def test_a_row_is_recorded_with_the_commits_that_trained_it(benchmark, monkeypat
 
 
 def test_each_of_the_reports_diagnoses_is_explained():
-    source = (ROOT / "src/outrider/reports/diagnoses.py").read_text()
+    source = (ROOT / "src/outrider/tools/report/diagnoses.py").read_text()
     titles = re.findall(r'Diagnosis\(\s*"([^"]+)"', source)
     page = (ROOT / "docs/troubleshooting.md").read_text()
     assert len(titles) > 5

@@ -38,4 +38,4 @@ def test_an_install_trains(source, kernels):
     job = f"MiniGrid-Empty-5x5-v0 --stop-at-success 0.95 --threads 1 --speed.kernels {kernels}"
     python(site / "bin/outrider", "train", *job.split(), "--run-dir", "run")
     assert summary("run")["success_rate"] >= 0.95
-    assert [*site.glob("outrider/reports/page.html")] and [*site.glob("outrider/py.typed")]
+    assert [*site.glob("outrider/tools/report/page.html")] and [*site.glob("outrider/py.typed")]

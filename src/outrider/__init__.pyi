@@ -12,7 +12,6 @@ from .callbacks.training import Training as Training
 from .config.schema import Config as Config
 from .errors import RunError as RunError
 from .errors import UsageError as UsageError
-from .evaluation.captions import Captions as Captions
 from .learn.extra_loss import Loss as Loss
 from .learn.minibatches import Batch as Batch
 from .nets.actor_critic import Outputs as Outputs
@@ -22,5 +21,6 @@ from .outputs import publish as publish
 from .outputs import report as report
 from .rollout.storage import Rollout as Rollout
 from .runs.directory import Run as Run
+from .tools.captions import Captions as Captions
 
 __version__: str

@@ -11,7 +11,6 @@ import gymnasium as gym
 
 from outrider.agent import Agent
 from outrider.callbacks.base import Callback, Watcher, is_callback
-from outrider.checks.inspection import LEVELS, TIMEOUT, Finding, inspect
 from outrider.config.keys import SHORT_NAMES, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
@@ -19,7 +18,7 @@ from outrider.envs.calibration import calibrated
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import choose_processes
 from outrider.errors import RunError, UsageError
-from outrider.evaluation.video import refuse_unknown_format
+from outrider.evaluation.periodic import Recorders
 from outrider.experiment.arguments import path_for, saved_at
 from outrider.experiment.launch import launch
 from outrider.experiment.plan import open_task
@@ -29,17 +28,22 @@ from outrider.experiment.resources import refuse_too_large
 from outrider.experiment.saved import SavedRun
 from outrider.runs.console import Console, describe_aids
 from outrider.runs.directory import Run
-from outrider.sweeps.file import SweepFile
-from outrider.sweeps.trials import Trial
 from outrider.system.atomic import as_path, staged
 from outrider.system.machine import usable_cpus
 from outrider.system.seeds import Purpose, Seeds
+from outrider.tools.check.inspection import LEVELS, TIMEOUT, Finding, inspect
+from outrider.tools.dataset import record_dataset
+from outrider.tools.sweep.file import SweepFile
+from outrider.tools.sweep.trials import Trial
+from outrider.tools.video import record_video, refuse_unknown_format
 from outrider.types import Metrics, PathLike, Steppable, Values
 
 Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
 AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
 Callbacks: TypeAlias = AnyCallback | Sequence[AnyCallback] | None
 Environment: TypeAlias = Maker | Steppable
+
+RECORDERS = Recorders(record_video, record_dataset)
 
 
 def train(
@@ -79,7 +83,9 @@ def train(
         raise UsageError("--resume auto needs --run-dir, so that it finds the same run again.")
     if run_dir is not None:
         path_for("run_dir", run_dir)
-    return launch(request, run_dir, "auto" if resume else "new", watchers, Console(quiet))
+    return launch(
+        request, run_dir, "auto" if resume else "new", watchers, Console(quiet), RECORDERS
+    )
 
 
 train.__doc__ = f"{train.__doc__}\n    Keywords:\n" + "".join(
@@ -109,7 +115,7 @@ def resume(
     """
     watchers = _take_callbacks(callback, settings)
     request, path = Request.of(settings, None, trust_code), saved_at("run", run)
-    return launch(request, path, "resume", watchers, Console(quiet))
+    return launch(request, path, "resume", watchers, Console(quiet), RECORDERS)
 
 
 def _take_callbacks(given: Callbacks, settings: dict[str, Any]) -> list[Any]:
@@ -212,7 +218,7 @@ def evaluate(
     with saved.evaluator() as evaluator:
         if video or render:
             with staged(as_path(video), force) if video else nullcontext() as file:
-                evaluator.film(file, render, saved.overlay() if overlay else None)
+                record_video(evaluator, file, render, saved.overlay() if overlay else None)
         count = min(saved.config.eval.episodes, saved.config.rollout.num_envs)
         return evaluator.score(choose_processes(evaluator.task, count, usable_cpus()))
 
@@ -289,7 +295,7 @@ def sweep(
         trust_code: As for `train`.
         quiet: As for `train`.
     """
-    from outrider.sweeps.driver import Sweep, table
+    from outrider.tools.sweep.driver import Sweep, table
 
     flags = {key: value for key, value in {"jobs": jobs, "ray": ray}.items() if value is not None}
     read, console = SweepFile.read(path_for("file", file), flags, trust_code), Console(quiet)

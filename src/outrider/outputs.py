@@ -10,14 +10,15 @@ from outrider.api import Environment, Maker
 from outrider.config.code import trust_flag
 from outrider.config.sharing import WITHHELD, flags_to_give
 from outrider.errors import UsageError
-from outrider.evaluation.dataset import dataset_folder, dataset_id
 from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
 from outrider.experiment.saved import SavedRun
-from outrider.publishing.card import eval_command
-from outrider.publishing.publish import publish_runs
 from outrider.runs.console import Console, describe_scores
+from outrider.runs.datasets import dataset_folder, dataset_id
 from outrider.runs.finding import find_runs
 from outrider.system.atomic import staged
+from outrider.tools.card import eval_command
+from outrider.tools.dataset import record_dataset
+from outrider.tools.publish import publish_runs
 from outrider.types import Metrics, PathLike, Values
 
 Runs: TypeAlias = PathLike | Agent | Sequence[PathLike | Agent]
@@ -45,7 +46,7 @@ def report(
         trust_code: Import code that a run names, to film it, even if you have never named it.
         quiet: Print only warnings.
     """
-    from outrider.reports import write_report
+    from outrider.tools.report import write_report
 
     places = [_folder_of(run) for run in _listed(runs, more)]
     page = output_file(out or places[0] / "report.html", ".html", ".htm")
@@ -79,7 +80,7 @@ def export(
         force: Replace it if it exists.
         quiet: Do not print the names of the inputs and outputs.
     """
-    from outrider.publishing.export import write_onnx
+    from outrider.tools.export import write_onnx
 
     file = output_file(out, ".onnx")
     saved = SavedRun.open(run, checkpoint, trust_code, encoder=encoder, speed={"fast_paths": False})
@@ -136,7 +137,7 @@ def collect(
     metadata: Values = {"checkpoint": source, "checkpoint_step": saved.checkpoint.step}
     metadata["share_strings"] = share_strings
     with staged(folder, force) as draft, saved.evaluator() as own, console.bar("Playing") as bar:
-        scores = own.record(draft, dataset_id(folder), metadata, bar)
+        scores = record_dataset(own, draft, dataset_id(folder), metadata, bar)
     console.say(
         f"Wrote {scores['episodes']} episodes to {folder}: {describe_scores(scores)}. Load them"
         f" with:\n  minari.MinariDataset({str(folder / 'data')!r})"

@@ -18,9 +18,9 @@ from toys import Toy
 
 import outrider
 from outrider.api import check
-from outrider.checks import inspection
 from outrider.spaces.actions import Actions
 from outrider.spaces.trees import assemble, dig, leaves
+from outrider.tools.check import inspection
 
 # Each leaf, with the defects that it can have.
 LEAVES = [
@@ -158,7 +158,7 @@ def refusal_of(use):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AGREEMENT_SEEDS", 3 * len(CASES)))))
 def test_check_train_predict_and_resume_agree(monkeypatch, seed):
     monkeypatch.setattr(inspection, "MAX_STEPS", 20)
-    monkeypatch.setattr("outrider.checks.copies.REPEATED_STEPS", 5)
+    monkeypatch.setattr("outrider.tools.check.copies.REPEATED_STEPS", 5)
     design, is_broken = design_of(seed), False
 
     def make():

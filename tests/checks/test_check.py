@@ -25,7 +25,7 @@ from toys import (
 
 import outrider
 from outrider.api import check
-from outrider.checks import inspection
+from outrider.tools.check import inspection
 
 
 @pytest.fixture(autouse=True)

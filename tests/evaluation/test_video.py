@@ -15,9 +15,8 @@ from toys import Match, Sprite
 
 import outrider
 from outrider.envs.finding import find_task
-from outrider.evaluation import video
-from outrider.evaluation.camera import with_cameras
 from outrider.settings.task import EnvSettings
+from outrider.tools import video
 
 NEEDS_EGL = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="there is no EGL")
 
@@ -43,8 +42,7 @@ def frames_of(path):
 )
 def test_filming_never_changes_the_episode(env):
     task, played = find_task(EnvSettings(id=env, backend="gymnasium")), []
-    filmed, _ = with_cameras(task)
-    for each in (task.make(), camera := filmed.make()):
+    for each in (task.make(), camera := video.FrameRecorder(task.make(), task.spaces())):
         each.action_space.seed(0)
         steps = [each.reset(seed=3)[:1]]
         if env == "CrafterReward-v1":

@@ -19,8 +19,8 @@ from outrider.errors import RunError, UsageError
 from outrider.experiment.build import build_trainer, speed_up
 from outrider.fast import tracing
 from outrider.parallel import asynchronous
-from outrider.sweeps import pools
 from outrider.system.devices import share_gpus, take_gpu
+from outrider.tools.sweep import pools
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from toys import Aim, Masked, Match, Noise, Sprite, Toy
 
 import outrider
-from outrider.publishing.inputs import hash_tokens
 from outrider.spaces import words
 from outrider.spaces.trees import dig, leaves
 from outrider.spaces.words import PATTERNS
+from outrider.tools.export.inputs import hash_tokens
 
 NESTED = spaces.Dict(
     memory=spaces.Box(90, 110, (2, 3), np.float64),

@@ -7,8 +7,8 @@ from pathlib import Path
 from helpers import train
 
 from outrider.experiment.saved import SavedRun
-from outrider.publishing import publish
 from outrider.runs.checkpoint import Checkpoint
+from outrider.tools import publish
 
 TUNED = {"onednn": True, "slice_size": 7}
 

@@ -16,7 +16,7 @@ from huggingface_hub import ModelCard, constants
 from toys import Counting, Match
 
 import outrider
-from outrider.publishing import publish
+from outrider.tools import publish
 
 
 def test_publishing_picks_the_best_seed_and_the_folder_loads(command):

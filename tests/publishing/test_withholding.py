@@ -15,7 +15,7 @@ import outrider
 from outrider import UsageError
 from outrider.config.sharing import WITHHELD, shareable
 from outrider.experiment.saved import SavedRun
-from outrider.publishing import publish
+from outrider.tools import publish
 
 SOURCE = """
 import gymnasium as gym, outrider, torch, toys

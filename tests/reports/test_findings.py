@@ -12,11 +12,11 @@ from helpers import train
 from toys import Counting, Match
 from vectors import KINDS
 
-from outrider.reports import baselines
-from outrider.reports.baselines import Score, first_episodes, random_play
-from outrider.reports.diagnoses import diagnose
-from outrider.reports.history import History, group_seeds
 from outrider.runs.directory import RunDirectory
+from outrider.tools.report import baselines
+from outrider.tools.report.baselines import Score, first_episodes, random_play
+from outrider.tools.report.diagnoses import diagnose
+from outrider.tools.report.history import History, group_seeds
 
 RANDOM = 8 / 3  # on Match
 

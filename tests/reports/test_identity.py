@@ -15,10 +15,10 @@ from helpers import train
 from toys import Counting
 
 import outrider
-from outrider.reports.history import History, differences, group_seeds
 from outrider.runs.finding import experiment_of, find_runs
 from outrider.system.identity import identity_of
 from outrider.system.references import Instance
+from outrider.tools.report.history import History, differences, group_seeds
 
 SCRIPT = """
 import argparse, functools, gymnasium as gym, numpy as np, os, threading, toys

@@ -12,8 +12,8 @@ from toys import Masked, Sprite, Toy
 import outrider
 from outrider import check, collect
 from outrider.bonuses import BONUSES
-from outrider.checks import inspection
 from outrider.spaces.words import hash_tokens
+from outrider.tools.check import inspection
 
 NOTHING = {
     "none": None,

@@ -9,10 +9,10 @@ from toys import Aim, Match, Noise
 
 import outrider
 from outrider.api import check
-from outrider.checks import inspection
 from outrider.spaces.actions import Actions
 from outrider.spaces.notices import notices
 from outrider.spaces.spaces import Spaces
+from outrider.tools.check import inspection
 
 TWO, PRICES = spaces.Discrete(2), spaces.Box(0, np.inf, (50, 40))
 

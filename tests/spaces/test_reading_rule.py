@@ -10,8 +10,8 @@ from toys import Match, Toy
 
 import outrider
 from outrider import check, export
-from outrider.checks import inspection
 from outrider.spaces.spaces import Spaces
+from outrider.tools.check import inspection
 
 TABLE, BYTES = spaces.Box(0, 9, (3, 2)), spaces.Box(0, 255, (2,), np.uint8)
 FOUR, WIDE = spaces.Discrete(4, start=1), spaces.Box(-np.inf, np.inf, (2,), np.float64)

@@ -8,7 +8,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from outrider.sweeps import pools
+from outrider.tools.sweep import pools
 
 STORAGE = "sqlite:///shared.db"
 TINY = "env = 'CartPole-v1'\nnum_envs = 2\nnum_steps = 16\ntotal_steps = 32\neval_every = 0\n"

@@ -26,7 +26,7 @@ from helpers import (
 import outrider
 from outrider.cli import main
 from outrider.config.code import Code
-from outrider.sweeps import pools
+from outrider.tools.sweep import pools
 
 BASE = f"env = {f'{TOYS}:Match'!r}\nnum_envs = 4\nnum_steps = 16\neval_every = 0\ndevice = 'cpu'\n"
 SWEEP = ["sweep", "mine.toml", "--trust-code"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from outrider import UsageError
-from outrider.sweeps import file
-from outrider.sweeps.file import MAX_SEEDS, SweepFile
+from outrider.tools.sweep import file
+from outrider.tools.sweep.file import MAX_SEEDS, SweepFile
 
 
 def read(text):

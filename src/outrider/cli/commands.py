@@ -52,7 +52,7 @@ def report(_: Values, **options: Any) -> None:
 
 
 def sweep(_: Values, file: str, out: str | None, trust_code: bool, **flags: Any) -> None:
-    from outrider.sweeps.file import SweepFile
+    from outrider.tools.sweep.file import SweepFile
 
     flags = {key: value for key, value in flags.items() if value}
     SweepFile.read(as_path(file), flags, trust_code)

@@ -1,1 +1,1 @@
-"""Playing an agent: scores, videos, datasets and captions."""
+"""Scoring an agent, during training and after it."""

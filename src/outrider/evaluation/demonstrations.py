@@ -10,8 +10,8 @@ from gymnasium import spaces as gym_spaces
 
 from outrider.config.migrate import check_format
 from outrider.errors import UsageError
-from outrider.evaluation.dataset import FORMAT, dataset_folder, import_minari, minari_module
 from outrider.rollout.kept import KeptEpisodes, Stretch, fitting
+from outrider.runs.datasets import FORMAT, dataset_folder, import_minari, minari_module
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import as_array, read
 from outrider.spaces.spaces import Spaces

@@ -1,27 +1,22 @@
-"""Putting a network into environments: to score it, record it or film it."""
+"""Putting a network into environments, to score it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
-from pathlib import Path
 
-from outrider.bonuses.base import Bonus
 from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
 from outrider.envs.copies import CannotCopyError, watchdog_for
 from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
+from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import probe
 from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
-from outrider.evaluation import video
 from outrider.evaluation.borrowing import Lender, TaskFor
-from outrider.evaluation.camera import with_cameras
-from outrider.evaluation.dataset import Dataset, Recorder
 from outrider.evaluation.playing import play, play_vector, shares_of
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.actors import NetworkActor
@@ -30,9 +25,9 @@ from outrider.rollout.collector import Collector
 from outrider.runs.console import Advance, Console
 from outrider.settings.values import resolved
 from outrider.system.seeds import Seeds
-from outrider.types import Metrics, State
+from outrider.types import Metrics
 
-MAX_ENVS, MAX_RECORDED_ENVS = 64, 8  # each recorded one holds its episode in memory
+MAX_ENVS = 64
 STEPS_BETWEEN_LOOKS = 16
 NO_REAL_LIMIT = 1_000_000
 
@@ -61,36 +56,26 @@ class Evaluator:
         with self.console.bar("Evaluating", if_slow=True) as report:
             return self._score(lambda _: self.task, MAX_ENVS, processes, report)
 
-    def record(
-        self, folder: Path, dataset_id: str, metadata: State, report: Advance = lambda *_: None
+    def score_wrapped(
+        self, wrap: Callable[[Env, int], Env], max_envs: int, report: Advance
     ) -> Metrics:
-        """As `score`, but on Gymnasium and into a Minari dataset."""
+        """As `score`, but on Gymnasium in this process, with a wrapper around each environment.
+
+        `wrap` is given an environment, and how many of its first episodes count in the scores.
+        """
         task = on_gymnasium(self.task)
-        about = {"algorithm_name": f"Outrider {self.config.algo.upper()}", "env": task.family.id}
-        metadata = {**about, "seed": self.seeds.seed, "greedy": self.config.eval.greedy, **metadata}
-        dataset = Dataset(folder, dataset_id, task, metadata)
 
-        def recorded(count: int) -> Task:
+        def task_for(count: int) -> Task:
             shares = iter(shares_of(self.config.eval.episodes, count))
-            return replace(task, wrap=lambda env: Recorder(env, dataset, next(shares)))
+            return replace(task, wrap=lambda env: wrap(env, next(shares)))
 
-        most = 1 if self._probed().copies == "isolated" else MAX_RECORDED_ENVS  # in this process
-        return self._score(recorded, most, 0, report)
+        most = 1 if self._probed().copies == "isolated" else max_envs
+        return self._score(task_for, most, 0, report)
 
-    def film(
-        self,
-        path: Path | None,
-        in_window: bool = False,
-        overlay: tuple[float, Bonus | None] | None = None,
-        max_frames: int | None = None,
-    ) -> None:
-        """One episode on Gymnasium. `overlay` holds the reward's unit and any bonus to draw."""
-        task, cameras = with_cameras(on_gymnasium(self.task))
-        with self._collector(lambda _: task, 1, 0) as collector:
-            fps = cameras[-1].fps(task.family.action_repeat)
-            film = video.moments(collector, cameras[-1], *(overlay or (1, None)))
-            pictures = video.pictures(islice(film, max_frames), overlay is not None)
-            video.show(pictures, path, task.family.id if in_window else None, fps)
+    def wrapped(self, wrap: Callable[[Env], Env]) -> AbstractContextManager[Collector]:
+        """Open a collector that plays on Gymnasium in this process, inside the wrapper `wrap`."""
+        task = replace(on_gymnasium(self.task), wrap=wrap)
+        return self._collector(lambda _: task, 1, 0)
 
     def _score(self, task_for: TaskFor, most: int, processes: int, report: Advance) -> Metrics:
         if self.task.simulator:

@@ -4,18 +4,32 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 from outrider.envs.finding import on_gymnasium
 from outrider.errors import RunError, UsageError
 from outrider.evaluation.borrowing import InUseError, LostCopiesError
-from outrider.evaluation.dataset import import_minari
 from outrider.evaluation.evaluator import Evaluator
+from outrider.runs.datasets import import_minari
 from outrider.runs.directory import RunDirectory
 from outrider.system.atomic import staged
 from outrider.system.generators import own_globals
-from outrider.types import Metrics
+from outrider.types import Metrics, Values
 
 FROM_TRAINING = "from_training"  # the key that marks scores of episodes that were not held out
+
+
+class Recorders(NamedTuple):
+    """The tools that write `eval.video` and `eval.dataset`, which the caller of a run passes in.
+
+    Attributes:
+        video: Records one episode into a file.
+        dataset: Writes an evaluation into a folder, with an id and metadata. Returns its scores.
+    """
+
+    video: Callable[[Evaluator, Path], None]
+    dataset: Callable[[Evaluator, Path, str, Values], Metrics]
 
 
 class PeriodicEvaluation:
@@ -32,7 +46,9 @@ class PeriodicEvaluation:
         directory: RunDirectory,
         training_scores: Callable[[int], Metrics],
         may_end_training: Callable[[], bool],
+        recorders: Recorders,
     ) -> None:
+        self.recorders = recorders
         self.evaluator, self.processes, self.directory = evaluator, processes, directory
         self.training_scores, self.has_put_off = training_scores, False
         self.may_end_training, self._final = may_end_training, Metrics()
@@ -73,13 +89,14 @@ class PeriodicEvaluation:
             if self.settings.video:
                 path = self.directory.videos / f"{name}.mp4"
                 with self._forgiving("video"), staged(path, replace=True) as file:
-                    evaluator.film(file)
+                    self.recorders.video(evaluator, file)
             goes_on = "" if evaluator.is_training_over else ", and training goes on"
             with self._forgiving(f"evaluation at step {step:,}{goes_on}"):
                 if not self.settings.dataset:
                     return evaluator.score(self.processes)
                 with staged(self.directory.datasets / f"{name}-v0", replace=True) as folder:
-                    return evaluator.record(folder, f"{name}-v0", {"checkpoint_step": step})
+                    metadata = {"checkpoint_step": step}
+                    return self.recorders.dataset(evaluator, folder, f"{name}-v0", metadata)
         return {}
 
     @contextmanager

@@ -9,7 +9,7 @@ from outrider.envs.probing import SEED_IT, obstacle_to_replay
 from outrider.envs.task import Task
 from outrider.evaluation.borrowing import Lender
 from outrider.evaluation.evaluator import Evaluator
-from outrider.evaluation.periodic import PeriodicEvaluation
+from outrider.evaluation.periodic import PeriodicEvaluation, Recorders
 from outrider.evaluation.training_scores import TrainingScores
 from outrider.experiment.build import speed_up
 from outrider.experiment.plan import Plan
@@ -32,6 +32,7 @@ def periodic_evaluation(
     directory: RunDirectory,
     console: Console,
     runner: Callable[[], Runner],
+    recorders: Recorders,
 ) -> PeriodicEvaluation:
     """Return what a run calls to evaluate. `runner` gives that run, once it exists."""
     config, processes, num_envs = plan.config, plan.processes, plan.config.rollout.num_envs
@@ -57,7 +58,7 @@ def periodic_evaluation(
         is_last = run.step >= config.run.total_steps or run.scoreboard.goals_met(config.run)
         return bool(is_last and plan.task.simulator and not obstacle)
 
-    return PeriodicEvaluation(evaluator, processes, directory, scores, may_end_training)
+    return PeriodicEvaluation(evaluator, processes, directory, scores, may_end_training, recorders)
 
 
 def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence[Callback]) -> str:

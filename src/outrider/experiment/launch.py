@@ -21,6 +21,7 @@ from outrider.envs.probing import probe
 from outrider.envs.task import Task
 from outrider.envs.vector_refusals import refuse_vector
 from outrider.errors import UsageError
+from outrider.evaluation.periodic import Recorders
 from outrider.experiment.build import build_callbacks
 from outrider.experiment.evaluating import (
     evaluate_after_training,
@@ -53,6 +54,7 @@ def launch(
     mode: Literal["new", "auto", "resume"],
     watchers: Sequence[Watcher],
     console: Console,
+    recorders: Recorders,
 ) -> Run:
     if (own := torchrun_rank()) and own.rank:
         return _follow(own, request)
@@ -87,7 +89,7 @@ def launch(
             start_from(trainer, source.trainer, config)
         demonstrations = [] if checkpoint else demonstrations_for(trainer, config, console)
         evaluate = periodic_evaluation(
-            plan, trainer, other_task, obstacle, directory, console, lambda: runner
+            plan, trainer, other_task, obstacle, directory, console, lambda: runner, recorders
         )
         origin = directory.path.absolute(), plan.code
         hooks = Hooks(callbacks, config, trainer, learner, origin, console.warn)

@@ -1,6 +1,6 @@
 """A MiniGrid view in words. It reads the view alone, so it can tell nothing that is hidden."""
 
-from outrider.evaluation.captions.english import listing, offset, one, steps
+from outrider.tools.captions.english import listing, offset, one, steps
 from outrider.types import Array
 
 THINGS = ("unseen", "empty", "wall", "floor", "door", "key", "ball", "box", "goal", "lava", "agent")

@@ -14,8 +14,8 @@ from typing import Any
 
 from outrider.config.keys import setting_at
 from outrider.errors import UsageError, require
-from outrider.sweeps.file import SweepFile, SweepSettings
 from outrider.system.atomic import write_atomically
+from outrider.tools.sweep.file import SweepFile, SweepSettings
 from outrider.types import Values
 
 STARTUP_TRIALS = 5  # before any is pruned, or sampled other than at random

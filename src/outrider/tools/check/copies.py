@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from outrider.checks.playing import MAX_SECONDS, REPEATED_STEPS, Finding, Play, play_randomly
 from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import SEED_IT, obstacle_to_replay, probe
@@ -13,6 +12,7 @@ from outrider.envs.task import Task
 from outrider.envs.vector_refusals import refuse_vector
 from outrider.errors import RunError, UsageError
 from outrider.system.seeds import Seeds
+from outrider.tools.check.playing import MAX_SECONDS, REPEATED_STEPS, Finding, Play, play_randomly
 
 
 def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterator[Finding]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from outrider.bonuses import WHICH_BONUS
-from outrider.checks.copies import judge_copies
-from outrider.checks.playing import Finding as Finding
-from outrider.checks.playing import Play, play_randomly
 from outrider.config.layers import Layer, merge
 from outrider.envs.finding import notices_of_id
 from outrider.envs.task import Task
 from outrider.spaces.notices import notices
 from outrider.system.seeds import Seeds
+from outrider.tools.check.copies import judge_copies
+from outrider.tools.check.playing import Finding as Finding
+from outrider.tools.check.playing import Play, play_randomly
 
 LEVELS = ("problem", "warning", "ok")
 MAX_STEPS = 5000

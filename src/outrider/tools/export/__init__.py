@@ -13,9 +13,9 @@ import torch
 from outrider.config.keys import replace
 from outrider.errors import UsageError, require
 from outrider.experiment.saved import SavedRun
-from outrider.publishing.graph import Graph
 from outrider.runs.console import Console
 from outrider.system.atomic import staged
+from outrider.tools.export.graph import Graph
 
 FORMAT = 1
 COMPARED_STEPS, MAX_EPISODES = 20_000, 200  # of each way of acting, unless eval.episodes is more

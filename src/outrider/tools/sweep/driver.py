@@ -18,12 +18,12 @@ from outrider.errors import RunError, UsageError, suggest
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.logs import read_rows
-from outrider.sweeps.file import SweepFile
-from outrider.sweeps.pools import LocalPool, Pool, RayPool
-from outrider.sweeps.trials import STUDY_NAME, Grid, Search, Trial, forget_study, has_trained
 from outrider.system.atomic import reporting_full_disk, write_atomically
 from outrider.system.child import obstacle_to_sending
 from outrider.system.notebooks import returning_on_interrupt
+from outrider.tools.sweep.file import SweepFile
+from outrider.tools.sweep.pools import LocalPool, Pool, RayPool
+from outrider.tools.sweep.trials import STUDY_NAME, Grid, Search, Trial, forget_study, has_trained
 from outrider.types import State
 
 STAGES = (0.25, 0.5, 0.75)  # where a search may prune, and where Ray brings a run home

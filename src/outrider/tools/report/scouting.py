@@ -4,16 +4,16 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from outrider.errors import UsageError
-from outrider.evaluation import video
-from outrider.evaluation.camera import with_cameras
 from outrider.experiment.plan import open_task
 from outrider.experiment.saved import SavedRun
 from outrider.explore.go_explore.exploration import best_path_in
 from outrider.explore.go_explore.search_env import SearchEnv
 from outrider.system.seeds import Purpose, Seeds
+from outrider.tools import video
 from outrider.types import Array
 
 MAX_FRAMES = 1500  # a longer path is sped up
@@ -24,19 +24,20 @@ def film_best_path(saved: SavedRun, file: Path) -> str:
     if (found := best_path_in(saved.checkpoint.trainer["scout"])) is None:
         raise UsageError("scouting has found no reward.")
     seed, actions, score = found
-    task, cameras = with_cameras(open_task(saved.config, saved.code))
-    env = SearchEnv(task, Seeds(0, Purpose.PROBE), 0)
+    task = open_task(saved.config, saved.code)
+    wrap, recorders = video.frame_recording(task)
+    env = SearchEnv(replace(task, wrap=wrap), Seeds(0, Purpose.PROBE), 0)
 
     def frames() -> Iterator[Array]:
         env.reset(seed)
-        yield cameras[-1].frames.popleft()
+        yield recorders[-1].frames.popleft()
         for row in actions:
             if not env.now.is_over:
                 env.step(row)
-                yield cameras[-1].frames.popleft()
+                yield recorders[-1].frames.popleft()
 
     with closing(env.backend), env.backend.copies.kept_apart():
-        fps = cameras[-1].fps(task.family.action_repeat)
+        fps = recorders[-1].fps(task.family.action_repeat)
         chosen = itertools.islice(frames(), 0, None, math.ceil(len(actions) / MAX_FRAMES))
         video.show(map(video.enlarge, chosen), file, None, fps)
     if env.now.score != score:

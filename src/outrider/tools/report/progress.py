@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 from outrider.config.schema import Config
-from outrider.reports.baselines import MIN_EPISODES, Score, first_episodes, random_play
-from outrider.reports.history import History
 from outrider.runs.logs import read_rows
 from outrider.runs.scoreboard import WINDOW
 from outrider.settings.values import resolved
 from outrider.system.references import UNNAMED
+from outrider.tools.report.baselines import MIN_EPISODES, Score, first_episodes, random_play
+from outrider.tools.report.history import History
 from outrider.types import State
 
 Played: TypeAlias = dict[str, Score | None]  # the score of random play, by task

@@ -17,7 +17,6 @@ from outrider.config.sharing import shareable
 from outrider.errors import UsageError
 from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
-from outrider.publishing.card import model_card
 from outrider.runs import hub
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_scores
@@ -26,6 +25,8 @@ from outrider.runs.finding import experiment_of
 from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path, staged
 from outrider.system.references import UNNAMED, without_folder
+from outrider.tools.card import model_card
+from outrider.tools.video import record_video
 
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
 
@@ -85,7 +86,7 @@ def _write(
     saved, video = open_saved(run.path), VIDEO
     try:
         with saved.evaluator() as evaluator, staged(folder / VIDEO) as file:
-            evaluator.film(file, max_frames=MAX_FRAMES)
+            record_video(evaluator, file, max_frames=MAX_FRAMES)
     except Exception as error:  # the agent is worth having, whatever its environment does
         console.warn(f"no video: {error}")
         video = ""

@@ -11,15 +11,16 @@ import jinja2
 
 from outrider.errors import UsageError
 from outrider.experiment.saved import SavedRun
-from outrider.reports import plots
-from outrider.reports.diagnoses import diagnose
-from outrider.reports.history import Group, History, differences, group_seeds
-from outrider.reports.intervals import interquartile_band
-from outrider.reports.progress import Played
-from outrider.reports.scouting import film_best_path
 from outrider.runs.console import duration
 from outrider.runs.directory import RunDirectory
 from outrider.system.atomic import staged
+from outrider.tools.report import plots
+from outrider.tools.report.diagnoses import diagnose
+from outrider.tools.report.history import Group, History, differences, group_seeds
+from outrider.tools.report.intervals import interquartile_band
+from outrider.tools.report.progress import Played
+from outrider.tools.report.scouting import film_best_path
+from outrider.tools.video import record_video
 from outrider.types import State
 
 MAX_CLIPS, CLIP_FRAMES = 3, 400
@@ -92,7 +93,9 @@ def _clip(group: Group, trust_code: bool) -> tuple[bytes, str]:
     try:
         saved = SavedRun.open(run.directory.path, "latest", trust_code)
         with saved.evaluator() as evaluator, tempfile.TemporaryDirectory() as folder:
-            evaluator.film(file := Path(folder) / "clip.mp4", False, saved.overlay(), CLIP_FRAMES)
+            record_video(
+                evaluator, file := Path(folder) / "clip.mp4", False, saved.overlay(), CLIP_FRAMES
+            )
             return file.read_bytes(), f"{group.name_of(run)} at step {saved.checkpoint.step:,}"
     except Exception as error:  # the curves are worth having, whatever an environment does
         filmed = [e for e in run.directory.videos.glob("step-*.mp4") if e.stem[5:].isdecimal()]

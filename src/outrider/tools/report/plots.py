@@ -10,9 +10,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator, PercentFormatter
 
-from outrider.reports.history import COLOURS, Group, History
-from outrider.reports.intervals import interquartile_band
 from outrider.runs.logs import read_rows
+from outrider.tools.report.history import COLOURS, Group, History
+from outrider.tools.report.intervals import interquartile_band
 from outrider.types import Array
 
 POINTS, MAP_STAGES, MAX_MAPS = 150, 5, 6

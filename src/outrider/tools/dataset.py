@@ -1,14 +1,11 @@
 """Writing episodes as a Minari dataset, one at a time."""
 
-import importlib
 import math
 import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -17,53 +14,37 @@ from gymnasium import spaces
 
 from outrider.config.sharing import is_withheld, shareable
 from outrider.envs.families.base import Env
+from outrider.envs.finding import on_gymnasium
 from outrider.envs.making import mask_of
 from outrider.envs.task import Task
-from outrider.errors import UsageError, require
-from outrider.evaluation.captions import captioner, with_description, with_description_space
+from outrider.errors import UsageError
+from outrider.evaluation.evaluator import Evaluator
+from outrider.runs.console import Advance
+from outrider.runs.datasets import FORMAT, import_minari, minari_module
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space, assemble, dig, leaves, name_of
-from outrider.types import State
+from outrider.tools.captions import captioner, with_description, with_description_space
+from outrider.types import Metrics, State
 
-FORMAT = 1
+MAX_ENVS = 8  # each one holds its episode in memory
 COLUMN_BYTES = 16_384  # at most what HDF5 adds to an array, besides padding it to whole chunks
 
 
-def import_minari() -> ModuleType:
-    require("h5py", "minari[hdf5]", "A dataset")
-    return require("minari", "minari[hdf5]", "A dataset")
-
-
-def dataset_id(folder: Path) -> str:
-    """Return the folder's name in Minari's form, with its namespace if it is in Minari's root."""
-    name = re.sub(r"[^-\w]+", "-", (folder := folder.resolve()).name) or "dataset"
-    name = name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
-    if (root := _minari_root()) not in folder.parent.parents:
-        return name
-    if not re.fullmatch(r"[-\w/]{2,}", namespace := folder.parent.relative_to(root).as_posix()):
-        raise UsageError(
-            f"Minari cannot list a dataset in {folder.parent}. Give that folder a name of two or"
-            " more letters, digits, hyphens or underscores."
-        )
-    return f"{namespace}/{name}"
-
-
-def dataset_folder(folder: Path) -> Path:
-    """Return where a dataset of this name lies. Minari lists none if one is not named by its id.
-
-    Any folder may become Minari's root, so only the working folder is taken not to be one.
-    """
-    path = folder.resolve()
-    if _minari_root() not in path.parents and (path.exists() or path.parent == Path.cwd()):
-        return folder
-    name = dataset_id(folder).rpartition("/")[2]
-    return folder if name == path.name else path.with_name(name)
-
-
-def _minari_root() -> Path:
-    return Path(
-        os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets"
-    ).resolve()
+def record_dataset(
+    evaluator: Evaluator,
+    folder: Path,
+    dataset_id: str,
+    metadata: State,
+    report: Advance = lambda *_: None,
+) -> Metrics:
+    """Write an evaluation's episodes as a Minari dataset, and return their scores."""
+    task, config = on_gymnasium(evaluator.task), evaluator.config
+    about = {"algorithm_name": f"Outrider {config.algo.upper()}", "env": task.family.id}
+    metadata = {**about, "seed": evaluator.seeds.seed, "greedy": config.eval.greedy, **metadata}
+    dataset = Dataset(folder, dataset_id, task, metadata)
+    return evaluator.score_wrapped(
+        lambda env, episodes: Recorder(env, dataset, episodes), MAX_ENVS, report
+    )
 
 
 class Dataset:
@@ -211,7 +192,3 @@ def _spec(task: Task, is_shared: bool) -> Any:
         shown = [shareable({"env.kwargs": each.kwargs or {}}) for each in parts]
         return spec if is_shared or not is_withheld(shown) else None
     return None
-
-
-def minari_module(name: str) -> ModuleType:
-    return importlib.import_module(f"minari.{name}")

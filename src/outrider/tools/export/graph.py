@@ -8,10 +8,10 @@ from outrider.experiment.saved import SavedRun
 from outrider.nets.actor_critic import Inputs
 from outrider.nets.distributions import Categoricals, Gaussian
 from outrider.nets.words import Vocabulary
-from outrider.publishing.inputs import read
 from outrider.spaces.actions import ContinuousActions, DiscreteActions
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.trees import dig
+from outrider.tools.export.inputs import read
 
 
 class Graph(nn.Module):

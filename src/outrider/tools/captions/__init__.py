@@ -11,9 +11,9 @@ from outrider.envs.families.base import Env
 from outrider.envs.families.crafter import CrafterEnv
 from outrider.envs.families.minigrid import is_minigrid
 from outrider.errors import UsageError
-from outrider.evaluation.captions.crafter import describe_game
-from outrider.evaluation.captions.minigrid import describe_view
 from outrider.spaces.trees import Space
+from outrider.tools.captions.crafter import describe_game
+from outrider.tools.captions.minigrid import describe_view
 
 DESCRIPTION = spaces.Text(100_000, charset=string.printable)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from outrider.evaluation.captions.english import listing, offset, one
+from outrider.tools.captions.english import listing, offset, one
 
 VITALS = ("health", "food", "drink", "energy")
 COUNTABLE = ("tree", "table", "furnace", "diamond", "path")

@@ -9,8 +9,8 @@ import numpy as np
 from outrider.bonuses import PREDICTING, WHICH_BONUS
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
-from outrider.reports.history import History
-from outrider.reports.progress import Played, Progress
+from outrider.tools.report.history import History
+from outrider.tools.report.progress import Played, Progress
 from outrider.types import Array
 
 MIN_UPDATES = 5

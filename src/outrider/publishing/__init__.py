@@ -1,1 +1,0 @@
-"""What is made for others from a saved agent: a model card, a dataset, an ONNX graph."""

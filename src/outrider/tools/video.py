@@ -1,0 +1,303 @@
+"""Recording a video of one episode, into a file or a window."""
+
+import errno
+import itertools
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import imageio_ffmpeg
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from outrider.bonuses.base import Bonus
+from outrider.envs.families.base import Env
+from outrider.envs.finding import on_gymnasium
+from outrider.envs.task import Task
+from outrider.errors import UsageError, require
+from outrider.evaluation.evaluator import Evaluator
+from outrider.rollout.collector import Collector
+from outrider.spaces.fields import Field
+from outrider.spaces.reading import as_array, part_of, read
+from outrider.spaces.spaces import Spaces
+from outrider.types import Array, Metrics
+
+MAX_FPS = 50  # the most that a GIF can show
+MIN_HEIGHT, PANEL_WIDTH, PANEL_STEPS = 320, 240, 100
+COLOURS = {"value": "#6cb8ff", "bonus": "#ffb454"}
+ENCODINGS = {  # the codec, its pixel format, and further options
+    ".mp4": ("libx264", "yuv420p", "-movflags +faststart"),
+    ".gif": ("gif", "pal8", "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse"),
+}
+
+Screen: TypeAlias = Callable[[Array], None]
+
+
+def record_video(
+    evaluator: Evaluator,
+    path: Path | None,
+    in_window: bool = False,
+    overlay: tuple[float, Bonus | None] | None = None,
+    max_frames: int | None = None,
+) -> None:
+    """Record one episode. `overlay` holds the reward's unit, and any bonus to plot."""
+    task = on_gymnasium(evaluator.task)
+    wrap, recorders = frame_recording(task)
+    with evaluator.wrapped(wrap) as collector:
+        fps = recorders[-1].fps(task.family.action_repeat)
+        steps = moments(collector, recorders[-1], *(overlay or (1, None)))
+        frames = pictures(itertools.islice(steps, max_frames), overlay is not None)
+        show(frames, path, task.family.id if in_window else None, fps)
+
+
+def frame_recording(task: Task) -> tuple[Callable[[Env], Env], list["FrameRecorder"]]:
+    """Return a wrapper for the task's environments, and a list of all that it has made."""
+    recorders: list[FrameRecorder] = []
+
+    def wrap(env: Env) -> Env:
+        recorders.append(FrameRecorder(env, task.spaces()))
+        return recorders[-1]
+
+    return wrap, recorders
+
+
+def has_screen() -> bool:
+    named = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
+    return sys.platform != "linux" or named
+
+
+class FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps a frame of each moment of the first episode, until it is taken from `frames`.
+
+    An environment that cannot render is filmed through its image observation.
+    """
+
+    def __init__(self, env: Env, spaces: Spaces) -> None:
+        super().__init__(env)
+        self.frames: deque[Array] = deque()
+        self._image = next((field for field in spaces.frames if field.kind == "image"), None)
+        self._is_over = False
+        self._size: tuple[int, int] | None = None
+        self._last: Array = np.empty(0)
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        self._shoot(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, _, terminated, truncated, _ = outcome = self.env.step(action)
+        try:
+            self._shoot(observation)
+        except Exception:
+            if not terminated:
+                raise
+            self.frames.append(self._last)  # a terminated state need not have a picture
+        self._is_over |= bool(terminated or truncated)
+        return outcome
+
+    def fps(self, action_repeat: int) -> float:
+        """At which a film plays in the task's own time."""
+        return float(min(((self.metadata or {}).get("render_fps") or 10) / action_repeat, MAX_FPS))
+
+    def _shoot(self, observation: Any) -> None:
+        if self._is_over:
+            return
+        frame = self._render()
+        if frame is None and self._image:
+            frame = _as_frame(self._image, observation)
+        if frame is None:
+            raise UsageError(
+                "the environment has nothing to film. Give it a render() that returns an RGB array."
+            )
+        picture = _as_picture(np.asarray(frame))
+        self._size = self._size or picture.size  # a video has one size
+        self._last = np.asarray(picture.resize(self._size, Image.Resampling.NEAREST))
+        self.frames.append(self._last)
+
+    def _render(self) -> Any:
+        if not has_screen():
+            os.environ.setdefault("MUJOCO_GL", "egl")
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        try:
+            with _rendering(self.env.unwrapped):
+                return _renderer(self.env).render()
+        except NotImplementedError:
+            return None
+        except gym.error.DependencyNotInstalled:
+            raise UsageError(
+                'filming needs pygame. Install it with: pip install "pygame-ce"'
+            ) from None
+        except Exception as error:
+            if not hasattr(self.env.unwrapped, "mujoco_renderer"):
+                error.add_note(
+                    """If render() needs its mode: --env-kwargs '{"render_mode": "rgb_array"}'"""
+                )
+                raise
+            raise UsageError(
+                f"MuJoCo cannot draw here ({error!s:.200}). Install EGL, on Debian with: apt-get"
+                " install libegl1 libgl1-mesa-dri"
+            ) from None
+
+
+@contextmanager
+def _rendering(env: Any) -> Iterator[None]:
+    """Some environments step differently in a render mode, and some draw random numbers in it."""
+    mode, generator = env.render_mode, env.np_random
+    env.np_random = deepcopy(generator)
+    with suppress(AttributeError):  # a mode that is fixed
+        env.render_mode = "rgb_array"
+    try:
+        yield
+    finally:
+        env.np_random = generator
+        with suppress(AttributeError):
+            env.render_mode = mode
+
+
+def _renderer(env: Env) -> Env:
+    """The outermost layer that draws. Gymnasium's own wrappers only check the mode."""
+    while isinstance(env, gym.Wrapper) and type(env).render.__module__.startswith("gymnasium."):
+        env = env.env
+    return env
+
+
+def _as_frame(field: Field, observation: Any) -> Array:
+    """An image observation from 0 to 255. Of a stack, the newest frame."""
+    planes = read(replace(field, casts=True), as_array(field, part_of(observation, field))[None])
+    if field.is_invalid(planes) is not None:
+        raise UsageError(field.complaint(planes[0]))
+    newest = np.split(planes[0], field.declared[0])[-1] if len(field.declared) == 4 else planes[0]
+    low, high = (0, field.peak) if field.dtype == np.uint8 else (newest.min(), newest.max())
+    frame = np.moveaxis(newest if len(newest) == 3 else newest[-1:], 0, -1).astype(float)
+    return np.asarray(255 * (frame - low) / (high - low or 1))
+
+
+def _as_picture(frame: Array) -> Image.Image:
+    if frame.ndim == 3 and len(frame) in (1, 3) and frame.shape[2] > 4:
+        frame = np.moveaxis(frame, 0, -1)
+    is_shaped = frame.ndim in (2, 3) and np.atleast_3d(frame).shape[2] in (1, 3, 4)
+    if frame.dtype.kind not in "biuf" or not is_shaped:
+        raise UsageError(f"render() gave {frame.dtype} of shape {frame.shape}. Return RGB pixels.")
+    if frame.dtype.kind in "bf" and frame.max() <= 1:
+        frame = frame * 255
+    rgb = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
+    return Image.fromarray(rgb.clip(0, 255).astype(np.uint8))
+
+
+def moments(
+    collector: Collector, recorder: FrameRecorder, reward_unit: float, bonus: Bonus | None
+) -> Iterator[tuple[Array, Metrics]]:
+    """Each frame of an episode, with the value there and the bonus for getting there."""
+    collector.reset()
+    arrival = {"bonus": 0.0} if bonus else {}
+    while True:
+        rollout = collector.collect()
+        with torch.no_grad():
+            scores = torch.as_tensor(bonus.score(rollout)).ravel().tolist() if bonus else []
+        for t, value in enumerate(rollout.values[:, 0, 0].tolist()):
+            yield recorder.frames.popleft(), {"value": value * reward_unit, **arrival}
+            arrival = {"bonus": scores[t] if rollout.has_next[t, 0] else 0.0} if bonus else {}
+            if rollout.ended[t, 0]:
+                yield recorder.frames.popleft(), arrival
+                return
+
+
+def enlarge(frame: Array) -> Array:
+    """By a whole factor, so that pixels stay sharp, and to the even sides that MP4 needs."""
+    factor = math.ceil(MIN_HEIGHT / max(len(frame), frame.shape[1] // 2))
+    frame = frame.repeat(factor, axis=0).repeat(factor, axis=1)
+    return np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
+
+
+def with_panel(frame: Array, history: dict[str, list[float]]) -> Array:
+    """The frame, and beside it a plot of each quantity's last steps."""
+    panel = Image.new("RGB", (PANEL_WIDTH, len(frame)), "#14181f")
+    draw, height = ImageDraw.Draw(panel), len(frame) / len(history)
+    for i, (name, values) in enumerate(history.items()):
+        low, high, colour = min(0, *values), max(0, *values), COLOURS[name]
+        top, bottom = i * height + 36, (i + 1) * height - 12
+        recent = np.array(values[-PANEL_STEPS:])
+        xs = 12 + np.arange(len(recent)) * (PANEL_WIDTH - 24) / PANEL_STEPS
+        ys = bottom - (recent - low) / (high - low or 1) * (bottom - top)
+        draw.text((12, top - 26), f"{name} {values[-1]:.3g}", colour, font_size=16)
+        draw.line([(12, bottom), (PANEL_WIDTH - 12, bottom)], "#39414d")
+        draw.line(list(zip(xs.tolist(), ys.tolist(), strict=True)), colour, 2)
+    return np.concatenate([frame, np.asarray(panel)], axis=1)
+
+
+def pictures(film: Iterator[tuple[Array, Metrics]], overlay: bool) -> Iterator[Array]:
+    history: dict[str, list[float]] = {}
+    for frame, readings in film:
+        for name, value in readings.items():
+            history.setdefault(name, []).append(value)
+        yield with_panel(enlarge(frame), history) if overlay else enlarge(frame)
+
+
+def show(film: Iterator[Array], path: Path | None, title: str | None, fps: float) -> None:
+    """Into a file, a window with that `title`, or both."""
+    with ExitStack() as stack:
+        screens = [stack.enter_context(window(title, fps))] if title else []
+        size = (first := next(film)).shape[1::-1]
+        screens += [stack.enter_context(video_file(path, size, fps))] if path else []
+        for picture in itertools.chain([first], film):
+            for screen in screens:
+                screen(picture)
+
+
+def refuse_unknown_format(path: Path) -> None:
+    if path.suffix.lower() not in ENCODINGS:
+        raise UsageError(f"cannot tell the format of the video {path}. End it in .mp4 or .gif.")
+
+
+@contextmanager
+def video_file(path: Path, size: tuple[int, ...], fps: float) -> Iterator[Screen]:
+    """Frames stream through ffmpeg, rather than pile up here."""
+    codec, pixels, more = ENCODINGS[path.suffix.lower()]
+    options: dict[str, object] = {"quality": None, "macro_block_size": 1}
+    options |= {"codec": codec, "pix_fmt_out": pixels, "output_params": more.split()}
+    options["ffmpeg_log_level"] = "error"
+    with closing(imageio_ffmpeg.write_frames(f"file:{path}", size, fps=fps, **options)) as writer:
+        next(writer)
+
+        def write(frame: Array) -> None:
+            with suppress(OSError, StopIteration):  # reading it back tells
+                writer.send(frame.tobytes())
+
+        yield write
+    try:
+        imageio_ffmpeg.count_frames_and_secs(f"file:{path}")
+    except RuntimeError:
+        raise OSError(errno.EIO, "ffmpeg failed") from None
+
+
+@contextmanager
+def window(title: str, fps: float) -> Iterator[Screen]:
+    pygame = require("pygame", "pygame-ce", "--render")
+    if not (has_screen() or os.environ.get("SDL_VIDEODRIVER", "dummy") != "dummy"):
+        raise UsageError("--render needs a screen, and DISPLAY is not set. Use --video FILE.mp4.")
+    clock = pygame.time.Clock()
+
+    def draw(frame: Array) -> None:
+        if not pygame.display.get_surface():
+            pygame.display.set_mode(frame.shape[1::-1])
+            pygame.display.set_caption(title)
+        if pygame.event.get(pygame.QUIT):
+            raise KeyboardInterrupt
+        pygame.surfarray.blit_array(pygame.display.get_surface(), frame.swapaxes(0, 1))
+        pygame.display.flip()
+        clock.tick(fps)
+
+    try:
+        yield draw
+    finally:
+        pygame.display.quit()
