@@ -41,8 +41,8 @@ FAULTS = [
     (
         "the reset is a transition",
         "rollout/collector.py",
-        "= pool.add(step.finals)",
-        "= newest[step.ended]",
+        "= pool.add(step.final_obs)",
+        "= newest[step.done]",
         "obeys_the_physics",
     ),
     (

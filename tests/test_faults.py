@@ -72,7 +72,7 @@ def test_the_reset_is_no_transition(processes):
         for _ in range(7):
             before = envs.observations["observation"][1, 0]
             step, _ = envs.step(np.zeros((2, 1), np.float32))
-            seen.append((before, (step.finals or step.observations)["observation"][1, 0]))
+            seen.append((before, (step.final_obs or step.observations)["observation"][1, 0]))
     assert seen == [(0, 1), (1, 2), (2, 3), (0, 1), (1, 2), (2, 3), (0, 1)]
 
 

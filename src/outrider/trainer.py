@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from outrider.bonuses.base import Bonus
 from outrider.envs.changes import Order
+from outrider.envs.contract import why_not_replayed
 from outrider.envs.episodes import Episode
-from outrider.envs.replaying import why_not_replayed
 from outrider.errors import fitting_checkpoint
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator, Experience

@@ -47,9 +47,9 @@ def test_patience_cuts_an_episode_that_long_after_its_last_reward(backend):
         for t, step in enumerate(steps):
             paid_at = t if step.rewards[i] > 0 else paid_at
             if not step.terminated[i]:
-                assert step.ended[i] == (t == paid_at + 25)
-                cuts += step.ended[i]
-            paid_at = np.inf if step.ended[i] else paid_at
+                assert step.done[i] == (t == paid_at + 25)
+                cuts += step.done[i]
+            paid_at = np.inf if step.done[i] else paid_at
     assert cuts > 5
 
 

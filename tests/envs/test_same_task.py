@@ -27,7 +27,7 @@ def task_of(env_id, **settings):
 def seen(env_id, name, count=8, steps=10, **settings):
     with envs_of(env_id, count, max_episode_steps=steps // 2, **settings) as envs:
         played = [step for step, _ in random_steps(envs, steps)]
-    batches = [each for step in played for each in (step.observations, step.finals) if each]
+    batches = [each for step in played for each in (step.observations, step.final_obs) if each]
     return np.concatenate([batch[name] for batch in batches])
 
 

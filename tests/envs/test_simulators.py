@@ -115,8 +115,8 @@ def test_minigrid_gives_the_same_steps_on_both_back_ends(limit):
             played.append([step for step, _ in random_steps(envs, 250)])
     for pooled, plain in zip(*played, strict=True):
         assert_identical(pooled.observations, plain.observations)
-        assert_identical(pooled.finals, plain.finals)
-        assert_identical([pooled.terminated, pooled.ended], [plain.terminated, plain.ended])
+        assert_identical(pooled.final_obs, plain.final_obs)
+        assert_identical([pooled.terminated, pooled.done], [plain.terminated, plain.done])
         np.testing.assert_allclose(pooled.rewards, plain.rewards, atol=1e-6)
     assert sum(step.rewards.sum() for step in played[0]) > 0
 

@@ -482,7 +482,7 @@ def test_a_try_goes_a_little_way_into_the_next_leg_and_a_roamer_until_it_stalls(
         envs.backend.num_practising = 2
         envs.reset()
         steps = [envs.step(np.float32([[action]] * 2))[0] for action in [1] * 12 + [0] * 5]
-    assert np.argwhere([each.ended for each in steps]).tolist() == [[14, 1], [16, 0]]
+    assert np.argwhere([each.done for each in steps]).tolist() == [[14, 1], [16, 0]]
     assert steps[16].terminated[0]
     assert not steps[14].terminated[1]  # so the critic's value stands for the rest
 

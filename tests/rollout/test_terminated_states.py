@@ -107,14 +107,14 @@ def test_envpool_needs_no_finite_terminal_state(monkeypatch):
 
         def spoiled(*arguments):
             step = play(*arguments)
-            step.finals = {name: each * np.nan for name, each in step.finals.items()}
+            step.final_obs = {name: each * np.nan for name, each in step.final_obs.items()}
             return step
 
         monkeypatch.setattr(envs.backend, "step", spoiled)
         while not (outcome := envs.step(np.ones((1, 1), np.float32)))[1]:
             assert envs.without_final is None
         assert envs.without_final.tolist() == [0]
-        assert np.isfinite(outcome[0].finals["observation"]).all()
+        assert np.isfinite(outcome[0].final_obs["observation"]).all()
 
 
 def test_videos_and_datasets_survive_it(tmp_path):

@@ -112,7 +112,7 @@ class _Experiment:
             step = self._step(seen)
             if self.backend.has_given_final and self.declared is not AutoresetMode.NEXT_STEP:
                 return True
-            seen, ended, t = step.observations, step.ended[: self.count], t + 1
+            seen, ended, t = step.observations, step.done[: self.count], t + 1
             second[ended & (first > 0) & (second == 0)] = t
             first[ended & (first == 0)] = t
             self._note(step, t, first)
@@ -131,7 +131,7 @@ class _Experiment:
 
     def _note(self, step: Step, t: int, first: Array) -> None:
         """Note step `t`, where the `first` episodes have ended at these steps, or at 0 if not."""
-        outcomes = np.nan_to_num(np.column_stack([step.rewards, step.ended])[: self.count])
+        outcomes = np.nan_to_num(np.column_stack([step.rewards, step.done])[: self.count])
         since = np.where(first > 0, t - first, -1)
         if t == 1:
             self.moments["outcome", None].add(outcomes)

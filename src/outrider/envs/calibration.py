@@ -6,9 +6,8 @@ from contextlib import closing
 import numpy as np
 
 from outrider.envs.contract import concatenate
-from outrider.envs.finding import backend_module
+from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
-from outrider.envs.vector import VectorEnv
 from outrider.spaces.fields import MASK, Field, Reading
 from outrider.spaces.trees import dig
 from outrider.system.seeds import Purpose, Seeds
@@ -42,8 +41,8 @@ def calibrated(task: Task) -> Task:
 def _sample(task: Task, fields: list[Field]) -> Arrays:
     """Return the observations of random play, or none if they all come as float32 anyway."""
     seeds, count = Seeds(0, Purpose.PROBE), task.size or 1
-    backend, rng = backend_module(task.backend).start(task, count, seeds, 1, 0), seeds.generator()
-    with closing(VectorEnv(task, backend, count)) as envs:
+    rng = seeds.generator()
+    with closing(open_envs(task, count, seeds)) as envs:
         seen = [envs.reset()]
         if not any(_may_be_misread(task, field, seen[0][field.name]) for field in fields):
             return {}

@@ -1,7 +1,7 @@
-"""What every back end gives: real transitions only, with the reset in the same step.
+"""The protocol that every kind of simulator is adapted to.
 
-A back end is a file NAME_backend.py with two functions: `find(family, factory)`, which gives the
-`Task` or None if another back end should have it, and `start`, which gives a `Backend`.
+An adapter is a file NAME_backend.py with two functions. `find(family, factory)` returns the `Task`,
+with its `Capabilities`, or None to leave it to another adapter. `start` returns a `Backend`.
 """
 
 from collections.abc import Sequence
@@ -15,61 +15,113 @@ from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What planning needs to know about a simulator. The defaults are those of a Gymnasium `Env`.
+
+    Attributes:
+        size: The number of environments, if it is a vector that the user's code has made. Such a
+            vector steps and resets its environments together, and is made only once for a run.
+        device: Where its tensors are, or None if it gives arrays.
+        has_env_objects: Whether each environment is a `gymnasium.Env` that Outrider makes, and so
+            can wrap or put into a subprocess.
+        has_attributes: Whether `Backend.ask` can get and set attributes and call methods.
+        can_make_second: Whether a second one can surely be made while the first is in use.
+        can_restore: Whether it can be played in, and then put back as it was.
+        can_truncate: Whether Outrider can end one environment's episode at a time limit.
+        has_inactive_rows: Whether an environment may make no transition in a step.
+    """
+
+    size: int | None = None
+    device: str | None = None
+    has_env_objects: bool = True
+    has_attributes: bool = True
+    can_make_second: bool = True
+    can_restore: bool = True
+    can_truncate: bool = True
+    has_inactive_rows: bool = False
+
+    @property
+    def is_vector(self) -> bool:
+        return self.size is not None
+
+
 @dataclass
 class Step:
-    """One transition of every environment. Its arrays belong to the caller."""
+    """One step of a batch of environments, with a row for each. The caller owns its arrays."""
 
-    observations: Arrays  # what each acts on next: a new episode's first where one ended
+    observations: Arrays  # to act on next; after an episode's end, the next one's first
     rewards: Array
-    terminated: Array  # the task ended, so nothing follows
-    ended: Array  # terminated or cut short, and so reset
-    finals: Arrays  # the true last observations of those that ended; empty if none did
-    infos: list[dict[str, Any]]  # and the scalars of that step, with each earlier key's KEY_sum
-    signals: Arrays  # the family's readings before any reset, such as lives
+    terminated: Array  # the task ended, so there is nothing to bootstrap from
+    done: Array  # terminated or truncated
+    final_obs: Arrays  # the last observations of the rows that are done; empty if none is
+    infos: list[dict[str, Any]]  # the last scalars of those rows, and each earlier key's KEY_sum
+    signals: Arrays  # what the family reads before any reset, such as lives
+    active: Array | None = None  # the rows that made a transition, or None if all did
 
 
 class Backend(Protocol):
+    """A batch of environments that reset themselves when their episodes end."""
+
     def reset(self) -> Arrays:
-        """Start a new episode, on new seeds, in every environment."""
+        """Start a new episode, on a new seed, in every environment."""
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
-        """Take one flat row of actions for each environment, or for those with these rising ids."""
+        """Step the environments, given one flat row of actions for each.
+
+        With `ids`, which are sorted, only those environments are needed. A back end that can leave
+        the others alone returns only the rows of `ids`, and any other returns every row.
+        """
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
-        """Gymnasium: from the next `reset`, play these seeds' episodes, and cut them at `limit`."""
+        """Play these seeds' episodes from the next `reset` on. `limit` needs `can_truncate`."""
 
     def ask(self, order: Order) -> list[Any]:
-        """Get or set an attribute, or call a method. Gives an answer for each environment."""
+        """Get or set an attribute, or call a method, and return each environment's answer."""
 
     def state_dict(self) -> State:
-        """Return the seeds, actions and carried data that lead back to this moment."""
+        """Return the seeds, actions and other data that lead back to this moment."""
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
-        """Play a state back. Gives the observations reached, or None if play went another way.
+        """Replay a state, and return the observations reached, or None if play went another way.
 
-        Gymnasium's also carries out the state's `orders`, each at its step, whatever happens.
+        The state's `orders` are carried out in either case, each at its step if possible.
         """
 
     def close(self) -> None: ...
 
 
+def why_not_replayed(state: State) -> str:
+    """Return why the replay of this state of a back end failed."""
+    if "why_not" in state:
+        return str(state["why_not"])
+    if "lengths" in state and state["lengths"] != [*map(len, state["actions"])]:
+        return "an episode was too long to keep its actions for a replay"
+    if "log" in state:
+        return "the same seed and actions led the vector elsewhere, so its episodes start anew"
+    first = state["carried"][0] if "carried" in state else None
+    names = ", ".join(sorted(first["unsaved"])[:5]) if first else ""
+    hint = f", perhaps through {names}, which cannot be saved" if names else ""
+    return f"the environment does not replay: the same seeds and actions led elsewhere{hint}"
+
+
 def concatenate(batches: Sequence[Arrays]) -> Arrays:
-    """Join batches; empty dicts are passed over."""
+    """Join batches, skipping empty dicts."""
     present = [batch for batch in batches if batch]
     names = present[0] if present else ()
     return {name: np.concatenate([batch[name] for batch in present]) for name in names}
 
 
 def join_steps(steps: Sequence[Step]) -> Step:
-    """The steps of several sets of environments, as one."""
+    """Join the steps of several batches of environments, all of whose rows are active."""
     return Step(
-        concatenate([step.observations for step in steps]),
-        np.concatenate([step.rewards for step in steps]),
-        np.concatenate([step.terminated for step in steps]),
-        np.concatenate([step.ended for step in steps]),
-        concatenate([step.finals for step in steps]),
-        [info for step in steps for info in step.infos],
-        concatenate([step.signals for step in steps]),
+        observations=concatenate([step.observations for step in steps]),
+        rewards=np.concatenate([step.rewards for step in steps]),
+        terminated=np.concatenate([step.terminated for step in steps]),
+        done=np.concatenate([step.done for step in steps]),
+        final_obs=concatenate([step.final_obs for step in steps]),
+        infos=[info for step in steps for info in step.infos],
+        signals=concatenate([step.signals for step in steps]),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.envs.changes import NO_ATTRIBUTES, Order
-from outrider.envs.contract import Backend, Step, join_steps, put, take
+from outrider.envs.contract import Backend, Capabilities, Step, join_steps, put, take
 from outrider.envs.families.base import Family, envpool, envpool_ids
 from outrider.envs.making import Factory, bad_kwargs, similar
 from outrider.envs.reading import with_sums
@@ -21,6 +21,8 @@ from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
+
+CAPABILITIES = Capabilities(has_env_objects=False, has_attributes=False, can_restore=False)
 
 
 def find(family: Family, factory: Factory | None) -> Task | None:
@@ -81,7 +83,15 @@ def _task(family: Family) -> Task:
         action = spaces.Box(action.low.astype(np.float32), action.high.astype(np.float32))
     observation, action = family.pool_spaces(observation, action)
     limit = None if family.ends_itself else spec.config.max_episode_steps // family.action_repeat
-    return Task(family, None, "envpool", observation, action, registered_limit=limit)
+    return Task(
+        family,
+        None,
+        "envpool",
+        observation,
+        action,
+        registered_limit=limit,
+        capabilities=CAPABILITIES,
+    )
 
 
 class EnvPoolBackend:
@@ -91,6 +101,7 @@ class EnvPoolBackend:
         self.generations: list[_Generation] = []  # the newest, after the one that is emptying
         self.behind = np.zeros(num_envs, bool)  # which environments are still in the older one
         self.number = 0  # of the newest
+        self.limit: int | None = None
 
     def ask(self, order: Order) -> list[Any]:
         raise UsageError(NO_ATTRIBUTES)
@@ -101,7 +112,10 @@ class EnvPoolBackend:
         return take(self._begin_generation().first, self.everyone)
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
-        newest, ids = self.generations[-1], self.everyone if ids is None else self.everyone[ids]
+        newest = self.generations[-1]
+        ids, actions = (
+            (self.everyone, actions) if ids is None else (self.everyone[ids], actions[ids])
+        )
         if len(self.generations) == 1:
             if len(newest.log) // newest.entry.itemsize < self.task.settings.reseed_every:
                 return newest.step(ids, actions)
@@ -112,8 +126,8 @@ class EnvPoolBackend:
         if not len(behind):
             return newest.step(ids, actions)
         step = self.generations[0].step(behind, actions[is_behind])
-        moving = behind[step.ended]
-        put(step.observations, step.ended, take(newest.first, moving))
+        moving = behind[step.done]
+        put(step.observations, step.done, take(newest.first, moving))
         self.behind[moving] = False
         if not self.behind.any():
             del self.generations[0]
@@ -122,7 +136,7 @@ class EnvPoolBackend:
         return step
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
-        raise NotImplementedError("EnvPool cannot be seeded again")
+        self.seeds, self.limit, self.number = seeds, limit, 0
 
     def state_dict(self) -> State:
         logs = [generation.state_dict() for generation in self.generations]
@@ -152,8 +166,8 @@ class EnvPoolBackend:
     def _begin_generation(self) -> "_Generation":
         self.number += 1
         seeds = [self.seeds.integer(i, self.number) for i in range(self.num_envs)]
-        patience = self.task.patience(self.seeds)
-        self.generations.append(_Generation(self.task, seeds, self.threads, patience))
+        task, patience = self.task.with_limit(self.limit), self.task.patience(self.seeds)
+        self.generations.append(_Generation(task, seeds, self.threads, patience))
         return self.generations[-1]
 
 
@@ -208,7 +222,7 @@ class _Generation:
         step = Step(self._read(raw), rewards.astype(float), terminated, ended, {}, [], signals)
         self._unsummed = (ids, rows, info) if self.summed else None
         if len(rows):
-            step.finals = take(step.observations, rows)
+            step.final_obs = take(step.observations, rows)
             step.infos = [self._last_info(ids[row], readings, row) for row in rows]
             put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
             self.lengths[ids[rows]], self.deadlines[ids[rows]] = 0, np.inf
@@ -245,8 +259,8 @@ class _Generation:
 def _interleave(ids: Array, step: Step, other_ids: Array, other: Step) -> Step:
     """Two steps of disjoint environments as one, in the environments' order."""
     order = np.argsort(np.concatenate([ids, other_ids]))
-    ends = np.argsort(np.concatenate([ids[step.ended], other_ids[other.ended]]))
+    ends = np.argsort(np.concatenate([ids[step.done], other_ids[other.done]]))
     both = join_steps([step, other])
-    outcomes = both.rewards[order], both.terminated[order], both.ended[order]
-    last = take(both.finals, ends), [both.infos[i] for i in ends]
+    outcomes = both.rewards[order], both.terminated[order], both.done[order]
+    last = take(both.final_obs, ends), [both.infos[i] for i in ends]
     return Step(take(both.observations, order), *outcomes, *last, take(both.signals, order))

@@ -85,7 +85,7 @@ def notices_of_id(task: Task) -> Iterator[str]:
 
 def on_gymnasium(task: Task) -> Task:
     """The same task as single environments, which can be filmed, recorded and handed to users."""
-    if task.simulator:
+    if task.capabilities.is_vector:
         raise UsageError(
             f"{task.settings.id} is a vector, but videos, datasets and make_env need a single"
             " environment. Give one with the same spaces, as --env."

@@ -32,7 +32,6 @@ from outrider.envs.reading import (
 )
 from outrider.envs.subprocess_backend import SubprocessBackend
 from outrider.envs.task import Task
-from outrider.envs.vector_backend import VectorBackend
 from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
 from outrider.system.child import ChildError, obstacle_to_sending
@@ -50,7 +49,7 @@ def find(family: Family, factory: Factory | None) -> Task:
         elif family.id in envpool_ids():
             raise UsageError(f"Gymnasium has no {family.id!r}. Use --backend envpool.")
     task = describe(family, factory)
-    if isinstance(factory, Sized) and not task.simulator:  # its num_envs means something else
+    if isinstance(factory, Sized) and not task.size:  # its num_envs means something else
         task = describe(family, factory := factory.factory)
     if task.is_users and not task.size:
         try:
@@ -75,8 +74,6 @@ def _in_new_processes(task: Task, error: Exception) -> Task:
 
 
 def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
-    if task.simulator:
-        return VectorBackend(task, task.simulator, seeds)
     if processes := num_envs if task.copies == "isolated" and not task.wrap else processes:
         return SubprocessBackend(GymnasiumBackend, task, num_envs, seeds, processes)
     return GymnasiumBackend(task, range(num_envs), seeds)
@@ -116,7 +113,9 @@ class GymnasiumBackend:
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
         with self.copies.kept_apart():
-            return self._step_all(actions, range(len(self.envs)) if ids is None else ids.tolist())
+            if ids is None:
+                return self._step_all(actions, range(len(self.envs)))
+            return self._step_all(actions[ids], ids.tolist())
 
     def _step_all(self, actions: Array, ids: Sequence[int]) -> Step:
         observations, outcomes, finals, infos, readings = [], [], [], [], []

@@ -38,7 +38,7 @@ REFUSAL = (
 
 def refuse_normalizers(task: Task) -> None:
     """Raise a UsageError that names the layer with running statistics, if there is one."""
-    if task.simulator or not (task.is_users or task.factory or task.family.spec):
+    if task.capabilities.is_vector or not (task.is_users or task.factory or task.family.spec):
         return None
     if task.copies != "isolated":
         return _inspect(task)
@@ -52,7 +52,7 @@ def refuse_normalizers(task: Task) -> None:
 
 def _inspect(task: Task) -> None:
     backend = GymnasiumBackend(task, [0], SEEDS)
-    with closing(VectorEnv(task, backend, 1)) as envs:
+    with closing(VectorEnv(task, 1, start=lambda: backend).start()) as envs:
         try:
             envs.reset()
             culprit = _known(backend.envs[0]) or _by_experiment(envs, backend)

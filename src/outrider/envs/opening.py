@@ -1,19 +1,17 @@
 """Starting copies of a task's environment."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import gymnasium as gym
 
-from outrider.envs.contract import Backend
 from outrider.envs.finding import backend_module
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
-from outrider.envs.vectors import obstacle_to_tensors
+from outrider.envs.vectors import open_vector
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
 from outrider.system.child import obstacle_to_sending
@@ -31,33 +29,15 @@ def open_envs(
     processes: int = 0,
     lazily: bool = False,
 ) -> VectorEnv:
-    """`threads` serve EnvPool, and `processes` Gymnasium. `lazily` waits for their first use."""
+    """Start a task's environments, now or `lazily` at their first use.
+
+    EnvPool uses `threads`, and Gymnasium `processes`.
+    """
+    if task.simulator:
+        return open_vector(task, task.simulator, seeds)
     start = partial(backend_module(task.backend).start, task, num_envs, seeds, threads, processes)
-    if task.simulator and not obstacle_to_tensors(task):
-        from outrider.envs.tensors import TensorEnv  # it imports torch
-
-        return TensorEnv(task, start(), num_envs)
-    return VectorEnv(task, cast(Backend, _Lazy(start)) if lazily else start(), num_envs)
-
-
-class _Lazy:
-    """So that the copies of a warm-up have closed before those of training open."""
-
-    def __init__(self, start: Callable[[], Backend]) -> None:
-        self._start = start
-        self._backend: Backend | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        self._backend = self._backend or self._start()
-        return getattr(self._backend, name)
-
-    @cached_property
-    def step(self) -> Any:
-        return self.__getattr__("step")
-
-    def close(self) -> None:
-        if self._backend:
-            self._backend.close()
+    envs = VectorEnv(task, num_envs, start)
+    return envs if lazily else envs.start()
 
 
 def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
@@ -69,7 +49,9 @@ def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
         return 0
     if task.copies == "isolated":
         return num_envs
-    if task.backend != "gymnasium" or wanted == 0 or (wanted is None and min(num_envs, cpus) == 1):
+    if wanted == 0 or not task.capabilities.has_env_objects:
+        return 0
+    if wanted is None and min(num_envs, cpus) == 1:
         return 0
     obstacle = obstacle_to_sending(task)
     if wanted is None:

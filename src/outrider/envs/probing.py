@@ -5,11 +5,11 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from outrider.envs.contract import why_not_replayed
 from outrider.envs.copies import CannotCopyError
 from outrider.envs.families.base import Env
 from outrider.envs.gymnasium_backend import GymnasiumBackend
 from outrider.envs.opening import open_envs
-from outrider.envs.replaying import why_not_replayed
 from outrider.envs.sharing import Watch
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
@@ -38,7 +38,7 @@ def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
 
     Without `may_isolate`, they get processes of their own only if they are seen to conflict.
     """
-    if not task.is_users or task.simulator:
+    if not task.is_users or task.capabilities.is_vector:
         return Probe(task, [])
     if task.copies == "isolated":
         text = f"{task.settings.id} can be made only once in a process. Each copy gets its own."
@@ -186,7 +186,7 @@ class _Player:
     def step(self) -> Any:
         masks = self.envs.observations.get(MASK)
         step, _ = self.envs.step(self.envs.spaces.actions.sample(self.rng, 1, masks))
-        return fingerprints(step.observations), step.rewards.item(), step.ended.item()
+        return fingerprints(step.observations), step.rewards.item(), step.done.item()
 
 
 def _opening(envs: VectorEnv) -> State:

@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from outrider.envs.batches import device_of, each_leaf, is_tensor
 from outrider.envs.changes import Order
+from outrider.envs.contract import Capabilities
 from outrider.envs.conventions import (
     ISAAC_LAB,
     Outcome,
@@ -116,6 +117,17 @@ class Simulator:
     def idles(self) -> bool:
         """Whether an environment spends the step after an episode's end on its reset."""
         return self.mode is AutoresetMode.NEXT_STEP and not self.can_reset_some
+
+    def capabilities(self) -> Capabilities:
+        return Capabilities(
+            size=self.size,
+            device=self.device,
+            has_env_objects=False,
+            can_make_second=self.allows_a_second,
+            can_restore=self.is_restorable,
+            can_truncate=self.can_reset_some,
+            has_inactive_rows=self.idles,
+        )
 
     def reset(self, **arguments: Any) -> tuple[Any, State]:
         first = self.env.reset(**arguments)

@@ -40,7 +40,7 @@ class SubprocessBackend:
             if first < last:
                 is_all = last - first == rows.stop - rows.start
                 own = None if is_all else ids[first:last] - rows.start
-                child.send("step", actions[first:last], own)
+                child.send("step", actions[rows], own)
                 busy.append(child)
         return join_steps([child.receive() for child in busy])
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import gymnasium as gym
 
+from outrider.envs.contract import Capabilities
 from outrider.envs.families.base import Env, Family
 from outrider.envs.families.minigrid import MISSION, mission_tokens
 from outrider.envs.making import Factory, make
@@ -32,16 +33,15 @@ class Task:
     is_users: bool = False  # it has classes that nothing is known about
     copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
     wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
-    simulator: Simulator | None = None  # if the user's environment is a vector
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    simulator: Simulator | None = None  # a user's live vector, which only its adapter may use
     shortcut: Callable[..., Any] | None = None  # a fast path, through which each EnvPool is made
     readings: Mapping[str, Reading] = field(default_factory=dict)  # that its spaces do not imply
 
     @property
     def size(self) -> int | None:
         """How many environments there are, if the user has settled that by making them."""
-        if self.simulator:
-            return self.simulator.size
-        return 1 if isinstance(self.factory, Instance) else None
+        return self.capabilities.size or (1 if isinstance(self.factory, Instance) else None)
 
     @property
     def settings(self) -> EnvSettings:
@@ -59,6 +59,12 @@ class Task:
     def with_settings(self, settings: EnvSettings) -> Self:
         """The same task under settings that leave its id, arguments and back end alone."""
         return replace(self, family=self.family.with_settings(settings))
+
+    def with_limit(self, limit: int | None) -> Self:
+        """Return the task with its episodes truncated after `limit` steps, if that is given."""
+        if limit is None:
+            return self
+        return self.with_settings(self.settings.model_copy(update={"max_episode_steps": limit}))
 
     @property
     def given_stack(self) -> int:

@@ -6,7 +6,7 @@ then are they checked and the episodes scored.
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +17,8 @@ from outrider.envs.episodes import Episode
 from outrider.envs.infos import final_of, is_reported, log_of
 from outrider.envs.reading import ALWAYS_READ
 from outrider.envs.simulator import NO_FINAL
-from outrider.envs.vector import VectorEnv
-from outrider.envs.vector_backend import VectorBackend, one_each
+from outrider.envs.task import Task
+from outrider.envs.vector_backend import UserVectorEnv, VectorBackend, one_each
 from outrider.errors import UsageError
 from outrider.spaces.actions import Actions, ContinuousActions
 from outrider.spaces.fields import Field
@@ -52,25 +52,20 @@ class Settled(NamedTuple):
     episodes: list[Episode]
 
 
-class TensorEnv(VectorEnv):
+class TensorEnv(UserVectorEnv):
     """`reset` goes through the host, where the one rule reads the first observations."""
 
     saved = ("scores", "lengths")  # type: ignore[assignment]
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        assert self.task.simulator
-        self.simulator = self.task.simulator
+    def __init__(self, task: Task, adapter: VectorBackend) -> None:
+        super().__init__(task, adapter)
         self.is_restorable = self.simulator.is_restorable  # a worker makes it now, on its device
-        self.device, self._host = (
-            torch.device(str(self.simulator.device)),
-            cast(VectorBackend, self.backend),
-        )
+        self.device = torch.device(str(self.simulator.device))
         self._actions = TensorActions(self.spaces.actions, self.device)
 
     def advance(self, commands: Tensor, into: Tensors) -> Reported:
         """One step, whose observations are written `into` these tensors."""
-        with self._host.watchdog:
+        with self.adapter.watchdog:
             outcome = self.simulator.step(self._actions.decode(commands.to(self.device)))
         observations, *columns, info = outcome
         for field in self.spaces.frames:
@@ -94,7 +89,7 @@ class TensorEnv(VectorEnv):
         rewards, terminated = rewards.astype(float), terminated != 0
         ended, episodes = terminated | (truncated != 0), list[Episode]()
         is_valid = self._is_valid(seen).reshape(ended.shape)
-        logs, sums = _read_logs(reports), self._host.sums
+        logs, sums = _read_logs(reports), self.adapter.sums
         for t, report in enumerate(reports):
             self._step, self.time = start + (t + 1) * stride, self.time + 1
             if not is_valid[t].all():
@@ -118,7 +113,10 @@ class TensorEnv(VectorEnv):
         state["backend"].pop("log", None)
         state["backend"]["why_not"] = NO_STATE
         if self.is_restorable:
-            state |= {"own": self.simulator.env.state_dict(), "sums": self._host.sums.state_dict()}
+            state |= {
+                "own": self.simulator.env.state_dict(),
+                "sums": self.adapter.sums.state_dict(),
+            }
         return state
 
     def replay(self, state: State, report: Progress) -> bool:
@@ -126,7 +124,7 @@ class TensorEnv(VectorEnv):
         if is_restored := "own" in state and self.is_restorable:
             self.backend.reset()
             self.simulator.env.load_state_dict(state["own"])
-            self._host.sums.load_state_dict(state["sums"])
+            self.adapter.sums.load_state_dict(state["sums"])
         self.backend.replay(state["backend"], report)
         return is_restored
 

@@ -1,7 +1,9 @@
 """A back end with its inputs and outputs checked, and its games scored."""
 
 import math
-from typing import Any, cast
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,8 +24,8 @@ NO_LEGAL_ACTION = "the action mask has no legal action{}. Always allow one, or e
 class VectorEnv(Stateful):
     saved = ("observations", "scores", "lengths", "lives", "visited")
 
-    def __init__(self, task: Task, backend: Backend, num_envs: int) -> None:
-        self.task, self.backend, self.num_envs = task, backend, num_envs
+    def __init__(self, task: Task, num_envs: int, start: Callable[[], Backend]) -> None:
+        self.task, self.num_envs, self._start = task, num_envs, start
         self.spaces = task.spaces()
         self._step = 0  # as last told, to date episodes and errors
         self.changes, self.time = Changes(), BEFORE_RESET  # which counts each one's steps
@@ -38,6 +40,21 @@ class VectorEnv(Stateful):
         sizes, numbers = self.spaces.actions.sizes, self.spaces.actions.num_continuous
         self._above = np.array([-1] * len(sizes) + [-np.inf] * numbers, np.float32)
         self._below = np.array(sizes + [np.inf] * numbers, np.float32)
+
+    @cached_property
+    def backend(self) -> Backend:
+        """The back end, which starts at its first use: a warm-up's may have to close before."""
+        return self._start()
+
+    def start(self) -> Self:
+        """Start the back end now, so that any failure to make it shows here."""
+        _ = self.backend
+        return self
+
+    @property
+    def ages(self) -> Array:
+        """The steps that a replay would repeat, for each part that is replayed on its own."""
+        return self.lengths
 
     def reset(self) -> Arrays:
         self.observations, self.time = self.backend.reset(), self.time + 1
@@ -64,7 +81,7 @@ class VectorEnv(Stateful):
             self.lives = step.signals["lives"].astype(int)
         if not step.infos:
             return step, []
-        ended = np.flatnonzero(step.ended)
+        ended = np.flatnonzero(step.done)
         self._settle_finals(step, ended, before)
         episodes = [self._finish(int(i), info) for i, info in zip(ended, step.infos, strict=True)]
         self._clear(ended)
@@ -77,8 +94,7 @@ class VectorEnv(Stateful):
         return answers
 
     def note(self, order: Order) -> None:
-        age = cast(Any, self.backend).age if self.task.simulator else int(self.lengths.max())
-        self.changes.note(order, self.time, self.time - age)
+        self.changes.note(order, self.time, oldest_start=self.time - int(self.ages.max()))
 
     def state_dict(self) -> State:
         return {
@@ -105,19 +121,16 @@ class VectorEnv(Stateful):
     def replay(self, state: State, report: Progress) -> bool:
         """Bring the simulators back to a loaded state, and tell whether they arrived."""
         own = state["backend"]
-        if self.task.backend != "gymnasium":  # the others cannot repeat a change at its moment
-            self.take_changes(state)
-        elif missed := self._missed():
-            # A vector replays as one, from its last reset.
-            ages = np.array([len(own.get("log", ()))]) if self.task.simulator else self.lengths
-            own = {**own, "orders": by_episode_step(missed, self.time - ages)}
+        if missed := self._missed():
+            own = {**own, "orders": by_episode_step(missed, self.time - self.ages)}
         reached = self.backend.replay(own, report)
         return reached is not None and all(
             np.array_equal(reached[name], saved) for name, saved in self.observations.items()
         )
 
     def close(self) -> None:
-        self.backend.close()
+        if "backend" in vars(self):
+            self.backend.close()
 
     def _load_changes(self, state: State) -> None:
         if "changes" in state:
@@ -161,16 +174,16 @@ class VectorEnv(Stateful):
 
     def _settle_finals(self, step: Step, ended: Array, before: Arrays) -> None:
         """Where a task terminated in no valid state, the one before stands in for it."""
-        unread = step.finals.pop(UNREAD, None)
-        valid = self.spaces.is_valid(step.finals, within_bounds=True)
+        unread = step.final_obs.pop(UNREAD, None)
+        valid = self.spaces.is_valid(step.final_obs, within_bounds=True)
         if unread is not None and unread.any():
             valid = ~unread if valid is None else valid & ~unread
         if valid is None:
             return
         if (rows := ~valid & step.terminated[ended]).any():
             self.without_final = ended[rows]
-            put(step.finals, rows, take(before, self.without_final))
-        self._check_observations(step.finals, ended)  # those that were cut short
+            put(step.final_obs, rows, take(before, self.without_final))
+        self._check_observations(step.final_obs, ended)  # those that were cut short
 
     def _check_observations(self, observations: Arrays, envs: Array) -> None:
         for field in self.spaces.frames:

@@ -21,6 +21,7 @@ from outrider.envs.infos import InfoSums, columns_of, final_of, last_values
 from outrider.envs.reading import UNREAD
 from outrider.envs.simulator import DECLARE, NO_FINAL, Simulator
 from outrider.envs.task import Task
+from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.reading import MisfitError
@@ -42,7 +43,8 @@ class VectorBackend:
 
     def __init__(self, task: Task, simulator: Simulator, seeds: Seeds) -> None:
         self.simulator, self.spaces, self.size = simulator, task.spaces(), simulator.size
-        self.seeds, self.limit = seeds, task.settings.max_episode_steps
+        self.seeds = seeds
+        self.limit = self._own_limit = task.settings.max_episode_steps
         self.watchdog = watchdog_for(task.settings)
         self.resets, self.has_given_final = 0, False
         with own_globals(seeds.integer(0)):
@@ -60,7 +62,6 @@ class VectorBackend:
         return take(self._last, np.arange(self.size))
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
-        assert ids is None, "a vector steps all of its environments"
         if self.log is not None:
             self.log += actions.astype(np.float32).tobytes()
             self.log = self.log if len(self.log) <= self._most_bytes else None
@@ -85,7 +86,7 @@ class VectorBackend:
             self.has_given_final |= finals is not None
             lasts = rows_of(finals, was_reset) | rows_of(given, ended & ~was_reset)
             rows = np.flatnonzero(ended).tolist()
-            step.finals = concatenate([self.read_last(lasts[i], i, terminated[i]) for i in rows])
+            step.final_obs = concatenate([self.read_last(lasts[i], i, terminated[i]) for i in rows])
             infos = [last_values(info, i, self.size, was_reset[i]) for i in rows]
             step.infos = self.sums.finish(np.flatnonzero(ended), infos)
         self._last = self._following(given, info, ended & ~was_reset)
@@ -113,7 +114,7 @@ class VectorBackend:
         return read | masks | {UNREAD: np.array([arrays is None and is_terminated])}
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
-        self.seeds, self.resets = seeds, 0
+        self.seeds, self.resets, self.limit = seeds, 0, limit or self._own_limit
 
     def ask(self, order: Order) -> list[Any]:
         return self._call(partial(self.simulator.ask, deepcopy(order)))
@@ -229,6 +230,24 @@ class VectorBackend:
         import torch
 
         return each_leaf(partial(torch.as_tensor, device=self.simulator.device), arrays)
+
+
+class UserVectorEnv(VectorEnv):
+    """The environments of a user's vector, which are replayed together from their last reset."""
+
+    def __init__(self, task: Task, adapter: VectorBackend) -> None:
+        super().__init__(task, adapter.size, start=lambda: adapter)
+        self.adapter, self.simulator = adapter, adapter.simulator
+        self.start()
+
+    @property
+    def ages(self) -> Array:
+        return np.array([self.adapter.age])
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        log = state["backend"].get("log")
+        self.adapter.log = None if log is None else bytearray(log.tobytes())
 
 
 def one_each(size: int, shape: tuple[int, ...]) -> str:

@@ -1,7 +1,7 @@
 """The task of a user's vector, and what a run says about it."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
@@ -11,9 +11,13 @@ from outrider.envs.families.base import Family
 from outrider.envs.making import Factory, Sized, construct
 from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task
+from outrider.envs.vector import VectorEnv
+from outrider.envs.vector_backend import UserVectorEnv, VectorBackend
 from outrider.errors import UsageError
 from outrider.spaces.reading import part_of
 from outrider.system.references import Instance
+from outrider.system.seeds import Seeds
+from outrider.types import State
 
 MANY = 256  # environments, from which on the preset `batched` suits a vector
 
@@ -28,7 +32,36 @@ def describe_vector(env: Any, family: Family, factory: Factory | None, seed: int
             " cannot cut their episodes. Give the simulator a limit of its own."
         )
     spaces = simulator.observation_space, simulator.action_space, simulator.masked
-    return Task(family, factory, "gymnasium", *spaces, is_users=True, simulator=simulator)
+    return Task(
+        family,
+        factory,
+        "gymnasium",
+        *spaces,
+        is_users=True,
+        capabilities=simulator.capabilities(),
+        simulator=simulator,
+    )
+
+
+def prepare_vector(task: Task, warn: Callable[[str], None], saved: State | None = None) -> None:
+    """Settle the autoreset mode of a task's vector, if it has one, and send its warnings to `warn`.
+
+    Where random play cannot tell the mode, it is taken from the back end's `saved` state.
+    """
+    if simulator := task.simulator:
+        settle_mode(task)
+        if simulator.doubt and saved:
+            simulator.mode = AutoresetMode(saved["autoreset_mode"])
+        simulator.warn = cache(warn)
+
+
+def open_vector(task: Task, simulator: Simulator, seeds: Seeds) -> VectorEnv:
+    """Return the environments of a user's vector, which stay on their device where they can."""
+    if obstacle_to_tensors(task):
+        return UserVectorEnv(task, VectorBackend(task, simulator, seeds))
+    from outrider.envs.tensors import TensorEnv  # it imports torch
+
+    return TensorEnv(task, VectorBackend(task, simulator, seeds))
 
 
 def notices_of_vector(task: Task) -> Iterator[str]:

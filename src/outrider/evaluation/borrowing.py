@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
+from outrider.envs.contract import why_not_replayed
 from outrider.envs.gymnasium_backend import GymnasiumBackend
-from outrider.envs.replaying import why_not_replayed
 from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
@@ -66,7 +66,7 @@ class Lender:
             if task.wrap:
                 backend.envs[:] = map(task.wrap, bare)
             backend.restart(seeds, limit)
-            yield VectorEnv(task, backend, own.num_envs)
+            yield VectorEnv(task, own.num_envs, start=lambda: backend)
 
     @contextmanager
     def vector(self, simulator: Simulator) -> Iterator[None]:

@@ -77,12 +77,12 @@ class _Resting:
             self.last = self.backend.step(actions)
             return self.last
         everyone, ids = np.arange(len(actions)), np.flatnonzero(self.shares)
-        step = self.backend.step(actions[ids], ids)
+        step = self.backend.step(actions, ids)
         seen, signals = take(self.last.observations, everyone), take(self.last.signals, everyone)
         put(seen, ids, step.observations)
         put(signals, ids, step.signals)
         outcome = {}
-        for name in ("rewards", "terminated", "ended"):
+        for name in ("rewards", "terminated", "done"):
             outcome[name] = np.zeros(len(actions), getattr(step, name).dtype)
             outcome[name][ids] = getattr(step, name)
         self.last = replace(step, observations=seen, signals=signals, **cast(Any, outcome))

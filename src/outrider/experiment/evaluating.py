@@ -39,7 +39,7 @@ def periodic_evaluation(
     if other_task:
         processes = choose_processes(other_task, num_envs, resolved(config.run.threads))
     # Asynchronous workers each have a vector of their own, so this process's is free.
-    is_free = other_task or (plan.task.simulator and config.parallel.mode == "async")
+    is_free = other_task or (plan.task.capabilities.is_vector and config.parallel.mode == "async")
     evaluator = Evaluator(
         network=trainer.network,
         task=other_task or trainer.collector.envs.task,
@@ -56,7 +56,7 @@ def periodic_evaluation(
         """A vector's checkpoint is not read from it. A single environment's is, so that waits."""
         run = runner()
         is_last = run.step >= config.run.total_steps or run.scoreboard.goals_met(config.run)
-        return bool(is_last and plan.task.simulator and not obstacle)
+        return bool(is_last and plan.task.capabilities.is_vector and not obstacle)
 
     return PeriodicEvaluation(evaluator, processes, directory, scores, may_end_training, recorders)
 
@@ -72,7 +72,7 @@ def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence
     if any(SEED_IT in each for each in cautions):
         return "the environment does not repeat from a seed"
     is_lent = copies == "training" or (copies == "auto" and plan.config.rollout.num_envs == 1)
-    if is_lent and task.is_users and not task.simulator:
+    if is_lent and task.is_users and not task.capabilities.is_vector:
         return obstacle_to_replay(task, REHEARSED_STEPS) or ""
     return ""
 

@@ -22,7 +22,7 @@ def conflicts(config: Config, task: Task) -> Iterator[str]:
         yield from conflicts_of_scouting(config, task)
     if config.imitation_weight and not config.parallel.is_alone:
         yield f"{option} keeps its episodes in one process. Use --workers 1 --worker-mode sync."
-    if config.imitation_weight and task.simulator and task.simulator.idles:
+    if config.imitation_weight and task.capabilities.has_inactive_rows:
         yield (
             f"{option} needs unbroken episodes, and rollouts leave out steps of a vector that"
             " spends one on each reset. Give it the autoreset mode SAME_STEP."
@@ -30,7 +30,7 @@ def conflicts(config: Config, task: Task) -> Iterator[str]:
 
 
 def conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
-    if task.simulator or task.size:
+    if task.size:
         yield "--scout restores copies of one environment. Name a factory that makes a single one."
     if task.copies == "isolated" or config.env.processes:
         yield (

@@ -3,23 +3,19 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
 from signal import SIGTERM
 from typing import Literal
-
-from gymnasium.vector import AutoresetMode
 
 from outrider.callbacks.base import Watcher
 from outrider.callbacks.hooks import Hooks
 from outrider.config.layers import Layer
 from outrider.config.relevance import to_toml
-from outrider.envs.autoreset import settle_mode
 from outrider.envs.finding import notices_of_id
 from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
-from outrider.envs.task import Task
 from outrider.envs.vector_refusals import refuse_vector
+from outrider.envs.vectors import prepare_vector
 from outrider.errors import UsageError
 from outrider.evaluation.periodic import Recorders
 from outrider.experiment.build import build_callbacks
@@ -74,7 +70,7 @@ def launch(
         for task in () if checkpoint else filter(None, (plan.task, other_task)):
             refuse_normalizers(task)  # a stored run with one must still resume
             refuse_vector(task)
-        _prepare_vector(plan.task, checkpoint, console)
+        prepare_vector(plan.task, console.warn, checkpoint.simulators if checkpoint else None)
         may_isolate = not config.scout.steps  # scouting restores environments in this process
         plan.task, cautions = probe(plan.task, config.rollout.num_envs, may_isolate)
         obstacle = obstacle_to_lending(plan, cautions, callbacks)
@@ -126,15 +122,6 @@ def launch(
     return run
 
 
-def _prepare_vector(task: Task, checkpoint: Checkpoint | None, console: Console) -> None:
-    """Settle a vector's autoreset mode. Where play cannot tell, a resume keeps the run's own."""
-    if simulator := task.simulator:
-        settle_mode(task)
-        if simulator.doubt and checkpoint:
-            simulator.mode = AutoresetMode(checkpoint.simulators["autoreset_mode"])
-        simulator.warn = cache(console.warn)
-
-
 def _latest(
     directory: RunDirectory, mode: str, request: Request, stack: ExitStack, console: Console
 ) -> Checkpoint | None:
@@ -178,7 +165,7 @@ def _follow(own: RankInfo, request: Request) -> Run:
 
 def _announce(plan: Plan, console: Console) -> None:
     config, spaces, where = plan.config, plan.task.spaces(), plan.task.backend
-    where = "one vector" if plan.task.simulator else where
+    where = "one vector" if plan.task.capabilities.is_vector else where
     bonus = "" if config.bonus.name == "none" else f" with the bonus {config.bonus.name}"
     where += f", in {plan.processes} subprocesses" if plan.processes else ""
     workers = f"{config.parallel.workers} {config.parallel.mode} workers, each with "

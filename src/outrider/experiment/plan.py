@@ -92,7 +92,7 @@ def _for_scouting(task: Task, asked: Config, code: Code) -> Task:
 
 
 def _off_envpool(task: Task, asked: Config, refusal: str) -> Task:
-    if task.backend != "envpool":
+    if task.capabilities.has_attributes:
         return task
     if asked.env.backend == "envpool":
         raise UsageError(refusal)
@@ -215,14 +215,9 @@ def evaluation_task(plan: Plan) -> Task | None:
             task = played_by(plan.task.spaces(), task)
     except UsageError as error:
         raise UsageError(f"cannot evaluate on --eval.env and --eval.env-kwargs: {error}") from None
-    if (
-        task.limit
-        or task.family.ends_itself
-        or (task.simulator and not task.simulator.can_reset_some)
-    ):
+    if task.limit or task.family.ends_itself or not task.capabilities.can_truncate:
         return task
-    limit = {"max_episode_steps": own.max_episode_steps}
-    return task.with_settings(task.settings.model_copy(update=limit))
+    return task.with_limit(own.max_episode_steps)
 
 
 def played_by(saved: Spaces, task: Task) -> Task:

@@ -73,7 +73,7 @@ def choose_speed(config: Config, spaces: Spaces) -> Config:
 
 def _device(asked: str, task: Task) -> str:
     """A simulator's own. cuda:0 is plain cuda, so that workers still take the GPUs in turn."""
-    own = task.simulator and task.simulator.device
+    own = task.capabilities.device
     if asked == "auto" and own and kind_of(own) in DEVICES:
         return own if kind_of(own) == "cuda" and own != "cuda:0" else kind_of(own)
     return choose_device(asked)

@@ -127,7 +127,7 @@ class Runner(Stateful):
         """Whatever ends the run inside, the updates since its last save are not lost."""
         task = self.trainer.collector.envs.task
         is_fragile = task.is_users and self.config.parallel.is_alone
-        is_fragile &= not (task.simulator and task.simulator.device)  # its updates are too quick
+        is_fragile &= not task.capabilities.device  # its updates are too quick
         saver = Saver(self.directory, self.config.checkpoint, logs, self._capture, is_fragile)
 
         def last_words(cause: str) -> None:

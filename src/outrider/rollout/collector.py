@@ -80,11 +80,11 @@ class Collector(Stateful):
             if pool.frame_stack > 1:
                 stacks[t + 1, :, :-1] = stacks[t, :, 1:]
             if finished:
-                finals[t, step.ended] = pool.add(step.finals)
-                stacks[t + 1, step.ended] = newest[step.ended, None]
+                finals[t, step.done] = pool.add(step.final_obs)
+                stacks[t + 1, step.done] = newest[step.done, None]
                 if self.envs.without_final is not None:
                     has_next[t, self.envs.without_final] = False
-            rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.ended
+            rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.done
             episodes += finished
 
         following = np.where(starts[1:], finals, stacks[1:, :, -1])

@@ -36,11 +36,11 @@ class StaggeredCollector(Collector):
             self.clock.lap("simulator")
 
             idle, newest = cast(VectorBackend, envs.backend).idle, pool.add(step.observations)
-            envs.lengths[idle], is_real[t], starts[t + 1] = 0, ~idle, step.ended | idle
+            envs.lengths[idle], is_real[t], starts[t + 1] = 0, ~idle, step.done | idle
             next_stacks[t] = np.column_stack([stacks[t, :, 1:], newest])
             stacks[t + 1] = np.where(starts[t + 1, :, None], newest[:, None], next_stacks[t])
             if finished:
-                next_stacks[t, step.ended, -1] = pool.add(step.finals)
+                next_stacks[t, step.done, -1] = pool.add(step.final_obs)
             if envs.without_final is not None:
                 has_next[t, envs.without_final] = False
             rewards[t], terminated[t] = step.rewards, step.terminated

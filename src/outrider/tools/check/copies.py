@@ -27,7 +27,7 @@ def judge_copies(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Iterato
     if not (repeats := _is_same(play, play_randomly(task, seeds, REPEATED_STEPS))):
         text = "the seed is ignored, or state outlives a copy, so runs will not repeat exactly."
         yield Finding("warning", f"{text} {SEED_IT}")
-    if task.simulator:
+    if task.capabilities.is_vector:
         try:
             refuse_vector(task)
         except UsageError as error:

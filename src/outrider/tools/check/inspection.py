@@ -61,7 +61,7 @@ def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:
         )
 
     yield _judge_rewards(task, play, bonus)
-    where = f"{task.size:,} environments" if task.simulator else "one environment"
+    where = f"{task.size:,} environments" if task.capabilities.is_vector else "one environment"
     yield Finding(
         "ok", f"{steps * (task.size or 1) / play.seconds:,.0f} steps a second in {where}."
     )

@@ -18,6 +18,7 @@ from outrider.envs.opening import open_envs
 from outrider.envs.reading import UNREAD, excess_of, read_observation, read_step
 from outrider.envs.task import Task
 from outrider.envs.vector import NO_LEGAL_ACTION
+from outrider.envs.vectors import prepare_vector
 from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
 from outrider.spaces.reading import as_array, part_of
@@ -68,7 +69,7 @@ class Play:
 def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     """Up to so many steps. It ends, with a problem, exactly where training would."""
     play, start, spaces = Play(), time.perf_counter(), task.spaces()
-    is_here = task.backend == "gymnasium" and task.copies != "isolated" and not task.simulator
+    is_here = task.capabilities.has_env_objects and task.copies != "isolated"
     player = _play_bare if is_here else _play_backend
     planes = [each.name for each in spaces.fields if each.dtype == np.float32]
     try:
@@ -96,13 +97,12 @@ def play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
 def _play_backend(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
     """Of a vector, every environment is checked, and the first is counted."""
     rng, count = seeds.generator(), task.size or 1
-    if task.simulator:
-        task.simulator.warn = partial(play.note, "final", "warning")
+    prepare_vector(task, warn=partial(play.note, "final", "warning"))
     with closing(open_envs(task, count, seeds)) as envs:
         envs.reset()
         while True:
             step, _ = envs.step(spaces.actions.sample(rng, count, envs.observations.get(MASK)))
-            yield step.observations, float(step.rewards[0]), bool(step.ended[0])
+            yield step.observations, float(step.rewards[0]), bool(step.done[0])
 
 
 def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
