@@ -11,8 +11,8 @@ import envpool
 import numpy as np
 from workloads import WORKLOADS, report
 
+from outrider.envs.envpool_direct import direct
 from outrider.envs.finding import find_task
-from outrider.fast.envpool import direct
 from outrider.settings.task import EnvSettings
 
 SECONDS = 1.5

@@ -14,7 +14,6 @@ import records
 import torch
 from workloads import COMMANDS, ENVIRONMENT, PEERS, RELEASE_COMMIT, WORKLOADS, measure, processor
 
-from outrider.fast.products import affine
 from outrider.system.machine import usable_cpus
 
 
@@ -52,9 +51,10 @@ def matmul_peak():
     """In FLOP/s on all usable CPUs: the best of many products, through MKL and through oneDNN."""
     torch.set_num_threads(usable_cpus())
     matrix, seconds = torch.rand(2048, 2048), []
-    for onednn in (False, torch.backends.mkldnn.is_available()) * 10:
+    factors = [matrix, matrix.to_mkldnn()] if torch.backends.mkldnn.is_available() else [matrix]
+    for factor in factors * 10:
         start = time.perf_counter()
-        affine(matrix, matrix, matrix[0], onednn)
+        torch.nn.functional.linear(factor, factor)
         seconds.append(time.perf_counter() - start)
     return 2 * 2048**3 / min(seconds)
 

@@ -64,7 +64,6 @@ WORKLOADS = {
     "minigrid": Workload(GRID, 64, 64, 512, 3, "grid", "sb3", 1, 6, VIEW_ALONE),
     "minigrid-preset": Workload(GRID, 64, 32, 256, 3, "grid", "release", 2, 30),
     "pong": PONG,
-    "pong-bfloat16": replace(PONG, own=("speed.bfloat16=true",)),
     "qbert": replace(PONG, env="QbertNoFrameskip-v4", held_out=True),
     "riverraid": replace(PONG, env="RiverraidNoFrameskip-v4", held_out=True),
     "montezuma": Workload(GAME, 128, 128, 2048, 4, "nature", "sb3", 0, 1, RND),

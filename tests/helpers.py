@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 import outrider
 from outrider.envs.finding import find_task
 from outrider.envs.opening import open_envs
-from outrider.experiment.build import build_trainer, speed_up
+from outrider.experiment.build import build_trainer
 from outrider.experiment.plan import plan_new
 from outrider.experiment.request import Request
 from outrider.experiment.resources import torch_fitted_to
@@ -59,7 +59,6 @@ def trainer_for(env, **settings):
         closing(open_envs(planned.task, config.rollout.num_envs, seeds)) as envs,
     ):
         trainer = build_trainer(config, envs, request.code)
-        speed_up(trainer, config)
         warm_up(trainer, config, 0, console, network_too=True)
         trainer.collector.reset()
         yield trainer

@@ -19,7 +19,7 @@ FITTING = {"total_steps": 6400, "learning_rate": 3e-3, "epochs": 4}
 def path(request, monkeypatch):
     """Each fault must be caught on both paths."""
     if request.param == "in_torch":
-        monkeypatch.setattr("outrider.fast.switches.reason_for_torch", lambda *_: "a test says so")
+        monkeypatch.setattr("outrider.fast.choice.reason_for_torch", lambda *_: "a test says so")
 
 
 class Constant(outrider.Bonus):

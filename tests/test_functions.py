@@ -69,7 +69,7 @@ def test_a_callback_can_evaluate_and_edit_the_live_agent():
 
 def test_the_module_is_plain():
     module = outrider.load(train("MiniGrid-Empty-5x5-v0", total_steps=64)).module
-    assert not any("forward" in vars(each) for each in module.modules())
+    assert not any(type(each).__module__.startswith("outrider.fast") for each in module.modules())
     torch.save(copy.deepcopy(module), io.BytesIO())
 
 

@@ -46,9 +46,8 @@ class Agent:
         reward_unit: float,
         seed: int | None = None,
         origin: Origin | None = None,
-        is_training: bool = False,
     ) -> None:
-        self._origin, self._is_training = origin, is_training
+        self._origin = origin
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
@@ -56,13 +55,7 @@ class Agent:
 
     @property
     def module(self) -> ActorCritic:
-        """The network that `predict` runs, as a plain `torch.nn.Module`.
-
-        A loaded one gives up its fast paths here, so that it can be copied, saved and traced.
-        """
-        for part in () if self._is_training else self._network.modules():
-            if type(part).__module__.startswith("outrider.") and "forward" in vars(part):
-                del part.forward
+        """The network that `predict` runs: a `torch.nn.Module` to copy, save or trace."""
         return self._network
 
     @torch.no_grad()

@@ -13,9 +13,9 @@ from outrider.envs.changes import Order
 from outrider.envs.contract import why_not_replayed
 from outrider.envs.episodes import Episode
 from outrider.errors import fitting_checkpoint
-from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator, Experience
 from outrider.learn.imitation import Imitation
+from outrider.learn.optimizer import Optimizer
 from outrider.learn.phase import Phase
 from outrider.learn.returns import explained_variance
 from outrider.learn.schedules import Schedule
@@ -81,7 +81,7 @@ class Trainer(Stateful, Synchronized, Learner):
     streams: dict[str, Stream]
     estimator: AdvantageEstimator
     schedules: dict[str, Schedule]
-    optimizers: dict[str, Adam]
+    optimizers: dict[str, Optimizer]
     phases: Sequence[Phase[Any]]
     rng: np.random.Generator  # of the phases' minibatches
     imitation: Imitation | None = None  # one of the phases

@@ -13,6 +13,7 @@ import outrider
 from outrider.config.files import preset_summaries
 from outrider.config.keys import SETTINGS
 from outrider.config.relevance import to_toml
+from outrider.learn.phase import TorchEpoch
 
 PPO = (Aim, ("epochs", 2), ("minibatch_size", 32), ("ent_coef", 0.01))
 VPG = (Match, ("algo", "vpg"), ("epochs", 2), ("ent_coef", 0.01))
@@ -194,7 +195,7 @@ def test_vpg_takes_one_policy_gradient_step_and_many_value_steps():
         objective = -(log_probs * batch.advantages).mean()
         expected = torch.autograd.grad(objective, trainer.network.actor_parameters())
         torch.testing.assert_close(
-            policy.gradient(batch)[0], torch.cat([*map(torch.ravel, expected)])
+            TorchEpoch(policy).gradient(batch)[0], torch.cat([*map(torch.ravel, expected)])
         )
         policy.run(experience), value.run(experience)
     assert (trainer.optimizers["actor"].steps, trainer.optimizers["critic"].steps) == (1, 80)

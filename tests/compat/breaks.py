@@ -7,6 +7,11 @@ REMOVED = {
     "env.layout_guess",
     "env.own_generators",
     "rollout.first_observations",
+    "speed.compile_after",
+    "speed.distinct_observations",
+    "speed.onednn",
+    "speed.shared_patches",
+    "speed.skip_zeros",
 }
 CHANGED = (
     "Agent.predict: the default of state was None, and is 'kept'",

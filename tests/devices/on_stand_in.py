@@ -121,5 +121,5 @@ def test_a_host_step_has_one_upload_and_one_read_and_an_epoch_waits_only_at_its_
         assert all(each == Counter(upload=1, read=1) for each in steps())
         for phase in trainer.phases:
             before = transfers.copy()
-            phase.descend_epoch(experience)
+            phase.epoch(experience)
             assert (transfers - before)["read"] == 1 and not (transfers - before)["blocking upload"]

@@ -53,11 +53,11 @@ def seen_in(observations, rollout):
 def returns_of(trainer, rollout):
     """The trainer's, with a critic that gives 100 + t."""
 
-    def critic(own, stacks, *_):
-        (seen,) = own.pool.observations(stacks).values()
+    def critic(pool, stacks, *_):
+        (seen,) = pool.observations(stacks).values()
         return 100 + seen[:, :1].numpy()
 
-    trainer.estimator.values = critic
+    trainer.estimator.critic = critic
     rollout.values = torch.from_numpy(100 + seen_in(rollout.observations(), rollout)[0, ..., None])
     return trainer.estimator.estimate(rollout, rollout.rewards[..., None]).returns[..., 0]
 

@@ -11,6 +11,7 @@ from outrider.errors import UsageError
 from outrider.experiment import resources
 from outrider.experiment.build import build_bonus, build_network
 from outrider.experiment.footprint import size_at_most, size_of
+from outrider.learn.engine import TorchEngine
 
 
 def shaped(observations, actions=2):
@@ -40,7 +41,9 @@ def images(*shape):
 def test_the_weights_counted_are_the_real_ones_and_below_the_quick_bound(env, settings):
     planned = plan(env, **SMALL, **settings)
     given = planned.config, planned.task.spaces()
-    parts = nn.ModuleList(build(*given, planned.code) for build in (build_network, build_bonus))
+    parts = nn.ModuleList(
+        build(*given, planned.code, TorchEngine(8)) for build in (build_network, build_bonus)
+    )
     size, most = size_of(*given), size_at_most(*given)
     assert size.weights == sum(e.numel() for e in parts.parameters() if e.requires_grad)
     assert (size.weights < most.weights, 0 < size.kept < most.kept) == (True, True)

@@ -6,18 +6,14 @@ import runpy
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
-import torch
 from numba.core.caching import IndexDataCacheFile
-from torch import nn
 
 import outrider
-from outrider.fast import tracing
 from outrider.fast.caching import cached_njit
 
 SCRIPT = """
@@ -95,42 +91,3 @@ def test_kernels_are_cached_and_need_no_writable_install(home, endings):
     for ending in endings:
         said = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
         assert said == f"[0.0, 2.0] {ending}\n"
-
-
-@pytest.fixture
-def compiles(monkeypatch):
-    """Says whether a trace had to be compiled. A compiler takes too long, so a copy stands in."""
-
-    def build(program, package_path, inductor_configs):
-        with zipfile.ZipFile(package_path, "w") as archive:
-            archive.writestr("model.so", b"machine code" * 99)
-
-    def load(package):
-        with zipfile.ZipFile(package) as archive:
-            return archive.read("model.so")
-
-    def call():
-        said = []
-        program = tracing.compile_for_cpu(said.append, torch.fx.symbolic_trace(nn.ReLU()), [])
-        assert program == b"machine code" * 99
-        return bool(said)
-
-    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
-    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", build)
-    monkeypatch.setattr("torch.export.export", lambda *_: None)
-    monkeypatch.setattr(tracing, "has_compiler", lambda: True)
-    monkeypatch.setattr(tracing, "_load", load)
-    return call
-
-
-@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
-def test_a_damaged_trace_is_compiled_again_and_replaced(compiles, damage):
-    assert [compiles(), compiles()] == [True, False]
-    (package,) = Path("cache").rglob("*.pt2")
-    package.write_bytes(damage(package.read_bytes()))
-    assert [compiles(), compiles()] == [True, False]
-
-
-def test_a_trace_is_compiled_where_it_cannot_be_kept(compiles):
-    Path("cache").touch()
-    assert [compiles(), compiles()] == [True, True]

@@ -10,22 +10,22 @@ import numpy as np
 import pytest
 import tomli_w
 import torch
-from gymnasium import spaces
-from helpers import assert_same_run, experience_of, plan, rows, saved, train, trainer_for, untimed
+from helpers import assert_same_run, experience_of, plan, train, trainer_for, untimed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from toys import Aim, Masked, Noise, Sprite
+from toys import Aim, Masked, Sprite
 
 import outrider
-from outrider.fast.patches import convolve_distinct, convolve_shared
-from outrider.fast.tracing import has_compiler
+from outrider.fast.patches import SharedPatchStack, convolve_distinct
+from outrider.fast.torch_engine import Bfloat16Trunk
 from outrider.fast.windows import number_windows
-from outrider.fast.zeros import active_part
+from outrider.learn.phase import TorchEpoch
+from outrider.nets.actor_critic import Trunk
 from outrider.nets.convolutions import NATURE, ConvStack, small_convs, tiled_convs
+from outrider.settings.learning import NetworkSettings
 
 PLAIN = {"fast_paths": False, "slice_size": 4096}
-OFF = dict.fromkeys(("distinct_observations", "shared_patches", "onednn", "skip_zeros"), False)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -37,7 +37,7 @@ def gradients(env, speed, **settings):
         rollout = experience.rollout
         results = [rollout.actions, rollout.values, torch.from_numpy(experience.rewards)]
         for phase in trainer.phases:
-            results += phase._accumulate(next(phase.minibatches(experience)))
+            results += TorchEpoch(phase).accumulate(next(phase.minibatches(experience)))
     return [each.cpu() for each in results]
 
 
@@ -56,46 +56,8 @@ def assert_near(fast, plain):
     ],
 )
 def test_sharing_and_slicing_change_no_gradient(env, settings):
-    fast = {"distinct_observations": True, "shared_patches": True, "slice_size": 12}
+    fast = {"slice_size": 12}
     assert_near(gradients(env, fast, **settings), gradients(env, PLAIN, **settings))
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-def test_onednn_changes_no_gradient(monkeypatch):
-    monkeypatch.setattr("outrider.fast.products.MIN_MULTIPLICATIONS", 0)
-    with torch.profiler.profile() as profile:
-        fast = gradients(Sprite, {"onednn": True}, bonus="rnd")
-    assert any("mkldnn::_linear_pointwise" in event.key for event in profile.key_averages())
-    assert_near(fast, gradients(Sprite, PLAIN, bonus="rnd"))
-
-
-@pytest.mark.parametrize(
-    ("env", "onednn", "is_skipping"),
-    [
-        ("ALE/Pong-v5", False, True),
-        ("ALE/Pong-v5", True, True),
-        ("BabyAI-GoToObj-v0", False, False),
-    ],
-)
-def test_skipping_zeros_changes_no_gradient(env, onednn, is_skipping, monkeypatch):
-    narrowed = []
-
-    def watched(features, *others):
-        factors = active_part(features, *others)
-        narrowed.append(factors[0].shape[1] < features.shape[1])
-        return factors
-
-    monkeypatch.setattr("outrider.fast.zeros.MAX_ACTIVE_FEATURES", 1)
-    monkeypatch.setattr("outrider.fast.zeros.active_part", watched)
-    fast = gradients(env, {**OFF, "skip_zeros": True, "onednn": onednn}, num_envs=2)
-    assert any(narrowed) == is_skipping  # a mission's features have not been through a ReLU
-    assert_near(fast, gradients(env, PLAIN, num_envs=2))
-
-
-def test_skipping_zeros_hides_no_nan():
-    features = torch.zeros(2, 8)
-    features[0, 5] = torch.nan
-    assert active_part(features, torch.ones(8, 3), 0, False)[0].isnan().any()
 
 
 def tiled(batch, shape, tile, dtype):
@@ -123,15 +85,18 @@ class AsFloats(nn.Module):
     ],
 )
 def test_shared_patches_equal_dense_convolutions(shape, tile, dtype, convs):
-    images, stack = tiled(64, shape, tile, dtype), ConvStack(AsFloats(), shape[0], convs).double()
+    images, stack = (
+        tiled(64, shape, tile, dtype),
+        SharedPatchStack(AsFloats(), shape[0], convs).double(),
+    )
     assert convolve_distinct(images, stack)[1] >= 2
     stack.convs[0].bias.data[::2] = -1e6  # channels that never respond
     results = []
-    for convolve in (stack, *(partial(convolve_shared, stack, skip, False) for skip in (0, 1))):
+    for convolve in (partial(ConvStack.forward, stack), stack):
         features = convolve(images)
         weights = torch.linspace(-1, 1, features.numel()).view(features.shape)
         results.append([features, *torch.autograd.grad(features, stack.parameters(), weights)])
-    torch.testing.assert_close(results[1:], results[:1] * 2)
+    torch.testing.assert_close(*results)
 
 
 def test_noise_takes_the_dense_path():
@@ -162,36 +127,8 @@ def test_a_trace_gives_the_eager_run_bit_for_bit(env, settings):
     assert "without compilation" not in (traced.dir / "console.log").read_text()
     assert_same_run(
         traced,
-        train(env, "eager", speed={"trace": False, "onednn": False, "kernels": False}, **settings),
+        train(env, "eager", speed={"trace": False, "kernels": False}, **settings),
     )
-
-
-@pytest.mark.skipif(not has_compiler(), reason="no C++ compiler")
-def test_compiled_training_equals_eager_is_cached_and_resumes_exactly():
-    def make():
-        return Noise(None, spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))]))
-
-    settings = {"minibatch_size": 32, "epochs": 2, "ppo.clip_schedule": "linear"}
-    eager = train(make, "eager", **settings)
-    compiled = train(make, "compiled", speed={"compile": True}, **settings)
-    assert "without compilation" not in (compiled.dir / "console.log").read_text()
-    for ours, theirs in zip(untimed(compiled), untimed(eager), strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
-    weights = [saved(run)["trainer"]["network"] for run in (compiled, eager)]
-    for name in filter(lambda name: "extra_state" not in name, weights[0]):
-        torch.testing.assert_close(weights[0][name], weights[1][name], atol=1e-5, rtol=1e-4)
-
-    train(make, "parts", speed={"compile": True}, callback=lambda _: False, **settings)
-    outrider.resume("parts", quiet=True)
-    assert "Compiling" not in Path("parts/console.log").read_text()
-    assert_same_run("compiled", "parts")
-
-
-def test_without_a_compiler_there_is_one_line_of_notice(monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    run = train(Aim, speed={"compile": True}, **{"network.hidden": 7})
-    assert (run.dir / "console.log").read_text().count("no C++ compiler") == 1
-    assert len(rows(run)) == 3
 
 
 WITHOUT_THE_FOLDER = """import sys, outrider
@@ -209,10 +146,27 @@ def test_without_the_folder_a_run_is_the_same_but_for_rounding(env):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
 
 
-def test_only_a_long_run_is_compiled():
-    for steps, is_compiled in (("5M", True), ("10k", False)):
+def test_only_a_long_run_is_traced():
+    for steps, is_traced in (("5M", True), ("1k", False)):
         made = plan("CartPole-v1", total_steps=steps, device="cpu", speed={"kernels": False})
-        assert made.config.speed.compile == is_compiled
+        assert made.config.speed.trace == is_traced
+
+
+@pytest.mark.parametrize("name", ["compile", "bfloat16"])
+def test_a_gpus_setting_is_refused_on_a_cpu(name):
+    with pytest.raises(outrider.UsageError, match="it needs a GPU"):
+        plan(Aim, device="cpu", speed={name: True})
+
+
+def test_a_bfloat16_trunk_gives_nearly_the_same_floats():
+    features, layer = torch.rand(5, 8), nn.Linear(8, 8)
+
+    def encoder(observations):
+        return layer(observations["x"])
+
+    plain, short = (kind(encoder, 8, NetworkSettings()) for kind in (Trunk, Bfloat16Trunk))
+    exact, rounded = plain.encode({"x": features}), short.encode({"x": features})
+    assert rounded.dtype == torch.float32 and 0 < (rounded - exact).abs().max() < 0.05
 
 
 @needs_cuda

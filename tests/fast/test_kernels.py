@@ -17,13 +17,14 @@ from hypothesis import strategies as st
 from toys import Aim, Match, Sprite
 
 import outrider
+from outrider.envs.envpool_direct import direct
 from outrider.envs.opening import open_envs
 from outrider.errors import NonFiniteError
-from outrider.fast.envpool import direct
 from outrider.fast.kernels import layers
 from outrider.fast.kernels.lanes import Lanes
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Cell, Program, in_parts
+from outrider.learn.optimizer import Optimizer, segments
 from outrider.system.seeds import Purpose, Seeds
 
 TEXTS = ("", "go", "go to the red door", "open the door then go to the key")
@@ -180,6 +181,23 @@ def test_kernels_act_and_learn_as_torch_does(
 def test_kernels_are_right_across_slices(fields, actions):
     options = {"num_envs": 140, "num_steps": 3, "minibatch_size": 300, "network.layer_norm": True}
     assert_alike(fields, actions, True, options | {"ppo.value_clip": 0.2, "bonus": "count"})
+
+
+class RowNormalized(Optimizer):
+    """A toy that needs each parameter's shape."""
+
+    def __init__(self, parameters, rate, epsilon, max_norm):
+        super().__init__(parameters, rate, max_norm)
+
+    def update(self, gradient):
+        for grad in segments(gradient, self.parameters):
+            grad /= 1 + grad.norm(dim=-1, keepdim=True)
+        self.weights -= 10 * self.rate * gradient
+
+
+def test_kernels_serve_an_optimiser_that_has_no_kernel(monkeypatch):
+    monkeypatch.setattr("outrider.learn.builder.Adam", RowNormalized)
+    assert_alike(["floats"], "both", True, {"minibatch_size": 13, "bonus": "rnd"})
 
 
 def test_kernels_read_tiles():

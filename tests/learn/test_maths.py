@@ -1,13 +1,10 @@
 """The pure functions, against hand calculations and slow references."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from outrider.fast.adam import fused_descend
 from outrider.learn import losses, returns
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import standardize
@@ -59,15 +56,12 @@ def test_schedules(shape, expected):
     assert schedule.value == expected[-1]
 
 
-@pytest.mark.parametrize("is_fused", [False, True])
 @pytest.mark.parametrize("rate", [0.01, 0.0])
-def test_adam_equals_torchs_with_its_gradient_clip(rate, is_fused):
+def test_adam_equals_torchs_with_its_gradient_clip(rate):
     torch.manual_seed(0)
     ours, theirs = nn.Linear(3, 2), nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
     adam = Adam([*ours.parameters()], torch.tensor(rate), 1e-5, 0.5)
-    if is_fused:
-        adam.descend = partial(fused_descend, adam)
     reference = torch.optim.Adam(theirs.parameters(), rate, eps=1e-5)
     for scale in (1e-5, 1, 0.01, 10, 0):
         gradient = scale * torch.randn(8)

@@ -14,9 +14,7 @@ from helpers import plan, trainer_for
 from toys import Match
 
 from outrider.config.code import Code
-from outrider.config.keys import replace
 from outrider.errors import RunError, UsageError
-from outrider.experiment.build import build_trainer, speed_up
 from outrider.fast import tracing
 from outrider.parallel import asynchronous
 from outrider.system.devices import share_gpus, take_gpu
@@ -93,15 +91,6 @@ def test_a_stopped_ray_sweep_starts_no_more_runs(monkeypatch):
     assert (ray.shutdown.call_count, ray.remote()().remote.call_count) == (1, 0)
 
 
-@pytest.mark.parametrize(("device", "is_fused"), [("mps", False), ("cuda:1", True)])
-def test_adam_is_not_fused_on_mps(device, is_fused):
-    config = plan(Match, num_envs=4, device="cpu").config
-    with trainer_for(Match) as first:
-        trainer = build_trainer(config, first.collector.envs, Code())
-    speed_up(trainer, replace(config, {"run.device": device}))
-    assert ("descend" in vars(trainer.optimizers["network"])) == is_fused
-
-
 def test_the_gpus_compiler_builds_each_trace_once_and_its_failure_is_caught(monkeypatch, capsys):
     graphs, real = [], torch.compile
 
@@ -112,10 +101,8 @@ def test_the_gpus_compiler_builds_each_trace_once_and_its_failure_is_caught(monk
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda e, mode, **more: real(e, backend=backend, **more))
-    monkeypatch.setattr(
-        tracing, "compile_for_cpu", lambda _, *e: tracing.compile_for_gpu(False, *e)
-    )
-    with trainer_for(Match, speed={"compile": True, "trace": False}) as trainer:
+    monkeypatch.setattr(tracing, "interpret", lambda *e: tracing.compile_for_gpu(False, *e))
+    with trainer_for(Match, speed={"trace": True}) as trainer:
         trainer.update(0, 64)
     assert len(graphs) == 2  # the acting step, and the gradient
     assert capsys.readouterr().out.count("Running without compilation") == 1

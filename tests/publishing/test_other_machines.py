@@ -10,22 +10,21 @@ from outrider.experiment.saved import SavedRun
 from outrider.runs.checkpoint import Checkpoint
 from outrider.tools import publish
 
-TUNED = {"onednn": True, "slice_size": 7}
+TUNED = {"kernels": False, "slice_size": 7}
 
 
 def test_a_published_agent_leaves_this_machines_choices_behind(command, monkeypatch):
     monkeypatch.setattr(publish, "MAX_FRAMES", 2)
-    monkeypatch.setattr("outrider.fast.products.is_onednn_quicker", lambda: False)
     train("CartPole-v1", total_steps=64, backend="gymnasium", time_limit="1h", speed=TUNED)
     assert command("publish", "run", "--to", "out", "--episodes", 1)[0] == 0
     sections = tomllib.loads(Path("out/config.toml").read_text())
-    assert sections["speed"] == {"fast_paths": True, "bfloat16": False}
+    assert sections["speed"] == {"fast_paths": True}
     assert not {"device", "threads", "time_limit", "processes"} & {
         *sections["run"],
         *sections["env"],
     }
     speed = SavedRun.open("out", "latest", False).config.speed
-    assert (speed.onednn, speed.slice_size) == (False, 4096)
+    assert (speed.kernels, speed.slice_size) == (True, 4096)
 
 
 def test_fast_paths_are_chosen_anew_only_on_another_device():

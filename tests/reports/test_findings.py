@@ -89,9 +89,12 @@ def imagined(means, success=None, settings=None, **columns):
 
 
 def test_bfloat16_is_another_experiment_and_a_fast_path_is_not():
-    speeds = {"usual": {}, "plain": {"fast_paths": False}, "short": {"bfloat16": True}}
+    speeds = {"usual": {}, "plain": {"fast_paths": False}, "short": {}}
     for name, speed in speeds.items():
         train(Match, name, total_steps=64, speed=speed)
+    config = tomllib.loads((file := Path("short/config.toml")).read_text())
+    config["run"]["device"], config["speed"]["bfloat16"] = "cuda", True  # as a GPU would leave it
+    file.write_text(tomli_w.dumps(config))
     groups = group_seeds([*map(history, speeds)])
     assert [[run.name for run in each.runs] for each in groups] == [["usual", "plain"], ["short"]]
     assert "bfloat16 True" in groups[1].label

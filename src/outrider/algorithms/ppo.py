@@ -22,93 +22,10 @@ if TYPE_CHECKING:
     from outrider.nets.actor_critic import ActorCritic, Inputs, Outputs
     from outrider.spaces.spaces import Spaces
 
-SEPARATE = Needs("--ppo.separate-optimizers true", lambda c: c.ppo.separate_optimizers)
-FOLLOWING = Needs("--ppo.learning-rate-schedule kl", lambda c: c.ppo.follows_kl())
-SURROGATES = {"clip": losses.clipped_surrogate, "spo": losses.spo_surrogate}
-Surrogate = Annotated[v.Text, v.OneOf(tuple(SURROGATES), True, "module:function")]
-DRAC = Needs("--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac")
-
-
-class PPOSettings(Algorithm):
-    minibatch_size: v.Count = 256
-    """Steps of the rollout that each gradient step learns from."""
-    learning_rate_schedule: v.Choice[Literal["constant", "linear", "floor", "kl"]] = "constant"  # type: ignore[assignment]
-    """linear moves it to learning_rate_end over the run; floor moves toward 0 until it meets that;
-    kl adapts it so that each update changes the policy by about desired_kl."""
-    desired_kl: Annotated[v.Positive, FOLLOWING] = 0.01
-    """The rate falls 1.5-fold after an update with over twice this KL, and rises below half."""
-    surrogate: Annotated[Surrogate, Short(), Trait.CODE] = "clip"
-    """What the policy maximises: PPO's clipped objective, SPO's, or a function of your own."""
-    clip: v.Positive = 0.2
-    """PPO's ε, at the start: how far from 1 an update pushes an action's probability ratio."""
-    clip_schedule: Shape = "constant"
-    """linear moves it to clip_end over the run; floor moves toward 0 until it meets that."""
-    clip_end: Annotated[v.Weight, scheduled("clip")] = 0.0
-    """Where the clip range's schedule ends."""
-    value_coef: v.Weight = 0.5
-    """The weight of the critic's mean squared error in the loss."""
-    value_clip: v.OrNone[v.Positive] = None
-    """How far an update pushes the critic's estimate from what it was. none sets no limit."""
-    target_kl: v.OrNone[v.Positive] = None
-    """End an update early once the policy has moved by 1.5 times this KL divergence."""
-    shared_network: Annotated[v.OrAuto[bool], Trait.INHERITED] = None
-    """Whether actor and critic share one encoder and memory. auto does, unless the encoder is
-    mlp."""
-    separate_optimizers: bool = False
-    """Give separate networks an optimiser and a gradient clip each."""
-    value_learning_rate: Annotated[v.OrAuto[v.Positive], SEPARATE] = None
-    """The step size of a critic with its own optimiser. auto follows learning_rate."""
-    augmentation: v.Choice[Literal["none", "drac", "rad"]] = "none"
-    """Also train on randomly shifted images: for consistency (drac), or in PPO's own loss (rad)."""
-    drac_coef: Annotated[v.Positive, DRAC] = 0.1
-    """The weight of drac's consistency terms."""
-
-    def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
-        extras = dict(build.extra_losses)
-        if self.augmentation == "drac":
-            extras["drac_loss"] = partial(drac_loss, build.network, build.shifted, self.drac_coef)
-        clip = build.schedule("clip", self.clip, self.clip_schedule, self.clip_end)
-        rad = build.shifted if self.augmentation == "rad" else None
-        surrogate = SURROGATES.get(self.surrogate) or build.surrogate(self.surrogate)
-        loss = PPOLoss(self, build.network, surrogate, clip, build.ent_coef, extras, rad)
-        if self.separate_optimizers:
-            optimizers = [build.actor_adam(), build.critic_adam(self.value_learning_rate)]
-        else:
-            optimizers = [build.network_adam()]
-        minibatches = build.minibatches(self.minibatch_size, self.augments())
-        phase = build.phase("train/", loss, optimizers, minibatches, self.epochs, self.target_kl)
-        if self.follows_kl():
-            phase.afterwards = partial(build.follow_kl, self.desired_kl)
-        return [phase]
-
-    def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
-        is_apart = encoder == "mlp" or self.separate_optimizers or spaces.critic_keys
-        return {"shared_network": not is_apart}
-
-    def conflicts(self, spaces: Spaces) -> Iterator[str]:
-        if self.augments() and not spaces.has("image"):
-            yield "ppo.augmentation needs image observations. Set it to none."
-        if spaces.critic_keys and self.shared_network:
-            yield "env.critic_keys needs separate networks. Use --ppo.shared-network false."
-        if self.separate_optimizers and self.shared_network:
-            yield "ppo.separate_optimizers needs separate networks. Use --ppo.shared-network false."
-
-    def shares_trunk(self) -> bool:
-        return bool(self.shared_network)
-
-    def runs_users_code(self) -> bool:
-        return super().runs_users_code() or self.surrogate not in SURROGATES
-
-    def follows_kl(self) -> bool:
-        return self.learning_rate_schedule == "kl"
-
-    def augments(self) -> bool:
-        return self.augmentation != "none"
-
 
 @dataclass
 class PPOLoss:
-    """L = L_clip + c₁·L_value - c₂·H, the paper's equation 9 with its sign turned."""
+    """L = L_clip + c₁·L_value - c₂·H, the paper's equation 9 negated."""
 
     settings: PPOSettings
     network: ActorCritic
@@ -156,3 +73,93 @@ def drac_loss(
     moved, unit = network.forward(shift(batch)), network.value_head.std
     value_term = 0.5 * losses.value_error(moved.values / unit, own.values.detach() / unit)
     return coef * (moved.policy.kl_from(own.policy).mean() + value_term)
+
+
+SEPARATE = Needs("--ppo.separate-optimizers true", lambda c: c.ppo.separate_optimizers)
+KL_SCHEDULE = Needs("--ppo.learning-rate-schedule kl", lambda c: c.ppo.follows_kl())
+SURROGATES = {"clip": losses.clipped_surrogate, "spo": losses.spo_surrogate}
+Surrogate = Annotated[v.Text, v.OneOf(tuple(SURROGATES), True, "module:function")]
+DRAC = Needs("--ppo.augmentation drac", lambda c: c.ppo.augmentation == "drac")
+
+
+class PPOSettings(Algorithm):
+    minibatch_size: v.Count = 256
+    """Steps of the rollout that each gradient step learns from."""
+    learning_rate_schedule: v.Choice[Literal["constant", "linear", "floor", "kl"]] = "constant"  # type: ignore[assignment]
+    """linear moves it to learning_rate_end over the run; floor moves toward 0 until it meets that;
+    kl adapts it so that each update changes the policy by about desired_kl."""
+    desired_kl: Annotated[v.Positive, KL_SCHEDULE] = 0.01
+    """The rate falls 1.5-fold after an update with over twice this KL, and rises below half."""
+    surrogate: Annotated[Surrogate, Short(), Trait.CODE] = "clip"
+    """What the policy maximises: PPO's clipped objective, SPO's, or a function of your own."""
+    clip: v.Positive = 0.2
+    """PPO's ε, at the start: how far from 1 an update pushes an action's probability ratio."""
+    clip_schedule: Shape = "constant"
+    """linear moves it to clip_end over the run; floor moves toward 0 until it meets that."""
+    clip_end: Annotated[v.Weight, scheduled("clip")] = 0.0
+    """Where the clip range's schedule ends."""
+    value_coef: v.Weight = 0.5
+    """The weight of the critic's mean squared error in the loss."""
+    value_clip: v.OrNone[v.Positive] = None
+    """How far an update pushes the critic's estimate from what it was. none sets no limit."""
+    target_kl: v.OrNone[v.Positive] = None
+    """End an update early once the policy has moved by 1.5 times this KL divergence."""
+    shared_network: Annotated[v.OrAuto[bool], Trait.INHERITED] = None
+    """Whether actor and critic share one encoder and memory. auto does, unless the encoder is
+    mlp."""
+    separate_optimizers: bool = False
+    """Give separate networks an optimiser and a gradient clip each."""
+    value_learning_rate: Annotated[v.OrAuto[v.Positive], SEPARATE] = None
+    """The step size of a critic with its own optimiser. auto follows learning_rate."""
+    augmentation: v.Choice[Literal["none", "drac", "rad"]] = "none"
+    """Also train on randomly shifted images: for consistency (drac), or in PPO's own loss (rad)."""
+    drac_coef: Annotated[v.Positive, DRAC] = 0.1
+    """The weight of drac's consistency terms."""
+
+    def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
+        extras = dict(build.extra_losses)
+        if self.augmentation == "drac":
+            extras["drac_loss"] = partial(drac_loss, build.network, build.shifted, self.drac_coef)
+        clip = build.schedule("clip", self.clip, self.clip_schedule, self.clip_end)
+        rad = build.shifted if self.augmentation == "rad" else None
+        surrogate = SURROGATES.get(self.surrogate) or build.surrogate(self.surrogate)
+        loss = PPOLoss(self, build.network, surrogate, clip, build.ent_coef, extras, rad)
+        if self.separate_optimizers:
+            optimizers = [build.actor_optimizer(), build.critic_optimizer(self.value_learning_rate)]
+        else:
+            optimizers = [build.network_optimizer()]
+        minibatches = build.minibatches(self.minibatch_size, self.augments())
+        phase = build.phase(
+            "train/",
+            loss,
+            optimizers,
+            minibatches,
+            epochs=self.epochs,
+            target_kl=self.target_kl,
+            desired_kl=self.desired_kl if self.follows_kl() else None,
+        )
+        return [phase]
+
+    def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
+        is_separate = encoder == "mlp" or self.separate_optimizers or spaces.critic_keys
+        return {"shared_network": not is_separate}
+
+    def conflicts(self, spaces: Spaces) -> Iterator[str]:
+        if self.augments() and not spaces.has("image"):
+            yield "ppo.augmentation needs image observations. Set it to none."
+        if spaces.critic_keys and self.shared_network:
+            yield "env.critic_keys needs separate networks. Use --ppo.shared-network false."
+        if self.separate_optimizers and self.shared_network:
+            yield "ppo.separate_optimizers needs separate networks. Use --ppo.shared-network false."
+
+    def shares_trunk(self) -> bool:
+        return bool(self.shared_network)
+
+    def runs_users_code(self) -> bool:
+        return super().runs_users_code() or self.surrogate not in SURROGATES
+
+    def follows_kl(self) -> bool:
+        return self.learning_rate_schedule == "kl"
+
+    def augments(self) -> bool:
+        return self.augmentation != "none"

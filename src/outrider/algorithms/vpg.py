@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from outrider.algorithms.base import Algorithm
@@ -17,6 +17,41 @@ if TYPE_CHECKING:
     from outrider.learn.minibatches import Batch
     from outrider.learn.phase import Phase
     from outrider.nets.actor_critic import ActorCritic
+
+
+@dataclass
+class PolicyLoss:
+    """L = -E[A · log π(a | s)] - c·H."""
+
+    network: ActorCritic
+    ent_coef: Tensor
+    extras: Terms
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        outputs = self.network.forward(batch.inputs)
+        log_probs = outputs.policy.log_prob(batch.actions)
+        policy_loss = losses.policy_gradient(log_probs, batch.advantages)
+        entropy = outputs.policy.entropy().mean()
+        extras = {name: term(batch, outputs) for name, term in self.extras.items()}
+        return {
+            "loss": sum(extras.values(), policy_loss - self.ent_coef * entropy),
+            "policy_loss": policy_loss,
+            "entropy": entropy,
+            "kl": losses.kl_estimate(log_probs.detach() - batch.log_probs),  # 0: it is on-policy
+            **extras,
+        }
+
+
+@dataclass
+class ValueLoss:
+    """L = E[(V(s) - R)²]."""
+
+    network: ActorCritic
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        unit = self.network.value_head.std  # 1 without PopArt
+        values = self.network.values(batch.inputs)
+        return {"loss": losses.value_error(values / unit, batch.returns / unit)}
 
 
 class VPGSettings(Algorithm):
@@ -35,9 +70,9 @@ class VPGSettings(Algorithm):
     """Adam's ε, which is added to the denominator of its step."""
 
     def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
-        policy = partial(policy_loss, build.network, build.ent_coef, build.extra_losses)
-        value = partial(value_loss, build.network)
-        actor, critic = build.actor_adam(), build.critic_adam(self.value_learning_rate)
+        policy = PolicyLoss(build.network, build.ent_coef, build.extra_losses)
+        value = ValueLoss(build.network)
+        actor, critic = build.actor_optimizer(), build.critic_optimizer(self.value_learning_rate)
         whole, parts = build.minibatches(), build.minibatches(self.minibatch_size)
         return [
             build.phase("train/", policy, [actor], whole, epochs=1),
@@ -46,25 +81,3 @@ class VPGSettings(Algorithm):
 
     def bonus_batches(self) -> tuple[int, int]:
         return 4, 256  # the policy has no minibatches for a bonus to share
-
-
-def policy_loss(
-    network: ActorCritic, ent_coef: Tensor, extra_losses: Terms, batch: Batch
-) -> dict[str, Tensor]:
-    outputs = network.forward(batch.inputs)
-    log_probs = outputs.policy.log_prob(batch.actions)
-    loss = losses.policy_gradient(log_probs, batch.advantages)
-    entropy = outputs.policy.entropy().mean()
-    extras = {name: term(batch, outputs) for name, term in extra_losses.items()}
-    return {
-        "loss": sum(extras.values(), loss - ent_coef * entropy),
-        "policy_loss": loss,
-        "entropy": entropy,
-        "kl": losses.kl_estimate(log_probs.detach() - batch.log_probs),  # 0: it is on-policy
-        **extras,
-    }
-
-
-def value_loss(network: ActorCritic, batch: Batch) -> dict[str, Tensor]:
-    unit = network.value_head.std  # 1 without PopArt
-    return {"loss": losses.value_error(network.values(batch.inputs) / unit, batch.returns / unit)}

@@ -1,5 +1,6 @@
 """What an exploration bonus is."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from outrider.bonuses.settings import BonusSettings
 from outrider.errors import UsageError
+from outrider.learn.engine import Engine
+from outrider.learn.minibatches import Steps
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces, select
 from outrider.types import Array, Metrics
@@ -47,22 +50,33 @@ class Bonus(nn.Module):
 
 
 class BuiltInBonus(Bonus):
-    """Reads `fields` of the observation, at most `chunk` of them at a time."""
+    """Reads `fields` of the observation, at most `slice_size` of them at a time."""
 
     is_positive = True  # on every step
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
         super().__init__(spaces.observation, spaces.action)
         name, keys = settings.name, settings.observation_keys
         chosen = select(spaces.fields, keys, "bonus.observation_keys")
         for text in (field.name for field in chosen if field.kind == "text" and keys):
             raise UsageError(f"{name} cannot read text. Remove {text} from bonus.observation_keys.")
         images = [field for field in chosen if field.is_spatial and not keys]
-        self.fields, self.chunk = images or [f for f in chosen if f.kind != "text"], chunk
+        self.fields = images or [field for field in chosen if field.kind != "text"]
+        self.slice_size = engine.slice_size
         if not self.fields:
             raise UsageError(f"the bonus {name} cannot read text alone. Use --bonus none.")
         if settings.scaling == "sign" and self.is_positive:
             raise UsageError(f"the sign of {name} is always 1. Choose another --bonus.scaling.")
+
+
+@dataclass
+class BonusLoss:
+    """The loss of the phase that trains a bonus's networks."""
+
+    bonus: Bonus
+
+    def __call__(self, steps: Steps) -> dict[str, Tensor]:
+        return {"loss": self.bonus.loss(steps.rollout, steps.numbers)}
 
 
 @torch.no_grad()

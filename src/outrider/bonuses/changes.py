@@ -22,8 +22,8 @@ SCATTER = np.uint64(0x9E3779B97F4A7C15)
 class Changes(EpisodicVisits):
     """A change's kind is what its cells were and became, wherever they are."""
 
-    def __init__(self, fields: Sequence[Field], chunk: int) -> None:
-        super().__init__(fields, chunk)
+    def __init__(self, fields: Sequence[Field], slice_size: int) -> None:
+        super().__init__(fields, slice_size)
         self.totals: Counter[int] = Counter()  # of each kind, over the whole run
 
     def worth(self, rollout: Rollout) -> Array:

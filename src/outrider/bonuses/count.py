@@ -8,6 +8,7 @@ from outrider.bonuses.changes import Changes
 from outrider.bonuses.rnd import RND
 from outrider.bonuses.settings import BonusSettings
 from outrider.bonuses.visits import EpisodicVisits
+from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
 
@@ -18,11 +19,14 @@ class Count(RND):
     In a grid, a change adds `changes` · n(s') times its worth.
     """
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
-        self.visits, self.change_weight = EpisodicVisits(self.fields, chunk), settings.changes
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
+        self.visits, self.change_weight = (
+            EpisodicVisits(self.fields, self.slice_size),
+            settings.changes,
+        )
         grids = [field for field in self.fields if field.kind == "grid"]
-        self.changes = Changes(grids, chunk) if grids and settings.changes else None
+        self.changes = Changes(grids, self.slice_size) if grids and settings.changes else None
 
     def score(self, rollout: Rollout) -> Tensor:
         novelty = self.error_norms(rollout)[rollout.next_stacks[..., -1]]

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from outrider.bonuses.embedding import FEATURES, HIDDEN, Embedded
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.nets.heads import PolicyHead
 from outrider.nets.layers import dense, join
 from outrider.settings.learning import PolicySettings
@@ -13,8 +14,8 @@ from outrider.spaces.spaces import Spaces
 class InverseDynamics(Embedded):
     """φ(s), trained so that a can be told from φ(s) and φ(s') (Pathak et al. 2017)."""
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         self.inverse = dense([2 * FEATURES, HIDDEN], nn.ReLU)
         self.guess = PolicyHead(HIDDEN, spaces.actions, PolicySettings())
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from outrider.bonuses.dynamics import InverseDynamics
 from outrider.bonuses.embedding import FEATURES
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array, State
@@ -17,8 +18,8 @@ RIDGE = 0.1
 class E3B(InverseDynamics):
     """φ(s')ᵀ C⁻¹ φ(s'), where C = λI + Σ φφᵀ over the episode's observations before s'."""
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         self.inverses: Array = np.empty((0, FEATURES, FEATURES))  # each environment's C⁻¹
 
     def score(self, rollout: Rollout) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from outrider.bonuses.base import BuiltInBonus
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.nets.actor_critic import Statistics
 from outrider.nets.encoder import Encoder, encoder_for
 from outrider.nets.layers import Linear
@@ -20,18 +21,18 @@ FEATURES, HIDDEN = 32, 128
 class Embedded(BuiltInBonus):
     """φ(s), which a subclass's loss trains."""
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         kind = encoder_for(self.fields)
         network = NetworkSettings(
             encoder=kind, hidden=(HIDDEN,), activation="relu", normalize_observations=True
         )
         self.statistics = Statistics(self.fields, network)
-        layers = Encoder(self.fields, network), Linear(HIDDEN, FEATURES)
+        layers = Encoder(self.fields, network, engine.variant), Linear(HIDDEN, FEATURES)
         self.embedding = nn.Sequential(*layers, nn.LayerNorm(FEATURES, elementwise_affine=False))
 
     def observe(self, rollout: Rollout) -> None:
-        self.statistics.update(rollout.seen(self.chunk))
+        self.statistics.update(rollout.seen(self.slice_size))
 
     def features(
         self, rollout: Rollout, steps: Array, others: Array | None = None
@@ -43,7 +44,7 @@ class Embedded(BuiltInBonus):
         )
         both = [each.reshape(rollout.size, -1)[chosen] for each, chosen in sides]
         stacks, places = np.unique(np.concatenate(both), axis=0, return_inverse=True)
-        chunks = np.split(stacks, range(self.chunk, len(stacks), self.chunk))
+        chunks = np.split(stacks, range(self.slice_size, len(stacks), self.slice_size))
         encoded = [self.embedding(self.statistics(rollout.pool.observations(e))) for e in chunks]
         features = torch.cat(encoded).index_select(0, rollout.to_device(places.ravel()))
         before, after = features.chunk(2)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from outrider.bonuses.embedding import FEATURES, HIDDEN, Embedded
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.nets.layers import Linear, dense
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
@@ -21,8 +22,8 @@ REMEMBERED = 1024  # of an episode's observations, the newest
 class ETD(Embedded):
     """The least learned distance in time to s', from any earlier observation of the episode."""
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         self.place = dense([FEATURES, HIDDEN], nn.ReLU).append(Linear(HIDDEN, FEATURES, 1.0))
         self.potential = dense([FEATURES, HIDDEN], nn.ReLU).append(Linear(HIDDEN, 1, 1.0))
         self.earlier: list[Array] = []  # the places of each environment's episode so far

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from outrider.bonuses.dynamics import InverseDynamics
 from outrider.bonuses.embedding import FEATURES, HIDDEN
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.nets.layers import Linear, dense, join
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
@@ -17,8 +18,8 @@ FORWARD_WEIGHT = 0.2  # the paper's β
 class ICM(InverseDynamics):
     """The mean squared error of a model that predicts φ(s') from φ(s) and a."""
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         self.sizes = spaces.actions.sizes
         inputs = FEATURES + sum(self.sizes) + spaces.actions.num_continuous
         self.model = dense([inputs, HIDDEN], nn.ReLU).append(Linear(HIDDEN, FEATURES, 1.0))

@@ -7,6 +7,7 @@ from torch import Tensor
 from outrider.bonuses.rnd import RND
 from outrider.bonuses.settings import BonusSettings
 from outrider.bonuses.visits import EpisodicVisits
+from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
 
@@ -16,9 +17,9 @@ class NovelD(RND):
 
     is_positive = False
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
-        self.visits = EpisodicVisits(self.fields, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
+        self.visits = EpisodicVisits(self.fields, self.slice_size)
 
     def score(self, rollout: Rollout) -> Tensor:
         novelty = self.error_norms(rollout)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from outrider.bonuses.base import BuiltInBonus
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.nets.actor_critic import fit
 from outrider.nets.convolutions import NATURE, ConvStack, is_picture
 from outrider.nets.layers import Flat, Linear, Tensors, dense, join
@@ -25,20 +26,20 @@ class RND(BuiltInBonus):
     move only in `observe`, so the predictor trains on exactly the inputs that were scored.
     """
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         names = {field.name for field in self.fields}
         frames = [frame for frame in spaces.frames if frame.name in names]
         self.whiteners = nn.ModuleList(_Whitener(frame, settings.input_clip) for frame in frames)
-        self.target = _Network(frames, is_predictor=False).requires_grad_(False)
-        self.predictor = _Network(frames, is_predictor=True)
+        self.target = _Network(frames, engine, is_predictor=False).requires_grad_(False)
+        self.predictor = _Network(frames, engine, is_predictor=True)
         self._targets = torch.empty(0)  # the target's features of each frame in the pool
 
     def observe(self, rollout: Rollout) -> None:
         by_name = {f.name: each for f, each in zip(self.fields, self._whiteners(), strict=True)}
         seen = (
             ({name: each.numbers(frames[name]) for name, each in by_name.items()}, counts)
-            for frames, counts in rollout.seen(self.chunk, newest_only=True)
+            for frames, counts in rollout.seen(self.slice_size, newest_only=True)
         )
         fit({name: each.normalizer for name, each in by_name.items()}, seen)
 
@@ -50,8 +51,8 @@ class RND(BuiltInBonus):
         pool, errors = rollout.pool, []
         if len(self._targets) < len(pool):
             self._targets = torch.empty(pool.capacity, self.target.width, device=pool.device)
-        for start in range(0, len(pool), self.chunk):
-            stop = min(start + self.chunk, len(pool))
+        for start in range(0, len(pool), self.slice_size):
+            stop = min(start + self.slice_size, len(pool))
             inputs = self._whiten(pool.frames(np.arange(start, stop)))
             self._targets[start:stop] = targets = self.target(inputs)
             errors.append((self.predictor(inputs) - targets).square().mean(1))
@@ -99,12 +100,12 @@ class _Whitener(nn.Module):
 class _Network(nn.Module):
     """With a picture, the paper's networks. Without, 64 units and then 32."""
 
-    def __init__(self, frames: Sequence[Field], is_predictor: bool) -> None:
+    def __init__(self, frames: Sequence[Field], engine: Engine, is_predictor: bool) -> None:
         super().__init__()
         self.parts, inputs = nn.ModuleList(), 0
         for frame in frames:
             if is_picture(frame):
-                convs = ConvStack(nn.Identity(), frame.shape[0], NATURE, leak=0.01)
+                convs = engine.variant(ConvStack)(nn.Identity(), frame.shape[0], NATURE, leak=0.01)
                 self.parts.append(nn.Sequential(convs, nn.Flatten()))
                 inputs += convs(torch.zeros(1, *frame.shape)).numel()
             else:

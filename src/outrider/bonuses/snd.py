@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from outrider.bonuses.rnd import RND
 from outrider.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
@@ -16,8 +17,8 @@ COVARIANCE_WEIGHT = 1 / 25
 class SND(RND):
     """RND whose target also learns, by VICReg on consecutive frames, so that novelty lasts."""
 
-    def __init__(self, spaces: Spaces, settings: BonusSettings, chunk: int) -> None:
-        super().__init__(spaces, settings, chunk)
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
         self.target.requires_grad_(True)
 
     def loss(self, rollout: Rollout, steps: Array) -> Tensor:

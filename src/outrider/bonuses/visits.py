@@ -14,9 +14,9 @@ from outrider.types import Array, State
 class EpisodicVisits(nn.Module):
     """Counts the newest frames of `fields`, exactly, for each environment's current episode."""
 
-    def __init__(self, fields: Sequence[Field], chunk: int) -> None:
+    def __init__(self, fields: Sequence[Field], slice_size: int) -> None:
         super().__init__()
-        self.names, self.chunk = [field.name for field in fields], chunk
+        self.names, self.slice_size = [field.name for field in fields], slice_size
         self.tables: list[dict[int, int]] = []
 
     def count(self, rollout: Rollout) -> Array:
@@ -42,8 +42,8 @@ class EpisodicVisits(nn.Module):
 
     def _keys(self, rollout: Rollout) -> Array:
         keys, numbers = [], np.arange(len(rollout.pool))
-        for start in range(0, len(numbers), self.chunk):
-            frames = rollout.pool.frames(numbers[start : start + self.chunk])
+        for start in range(0, len(numbers), self.slice_size):
+            frames = rollout.pool.frames(numbers[start : start + self.slice_size])
             keys += fingerprints({name: frames[name].cpu().numpy() for name in self.names})
         return np.array(keys, np.uint64)
 

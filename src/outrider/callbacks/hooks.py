@@ -122,7 +122,7 @@ class Hooks:
             now = Checkpoint(self._step, self._settings, spaces, state, {})
             origin = Origin(self._source[0], now, self._source[1])
             seed = int(np.random.randint(2**31))
-            self._agent = Agent(network, spaces, now.reward_unit, seed, origin, is_training=True)
+            self._agent = Agent(network, spaces, now.reward_unit, seed, origin)
             if not self.config.parallel.is_alone:
                 self._weights = [each.detach().clone() for each in network.parameters()]
         return self._agent

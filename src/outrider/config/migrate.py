@@ -27,6 +27,11 @@ REMOVED = (
     "env.layout_guess",
     "env.own_generators",
     "rollout.first_observations",
+    "speed.compile_after",
+    "speed.distinct_observations",
+    "speed.onednn",
+    "speed.shared_patches",
+    "speed.skip_zeros",
 )
 # Format 1 made these ids without their family's preprocessing.
 RAW_FRAMES = r"(ale_py|gymnasium)[\w.]*:(ALE/|CarRacing).*|ale_py:.*|CarRacing"

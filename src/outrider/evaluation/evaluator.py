@@ -18,8 +18,8 @@ from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.evaluation.borrowing import Lender, TaskFor
 from outrider.evaluation.playing import play, play_vector, shares_of
+from outrider.learn.engine import Engine
 from outrider.nets.actor_critic import ActorCritic
-from outrider.rollout.actors import NetworkActor
 from outrider.rollout.choosing import collector_for
 from outrider.rollout.collector import Collector
 from outrider.runs.console import Advance, Console
@@ -43,9 +43,9 @@ class Evaluator:
     task: Task
     config: Config
     seeds: Seeds
+    engine: Engine
     console: Console = field(default_factory=Console)
     training: Lender | None = None
-    speed_up: Callable[[Collector], object] = id  # puts any fast path into one that only scores
     is_training_over: bool = False
 
     def __post_init__(self) -> None:
@@ -82,7 +82,6 @@ class Evaluator:
             played = self._play_vector(self.task.simulator, report)
         else:
             with self._collector(task_for, self._num_envs(most), processes) as collector:
-                self.speed_up(collector)
                 played = play(collector, self.config.eval.episodes, report)
         episodes = [episode for episode, _ in played]
         achievements = achievement_scores(unlocked(episodes), len(episodes))
@@ -97,7 +96,7 @@ class Evaluator:
         return scores | {f"used_{aid}": True for aid in self.config.aids}
 
     def _play_vector(self, simulator: Simulator, report: Advance) -> list[tuple[Episode, bool]]:
-        actor = NetworkActor(self.network, self.seeds.generator(), self.config.eval.greedy)
+        actor = self.engine.actor(self.network, self.seeds.generator(), self.config.eval.greedy)
         with ExitStack() as stack:
             if self.training and (second := self._second(simulator)):
                 simulator = stack.enter_context(closing(second))
@@ -156,7 +155,7 @@ class Evaluator:
 
     @contextmanager
     def _collector(self, task_for: TaskFor, count: int, processes: int) -> Iterator[Collector]:
-        actor = NetworkActor(self.network, self.seeds.generator(), self.config.eval.greedy)
+        actor = self.engine.actor(self.network, self.seeds.generator(), self.config.eval.greedy)
         with ExitStack() as stack:
             envs = None
             if not (self.training and self._is_sparing):

@@ -2,24 +2,27 @@
 
 import importlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from outrider.bonuses import BONUSES
-from outrider.bonuses.base import Bonus, bonus_reward
+from outrider.bonuses.base import Bonus, BonusLoss, bonus_reward
 from outrider.callbacks.base import Callback, is_callback
 from outrider.config.code import Code
+from outrider.config.keys import replace
 from outrider.config.schema import Config
-from outrider.envs.task import Task
+from outrider.envs.envpool_direct import on_one_cpu
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
 from outrider.experiment.exploring import add_imitation
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.builder import PhaseBuilder
+from outrider.learn.engine import Engine, TorchEngine
 from outrider.learn.extra_loss import Loss
 from outrider.learn.minibatches import Minibatches, MinibatchShares
 from outrider.learn.phase import Phase
@@ -28,9 +31,7 @@ from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk
 from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
-from outrider.rollout.actors import NetworkActor
 from outrider.rollout.choosing import collector_for
-from outrider.rollout.collector import Collector
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference, refuse_unfit
@@ -39,13 +40,29 @@ from outrider.trainer import Trainer
 
 M = TypeVar("M", bound=nn.Module)
 PARAMETERS = ("observation_space", "action_space", "features")  # a user's class takes the first few
-Fast = TypeVar("Fast", bound=nn.Module | Trainer | Collector | Task)
 
 
-def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) -> Trainer:
-    spaces, update, chunk = envs.spaces, config.update, resolved(config.speed.slice_size)
-    network = build_network(config, spaces, code)
-    bonus, extra_loss = build_bonus(config, spaces, code), None
+def build_engine(config: Config, spaces: Spaces, say: Callable[[str], None] = print) -> Engine:
+    """Return the engine that [speed] asks for. `say` is told if a trace fails."""
+    if not config.speed.fast_paths:
+        return TorchEngine(resolved(config.speed.slice_size))
+    from outrider.fast.choice import fast_engine
+
+    return fast_engine(config, spaces, say)
+
+
+def build_evaluation_engine(config: Config, spaces: Spaces) -> Engine:
+    """Return the engine without traces, which take longer to make than an evaluation takes."""
+    return build_engine(replace(config, {"speed.trace": False, "speed.compile": False}), spaces)
+
+
+def build_trainer(
+    config: Config, envs: VectorEnv, code: Code, worker: int = 0, say: Callable[[str], None] = print
+) -> Trainer:
+    spaces, update = envs.spaces, config.update
+    engine = build_engine(config, spaces, say)
+    network = build_network(config, spaces, code, engine)
+    bonus, extra_loss = build_bonus(config, spaces, code, engine), None
     if update.extra_loss:
         arguments = spaces.for_modules(), spaces.action, network.trunk.width
         extra_loss = _users_class(code, "extra_loss", update.extra_loss, Loss, *arguments)
@@ -55,25 +72,40 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     if bonus is not None:
         own, source = config.bonus, partial(bonus_reward, bonus)
         streams.append(Stream("bonus", source, own, own.episodic, own.centered, own.daring))
-    estimator = AdvantageEstimator(network, streams, config.reward, update.advantages, chunk)
+    critic = engine.critic(network)
+    estimator = AdvantageEstimator(network, critic, streams, config.reward, update.advantages)
 
+    if config.speed.fast_paths and config.run.device == "cpu":  # before kernels are compiled
+        from outrider.fast.choice import describe_engine
+
+        say(describe_engine(config, spaces))
     rng = Seeds(config.run.seed, Purpose.MINIBATCHES, worker).generator()
-    length = resolved(config.network.sequence_length)
-    whole = Minibatches(config.rollout_size, length, chunk, rng, update.advantages == "minibatch")
-    builder = PhaseBuilder(update, spaces, estimator, whole, extra_loss, code.get)
+    whole = engine.variant(Minibatches)(
+        size=config.rollout_size,
+        length=resolved(config.network.sequence_length),
+        slice_size=engine.slice_size,
+        rng=rng,
+        standardize_advantages=update.advantages == "minibatch",
+    )
+    builder = PhaseBuilder(update, spaces, engine, estimator, whole, extra_loss, code.get)
     phases = update.phases(builder)
     if bonus is not None and any(each.requires_grad for each in bonus.parameters()):
         epochs, size = update.bonus_batches()
-        adam = builder.adam("bonus", [*bonus.parameters()], "bonus_", config.bonus.learning_rate)
-        shares = MinibatchShares(size, config.bonus.share, chunk, rng)
-        phases.append(Phase("bonus/", lambda e: {"loss": bonus.loss(*e)}, [adam], shares, epochs))
+        rate, loss = config.bonus.learning_rate, BonusLoss(bonus)
+        optimizer = builder.optimizer("bonus", [*bonus.parameters()], "bonus_", rate)
+        shares = MinibatchShares(size, config.bonus.share, engine.slice_size, rng)
+        phases.append(Phase("bonus/", loss, [optimizer], shares, epochs, make_epoch=engine.epoch))
 
-    actor = NetworkActor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
+    is_pinned = config.speed.fast_paths and config.speed.kernels and envs.task.backend == "envpool"
+    pinned = partial(on_one_cpu, envs) if is_pinned else nullcontext
+    actor = engine.actor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
     trainer = Trainer(
         network=network,
         add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
-        collector=collector_for(envs)(envs, actor, config.rollout.num_steps, network.device),
+        collector=collector_for(envs)(
+            envs, actor, config.rollout.num_steps, network.device, pinned
+        ),
         streams={stream.name: stream for stream in streams},
         estimator=estimator,
         schedules=builder.schedules,
@@ -87,11 +119,11 @@ def build_trainer(config: Config, envs: VectorEnv, code: Code, worker: int = 0) 
     return trainer
 
 
-def build_network(config: Config, spaces: Spaces, code: Code) -> ActorCritic:
-    trunk = _trunk(config, spaces, code, without=spaces.critic_keys)
-    critic_trunk = None if config.update.shares_trunk() else _trunk(config, spaces, code)
+def build_network(config: Config, spaces: Spaces, code: Code, engine: Engine) -> ActorCritic:
+    trunk = _trunk(config, spaces, code, engine, without=spaces.critic_keys)
+    critic_trunk = None if config.update.shares_trunk() else _trunk(config, spaces, code, engine)
     network = ActorCritic(
-        Statistics(spaces.fields, config.network),
+        Statistics(spaces.fields, config.network, engine.variant),
         trunk,
         critic_trunk,
         PolicyHead(trunk.width, spaces.actions, config.policy),
@@ -100,12 +132,12 @@ def build_network(config: Config, spaces: Spaces, code: Code) -> ActorCritic:
     return _deploy(network, config)
 
 
-def build_bonus(config: Config, spaces: Spaces, code: Code) -> Bonus | None:
+def build_bonus(config: Config, spaces: Spaces, code: Code, engine: Engine) -> Bonus | None:
     if (name := config.bonus.name) == "none":
         return None
     if name in BONUSES:
         kind = getattr(importlib.import_module(f"outrider.bonuses.{name}"), BONUSES[name][0])
-        bonus: Bonus = kind(spaces, config.bonus, resolved(config.speed.slice_size))
+        bonus: Bonus = engine.variant(kind)(spaces, config.bonus, engine)
     else:
         bonus = _users_class(code, "bonus", name, Bonus, spaces.for_modules(), spaces.action)
     return _deploy(bonus, config)
@@ -122,16 +154,7 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
     return made
 
 
-def speed_up(made: Fast, config: Config, say: Callable[[str], None] = print) -> Fast:
-    if config.speed.fast_paths:
-        from outrider.fast.switches import accelerate
-
-        return cast(Fast, accelerate(made, config, say))
-    return made
-
-
 def _deploy(module: M, config: Config) -> M:
-    speed_up(module, config)
     # Always evaluation mode: dropout or batch statistics would make acting and learning disagree.
     return module.to(config.run.device).eval()
 
@@ -149,7 +172,9 @@ def _users_class(code: Code, key: str, reference: str, base: type[M], *arguments
     return made
 
 
-def _trunk(config: Config, spaces: Spaces, code: Code, without: tuple[str, ...] = ()) -> Trunk:
+def _trunk(
+    config: Config, spaces: Spaces, code: Code, engine: Engine, without: tuple[str, ...] = ()
+) -> Trunk:
     settings, fields = config.network, [f for f in spaces.fields if f.name not in without]
     encoder: nn.Module
     if is_reference(settings.encoder):
@@ -158,10 +183,10 @@ def _trunk(config: Config, spaces: Spaces, code: Code, without: tuple[str, ...] 
         )
         encoder = CustomEncoder(fields, module).eval()
     else:
-        encoder = Encoder(fields, settings)
+        encoder = Encoder(fields, settings, engine.variant)
     blank = {f.name: torch.as_tensor(np.zeros((2, *f.shape), f.dtype)) for f in fields}
     with torch.no_grad():
         features = encoder(blank)
     if not isinstance(features, torch.Tensor) or features.shape[:-1] != (2,):
         raise UsageError(f"the encoder {settings.encoder} must return a [batch, features] tensor.")
-    return Trunk(encoder, features.shape[1], settings)
+    return engine.variant(Trunk)(encoder, features.shape[1], settings)

@@ -1,7 +1,6 @@
 """Putting together a run's evaluations, and the last one where it has to wait for the end."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from outrider.callbacks.base import Callback, reaches_into_envs
 from outrider.envs.opening import choose_processes
@@ -11,7 +10,7 @@ from outrider.evaluation.borrowing import Lender
 from outrider.evaluation.evaluator import Evaluator
 from outrider.evaluation.periodic import PeriodicEvaluation, Recorders
 from outrider.evaluation.training_scores import TrainingScores
-from outrider.experiment.build import speed_up
+from outrider.experiment.build import build_evaluation_engine
 from outrider.experiment.plan import Plan
 from outrider.experiment.runner import Runner
 from outrider.runs.console import Console, describe_scores
@@ -47,7 +46,7 @@ def periodic_evaluation(
         seeds=Seeds(config.run.seed, Purpose.VALIDATION),
         console=console,
         training=None if is_free else Lender(trainer.collector, obstacle, console.warn),
-        speed_up=partial(speed_up, config=config),
+        engine=build_evaluation_engine(config, trainer.collector.envs.spaces),
     )
     least = max(config.eval.episodes, num_envs * resolved(config.parallel.workers))
     scores = TrainingScores(directory.episodes, config.eval.every, least, lambda: runner().unlogged)

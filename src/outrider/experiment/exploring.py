@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from outrider.config.schema import Config
 from outrider.envs.task import Task
-from outrider.learn.adam import Adam
 from outrider.learn.imitation import Imitation
+from outrider.learn.optimizer import Optimizer
 from outrider.rollout.kept import KeptEpisodes
 from outrider.rollout.pool import Pool
 from outrider.settings.values import resolved
@@ -44,7 +44,7 @@ def conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
         )
 
 
-def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Adam]) -> Imitation:
+def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Optimizer]) -> Imitation:
     own, network, spaces = config.imitation, trainer.network, trainer.collector.envs.spaces
     stream = trainer.streams["reward"]
     returns = config.reward.gamma, stream.clip

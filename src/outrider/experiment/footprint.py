@@ -11,6 +11,7 @@ from outrider.config.code import Code
 from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.experiment.build import build_bonus, build_network
+from outrider.learn.engine import TorchEngine
 from outrider.rollout.kept import MAX_WINDOW
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
@@ -77,10 +78,8 @@ def size_at_most(config: Config, spaces: Spaces) -> Size:
 def size_of(config: Config, spaces: Spaces) -> Size:
     """Of the real networks, built without storage. A user's class is not run, so it is left out."""
     is_own_encoder = is_reference(config.network.encoder)
-    changes = {"run": {"device": "meta"}, "speed": {"fast_paths": False}}
-    bare = config.model_copy(
-        update={name: getattr(config, name).model_copy(update=e) for name, e in changes.items()}
-    )
+    bare = config.model_copy(update={"run": config.run.model_copy(update={"device": "meta"})})
+    given = bare, spaces, Code(), TorchEngine(resolved(config.speed.slice_size))
     weights, kept = 0, {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -89,11 +88,11 @@ def size_of(config: Config, spaces: Spaces) -> Size:
         return tensor
 
     with torch.device("meta"), torch.enable_grad():
-        if not is_reference(config.bonus.name) and (bonus := build_bonus(bare, spaces, Code())):
+        if not is_reference(config.bonus.name) and (bonus := build_bonus(*given)):
             weights += sum(each.numel() for each in bonus.parameters() if each.requires_grad)
         if is_own_encoder:
             return Size(weights, _inputs(spaces))
-        network = build_network(bare, spaces, Code())
+        network = build_network(*given)
         weights += sum(each.numel() for each in network.parameters())
         step = {
             field.name: torch.zeros(1, *field.shape, dtype=getattr(torch, field.dtype.name))

@@ -65,9 +65,9 @@ def choose_speed(config: Config, spaces: Spaces) -> Config:
     """Settle what is left at auto under [speed], for this machine."""
     config = fill(config, {"speed.slice_size": _for_encoder(config, spaces)["speed.slice_size"]})
     if config.speed.fast_paths:
-        from outrider.fast.switches import choose
+        from outrider.fast.choice import resolve_speed
 
-        return choose(config, spaces)
+        return resolve_speed(config, spaces)
     return config
 
 

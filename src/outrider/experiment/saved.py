@@ -17,17 +17,19 @@ from outrider.config.sharing import laid_over
 from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
-from outrider.experiment.build import build_bonus, build_network
+from outrider.experiment.build import build_bonus, build_evaluation_engine, build_network
 from outrider.experiment.plan import open_task, played_by
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import choose_speed
 from outrider.experiment.resources import torch_fitted_to
+from outrider.learn.engine import Engine, TorchEngine
 from outrider.nets.actor_critic import ActorCritic
 from outrider.runs import hub
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
+from outrider.settings.values import resolved
 from outrider.system.devices import choose_device
 from outrider.system.machine import usable_cpus
 from outrider.system.references import UNNAMED, Instance, is_given_again
@@ -78,9 +80,11 @@ class SavedRun:
         origin = Origin(self.path, slim, self.code.only("encoder"))
         return Agent(self.network(), slim.spaces, slim.reward_unit, seed, origin)
 
-    def network(self) -> ActorCritic:
+    def network(self, engine: Engine | None = None) -> ActorCritic:
+        """Return the trained network. By default it has only plain layers, so it can be traced."""
+        engine = engine or TorchEngine(resolved(self.config.speed.slice_size))
         with torch_fitted_to(self.config):
-            network = build_network(self.config, self.checkpoint.spaces, self.code)
+            network = build_network(self.config, self.checkpoint.spaces, self.code, engine)
         with fitting_checkpoint():
             network.load_state_dict(self.checkpoint.trainer["network"])
         return network
@@ -88,7 +92,7 @@ class SavedRun:
     def overlay(self) -> tuple[float, Bonus | None]:
         """What a film draws beside its frames: the unit of values, and any bonus."""
         with torch_fitted_to(self.config):
-            bonus = build_bonus(self.config, self.checkpoint.spaces, self.code)
+            bonus = build_bonus(self.config, self.checkpoint.spaces, self.code, self._engine())
         add_ons = self.checkpoint.trainer["add_ons"].items()
         own = {k.removeprefix("bonus."): v for k, v in add_ons if k.startswith("bonus.")}
         if bonus is None or (bonus.state_dict() and not own):  # `publish` withheld its state
@@ -103,7 +107,13 @@ class SavedRun:
             task = played_by(self.checkpoint.spaces, task)
             seeds = Seeds(self.config.run.seed, Purpose.TEST)
             with torch_fitted_to(self.config):
-                yield Evaluator(self.network(), task, self.config, seeds)
+                engine = self._engine()
+                yield Evaluator(self.network(engine), task, self.config, seeds, engine)
+
+    def _engine(self) -> Engine:
+        """Return an engine in torch, since a few episodes would not repay compiling kernels."""
+        in_torch = replace(self.config, {"speed.kernels": False})
+        return build_evaluation_engine(in_torch, self.checkpoint.spaces)
 
 
 def _read(run: PathLike | Agent, checkpoint: PathLike, request: Request) -> tuple[Path, Checkpoint]:

@@ -3,15 +3,17 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from outrider.config.code import Code
 from outrider.config.schema import Config
+from outrider.envs.envpool_direct import direct
 from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
-from outrider.experiment.build import build_trainer, speed_up
+from outrider.experiment.build import build_trainer
 from outrider.experiment.plan import Plan, open_task
 from outrider.experiment.resources import refuse_too_large, torch_fitted_to
 from outrider.experiment.scouting import ScoutingLearner
@@ -37,17 +39,16 @@ def open_trainer(
     """`stream` numbers the worker's random streams."""
     config, seeds = plan.config, Seeds(plan.config.run.seed, Purpose.TRAINING, stream)
     count, threads = config.rollout.num_envs, resolved(config.run.threads)
-    task = speed_up(plan.task, config)
+    task = replace(plan.task, shortcut=direct) if config.speed.fast_paths else plan.task
     with (
         closing(plan.task),
         torch_fitted_to(config),
         closing(open_envs(task, count, seeds, threads, plan.processes, lazily=True)) as envs,
     ):
-        trainer = build_trainer(config, envs, plan.code, stream)
+        trainer = build_trainer(config, envs, plan.code, stream, say)
         if stream:  # the same weights everywhere, but other noise
             seed_globals(seeds.integer())
         refuse_too_large(config, plan.task, [trainer.network, trainer.add_ons])
-        speed_up(trainer, config, say)
         yield trainer
 
 

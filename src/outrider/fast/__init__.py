@@ -1,4 +1,4 @@
-"""Every fast path. Each replaces a method of a plain object, and computes the same thing.
+"""The fast engines. Each computes what `learn.engine.TorchEngine` does, up to rounding.
 
-Only `switches` is imported from outside, and not at all with `--speed.fast-paths false`.
+Only `choice` is imported from outside, and not at all with `--speed.fast-paths false`.
 """

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.fast.products import round_up
 from outrider.learn.minibatches import Minibatches
 from outrider.nets.actor_critic import Inputs
 from outrider.nets.words import Vocabulary, WordEncoder
@@ -12,26 +11,35 @@ from outrider.rollout.storage import Rollout
 from outrider.types import Array
 
 
-def sorted_slices(minibatches: Minibatches, rollout: Rollout, steps: Array) -> list[Array]:
-    if steps.size > minibatches.slice_size:  # bring equal observations into one slice
-        steps = steps[:, np.argsort(rollout.observation_ids[steps[0]], kind="stable")]
-    return Minibatches.slices(minibatches, rollout, steps)
+class DistinctMinibatches(Minibatches):
+    def slices(self, rollout: Rollout, steps: Array) -> list[Array]:
+        if steps.size > self.slice_size:  # bring equal observations into one slice
+            steps = steps[:, np.argsort(rollout.observation_ids[steps[0]], kind="stable")]
+        return super().slices(rollout, steps)
+
+    def inputs(self, rollout: Rollout, steps: Array) -> Inputs:
+        # A few are repeated, since torch builds and keeps a convolution for each size of batch.
+        return rollout.inputs(steps, distinct=True, pad=_round_up)
 
 
-def distinct_inputs(_: Minibatches, rollout: Rollout, steps: Array) -> Inputs:
-    # A few are repeated, since kernels are built and kept for each size of batch.
-    return rollout.inputs(steps, distinct=True, pad=round_up)
+class DistinctWordEncoder(WordEncoder):
+    def forward(self, numbers: Tensor) -> Tensor:
+        rows = numbers.numpy()
+        texts = rows.view(f"V{rows[0].nbytes}").ravel()
+        _, first, places = np.unique(texts, return_index=True, return_inverse=True)
+        features = super().forward(torch.from_numpy(rows[first]))
+        return features.index_select(0, torch.from_numpy(places))
 
 
-def read_distinct_texts(encoder: WordEncoder, numbers: Tensor) -> Tensor:
-    rows = numbers.numpy()
-    texts = rows.view(f"V{rows[0].nbytes}").ravel()
-    _, first, places = np.unique(texts, return_index=True, return_inverse=True)
-    features = WordEncoder.forward(encoder, torch.from_numpy(rows[first]))
-    return features.index_select(0, torch.from_numpy(places))
+class TrimmingVocabulary(Vocabulary):
+    """Drops the padding after the longest text, which is usually most of the width."""
+
+    def forward(self, words: Tensor) -> Tensor:
+        longest = max(1, len(np.trim_zeros(words.amax(0).numpy(), "b")))
+        return super().forward(words[:, :longest].contiguous())
 
 
-def look_up_without_padding(vocabulary: Vocabulary, words: Tensor) -> Tensor:
-    """Texts are far shorter than their padding."""
-    longest = max(1, len(np.trim_zeros(words.amax(0).numpy(), "b")))
-    return Vocabulary.forward(vocabulary, words[:, :longest].contiguous())
+def _round_up(rows: int) -> int:
+    """Round up to three significant bits, which leaves four sizes in each doubling."""
+    unit = 1 << max(rows.bit_length() - 3, 0)
+    return -(-rows // unit) * unit

@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.fast.products import affine, round_up
 from outrider.fast.windows import number_windows, sum_rows
-from outrider.fast.zeros import active_part
 from outrider.nets.convolutions import ConvStack
 from outrider.types import Array
 
@@ -21,13 +19,12 @@ MAX_DISTINCT_BLOCKS = 0.25
 MAX_DISTINCT_WINDOWS = 0.6  # above this share, a dense convolution is quicker
 
 
-def convolve_shared(stack: ConvStack, skip_zeros: bool, onednn: bool, images: Tensor) -> Tensor:
-    return stack.convolve(*convolve_distinct(images, stack, skip_zeros, onednn))
+class SharedPatchStack(ConvStack):
+    def forward(self, images: Tensor) -> Tensor:
+        return self.convolve(*convolve_distinct(images, self))
 
 
-def convolve_distinct(
-    images: Tensor, stack: ConvStack, skip_zeros: bool = False, onednn: bool = False
-) -> tuple[Tensor, int]:
+def convolve_distinct(images: Tensor, stack: ConvStack) -> tuple[Tensor, int]:
     """Apply the leading convolutions for which sharing pays.
 
     Gives channels-last features, and how many convolutions they have been through.
@@ -54,13 +51,9 @@ def convolve_distinct(
             )
             if not len(windows):
                 break
-            if done and skip_zeros:
-                table, weight = active_part(table, weight, 1, onednn)
-            if onednn:
-                windows = np.resize(windows, (round_up(len(windows)), windows.shape[1]))
             numbers, table = outputs, _gather(table, windows).flatten(1)
         weight = weight.permute(0, 2, 3, 1) if done else weight
-        table = stack.activate(affine(table, weight.flatten(1).T, conv.bias, onednn))
+        table = stack.activate(torch.addmm(conv.bias, table, weight.flatten(1).T))
         done += 1
     return (_gather(table, numbers) if done else floats(images.permute(0, 2, 3, 1))), done
 

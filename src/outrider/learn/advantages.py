@@ -1,16 +1,19 @@
 """From each stream's rewards to one advantage, and a λ-return for each value head."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from outrider.learn.returns import generalized_advantages
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.nets.moments import Moments, RunningMoments
+from outrider.rollout.pool import Pool
 from outrider.rollout.storage import Rollout
 from outrider.settings.learning import RewardSettings
 from outrider.state import Stateful
@@ -29,19 +32,39 @@ class Experience:
     advantages: Array  # [T, N]
 
 
+Critic: TypeAlias = Callable[[Pool, Array, Array, Tensor], Array]
+"""Returns V as [n, streams], for n frame stacks of the pool, episode starts and hidden states."""
+
+
+@dataclass
+class TorchCritic:
+    network: ActorCritic
+    slice_size: int
+
+    @torch.no_grad()
+    def __call__(self, pool: Pool, stacks: Array, starts: Array, hidden: Tensor) -> Array:
+        values = []
+        for begin in range(0, len(stacks), self.slice_size):
+            rows = slice(begin, begin + self.slice_size)
+            observations = pool.observations(stacks[rows])
+            inputs = Inputs(observations, pool.send(starts[None, rows])[0], hidden[rows])
+            values.append(self.network.values(inputs))
+        return torch.cat(values).cpu().numpy()
+
+
 class AdvantageEstimator(Stateful, Synchronized):
     saved = ("moments",)
 
     def __init__(
         self,
         network: ActorCritic,
+        critic: Critic,
         streams: Sequence[Stream],
         reward: RewardSettings,
         normalization: str,
-        chunk: int,
     ) -> None:
-        self.network, self.normalization, self.chunk = network, normalization, chunk
-        self.streams = streams
+        self.network, self.critic = network, critic
+        self.streams, self.normalization = streams, normalization
         self.gae_lambda, self.normalize_values = reward.gae_lambda, reward.normalize_values
         # Without a bonus there is nothing to learn until reward comes, and that raises σ again.
         self.max_value_gain = reward.max_value_gain if len(streams) > 1 else None
@@ -64,36 +87,27 @@ class AdvantageEstimator(Stateful, Synchronized):
         """With the critic as it is now. Each step's memory stays as it was when acting."""
         rollout = experience.rollout
         stacks, starts = rollout.stacks[:-1].reshape(rollout.size, -1), rollout.starts[:-1].ravel()
-        values = self.values(rollout, stacks, starts, rollout.carries[:-1].flatten(0, 1))
+        values = self.critic(rollout.pool, stacks, starts, rollout.carries[:-1].flatten(0, 1))
         values_now = values.reshape(experience.values.shape)
         return self._normalize(self._estimate(rollout, experience.rewards, values_now))
 
     def _estimate(self, rollout: Rollout, rewards: Array, values: Array) -> Experience:
-        last = self.values(rollout, rollout.stacks[-1], rollout.starts[-1], rollout.carries[-1])
+        last = self.critic(
+            rollout.pool, rollout.stacks[-1], rollout.starts[-1], rollout.carries[-1]
+        )
         next_values = np.concatenate([values[1:], last[None]])
         # An episodic stream that was cut short bootstraps from the true final observation.
         # A non-episodic one always goes on from the next episode's first.
         cut = rollout.ended & ~rollout.terminated
         if cut.any():
             carries = rollout.carries[1:][rollout.to_device(cut)]
-            finals = self.values(rollout, rollout.next_stacks[cut], ~cut[cut], carries)
+            finals = self.critic(rollout.pool, rollout.next_stacks[cut], ~cut[cut], carries)
             next_values[cut] = np.where(self.episodic, finals, next_values[cut])
         outlasting = [each.outlasting for each in self.streams]
         discounts = self.gammas * np.where(rollout.terminated[..., None], outlasting, 1)
         traces = self.gae_lambda * discounts * ~(cut[..., None] & self.episodic)
         each = generalized_advantages(rewards, values, next_values, discounts, traces)
         return Experience(rollout, rewards, values, each + values, each @ self.weights)
-
-    @torch.no_grad()
-    def values(self, rollout: Rollout, stacks: Array, starts: Array, carry: torch.Tensor) -> Array:
-        """The critic's [n, streams] for n observations of the pool."""
-        values = []
-        for begin in range(0, len(stacks), self.chunk):
-            rows = slice(begin, begin + self.chunk)
-            observations = rollout.pool.observations(stacks[rows])
-            inputs = Inputs(observations, rollout.to_device(starts[None, rows]), carry[rows])
-            values.append(self.network.values(inputs))
-        return torch.cat(values).cpu().numpy()
 
     def _normalize(self, experience: Experience) -> Experience:
         raw = experience.advantages

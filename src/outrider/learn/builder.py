@@ -1,4 +1,4 @@
-"""What an algorithm makes its phases of: schedules, optimisers and minibatches."""
+"""What an algorithm builds its phases from: schedules, optimisers and minibatches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.augmentation import shifted
+from outrider.learn.engine import Engine
 from outrider.learn.extra_loss import Loss
 from outrider.learn.minibatches import Batch, Minibatches
+from outrider.learn.optimizer import Optimizer
 from outrider.learn.phase import Phase
 from outrider.learn.schedules import Schedule, rate_for_kl
 from outrider.learn.surrogate import as_loss
@@ -30,62 +32,78 @@ class PhaseBuilder:
         self,
         settings: UpdateSettings,
         spaces: Spaces,
+        engine: Engine,
         estimator: AdvantageEstimator,
         whole_rollout: Minibatches,
         extra_loss: Loss | None,
-        load: Callable[[str, str], Callable[..., Any]],  # the code that a setting names
+        load: Callable[[str, str], Callable[..., Any]],  # returns the code that a setting names
     ) -> None:
-        self._load = load
-        self.settings, self.network, self._whole = settings, estimator.network, whole_rollout
+        self.settings, self.network = settings, estimator.network
+        self._engine, self._whole_rollout, self._load = engine, whole_rollout, load
         self.schedules: dict[str, Schedule] = {}
-        self.optimizers: dict[str, Adam] = {}
+        self.optimizers: dict[str, Optimizer] = {}
         self.ent_coef = self.schedule(
             "ent_coef", settings.ent_coef, settings.ent_coef_schedule, settings.ent_coef_end
         )
-        self.extra_losses: Terms = {} if extra_loss is None else {"extra_loss": extra_loss}
         self.shifted = partial(shifted, [f.name for f in spaces.fields if f.kind == "image"])
         self._reestimate = estimator.reestimate if settings.recompute_advantages else None
-        self._actor = self.network.actor_parameters()
-        self._actor += () if extra_loss is None else extra_loss.parameters()
+        self.extra_losses: Terms = {}
+        self._actor_parameters = self.network.actor_parameters()
+        self._modules = nn.ModuleList([self.network])  # all that a loss may run
+        if extra_loss is not None:
+            self.extra_losses["extra_loss"] = extra_loss
+            self._actor_parameters += extra_loss.parameters()
+            self._modules.append(extra_loss)
 
     def phase(
         self,
         prefix: str,
         loss: Callable[[Batch], dict[str, Tensor]],
-        optimizers: Sequence[Adam],
+        optimizers: Sequence[Optimizer],
         minibatches: Minibatches,
         epochs: int,
         target_kl: float | None = None,
+        desired_kl: float | None = None,
     ) -> Phase[Batch]:
-        return Phase(prefix, loss, optimizers, minibatches, epochs, self._reestimate, target_kl)
+        """Return a phase. With `desired_kl`, its KL sets the next update's learning rate.
 
-    def minibatches(self, size: int | None = None, augment: bool = False) -> Minibatches:
-        """Of `size` steps, or else of the whole rollout. With `augment`, `shifted` works."""
-        return replace(self._whole, size=size or self._whole.size, augment=augment)
-
-    def surrogate(self, reference: str) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        return as_loss(f"the surrogate {reference}", self._load("surrogate", reference))
-
-    def follow_kl(self, desired: float, means: Metrics) -> None:
-        """Choose the next update's learning rate."""
-        rate = self.schedules["learning_rate"]
-        rate.held = rate_for_kl(
-            rate.start if rate.held is None else rate.held, means["kl"], desired
+        Make all optimisers first: each moves its weights, and an engine may note where they are.
+        """
+        reads: list[Tensor] = [*self._modules.parameters(), *self._modules.buffers()]
+        reads += [schedule.value for schedule in self.schedules.values()]
+        return Phase(
+            prefix,
+            loss,
+            optimizers,
+            minibatches,
+            epochs,
+            reestimate=self._reestimate,
+            target_kl=target_kl,
+            on_end=partial(self._adapt_rate, desired_kl) if desired_kl else None,
+            make_epoch=partial(self._engine.epoch, reads=reads),
         )
 
-    def network_adam(self) -> Adam:
-        return self.adam("network", self._actor + self.network.critic_parameters())
+    def minibatches(self, size: int | None = None, augment: bool = False) -> Minibatches:
+        """Return minibatches of `size` steps, or of the rollout. `shifted` needs `augment`."""
+        return replace(self._whole_rollout, size=size or self._whole_rollout.size, augment=augment)
 
-    def actor_adam(self) -> Adam:
-        return self.adam("actor", self._actor)
+    def surrogate(self, reference: str) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """Return the loss for a user's own policy objective."""
+        return as_loss(f"the surrogate {reference}", self._load("surrogate", reference))
 
-    def critic_adam(self, rate: float | None) -> Adam:
-        return self.adam("critic", self.network.critic_parameters(), "value_", rate)
+    def network_optimizer(self) -> Optimizer:
+        return self.optimizer("network", self._actor_parameters + self.network.critic_parameters())
 
-    def adam(
+    def actor_optimizer(self) -> Optimizer:
+        return self.optimizer("actor", self._actor_parameters)
+
+    def critic_optimizer(self, rate: float | None) -> Optimizer:
+        return self.optimizer("critic", self.network.critic_parameters(), "value_", rate)
+
+    def optimizer(
         self, name: str, weights: list[nn.Parameter], prefix: str = "", rate: float | None = None
-    ) -> Adam:
-        """An optimiser with a `rate` of its own follows the main schedule in proportion."""
+    ) -> Optimizer:
+        """Return an optimiser. A `rate` of its own follows the main schedule in proportion."""
         main, start = self.settings, rate or self.settings.learning_rate
         end = main.learning_rate_end * (start / main.learning_rate)
         value = self.schedule(f"{prefix}learning_rate", start, main.learning_rate_schedule, end)
@@ -95,5 +113,11 @@ class PhaseBuilder:
         return self.optimizers[name]
 
     def schedule(self, name: str, start: float, shape: str, end: float) -> Tensor:
+        """Return the tensor that holds a new schedule's current value."""
         self.schedules[name] = Schedule(start, shape, end, self.network.device)
         return self.schedules[name].value
+
+    def _adapt_rate(self, desired_kl: float, means: Metrics) -> None:
+        schedule = self.schedules["learning_rate"]
+        rate = schedule.start if schedule.held is None else schedule.held
+        schedule.held = rate_for_kl(rate, means["kl"], desired_kl)

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from outrider.envs.contract import concatenate, take
 from outrider.learn import losses
-from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import Slices
-from outrider.learn.phase import Phase
+from outrider.learn.optimizer import Optimizer
+from outrider.learn.phase import Phase, TorchEpoch
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.rollout.kept import KeptEpisodes, Stretch
@@ -45,7 +45,7 @@ class Imitation(Phase[Lesson], Stateful):
         settings: ImitationSettings,
         weight: float,
         network: ActorCritic,
-        optimizers: Sequence[Adam],
+        optimizers: Sequence[Optimizer],
         kept: KeptEpisodes,
         stream: Stream,
         pool: Pool,  # for one minibatch at a time
@@ -70,8 +70,9 @@ class Imitation(Phase[Lesson], Stateful):
             return
         self.kept.given += [replace(e, actions=self._as_samples(e.actions)) for e in episodes]
         self.network.statistics.update(map(self._seen, episodes))
+        epoch = TorchEpoch(self)
         for done in range(total := self.settings.pretraining):
-            self._descend(self.gradient(self.lesson([self.kept.given], cloned=True))[0])
+            epoch.descend(epoch.gradient(self.lesson([self.kept.given], cloned=True))[0])
             report(done + 1, total)
 
     def lesson(self, sources: Sequence[Sequence[Stretch]], cloned: bool = False) -> Lesson:

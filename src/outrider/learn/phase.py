@@ -2,78 +2,108 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic
+from typing import Generic, Protocol
 
 import torch
 from torch import Tensor
 
 from outrider.errors import NonFiniteError
-from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import B, Slices
+from outrider.learn.optimizer import Optimizer
 from outrider.system.communicator import Synchronized
 from outrider.types import Metrics
 
 
+class Epoch(Protocol):
+    """Takes one gradient step on each minibatch of a phase. The engine makes it."""
+
+    def __call__(self, experience: Experience) -> Metrics:
+        """Return the mean over those steps of each term of the loss, and of `grad_norm`."""
+
+
 class Phase(Synchronized, Generic[B]):
-    """`loss` gives named terms, of which the one called "loss" is minimised and all are logged."""
+    """Trains on a rollout for some epochs.
+
+    Args:
+        prefix: Goes before the name of each metric.
+        loss: Returns named terms. The one called "loss" is minimised, and all are logged.
+        reestimate: Computes the advantages again before each epoch but the first.
+        target_kl: The phase stops after an epoch whose mean KL is over 1.5 times this.
+        on_end: Is called with the phase's means.
+        make_epoch: An engine's `epoch`. Without it, the phase runs in plain torch.
+    """
 
     def __init__(
         self,
         prefix: str,
         loss: Callable[[B], dict[str, Tensor]],
-        optimizers: Sequence[Adam],
+        optimizers: Sequence[Optimizer],
         minibatches: Callable[[Experience], Iterator[Slices[B]]],
         epochs: int,
         reestimate: Callable[[Experience], Experience] | None = None,
         target_kl: float | None = None,
+        on_end: Callable[[Metrics], None] | None = None,
+        make_epoch: "Callable[[Phase[B]], Epoch] | None" = None,
     ) -> None:
         self.prefix, self.loss, self.optimizers = prefix, loss, optimizers
         self.minibatches, self.epochs = minibatches, epochs
-        self.reestimate, self.target_kl = reestimate, target_kl
-        self.parameters = [each for optimizer in optimizers for each in optimizer.parameters]
-        self.term_names: list[str] = []
-        self.afterwards: Callable[[Metrics], None] = lambda _: None  # is given each run's means
-        # A fast path may put a compiled version in its place.
-        self.gradient: Callable[[B], tuple[Tensor, Tensor]] = self._gradient
+        self.reestimate, self.target_kl, self.on_end = reestimate, target_kl, on_end
+        self.parameters = [weight for optimizer in optimizers for weight in optimizer.parameters]
+        self.epoch: Epoch = make_epoch(self) if make_epoch else TorchEpoch(self)
 
     def run(self, experience: Experience) -> Metrics:
-        """Train, and give the mean of each term over all gradient steps."""
+        """Train, and return the mean of each term over all gradient steps."""
         history: list[Metrics] = []
         for epoch in range(self.epochs):
             if epoch and self.reestimate:
                 experience = self.reestimate(experience)
-            history.append(self._run_epoch(experience))
+            history.append(self.epoch(experience))
+            self._check_finite(history[-1])
             if self.target_kl and history[-1]["kl"] > 1.5 * self.target_kl:
                 break
-        means = {name: sum(each[name] for each in history) / len(history) for name in history[0]}
+        means = {name: sum(row[name] for row in history) / len(history) for name in history[0]}
         means["epochs"] = len(history)
-        self.afterwards(means)
+        if self.on_end:
+            self.on_end(means)
         return {self.prefix + name: mean for name, mean in means.items()}
 
-    def descend_epoch(self, experience: Experience) -> list[list[float]]:
-        """A gradient step on each minibatch. Gives the terms and the gradient's norm of each."""
-        comm, logged = self.comm, []
-        for slices in self.minibatches(experience):
-            comm.pull(self.optimizers[0])
-            gradient, terms = self._accumulate(slices)
-            with comm.exclusive(self.optimizers[0]):
-                logged += [terms, self._descend(comm.all_reduce_mean(gradient))[None]]
-        # The only place where an update waits for the device.
-        return comm.all_reduce_mean(torch.cat(logged)).view(-1, len(self.term_names) + 1).tolist()
+    def _check_finite(self, means: Metrics) -> None:
+        if not math.isfinite(sum(means.values())):
+            names = [name for name, mean in means.items() if not math.isfinite(mean)]
+            quantity = "gradient" if names == ["grad_norm"] else "loss"
+            raise NonFiniteError(f"non-finite {quantity} ({self.prefix}{', '.join(names)})")
 
-    def _run_epoch(self, experience: Experience) -> Metrics:
-        table = self.descend_epoch(experience)
+
+class TorchEpoch(Generic[B]):
+    """An epoch by autograd."""
+
+    def __init__(self, phase: Phase[B]) -> None:
+        self.phase = phase
+        self.term_names: list[str] = []
+
+    def __call__(self, experience: Experience) -> Metrics:
+        comm, owner, logged = self.phase.comm, self.phase.optimizers[0], []
+        for slices in self.phase.minibatches(experience):
+            comm.pull(owner)
+            gradient, terms = self.accumulate(slices)
+            with comm.exclusive(owner):
+                logged += [terms, self.descend(comm.all_reduce_mean(gradient))[None]]
         names = [*self.term_names, "grad_norm"]
-        for row in table:
-            if not math.isfinite(sum(row)):
-                bad = [name for name, x in zip(names, row, strict=True) if not math.isfinite(x)]
-                quantity = "gradient" if bad == ["grad_norm"] else "loss"
-                raise NonFiniteError(f"non-finite {quantity} ({self.prefix}{', '.join(bad)})")
-        columns = zip(*table, strict=True)
-        return {name: sum(each) / len(table) for name, each in zip(names, columns, strict=True)}
+        # The only place where an update waits for the device.
+        columns = comm.all_reduce_mean(torch.cat(logged)).view(-1, len(names)).T.tolist()
+        return {name: sum(steps) / len(steps) for name, steps in zip(names, columns, strict=True)}
 
-    def _accumulate(self, slices: Slices[B]) -> tuple[Tensor, Tensor]:
+    def gradient(self, batch: B) -> tuple[Tensor, Tensor]:
+        """Return the flat gradient of the loss, and the value of each of its terms."""
+        terms = self.phase.loss(batch)
+        self.term_names = list(terms)
+        grads = torch.autograd.grad(terms["loss"], self.phase.parameters, materialize_grads=True)
+        flat = torch.cat([grad.reshape(-1) for grad in grads])
+        return flat, torch.stack([term.detach() for term in terms.values()])
+
+    def accumulate(self, slices: Slices[B]) -> tuple[Tensor, Tensor]:
+        """Return the same for a whole minibatch, as the weighted sum over its slices."""
         batch, share = next(slices)
         gradient, terms = self.gradient(batch)
         if share < 1:
@@ -84,16 +114,11 @@ class Phase(Synchronized, Generic[B]):
                 terms.add_(more_terms, alpha=share)
         return gradient, terms
 
-    def _gradient(self, batch: B) -> tuple[Tensor, Tensor]:
-        terms = self.loss(batch)
-        self.term_names = list(terms)
-        parts = torch.autograd.grad(terms["loss"], self.parameters, materialize_grads=True)
-        flat = torch.cat([part.reshape(-1) for part in parts])
-        return flat, torch.stack([term.detach() for term in terms.values()])
-
-    def _descend(self, gradient: Tensor) -> Tensor:
-        if len(self.optimizers) == 1:
-            return self.optimizers[0].step(gradient)
-        parts = gradient.split_with_sizes([len(each.weights) for each in self.optimizers])
-        norms = [each.step(part) for each, part in zip(self.optimizers, parts, strict=True)]
+    def descend(self, gradient: Tensor) -> Tensor:
+        """Step each optimiser on its part of the gradient, and return the norm before clipping."""
+        optimizers = self.phase.optimizers
+        if len(optimizers) == 1:
+            return optimizers[0].step(gradient)
+        parts = gradient.split_with_sizes([len(optimizer.weights) for optimizer in optimizers])
+        norms = [optimizer.step(part) for optimizer, part in zip(optimizers, parts, strict=True)]
         return torch.stack(norms).square().sum().sqrt()

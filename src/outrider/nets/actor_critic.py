@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from outrider.nets.distributions import Policy
 from outrider.nets.heads import PolicyHead, ValueHead
-from outrider.nets.layers import Tensors, join
+from outrider.nets.layers import Tensors, Variant, join
 from outrider.nets.memory import Memory
 from outrider.nets.normalizer import Normalizer
 from outrider.nets.words import Vocabulary
@@ -55,15 +55,17 @@ class Decision(NamedTuple):
 class Statistics(nn.Module):
     """The first layer: whatever is fitted to past observations rather than learned by gradient."""
 
-    def __init__(self, fields: Sequence[Field], settings: NetworkSettings) -> None:
+    def __init__(
+        self, fields: Sequence[Field], settings: NetworkSettings, variant: Variant = lambda cls: cls
+    ) -> None:
         super().__init__()
         layers: dict[str, nn.Module] = {}
         for field in fields:
             if field.kind == "text":
-                layers[field.name] = Vocabulary(settings.vocabulary_size)
+                layers[field.name] = variant(Vocabulary)(settings.vocabulary_size)
             elif settings.normalize_observations and field.is_normalizable:
                 shape = (field.shape[0], 1, 1) if field.is_spatial else field.shape
-                layers[field.name] = Normalizer(shape, clip=10)
+                layers[field.name] = variant(Normalizer)(shape, clip=10)
         self.names, self.layers = list(layers), nn.ModuleList(layers.values())
 
     def forward(self, observations: Tensors) -> Tensors:
@@ -96,12 +98,16 @@ class Trunk(nn.Module):
         self.carry_size = self.memory.carry_size if self.memory else 0
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        features = self.encoder(inputs.observations)
+        features = self.encode(inputs.observations)
         if inputs.rows is not None:
             features = features.index_select(0, inputs.rows)
         if self.memory is None:
             return features, features.new_empty(features.shape[0], 0)
         return self.memory.forward(features, inputs.starts, inputs.carry)
+
+    def encode(self, observations: Tensors) -> Tensor:
+        features: Tensor = self.encoder(observations)
+        return features
 
 
 class ActorCritic(nn.Module):

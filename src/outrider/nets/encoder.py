@@ -13,7 +13,7 @@ from outrider.nets.convolutions import (
     small_convs,
     tiled_convs,
 )
-from outrider.nets.layers import Flat, Floats, Linear, Tensors, dense, join
+from outrider.nets.layers import Flat, Floats, Linear, Tensors, Variant, dense, join
 from outrider.nets.words import WordEncoder
 from outrider.settings.learning import NetworkSettings
 from outrider.settings.values import resolved
@@ -36,17 +36,21 @@ class Encoder(nn.Module):
     mission can say what to look for.
     """
 
-    def __init__(self, fields: Sequence[Field], settings: NetworkSettings) -> None:
+    def __init__(
+        self, fields: Sequence[Field], settings: NetworkSettings, variant: Variant
+    ) -> None:
         super().__init__()
         texts = [field for field in fields if field.kind == "text"]
         others = [field for field in fields if field.kind != "text"]
         text_width = len(texts) * WordEncoder.width
         self.text_names, self.names = ([each.name for each in part] for part in (texts, others))
         self.readers = nn.ModuleList(
-            WordEncoder(settings.vocabulary_size, field.shape[0]) for field in texts
+            variant(WordEncoder)(settings.vocabulary_size, field.shape[0]) for field in texts
         )
         parts = [
-            ImageEncoder(f, settings, text_width) if _is_convolved(f, settings) else Flat(f)
+            ImageEncoder(f, settings, text_width, variant)
+            if _is_convolved(f, settings)
+            else Flat(f)
             for f in others
         ]
         self.parts, width = nn.ModuleList(parts), text_width + sum(part.width for part in parts)
@@ -63,7 +67,9 @@ class Encoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    def __init__(self, field: Field, settings: NetworkSettings, text_width: int) -> None:
+    def __init__(
+        self, field: Field, settings: NetworkSettings, text_width: int, variant: Variant
+    ) -> None:
         super().__init__()
         channels, side = sum(field.sizes) or field.shape[0], min(field.shape[1:])
         self.stack: nn.Module
@@ -73,7 +79,7 @@ class ImageEncoder(nn.Module):
             convs = small_convs(side)
             if settings.encoder == "nature" and is_picture(field):
                 convs = tiled_convs(settings.tile) if settings.tile else NATURE
-            self.stack = ConvStack(Floats(field), channels, convs)
+            self.stack = variant(ConvStack)(Floats(field), channels, convs)
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))
         self.width = features.numel()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,13 @@ from outrider.spaces.fields import Field
 
 Tensors: TypeAlias = dict[str, Tensor]  # observations on the device: a tensor a field, batch first
 RELU_GAIN = math.sqrt(2)
+T = TypeVar("T")
+
+
+class Variant(Protocol):
+    """An engine's `variant`: it returns the class to construct for a plain layer."""
+
+    def __call__(self, plain: type[T], /) -> type[T]: ...
 
 
 class Linear(nn.Module):

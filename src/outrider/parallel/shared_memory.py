@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.errors import NonFiniteError
-from outrider.learn.adam import Adam
+from outrider.learn.optimizer import Optimizer
 from outrider.system.communicator import Communicator, Synchronized
 from outrider.trainer import Trainer
 
@@ -74,7 +74,7 @@ class SharedMemory(Communicator):
 
     @contextmanager
     def exclusive(self, owner: object) -> Iterator[None]:
-        region, is_step = self._homes[id(owner)], isinstance(owner, Adam)
+        region, is_step = self._homes[id(owner)], isinstance(owner, Optimizer)
         with self._locked():
             self._read(region)
             region.seen = -1  # until it is published, what this worker holds is its own
@@ -123,8 +123,8 @@ def _tensors(owners: list[Any]) -> list[Tensor]:
     """What the owners share, as tensors that write through to them."""
     tensors: list[Tensor] = []
     for owner in owners:
-        if isinstance(owner, Adam):
-            tensors += [owner.weights, owner.steps, owner.mean, owner.square]
+        if isinstance(owner, Optimizer):
+            tensors += [owner.weights, *owner.state_dict().values()]
         if isinstance(owner, nn.Module):
             tensors += owner.buffers()
         if hasattr(owner, "moments"):
@@ -133,4 +133,4 @@ def _tensors(owners: list[Any]) -> list[Tensor]:
 
 
 def _steps(region: _Region) -> int:
-    return int(region.owners[0].steps) if isinstance(region.owners[0], Adam) else 0
+    return int(region.owners[0].steps) if isinstance(region.owners[0], Optimizer) else 0

@@ -1,7 +1,8 @@
-"""Who acts during a rollout: the network, or chance."""
+"""Actors choose the actions of a rollout: from the network's policy, or at random."""
 
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,19 +16,64 @@ from outrider.spaces.actions import Actions
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
 from outrider.system.transfers import upload
-from outrider.types import Array, State
+from outrider.types import Array
 
 
-class Actor(Protocol):
-    carry_size: int
+@dataclass
+class Feed:
+    """The observations of a rollout in progress. The collector fills row t before step t."""
 
-    def prepare(self, steps: int, carry: Tensor) -> None: ...
-    def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision: ...
-    def state_dict(self) -> State: ...
-    def load_state_dict(self, state: State) -> None: ...
+    pool: Pool
+    stacks: Array  # [T + 1, N, frames]: the pool's numbers of each observation
+    starts: Array  # [T + 1, N]
+
+    @property
+    def has_stacks(self) -> bool:
+        """Whether an actor may read `stacks` and the pool itself, rather than call `read`."""
+        return True
+
+    def read(self, t: int) -> tuple[Tensors, Tensor]:
+        """Return the observations and the episode starts of step t, on the network's device."""
+        stacks, starts = self.pool.send(self.stacks[t], self.starts[t])
+        return self.pool.stacked(stacks), starts
+
+    def for_envs(self, commands: Tensor) -> Array:
+        """Return actions in the form that the environments take."""
+        return commands.cpu().numpy()
 
 
-class NetworkActor(Stateful):
+class Decisions(NamedTuple):
+    """What an actor decided in a whole rollout, in the shapes that `Rollout` documents."""
+
+    carries: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+
+
+class Acting(Protocol):
+    """An actor at work on one rollout."""
+
+    def act(self, t: int) -> Array:
+        """Return the actions of step t, for the environments."""
+
+    def finish(self) -> Decisions:
+        """Return the decisions of the steps so far. Any rows after those mean nothing."""
+
+
+class Actor(Stateful, ABC):
+    carry_size = 0  # the width of the hidden state
+
+    def begin(self, feed: Feed, hidden: Tensor) -> Acting:
+        """Begin a rollout from this hidden state."""
+        return _TorchActing(self, feed, hidden)
+
+    @abstractmethod
+    def act(self, observations: Tensors, starts: Tensor, hidden: Tensor) -> Decision:
+        """Decide one step for a batch of observations."""
+
+
+class NetworkActor(Actor):
     """Samples from the network's policy, with noise from its own generator."""
 
     saved = ("rng", "noise", "age")
@@ -36,26 +82,31 @@ class NetworkActor(Stateful):
         self, network: ActorCritic, rng: np.random.Generator, greedy: bool = False
     ) -> None:
         self.network, self.head, self.carry_size = network, network.policy_head, network.carry_size
-        self.decide: Callable[[Tensors, Tensor, Tensor, list[Tensor]], Decision] = network.decide
         self.rng, self.greedy = rng, greedy
         self.noise: list[Array] = []
         self.age = 0  # of the noise, in steps
-        self._ahead: deque[list[Tensor]] = deque()
+        self._uploaded: deque[list[Tensor]] = deque()  # the noise of the steps to come
 
-    def prepare(self, steps: int, carry: Tensor) -> None:
-        """Send the noise of so many steps to a device in one upload."""
-        if not carry.is_cpu:
-            draws = [self._next_noise(len(carry)) for _ in range(steps)]
-            distinct = {id(each): each for draw in draws for each in draw}  # gSDE's is held
-            sent = dict(zip(distinct, upload([*distinct.values()], carry.device), strict=True))
-            self._ahead = deque([sent[id(each)] for each in draw] for draw in draws)
+    def begin(self, feed: Feed, hidden: Tensor) -> Acting:
+        if not hidden.is_cpu:  # send the whole rollout's noise to the device in one upload
+            draws = [self._next_noise(len(hidden)) for _ in range(len(feed.stacks) - 1)]
+            distinct = {id(noise): noise for draw in draws for noise in draw}  # gSDE repeats it
+            sent = dict(zip(distinct, upload([*distinct.values()], hidden.device), strict=True))
+            self._uploaded = deque([sent[id(noise)] for noise in draw] for draw in draws)
+        return super().begin(feed, hidden)
 
-    def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
-        if not self._ahead:
-            self._ahead.append(upload(self._next_noise(len(starts)), carry.device))
-        noise = self._ahead.popleft()
-        noise = [torch.zeros_like(each) for each in noise] if self.greedy else noise
-        return self.decide(observations, starts, carry, noise)
+    def act(self, observations: Tensors, starts: Tensor, hidden: Tensor) -> Decision:
+        if not self._uploaded:
+            self._uploaded.append(upload(self._next_noise(len(starts)), hidden.device))
+        noise = self._uploaded.popleft()
+        if self.greedy:
+            noise = [torch.zeros_like(part) for part in noise]
+        return self.decide(observations, starts, hidden, noise)
+
+    def decide(
+        self, observations: Tensors, starts: Tensor, hidden: Tensor, noise: list[Tensor]
+    ) -> Decision:
+        return self.network.decide(observations, starts, hidden, noise)
 
     def _next_noise(self, count: int) -> list[Array]:
         if self.age % self.head.resample_every == 0 or len(self.noise[0]) != count:
@@ -64,56 +115,32 @@ class NetworkActor(Stateful):
         return self.noise
 
 
-class RandomActor(Stateful):
-    """Acts uniformly at random, within any mask."""
+class RandomActor(Actor):
+    """Acts uniformly at random, within any action mask."""
 
     saved = ("rng",)
-    carry_size = 0
 
     def __init__(self, actions: Actions, rng: np.random.Generator) -> None:
         self.actions, self.rng = actions, rng
 
-    def prepare(self, steps: int, carry: Tensor) -> None:
-        pass
-
-    def act(self, observations: Tensors, starts: Tensor, carry: Tensor) -> Decision:
+    def act(self, observations: Tensors, starts: Tensor, hidden: Tensor) -> Decision:
         mask = observations[MASK].cpu().numpy() if MASK in observations else None
-        sample = torch.from_numpy(self.actions.sample(self.rng, len(starts), mask)).to(carry.device)
-        return Decision(sample, sample, carry.new_zeros(len(starts)), carry, carry)
+        drawn = self.actions.sample(self.rng, len(starts), mask)
+        sample = torch.from_numpy(drawn).to(hidden.device)
+        return Decision(sample, sample, hidden.new_zeros(len(starts)), hidden, hidden)
 
 
-class Decisions(NamedTuple):
-    """Of a whole rollout, as `Rollout` has them."""
-
-    carries: Tensor
-    actions: Tensor
-    log_probs: Tensor
-    values: Tensor
-
-
-class Acting:
-    """An actor's way through one rollout, whose `stacks` and `starts` are filled as it goes."""
-
-    def __init__(
-        self, actor: Actor, pool: Pool, stacks: Array, starts: Array, carry: Tensor
-    ) -> None:
-        self.actor, self.pool, self.stacks, self.starts = actor, pool, stacks, starts
-        self.carries = [carry]
+class _TorchActing:
+    def __init__(self, actor: Actor, feed: Feed, hidden: Tensor) -> None:
+        self.actor, self.feed, self.hidden_states = actor, feed, [hidden]
         self.decisions: list[Decision] = []
-        actor.prepare(len(stacks) - 1, carry)
 
     def act(self, t: int) -> Array:
-        """The commands of step t."""
-        stacks, starts = self.pool.send(self.stacks[t], self.starts[t])
-        return self.decide(self.pool.stacked(stacks), starts).cpu().numpy()
-
-    def decide(self, observations: Tensors, starts: Tensor) -> Tensor:
-        decision = self.actor.act(observations, starts, self.carries[-1])
+        decision = self.actor.act(*self.feed.read(t), self.hidden_states[-1])
         self.decisions.append(decision)
-        self.carries.append(decision.carry)
-        return decision.command
+        self.hidden_states.append(decision.carry)
+        return self.feed.for_envs(decision.command)
 
     def finish(self) -> Decisions:
         samples, _, log_probs, values, _ = zip(*self.decisions, strict=True)
-        parts = tuple(self.carries), samples, log_probs, values
-        return Decisions(*map(torch.stack, parts))
+        return Decisions(*map(torch.stack, (tuple(self.hidden_states), samples, log_probs, values)))

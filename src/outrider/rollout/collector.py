@@ -1,17 +1,19 @@
 """Steps the environments with an actor, and keeps what happened."""
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 
 from outrider.envs.vector import VectorEnv
-from outrider.rollout.actors import Acting, Actor
+from outrider.rollout.actors import Actor, Feed
 from outrider.rollout.pool import Pool
 from outrider.rollout.storage import Rollout
 from outrider.state import Stateful
 from outrider.system.clock import Clock
-from outrider.types import Array, Progress, State
+from outrider.types import Progress, State
 
 ENVS_A_THREAD = 16  # with fewer, waking a thread after the simulator's step costs what it saves
 
@@ -22,7 +24,15 @@ class Collector(Stateful):
     saved = ("envs", "actor", "current", "starts", "carry")
     pool_class = Pool
 
-    def __init__(self, envs: VectorEnv, actor: Actor, num_steps: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        envs: VectorEnv,
+        actor: Actor,
+        num_steps: int,
+        device: torch.device,
+        pinned: Callable[[], AbstractContextManager[None]] = nullcontext,  # around each rollout
+    ) -> None:
+        self.pinned = pinned
         self.envs, self.actor, self.num_steps, self.device = envs, actor, num_steps, device
         spaces, count = envs.spaces, envs.num_envs
         capacity = (num_steps + spaces.frame_stack + 1) * count
@@ -51,12 +61,10 @@ class Collector(Stateful):
         threads = torch.get_num_threads()
         torch.set_num_threads(min(threads, math.ceil(self.envs.num_envs / ENVS_A_THREAD)))
         try:
-            return self._collect(self.envs.num_envs * workers)
+            with self.pinned():
+                return self._collect(self.envs.num_envs * workers)
         finally:
             torch.set_num_threads(threads)
-
-    def acting(self, stacks: Array, starts: Array, carry: torch.Tensor) -> Acting:
-        return Acting(self.actor, self.pool, stacks, starts, carry)
 
     @torch.no_grad()
     def _collect(self, stride: int) -> Rollout:
@@ -66,7 +74,7 @@ class Collector(Stateful):
         rewards, terminated = np.empty(shape), np.empty(shape, bool)
         has_next = np.ones(shape, bool)
         stacks[0], starts[0] = pool.restart(self.current), self.starts
-        acting, episodes = self.acting(stacks, starts, self.carry), []
+        acting, episodes = self.actor.begin(Feed(pool, stacks, starts), self.carry), []
 
         for t in range(self.num_steps):
             commands = acting.act(t)

@@ -11,6 +11,7 @@ import torch
 
 from outrider.envs.episodes import Episode
 from outrider.envs.vector_backend import VectorBackend
+from outrider.rollout.actors import Feed
 from outrider.rollout.collector import Collector
 from outrider.rollout.storage import Rollout
 
@@ -25,7 +26,7 @@ class StaggeredCollector(Collector):
         rewards, terminated = np.empty(shape), np.empty(shape, bool)
         has_next, is_real = np.ones(shape, bool), np.zeros(shape, bool)
         stacks[0], starts[0] = pool.restart(self.current), self.starts
-        acting, episodes = self.acting(stacks, starts, self.carry), list[Episode]()
+        acting, episodes = self.actor.begin(Feed(pool, stacks, starts), self.carry), list[Episode]()
         made, t = np.zeros(shape[1], int), 0
 
         while made.min() < wanted:

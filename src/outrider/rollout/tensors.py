@@ -8,7 +8,7 @@ from torch import Tensor
 
 from outrider.envs.tensors import TensorEnv
 from outrider.nets.layers import Tensors
-from outrider.rollout.actors import Acting
+from outrider.rollout.actors import Feed
 from outrider.rollout.collector import Collector
 from outrider.rollout.pool import Pool
 from outrider.rollout.storage import Rollout
@@ -37,21 +37,28 @@ class DensePool(Pool):
         return np.arange(start, self.length)
 
 
-class TensorActing(Acting):
+class TensorFeed(Feed):
     """Its `starts` and its commands are tensors. It keeps the frame stacks on the device."""
 
-    def act(self, t: int) -> Any:
+    @property
+    def has_stacks(self) -> bool:
+        return self.pool.frame_stack == 1
+
+    def for_envs(self, commands: Tensor) -> Any:
+        return commands
+
+    def read(self, t: int) -> tuple[Tensors, Tensor]:
         pool, starts = cast(DensePool, self.pool), cast(Tensor, self.starts[t])
         count, depth = len(starts), pool.frame_stack
         if depth == 1:
-            return self.decide(pool.rows(t * count, (t + 1) * count), starts)
+            return pool.rows(t * count, (t + 1) * count), starts
         if t:
             newest = self.numbers[:, -1:] + count
             shifted = torch.cat([self.numbers[:, 1:], newest], 1)
             self.numbers: Tensor = torch.where(starts[:, None], newest, shifted)
         else:
             (self.numbers,) = pool.send(self.stacks[0])
-        return self.decide(pool.stacked(self.numbers), starts)
+        return pool.stacked(self.numbers), starts
 
 
 class TensorCollector(Collector):
@@ -67,9 +74,6 @@ class TensorCollector(Collector):
         stacked = [np.concatenate([each] * self.pool.frame_stack) for _, each in first]
         self.current = {k: e for (k, _), e in zip(first, self.pool.send(*stacked), strict=True)}
 
-    def acting(self, stacks: Array, starts: Array, carry: Tensor) -> Acting:
-        return TensorActing(self.actor, self.pool, stacks, starts, carry)
-
     @torch.no_grad()
     def _collect(self, stride: int) -> Rollout:
         pool, envs, start, depth = self.pool, self.envs, self.step, self.pool.frame_stack
@@ -78,7 +82,8 @@ class TensorCollector(Collector):
         stacks = np.stack([numbers[age : age + steps + 1] for age in range(depth)], axis=-1)
         pool.put(0, self.current)
         (on_device,) = pool.send(np.tile(self.starts, (steps + 1, 1)))
-        acting, reports = self.acting(stacks, cast(Array, on_device), self.carry), []
+        feed = TensorFeed(pool, stacks, cast(Array, on_device))
+        acting, reports = self.actor.begin(feed, self.carry), []
 
         for t in range(steps):
             commands = torch.as_tensor(acting.act(t))

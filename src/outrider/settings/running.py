@@ -13,7 +13,7 @@ EVALUATED = Needs("--eval-every above 0", lambda c: c.eval.every)
 MILESTONES = Needs("--checkpoint-every above 0", lambda c: c.checkpoint.every)
 PARALLEL = Needs("--workers above 1", lambda c: not c.parallel.is_alone)
 FAST = Needs("--speed.fast-paths true", lambda c: c.speed.fast_paths)
-COMPILED = Needs("--speed.compile true", lambda c: c.speed.compile is not False)
+GPU = Needs("a GPU", lambda c: c.run.device != "cpu")
 EvalCopies = v.Choice[Literal["auto", "separate", "training"]]
 Aid = v.Choice[Literal["restores", "demonstrations"]]
 AIDS = ("restores", "demonstrations")
@@ -109,24 +109,14 @@ class SpeedSettings(v.Section):
     faster."""
     trace: FastPath = None
     """Record torch's operations once and replay them without Python. auto does for mlp in torch."""
-    compile: FastPath = None
-    """Compile torch's operations. auto does when the run is long enough to repay it."""
-    compile_after: Annotated[Tuning[v.OrAuto[v.Whole]], FAST, COMPILED] = None
-    """Steps before torch's operations are compiled. auto waits, in case the run stops early."""
-    distinct_observations: Annotated[FastPath, Trait.RESHAPING] = None
-    """Encode each distinct observation of a minibatch once. auto does for images on a CPU."""
-    shared_patches: Annotated[FastPath, Trait.RESHAPING] = None
-    """Convolve each distinct patch once, when few enough are distinct. auto does on a CPU."""
-    skip_zeros: Annotated[FastPath, Trait.RESHAPING] = None
-    """Leave out convolved features that are zero in a whole batch. auto does for pictures."""
-    onednn: FastPath = None
-    """Multiply large matrices with oneDNN. auto does on AMD processors with AVX-512."""
+    compile: Annotated[FastPath, GPU] = None
+    """Compile torch's operations on a GPU. auto does with cuda_graphs."""
     slice_size: Tuning[v.OrAuto[v.Count]] = None
     """To save memory, a minibatch is computed in slices of at most this many steps."""
     cuda_graphs: Annotated[Tuning[bool], FAST] = False
     """Replay the compiled gradient as a CUDA graph."""
-    bfloat16: Annotated[bool, FAST] = False
-    """Run encoders in bfloat16. Unlike the others, this changes results beyond rounding."""
+    bfloat16: Annotated[bool, FAST, GPU] = False
+    """Run encoders in bfloat16 on a GPU. This one changes results beyond rounding."""
 
 
 class ParallelSettings(v.Section):

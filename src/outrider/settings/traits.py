@@ -15,7 +15,6 @@ class Trait(Enum):
     LOCAL = "it suits this machine, so a published config leaves it out"
     CODE = "it may name code, which needs trust"
     SWITCH = "it turns on the rest of its section, so it is never idle"
-    RESHAPING = "it is a fast path whose shapes vary, so it cannot be traced"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """Acting, sampling and storing as one call a step; and the critic's values as another."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Self
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,53 +15,68 @@ from outrider.fast.kernels.program import Cell, Program, offset
 from outrider.fast.kernels.trunk import encoded
 from outrider.nets.actor_critic import ActorCritic
 from outrider.nets.convolutions import is_picture
-from outrider.rollout.actors import Decisions, NetworkActor
-from outrider.rollout.collector import Collector
+from outrider.rollout.actors import Acting, Decisions, Feed, NetworkActor
 from outrider.rollout.pool import Pool
-from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
 
 ENVS_FOR_LANES = 32  # of pictures. With fewer, reading the weights is most of the work
 
 
-class CompiledActing:
-    """In the place of `rollout.actors.Acting`, with the same noise."""
+class KernelActor(NetworkActor):
+    """Runs its rollouts in kernels, with the noise that its base class would draw."""
 
-    def __init__(self, collector: Collector, threads: int) -> None:
-        actor, self.spaces, self.envs = collector.actor, collector.envs.spaces, len(collector.carry)
-        assert isinstance(actor, NetworkActor)
+    def __init__(
+        self, network: ActorCritic, rng: np.random.Generator, spaces: Spaces, threads: int
+    ) -> None:
+        super().__init__(network, rng)
+        self.spaces, self.threads = spaces, threads
+        self._acting: KernelActing | None = None
+
+    def begin(self, feed: Feed, hidden: Tensor) -> Acting:
+        if not feed.has_stacks:
+            return super().begin(feed, hidden)
+        if self._acting is None or self._acting.envs != len(hidden):
+            self._acting = KernelActing(self, envs=len(hidden))
+        self._acting.restart(feed)
+        return self._acting
+
+
+class KernelActing:
+    """The program of one acting step for so many environments. It serves rollout after rollout."""
+
+    def __init__(self, actor: KernelActor, envs: int) -> None:
         self.network, self.head, self.rng = actor.network, actor.head, actor.rng
-        self.pool, self.source = collector.pool, Source.of(self.spaces)
+        self.spaces, self.envs, self.source = actor.spaces, envs, Source.of(actor.spaces)
         self.widths = (self.spaces.actions.width,), (), (len(self.network.value_head.mean),)
         self.outputs, self.first, self.prepare = (Cell(), Cell(), Cell()), Cell(), Program()
-        self.noise = [Cell() for each in (self.head.choices, self.head.numbers) if each is not None]
-        # A critic of its own has no say in acting, and is quicker on a whole rollout at once.
-        has_own = self.network.critic_trunk is not None
-        self.critic = CompiledValues(self.network, self.spaces) if has_own else None
+        self.noise = [Cell() for head in (self.head.choices, self.head.numbers) if head is not None]
+        # A separate critic has no say in acting, and is quicker on a whole rollout at once.
+        is_separate = self.network.critic_trunk is not None
+        self.critic = KernelCritic(self.network, self.spaces) if is_separate else None
 
         self.run: Callable[[], None]
-        if self.envs < ENVS_FOR_LANES or not any(map(is_picture, self.spaces.fields)):
-            self.run = self._lane(self.first, self.envs)
+        if envs < ENVS_FOR_LANES or not any(map(is_picture, self.spaces.fields)):
+            self.run = self._lane(self.first, envs)
         else:
-            half, middle = self.envs // 2, Cell()
-            lanes = Lanes(self._lane(middle, self.envs - half), threads)
+            half, middle = envs // 2, Cell()
+            lanes = Lanes(self._lane(middle, envs - half), actor.threads)
             both = Program().add(offset, self.first, half, 1, middle.place)
             self.run = partial(lanes.run, both.then(lanes.beside(self._lane(self.first, half))))
 
-    def __call__(self, stacks: Array, starts: Array, carry: Tensor) -> Self:
-        steps, self.stacks = len(stacks) - 1, stacks
-        self.arrays = [np.zeros((steps, self.envs, *each), np.float32) for each in self.widths]
+    def restart(self, feed: Feed) -> None:
+        """Allocate a new rollout's outputs, and draw its noise."""
+        steps, self.pool, self.stacks = len(feed.stacks) - 1, feed.pool, feed.stacks
+        self.arrays = [np.zeros((steps, self.envs, *width), np.float32) for width in self.widths]
         if len(self.noise) == 1:
             noise = self.head.draw_noise(self.rng, steps * self.envs)
-        else:  # the two kinds take turns at the generator
-            each_step = (self.head.draw_noise(self.rng, self.envs) for _ in range(steps))
-            noise = [*map(np.concatenate, zip(*each_step, strict=True))]
+        else:  # discrete and continuous noise take turns at the generator
+            by_step = (self.head.draw_noise(self.rng, self.envs) for _ in range(steps))
+            noise = [*map(np.concatenate, zip(*by_step, strict=True))]
         for cell, array in zip([*self.outputs, *self.noise], self.arrays + noise, strict=True):
             cell.set(array)
-        self.source.read(self.pool, np.arange(steps * self.envs), stacks)
+        self.source.read(self.pool, np.arange(steps * self.envs), self.stacks)
         self.prepare()
-        return self
 
     def act(self, t: int) -> Array:
         self.source.follow(self.pool)
@@ -76,7 +90,7 @@ class CompiledActing:
     def finish(self) -> Decisions:
         if self.critic:
             stacks, values = self.stacks[: self.steps], self.arrays[2][: self.steps]
-            found = self.critic.of(self.pool, stacks.reshape(-1, self.source.depth))
+            found = self.critic(self.pool, stacks.reshape(-1, self.source.depth))
             values[:] = found.reshape(values.shape)
         carries = torch.empty(len(self.arrays[0]) + 1, self.envs, 0)
         return Decisions(carries, *map(torch.from_numpy, self.arrays))
@@ -96,24 +110,26 @@ class CompiledActing:
         return graph.in_slices(first, Cell(count))
 
 
-class CompiledValues:
-    """In the place of `AdvantageEstimator.values`."""
+class KernelCritic:
+    """The `Critic` of a network without memory."""
 
     def __init__(self, network: ActorCritic, spaces: Spaces) -> None:
-        self.source, self.count, self.values = Source.of(spaces), Cell(), Cell()
-        graph, self.streams = Graph(self.source), len(network.value_head.mean)
-        features = encoded(graph, network.statistics, network.critic_trunk or network.trunk)
-        ValueGraph(graph, features, network.value_head).store(self.values)
-        self.program = graph.whole(Cell(0), self.count)
+        self.network, self.source = network, Source.of(spaces)
+        self.count, self.values = Cell(), Cell()
 
-    def __call__(self, rollout: Rollout, stacks: Array, starts: Array, carry: Tensor) -> Array:
-        return self.of(rollout.pool, stacks)
-
-    def of(self, pool: Pool, stacks: Array) -> Array:
-        values = np.empty((len(stacks), self.streams), np.float32)
+    def __call__(self, pool: Pool, stacks: Array, *_: object) -> Array:
+        values = np.empty((len(stacks), len(self.network.value_head.mean)), np.float32)
         order = np.argsort(stacks[:, -1], kind="stable")
         self.source.read(pool, order, np.ascontiguousarray(stacks))
         self.count.set(len(stacks))
         self.values.set(values)
         self.program()
         return values
+
+    @cached_property
+    def program(self) -> Program:
+        """Built at the first call, by when the optimisers have moved the weights."""
+        network, graph = self.network, Graph(self.source)
+        features = encoded(graph, network.statistics, network.critic_trunk or network.trunk)
+        ValueGraph(graph, features, network.value_head).store(self.values)
+        return graph.whole(Cell(0), self.count)

@@ -1,6 +1,6 @@
 """A whole epoch of PPO or VPG as one call: gather, forward, loss, backward, clip and Adam."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,45 +11,36 @@ from torch import Tensor
 from outrider.algorithms import vpg
 from outrider.algorithms.ppo import PPOLoss
 from outrider.fast.kernels import losses
-from outrider.fast.kernels.graph import SLICE, Graph, Source, gradient_views
+from outrider.fast.kernels.graph import SLICE, Graph, Matrix, Source, gradient_views
 from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
 from outrider.fast.kernels.lanes import Lanes
 from outrider.fast.kernels.program import Cell, Program, in_parts
 from outrider.fast.kernels.trunk import encoded
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
-from outrider.learn.minibatches import Minibatches
-from outrider.learn.phase import Phase
-from outrider.nets.actor_critic import ActorCritic
+from outrider.learn.minibatches import Batch, Minibatches
+from outrider.learn.phase import Phase, TorchEpoch
 from outrider.spaces.spaces import Spaces
 from outrider.system.communicator import SINGLE_PROCESS
-from outrider.types import Array
+from outrider.types import Array, Metrics
+
+LOGGED_TERMS: dict[type, list[str]] = {  # of each loss that the kernels compute
+    PPOLoss: ["loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"],
+    vpg.PolicyLoss: ["loss", "policy_loss", "entropy", "kl"],
+    vpg.ValueLoss: ["loss"],
+}
 
 
-def terms_of(loss: Any) -> list[str] | None:
-    """What a loss logs, if it is one that kernels compute."""
-    if isinstance(loss, PPOLoss):
-        return ["loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"]
-    known = {vpg.policy_loss: ["loss", "policy_loss", "entropy", "kl"], vpg.value_loss: ["loss"]}
-    return known.get(loss.func) if isinstance(loss, partial) else None
+class KernelEpoch:
+    """Takes the steps that `TorchEpoch` would, on the same minibatches."""
 
-
-class CompiledEpoch:
-    """In the place of `Phase.descend_epoch`, on the same minibatches."""
-
-    def __init__(
-        self,
-        phase: Phase[Any],
-        network: ActorCritic,
-        spaces: Spaces,
-        ent_coef: Tensor,
-        threads: int,
-    ) -> None:
+    def __init__(self, phase: Phase[Batch], spaces: Spaces, threads: int) -> None:
         assert isinstance(phase.minibatches, Minibatches)
-        self.phase, self.minibatches = phase, phase.minibatches
-        self.network, self.spaces, self.ent_coef = network, spaces, ent_coef
-        phase.term_names = terms_of(phase.loss) or []
-        self.logged = [losses.TERMS.index(name) for name in (*phase.term_names, "grad_norm")]
+        assert isinstance(phase.loss, PPOLoss | vpg.PolicyLoss | vpg.ValueLoss)
+        self.phase, self.minibatches, self.spaces = phase, phase.minibatches, spaces
+        self.loss, self.network = phase.loss, phase.loss.network
+        names = *LOGGED_TERMS[type(self.loss)], "grad_norm"
+        self.logged = {name: losses.TERMS.index(name) for name in names}
         self.terms = np.zeros((2, 16))  # each lane's, in cache lines of its own
         self.source = Source.of(spaces)
         self.first, self.size, self.total = Cell(), Cell(), Cell()  # of a minibatch; of them all
@@ -60,16 +51,19 @@ class CompiledEpoch:
         self.gradient, self.gradients = gradient_views(phase.parameters)
         self.lanes: Lanes | None = None
         self.differentiate = self._differentiation(threads)
-        self.descend = descent(phase.optimizers, self.gradient, self.terms[0])
+        self.descend = descent(phase, self.gradient, self.terms[0])
+        self.epoch = self._whole_epoch(self.descend) if isinstance(self.descend, Program) else None
+
+    def _whole_epoch(self, descend: Program) -> Program:
         step = Program()
         if self.minibatches.standardize_advantages:
             given = self.size, self.first, self.source.order, self.raw_advantages
             step.add(losses.standardize, *given, self.advantages)
-        step.then(self.differentiate).then(self.descend)
+        step.then(self.differentiate).then(descend)
         places = self.first.place, self.size.place
-        self.epoch = Program().add(in_parts, 0, self.total, self.minibatches.size, *places, step)
+        return Program().add(in_parts, 0, self.total, self.minibatches.size, *places, step)
 
-    def __call__(self, experience: Experience) -> list[list[float]]:
+    def __call__(self, experience: Experience) -> Metrics:
         for optimizer in self.phase.optimizers:
             optimizer.check_parameters()
         is_new = experience is not self.experience
@@ -78,15 +72,15 @@ class CompiledEpoch:
         if is_new or not self.minibatches.is_whole(experience.rollout):
             self._shuffle(experience)
         self.terms[:] = 0
-        if self.phase.comm is not SINGLE_PROCESS:
-            self._with_other_workers(experience)
+        if self.epoch is None or self.phase.comm is not SINGLE_PROCESS:
+            self._step_by_step(experience)
         elif self.lanes:
             self.lanes.run(self.epoch)
         else:
             self.epoch()
         count = -(-experience.rollout.size // self.minibatches.size)
         one, other = self.terms.tolist()
-        return [[(one[i] + other[i]) / count for i in self.logged]]
+        return {name: (one[i] + other[i]) / count for name, i in self.logged.items()}
 
     def _read(self, experience: Experience) -> None:
         self.experience, rollout = experience, experience.rollout
@@ -107,7 +101,8 @@ class CompiledEpoch:
             self.order = self.order[np.argsort(keys + rows[self.order], kind="stable")]
         self.source.read(rollout.pool, self.order, np.ascontiguousarray(rollout.stacks), rows)
 
-    def _with_other_workers(self, experience: Experience) -> None:
+    def _step_by_step(self, experience: Experience) -> None:
+        """Return to Python at each minibatch, for other workers or an optimiser in torch."""
         comm, owner, size = self.phase.comm, self.phase.optimizers[0], self.minibatches.size
         parts = np.split(self.order, range(size, len(self.order), size))
         self.advantages.set(_floats(self.minibatches.advantages(experience, parts)))
@@ -123,9 +118,9 @@ class CompiledEpoch:
 
     def _differentiation(self, threads: int) -> Program:
         """In two lanes, however many threads there are: actor and critic, or two halves."""
-        names, whole = self.phase.term_names, (self.first, self.size)
-        policy = "policy_loss" in names
-        value = "value_loss" in names or not policy
+        whole = self.first, self.size
+        policy = not isinstance(self.loss, vpg.ValueLoss)
+        value = not isinstance(self.loss, vpg.PolicyLoss)
         if policy and value and self.network.critic_trunk is not None:
             self.lanes = Lanes(self._lane(1, False, True, self.gradients, *whole), threads)
             return self.lanes.beside(self._lane(0, True, False, self.gradients, *whole))
@@ -147,22 +142,22 @@ class CompiledEpoch:
         trunk = network.trunk if policy else network.critic_trunk or network.trunk
         features = encoded(graph, network.statistics, trunk)
         if policy:
-            self._policy_loss(graph, features, self.phase.loss, terms)
+            self._policy_loss(graph, features, self.loss, terms)
         if value:
-            self._value_loss(graph, features, self.phase.loss, terms)
+            self._value_loss(graph, features, self.loss, terms)
         return graph.whole(*steps)
 
-    def _policy_loss(self, graph: Graph, features: Any, loss: Any, terms: Array) -> None:
+    def _policy_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
         head, is_ppo = self.network.policy_head, isinstance(loss, PPOLoss)
-        weight = self.ent_coef, self.size
+        weight = loss.ent_coef, self.size
         own = PolicyGraph(graph, features, head, self.spaces.actions, self.actions, (), weight)
         given = own.log_prob, own.entropy, self.log_probs, self.advantages
         objective = losses.OBJECTIVES.index(loss.settings.surrogate if is_ppo else "plain")
-        settings = objective, loss.clip if is_ppo else 0.0, self.ent_coef
+        settings = objective, loss.clip if is_ppo else 0.0, loss.ent_coef
         rows = graph.rows, graph.steps, self.size
         graph.forward.add(losses.policy_objective, *rows, *given, *settings, own.pull, terms)
 
-    def _value_loss(self, graph: Graph, features: Any, loss: Any, terms: Array) -> None:
+    def _value_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
         own, settings = ValueGraph(graph, features, self.network.value_head), (0.0, 1.0)
         if isinstance(loss, PPOLoss):
             settings = float(loss.settings.value_clip or 0), float(loss.settings.value_coef)
@@ -171,30 +166,26 @@ class CompiledEpoch:
         graph.forward.add(losses.value_error, *given, *settings, own.outputs.slope, terms)
 
 
-class CompiledAdam:
-    """In the place of `Adam.step`, for a phase whose epochs stay in Python."""
+def descent(phase: Phase[Any], gradient: Tensor, terms: Array) -> Callable[[], None]:
+    """Return what steps the optimisers, adds the norm to `terms`, and clears the gradient.
 
-    def __init__(self, adam: Adam) -> None:
-        self.adam, self.gradient = adam, torch.empty_like(adam.weights)
-        self.terms = np.zeros(len(losses.TERMS))
-        self.program = descent([adam], self.gradient, self.terms)
-
-    def __call__(self, gradient: Tensor) -> Tensor:
-        self.adam.check_parameters()
-        self.gradient.copy_(gradient)
-        self.terms[:] = 0
-        self.program()
-        return torch.tensor(self.terms[losses.GRAD_NORM], dtype=torch.float32)
-
-
-def descent(optimizers: Sequence[Adam], gradient: Tensor, terms: Array) -> Program:
+    For Adam that is a program. Any other optimiser takes its own steps in torch.
+    """
+    adams = [optimizer for optimizer in phase.optimizers if type(optimizer) is Adam]
+    if len(adams) < len(phase.optimizers):
+        return partial(_descend_in_torch, TorchEpoch(phase), gradient, terms)
     program, squared_norm = Program(), np.zeros(1)
-    parts = gradient.split_with_sizes([len(each.weights) for each in optimizers])
-    for adam, part in zip(optimizers, parts, strict=True):
+    parts = gradient.split_with_sizes([len(adam.weights) for adam in adams])
+    for adam, part in zip(adams, parts, strict=True):
         state = adam.weights, adam.mean, adam.square, adam.steps
         settings = adam.rate, float(adam.epsilon), float(adam.max_norm)
         program.add(losses.adam, len(part), part, *state, *settings, squared_norm)
     return program.add(losses.log_norm, squared_norm, terms)
+
+
+def _descend_in_torch(epoch: TorchEpoch[Any], gradient: Tensor, terms: Array) -> None:
+    terms[losses.GRAD_NORM] += float(epoch.descend(gradient))
+    gradient.zero_()
 
 
 def _floats(values: Array) -> Array:

@@ -13,6 +13,7 @@ from outrider.fast.kernels import inputs, layers
 from outrider.fast.kernels.compiling import Kernel
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Argument, Cell, Program, in_parts
+from outrider.learn.optimizer import segments
 from outrider.nets.convolutions import is_picture
 from outrider.nets.layers import Linear
 from outrider.rollout.pool import Pool
@@ -168,8 +169,7 @@ class Graph:
 def gradient_views(parameters: Sequence[Tensor]) -> tuple[Tensor, dict[Tensor, Tensor]]:
     """A flat gradient of zeros, and each parameter's part of it."""
     flat = torch.zeros(sum(each.numel() for each in parameters))
-    parts = flat.split_with_sizes([each.numel() for each in parameters])
-    return flat, {each: part.view_as(each) for each, part in zip(parameters, parts, strict=True)}
+    return flat, dict(zip(parameters, segments(flat, parameters), strict=True))
 
 
 def reshaped(x: Matrix, rows: Cell, width: int) -> Matrix:

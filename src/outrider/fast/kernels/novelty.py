@@ -1,22 +1,68 @@
 """RND's two small networks, for it and for the bonuses that are built on it."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.bonuses.count import Count
+from outrider.bonuses.noveld import NovelD
 from outrider.bonuses.rnd import RND
 from outrider.fast.kernels import layers, losses
+from outrider.fast.kernels.epochs import descent
 from outrider.fast.kernels.graph import Graph, Matrix, Source, gradient_views
 from outrider.fast.kernels.program import Cell
 from outrider.learn.minibatches import Steps
+from outrider.learn.phase import Phase, TorchEpoch
 from outrider.rollout.storage import Rollout
 from outrider.types import Array
 
 
-class CompiledRND:
-    """`errors` goes in the place of `RND.errors`, and `gradient` in that of its phase's."""
+class KernelRND(RND):
+    def errors(self, rollout: Rollout) -> Array:
+        return self.programs.errors(rollout)
+
+    @cached_property
+    def programs(self) -> "RNDPrograms":
+        """Built at the first use, by when the optimiser has moved the weights."""
+        return RNDPrograms(self)
+
+
+class KernelNovelD(KernelRND, NovelD):
+    pass
+
+
+class KernelCount(KernelRND, Count):
+    pass
+
+
+KERNEL_BONUSES: dict[type, type] = {RND: KernelRND, NovelD: KernelNovelD, Count: KernelCount}
+
+
+class RNDEpoch(TorchEpoch[Steps]):
+    """Keeps the loop over minibatches in Python, and takes each step in kernels."""
+
+    def __init__(self, phase: Phase[Steps], bonus: KernelRND) -> None:
+        super().__init__(phase)
+        self.programs, self.term_names = bonus.programs, ["loss"]
+        self.flat, self.terms = torch.empty_like(self.programs.flat), np.zeros(len(losses.TERMS))
+        self.descent = descent(phase, self.flat, self.terms)
+
+    def gradient(self, batch: Steps) -> tuple[Tensor, Tensor]:
+        return self.programs.gradient(batch)
+
+    def descend(self, gradient: Tensor) -> Tensor:
+        self.phase.optimizers[0].check_parameters()
+        self.flat.copy_(gradient)
+        self.terms[:] = 0
+        self.descent()
+        return torch.tensor(self.terms[losses.GRAD_NORM], dtype=torch.float32)
+
+
+class RNDPrograms:
+    """Scoring, which also keeps the target's features, and the predictor's gradient."""
 
     def __init__(self, bonus: RND) -> None:
         self.bonus, self.source = bonus, Source(tuple(bonus.fields))

@@ -16,8 +16,7 @@ from typing import Any, cast
 import psutil
 
 from outrider.envs.envpool_backend import EnvPoolBackend
-from outrider.rollout.collector import Collector
-from outrider.rollout.storage import Rollout
+from outrider.envs.vector import VectorEnv
 from outrider.types import Array
 
 
@@ -71,12 +70,13 @@ def direct(make: Callable[..., Any], **options: Any) -> Any:
     return DirectPool(pool, followers) if len(pool._spec._action_keys) == 3 else pool
 
 
-def collect_on_one_cpu(collector: Collector, *arguments: int) -> Rollout:
-    """A lone thread and its caller only take turns, which is quickest on one CPU.
+@contextmanager
+def on_one_cpu(envs: VectorEnv) -> Iterator[None]:
+    """Pin the caller and a pool's only thread to one CPU, which is quickest as they take turns.
 
     That is whichever the system last chose, so runs that share a machine still spread out.
     """
-    pools = [each.pool for each in cast(EnvPoolBackend, collector.envs.backend).generations]
+    pools = [each.pool for each in cast(EnvPoolBackend, envs.backend).generations]
     with ExitStack() as stack:
         with suppress(OSError):
             for pool in (each for each in pools if getattr(each, "followers", None)):
@@ -85,7 +85,7 @@ def collect_on_one_cpu(collector: Collector, *arguments: int) -> Rollout:
                 for thread in pool.followers if cpu != pool.cpu else ():
                     os.sched_setaffinity(thread, {cpu})
                 pool.cpu = cpu
-        return type(collector).collect(collector, *arguments)
+        yield
 
 
 @cache

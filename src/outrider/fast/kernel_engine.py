@@ -1,0 +1,61 @@
+"""The engine that acts and learns in compiled kernels, and leaves the rest to torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from outrider.bonuses.base import BonusLoss
+from outrider.config.schema import Config
+from outrider.fast.kernels.acting import KernelActor, KernelCritic
+from outrider.fast.kernels.epochs import LOGGED_TERMS, KernelEpoch
+from outrider.fast.kernels.novelty import KERNEL_BONUSES, KernelRND, RNDEpoch
+from outrider.fast.torch_engine import FastTorchEngine
+from outrider.learn.advantages import Critic
+from outrider.learn.phase import Epoch, Phase
+from outrider.nets.actor_critic import ActorCritic
+from outrider.nets.moments import Moments
+from outrider.nets.normalizer import Normalizer
+from outrider.rollout.actors import NetworkActor
+from outrider.settings.values import resolved
+from outrider.spaces.spaces import Spaces
+
+
+class KernelEngine(FastTorchEngine):
+    """Serves the runs in which `choice.obstacle_to_kernels` finds no obstacle."""
+
+    def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
+        super().__init__(config, spaces, say)
+        self.threads = resolved(config.run.threads)
+        self.variants[Normalizer] = NumpyNormalizer
+        if not spaces.has("image"):
+            self.variants |= KERNEL_BONUSES
+
+    def actor(
+        self, network: ActorCritic, rng: np.random.Generator, greedy: bool = False
+    ) -> NetworkActor:
+        if greedy:
+            return super().actor(network, rng, greedy)
+        return KernelActor(network, rng, self.spaces, self.threads)
+
+    def critic(self, network: ActorCritic) -> Critic:
+        return KernelCritic(network, self.spaces)
+
+    def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
+        if type(phase.loss) in LOGGED_TERMS:
+            return KernelEpoch(phase, self.spaces, self.threads)
+        if isinstance(phase.loss, BonusLoss) and isinstance(phase.loss.bonus, KernelRND):
+            return RNDEpoch(phase, phase.loss.bonus)
+        return super().epoch(phase, reads)
+
+
+class NumpyNormalizer(Normalizer):
+    """For a few short vectors, calling torch costs more than the sums."""
+
+    def measure(self, samples: Tensor, counts: Tensor) -> Moments:
+        values, weights = samples.numpy().reshape(len(samples), -1), counts.numpy().astype(float)
+        size = float(weights.sum())
+        mean = weights @ values / size
+        variance = weights @ (values - mean) ** 2 / size
+        return Moments(size, mean.reshape(samples.shape[1:]), variance.reshape(samples.shape[1:]))
