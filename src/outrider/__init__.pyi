@@ -1,8 +1,12 @@
 from .agent import Agent as Agent
 from .api import check as check
+from .api import collect as collect
 from .api import evaluate as evaluate
+from .api import export as export
 from .api import load as load
 from .api import make_env as make_env
+from .api import publish as publish
+from .api import report as report
 from .api import resume as resume
 from .api import sweep as sweep
 from .api import train as train
@@ -15,10 +19,6 @@ from .errors import UsageError as UsageError
 from .learn.extra_loss import Loss as Loss
 from .learn.minibatches import Batch as Batch
 from .nets.actor_critic import Outputs as Outputs
-from .outputs import collect as collect
-from .outputs import export as export
-from .outputs import publish as publish
-from .outputs import report as report
 from .rollout.storage import Rollout as Rollout
 from .runs.directory import Run as Run
 from .tools.captions import Captions as Captions

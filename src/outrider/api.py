@@ -1,49 +1,41 @@
-"""The functions that train and play. Those that write a run out are in `outputs`."""
+"""The public functions. Each command of `outrider` is made from one's signature and docstring.
+
+They import torch only once they are called, so `--help` and a mistyped setting answer at once.
+"""
+
+from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import gymnasium as gym
 
-from outrider.agent import Agent
-from outrider.callbacks.base import Callback, Watcher, is_callback
 from outrider.config.keys import SHORT_NAMES, setting_at
-from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
-from outrider.envs.calibration import calibrated
-from outrider.envs.finding import on_gymnasium
-from outrider.envs.opening import choose_processes
-from outrider.errors import RunError, UsageError
-from outrider.evaluation.periodic import Recorders
-from outrider.experiment.arguments import path_for, saved_at
-from outrider.experiment.launch import launch
-from outrider.experiment.plan import open_task
+from outrider.errors import UsageError
+from outrider.experiment.arguments import output_file, output_folder, path_for, saved_at
 from outrider.experiment.request import Request
-from outrider.experiment.resolve import resolve
-from outrider.experiment.resources import refuse_too_large
-from outrider.experiment.saved import SavedRun
-from outrider.runs.console import Console, describe_aids
-from outrider.runs.directory import Run
-from outrider.system.atomic import as_path, staged
-from outrider.system.machine import usable_cpus
-from outrider.system.seeds import Purpose, Seeds
-from outrider.tools.check.inspection import LEVELS, TIMEOUT, Finding, inspect
-from outrider.tools.dataset import record_dataset
-from outrider.tools.sweep.file import SweepFile
-from outrider.tools.sweep.trials import Trial
-from outrider.tools.video import record_video, refuse_unknown_format
+from outrider.runs.console import Console
+from outrider.system.atomic import staged
 from outrider.types import Metrics, PathLike, Steppable, Values
 
-Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
-AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
-Callbacks: TypeAlias = AnyCallback | Sequence[AnyCallback] | None
-Environment: TypeAlias = Maker | Steppable
+if TYPE_CHECKING:
+    from outrider.agent import Agent
+    from outrider.callbacks.base import Callback, Watcher
+    from outrider.experiment.saved import SavedRun
+    from outrider.runs.directory import Run
+    from outrider.tools.check.playing import Finding
+    from outrider.tools.sweep.trials import Trial
 
-RECORDERS = Recorders(record_video, record_dataset)
+    AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
+    Callbacks: TypeAlias = AnyCallback | Sequence[AnyCallback] | None
+    Runs: TypeAlias = PathLike | Agent | Sequence[PathLike | Agent]
+
+Maker: TypeAlias = Callable[..., Any] | str | None  # a callable, or its reference
+Environment: TypeAlias = Maker | Steppable
 
 
 def train(
@@ -57,18 +49,20 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train an agent, and give its run. An interrupt saves it, and in a notebook also returns it.
+    """Train an agent.
+
+    Returns its run. An interrupt saves the run, and in a notebook also returns it.
 
     Args:
-        env: An id, a reference such as `file.py:make`, or a callable that makes an environment.
-            That may be a vector, and it may be the instance itself, which is left open.
-            Or the whole section: `{"id": ..., "kwargs": ...}`.
-        config: A `Config` or a TOML file, laid over the preset.
-        run_dir: Where the run goes. The default is `runs/ENV-ALGO-TIME-seedN`.
-        resume: "auto" continues `run_dir` if it has a checkpoint, and starts it otherwise.
-        callback: A `Callback` or its class; a function of each update's metrics, whose False
-            saves and stops; or a list of these.
-        trust_code: Import code that a config file names, even if you have never named it.
+        env: A Gymnasium or EnvPool id, `module:Id`, `package.module:make` or `file.py:make`.
+            In Python, also a callable that makes an environment or a vector environment; the
+            instance itself, which is left open; or the section `{"id": ..., "kwargs": ...}`.
+        config: A TOML file, whose settings override the preset's. In Python, also a `Config`.
+        run_dir: The run's folder. The default is `runs/ENV-ALGO-TIME-seedN`.
+        resume: "auto" continues the run in that folder if it has a checkpoint, or else starts it.
+        callback: A `Callback` or its class; a function of each update's metrics, which returns
+            False to save and stop; or a list of these.
+        trust_code: Import code that a file or a run names, even if you have never typed its name.
         quiet: Print only warnings.
         **settings: Any section of `Config`, as in `ppo={"clip": 0.1}`, or a setting's short name,
             as in `total_steps=50_000`. `encoder`, `bonus` and `extra_loss` also take a class.
@@ -81,11 +75,8 @@ def train(
         raise UsageError(f"--resume takes only auto. To continue a run: outrider resume {resume}")
     if resume and run_dir is None:
         raise UsageError("--resume auto needs --run-dir, so that it finds the same run again.")
-    if run_dir is not None:
-        path_for("run_dir", run_dir)
-    return launch(
-        request, run_dir, "auto" if resume else "new", watchers, Console(quiet), RECORDERS
-    )
+    folder = None if run_dir is None else path_for("run_dir", run_dir)
+    return _launch(request, folder, "auto" if resume else "new", watchers, quiet)
 
 
 train.__doc__ = f"{train.__doc__}\n    Keywords:\n" + "".join(
@@ -103,37 +94,19 @@ def resume(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Go on from the latest checkpoint; with a larger `total_steps`, extend a finished run.
+    """Continue from the latest checkpoint. With more total steps, extend a finished run.
+
+    `trust_code` and `quiet` are as for `train`.
 
     Args:
-        run: A `Run`, or its directory.
+        run: A run's folder. In Python, also a `Run`.
         callback: As for `train`. Any `Callback` replaces the run's own.
-        trust_code: As for `train`.
-        quiet: As for `train`.
         **settings: These may change when to stop, the device, evaluation, checkpoints, speed,
             workers and tracking. A lambda or a local class is needed again: `env=lambda: MyEnv()`.
     """
     watchers = _take_callbacks(callback, settings)
-    request, path = Request.of(settings, None, trust_code), saved_at("run", run)
-    return launch(request, path, "resume", watchers, Console(quiet), RECORDERS)
-
-
-def _take_callbacks(given: Callbacks, settings: dict[str, Any]) -> list[Any]:
-    """Each `Callback` joins the settings, as part of the run. Gives the functions."""
-    if given is None and (given := settings.pop("callbacks", None)) is None:
-        return []
-    listed = list(given) if isinstance(given, list | tuple) else [given]
-    parts = [each for each in listed if is_callback(each) or isinstance(each, str)]
-    watchers = [each for each in listed if not (is_callback(each) or isinstance(each, str))]
-    for each in watchers:
-        if not callable(each) or hasattr(each, "on_update") or hasattr(each, "on_step"):
-            raise UsageError(
-                "callback should be an outrider.Callback, a function of the metrics, or a list of"
-                f" those, but got {getattr(each, '__name__', type(each).__name__)}."
-            )
-    if parts or not listed:
-        settings["callback"] = parts
-    return watchers
+    request = Request.of(settings, None, trust_code)
+    return _launch(request, saved_at("run", run), "resume", watchers, quiet)
 
 
 def load(
@@ -145,18 +118,12 @@ def load(
     encoder: Maker = None,
     trust_code: bool = False,
 ) -> Agent:
-    """A saved agent. No environment code is imported.
+    """Return a saved agent, without importing any environment code.
 
-    Args:
-        run: A run, a checkpoint file, a published folder or hf://OWNER/NAME.
-        checkpoint: "latest", "best", or a file.
-        device: "cpu", "cuda", "mps" or "auto".
-        seed: For the sampling in `predict`.
-        encoder: The run's own encoder class, if it was one that cannot be imported.
-        trust_code: Import code that the run names, even if you have never named it.
+    `run`, `checkpoint`, `device` and `encoder` are as for `evaluate`, and `trust_code` as for
+    `train`. `seed` seeds the actions that `predict` samples.
     """
-    saved = SavedRun.open(run, checkpoint, trust_code, device=device, encoder=encoder)
-    return saved.agent(seed)
+    return _open(run, checkpoint, trust_code, device=device, encoder=encoder).agent(seed)
 
 
 def evaluate(
@@ -179,45 +146,45 @@ def evaluate(
     force: bool = False,
     trust_code: bool = False,
 ) -> Metrics:
-    """Score a saved agent on seeds that no training uses. What is left at None is the run's own.
+    """Score a saved agent on seeds that no training uses.
 
-    Gives `episodes`, `return_mean`, `return_std`, `length_mean`, `success_rate` where the task has
-    one, and the means of the task's extras.
+    Returns `episodes`, `return_mean`, `return_std`, `length_mean`, `success_rate` if the task
+    reports success, and the means of the task's extras. An argument that is None takes the run's
+    own setting. `trust_code` is as for `train`.
 
     Args:
-        run: As for `load`, or an `Agent` with its weights as they are now.
-        checkpoint: As for `load`.
-        device: As for `load`.
-        encoder: As for `load`.
-        trust_code: As for `load`.
-        episodes: How many to play.
-        seed: Picks those episodes, and the sampling in them.
-        env: Another task with the same spaces.
-        env_kwargs: Laid over the run's own.
-        wrappers: In place of the run's own.
+        run: A run's folder, a checkpoint file, a published folder or hf://OWNER/NAME. In Python,
+            also an `Agent`, with its weights as they are now.
+        episodes: How many episodes to play. The default is the run's `eval.episodes`.
+        seed: Seeds those episodes, and the actions that are sampled in them.
+        env: Another task with the same spaces, or the run's own if its config cannot name it.
+        env_kwargs: Keyword arguments for the environment, which override the run's own.
+        wrappers: Wrappers in place of the run's own, or "none".
         backend: "auto", "envpool" or "gymnasium".
-        max_episode_steps: Cut episodes here.
+        max_episode_steps: Truncate episodes at this length.
         greedy: Take the most likely action rather than a sample.
-        video: Also film one episode, into this .mp4 or .gif file.
+        checkpoint: "latest", "best", or a file.
+        device: "auto", "cpu", "cuda" or "mps".
+        encoder: The run's own encoder class, if its config cannot name it.
+        video: Also record one episode, into this .mp4 or .gif file.
         render: Also show that episode in a window.
-        overlay: Draw the value and the bonus beside its frames.
-        force: Replace an existing video.
+        overlay: Plot the value and the bonus beside its frames.
+        force: Replace an existing output.
     """
+    from outrider.envs.opening import choose_processes
+    from outrider.system.machine import usable_cpus
+    from outrider.tools.video import record_video, video_path
+
     if overlay and not (video or render):
-        raise UsageError("--overlay draws on a film. Add --video FILE or --render.")
-    if video:
-        refuse_unknown_format(path_for("video", video))
-    settings = {"episodes": episodes, "greedy": greedy, "seed": seed, "device": device}
-    task: Values = {
-        "env_kwargs": env_kwargs,
-        "backend": backend,
-        "max_episode_steps": max_episode_steps,
-    }
-    task["wrappers"] = wrappers
-    saved = SavedRun.open(run, checkpoint, trust_code, env=env, encoder=encoder, **settings, **task)
+        raise UsageError("--overlay draws on a video. Add --video FILE or --render.")
+    path = video_path(video) if video else None
+    play: Values = {"episodes": episodes, "greedy": greedy, "seed": seed, "device": device}
+    task: Values = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "backend": backend}
+    task["max_episode_steps"] = max_episode_steps
+    saved = _open(run, checkpoint, trust_code, encoder=encoder, **play, **task)
     with saved.evaluator() as evaluator:
         if video or render:
-            with staged(as_path(video), force) if video else nullcontext() as file:
+            with staged(path, force) if path else nullcontext() as file:
                 record_video(evaluator, file, render, saved.overlay() if overlay else None)
         count = min(saved.config.eval.episodes, saved.config.rollout.num_envs)
         return evaluator.score(choose_processes(evaluator.task, count, usable_cpus()))
@@ -231,17 +198,14 @@ def make_env(
     wrappers: Sequence[Maker] | None = None,
     trust_code: bool = False,
 ) -> gym.Env[Any, Any]:
-    """One Gymnasium environment of a run's task, with the preprocessing that its agent expects.
+    """Return one Gymnasium environment of a run's task, preprocessed as its agent expects.
 
-    Args:
-        run: As for `evaluate`.
-        trust_code: As for `evaluate`.
-        env: Another task, or the run's own again if that was a lambda or a local class.
-        env_kwargs: Laid over the run's own.
-        wrappers: In place of the run's own.
+    `run`, `env`, `env_kwargs`, `wrappers` and `trust_code` are as for `evaluate`.
     """
-    given: Values = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
-    saved = SavedRun.open(run, "latest", trust_code, **given)
+    from outrider.envs.finding import on_gymnasium
+    from outrider.experiment.plan import open_task
+
+    saved = _open(run, "latest", trust_code, env=env, env_kwargs=env_kwargs, wrappers=wrappers)
     with closing(open_task(saved.config, saved.code)) as found:
         task = on_gymnasium(found)
     stack = task.given_stack
@@ -249,31 +213,15 @@ def make_env(
 
 
 def check(env: Environment, **settings: Any) -> list[Finding]:
-    """Play an environment briefly, and give what would go wrong in training, the worst first.
+    """Play an environment briefly, to find what would go wrong in training.
 
-    Args:
-        env: As for `train`.
-        **settings: Those of `train` that concern the environment, `seed` and `num_envs`.
+    Returns the findings, the worst first. `env` is as for `train`. `settings` may be those of
+    `train` that concern the environment, `seed` and `num_envs`.
     """
     request = Request.of({"env": env, **settings})
-    for key in request.layers[-1].values:
-        if not key.startswith(("env.", "run.seed", "rollout.num_envs")):
-            raise UsageError(f"{key} has no effect on a check. Remove it.")
-    layers = [Layer("the check", {"env.timeout": TIMEOUT}), *request.layers]
-    try:
-        task = calibrated(open_task(merge(layers), request.code, layers))
-    except RunError as error:
-        return [Finding("problem", str(error))]
-    config = merge([Layer.from_preset(task.family.preset), *layers])
-    seeds = Seeds(config.run.seed, Purpose.PROBE)
-    spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
-    with closing(task):
-        findings = inspect(task, seeds, config.rollout.num_envs, config.bonus.name)
-    try:
-        refuse_too_large(resolve(config, task), task)
-    except UsageError as error:  # no problem, since other settings may fit
-        findings.append(Finding("warning", f"with the preset {task.family.preset}, {error}"))
-    return sorted([*findings, spaces], key=lambda each: LEVELS.index(each.level))
+    from outrider.tools.check.inspection import check_environment
+
+    return check_environment(request)
 
 
 def sweep(
@@ -285,31 +233,222 @@ def sweep(
     trust_code: bool = False,
     quiet: bool = False,
 ) -> list[Trial]:
-    """Run seeds, a grid or a search, and give the trials, best first. Call it again to go on.
+    """Train several seeds, a grid or a search. Run it again to continue.
+
+    Returns the trials, the best first. `trust_code` and `quiet` are as for `train`.
 
     Args:
         file: A TOML file of settings, with `seeds` and a `[grid]` or a `[search]`.
         out: The sweep's folder. The default is `runs/FILE`.
-        jobs: Runs at a time. The default is one a CPU.
+        jobs: How many runs train at a time. The default is one for each CPU.
         ray: The address of a Ray cluster to run on.
-        trust_code: As for `train`.
-        quiet: As for `train`.
     """
-    from outrider.tools.sweep.driver import Sweep, table
+    from outrider.tools.sweep.file import SweepFile
 
     flags = {key: value for key, value in {"jobs": jobs, "ray": ray}.items() if value is not None}
-    read, console = SweepFile.read(path_for("file", file), flags, trust_code), Console(quiet)
-    folder = path_for("out", out or Path("runs", read.path.stem))
-    trials = Sweep(read, folder, console).run()
-    console.say("\n".join(["", *table(trials, read.settings.metric)]))
-    if read.aids:
-        console.say(f"These scores come {describe_aids(sorted(read.aids))}.")
-    if trials[0].status != "finished":
-        if trials[-1].status == "waiting":  # it was interrupted
-            return trials
-        raise RunError(f"no trial finished. The first failed because {trials[0].reason}")
-    best, trust = folder / "best.toml", " --trust-code" * trust_code
-    console.say(f"The best settings are in {best}. Next:")
-    console.say(f"  outrider report {shlex.quote(str(folder))}{trust}")
-    console.say(f"  outrider train --config {shlex.quote(str(best))}{trust}")
-    return trials
+    read = SweepFile.read(path_for("file", file), flags, trust_code)
+    from outrider.tools.sweep.driver import Sweep
+
+    return Sweep(read, path_for("out", out or Path("runs", read.path.stem)), Console(quiet)).run()
+
+
+def report(
+    runs: Runs,
+    *more: PathLike | Agent,
+    out: PathLike | None = None,
+    share_strings: bool = False,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write one self-contained page about some runs, and print what looks wrong.
+
+    Returns the page's path. `force` is as for `evaluate`, and `trust_code` and `quiet` as for
+    `train`.
+
+    Args:
+        runs: Runs, or folders of runs such as a sweep's. In Python, one of those or a list, where
+            an `Agent` stands for its run.
+        *more: Further runs.
+        out: The .html file. The default is report.html in the first run.
+        share_strings: Include your own strings and paths, such as the environment's arguments.
+            They may be private, so by default they are withheld.
+    """
+    from outrider.tools.report import write_report
+
+    places = [_folder_of(run) for run in _listed(runs, more)]
+    page = output_file(out or places[0] / "report.html", ".html", ".htm")
+    force = force or not out  # the default path can only hold an older report
+    write_report(places, page, force, trust_code, share_strings, Console(quiet))
+    return page
+
+
+def export(
+    run: PathLike | Agent,
+    out: PathLike,
+    *,
+    greedy: bool | None = None,
+    checkpoint: PathLike = "latest",
+    encoder: Maker = None,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write an agent as ONNX, which takes raw observations and gives actions ready to send.
+
+    Returns the file's path. `run`, `checkpoint`, `encoder` and `force` are as for `evaluate`, and
+    `trust_code` and `quiet` as for `train`.
+
+    Args:
+        out: The .onnx file.
+        greedy: Whether `action` is the most likely action, or a sample. By default the agent plays
+            both ways, and is greedy if that scores no worse.
+    """
+    from outrider.tools.export import write_onnx
+
+    file = output_file(out, ".onnx")
+    saved = _open(run, checkpoint, trust_code, encoder=encoder, speed={"fast_paths": False})
+    write_onnx(saved, file, force, greedy, Console(quiet))
+    return file
+
+
+def collect(
+    run: PathLike | Agent,
+    out: PathLike,
+    episodes: int | None = None,
+    *,
+    seed: int | None = None,
+    env: Environment = None,
+    env_kwargs: dict[str, Any] | str | None = None,
+    wrappers: Sequence[Maker] | None = None,
+    max_episode_steps: int | None = None,
+    greedy: bool | None = None,
+    checkpoint: PathLike = "latest",
+    encoder: Maker = None,
+    share_strings: bool = False,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Metrics:
+    """Record an agent's episodes as a Minari dataset.
+
+    Returns their scores. `run`, `episodes`, `seed`, `env`, `env_kwargs`, `wrappers`,
+    `max_episode_steps`, `greedy`, `checkpoint`, `encoder` and `force` are as for `evaluate`,
+    `share_strings` as for `report`, and `trust_code` and `quiet` as for `train`.
+
+    Args:
+        out: The dataset's folder. Where Minari may list it, its name gets a version, such as -v0.
+    """
+    from outrider.tools.dataset import write_dataset
+
+    play: Values = {"episodes": episodes, "seed": seed, "greedy": greedy, "encoder": encoder}
+    task: Values = {"env": env, "env_kwargs": env_kwargs, "max_episode_steps": max_episode_steps}
+    folder = output_folder(out)
+    saved = _open(run, checkpoint, trust_code, wrappers=wrappers, **play, **task)
+    source = saved.path / "agent"
+    if isinstance(run, str | os.PathLike):
+        source = Path(run, Path(checkpoint).name)
+    return write_dataset(saved, source, folder, force, share_strings, Console(quiet))
+
+
+def publish(
+    runs: Runs,
+    *more: PathLike,
+    to: PathLike,
+    episodes: int | None = None,
+    env: Environment = None,
+    wrappers: Sequence[Maker] | None = None,
+    greedy: bool | None = None,
+    checkpoint: PathLike = "latest",
+    encoder: Maker = None,
+    private: bool = False,
+    share_strings: bool = False,
+    force: bool = False,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> str:
+    """Write the best of some seeds, with a model card, its settings and a video.
+
+    Returns `to`, for `load`. `episodes`, `greedy`, `checkpoint`, `encoder` and `force` are as for
+    `evaluate`, `share_strings` as for `report`, and `trust_code` and `quiet` as for `train`.
+
+    Args:
+        runs: Seeds of one experiment, or a folder of them. In Python, also one `Agent`.
+        *more: Further seeds.
+        to: A folder, or hf://OWNER/NAME.
+        env: The run's own environment, if its config cannot name it.
+        wrappers: The run's own wrappers, if its config cannot name them.
+        private: Publish only to a private repository of the Hub.
+    """
+    from outrider.tools.publish import publish_runs
+
+    listed = _listed(runs, more)
+    places = [_folder_of(run) for run in listed]
+    agent = next((run for run in listed if not isinstance(run, str | os.PathLike)), None)
+    if agent and len(listed) > 1:
+        raise UsageError("publish takes one agent, or several runs. Pass the agents' runs.")
+    play: Values = {"episodes": episodes, "greedy": greedy, "encoder": encoder}
+    place = to if isinstance(to, str) else str(path_for("to", to))
+
+    def open_saved(path: Path) -> SavedRun:
+        return _open(agent or path, checkpoint, trust_code, env=env, wrappers=wrappers, **play)
+
+    publish_runs(places, open_saved, place, force, private, share_strings, Console(quiet))
+    return place
+
+
+def _launch(
+    request: Request,
+    folder: Path | None,
+    mode: Literal["new", "auto", "resume"],
+    watchers: Sequence[Watcher],
+    quiet: bool,
+) -> Run:
+    from outrider.experiment.launch import launch
+    from outrider.tools.recorders import RECORDERS
+
+    return launch(request, folder, mode, watchers, Console(quiet), RECORDERS)
+
+
+def _open(run: PathLike | Agent, checkpoint: PathLike, trust_code: bool, **given: Any) -> SavedRun:
+    from outrider.experiment.saved import SavedRun
+
+    return SavedRun.open(run, checkpoint, trust_code, **given)
+
+
+def _take_callbacks(given: Callbacks, settings: Values) -> list[Watcher]:
+    """Put each `Callback` into the settings, as part of the run. Return the plain functions."""
+    if given is None and (given := settings.pop("callbacks", None)) is None:
+        return []
+    from outrider.callbacks.base import is_callback
+
+    listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    callbacks, watchers = [], []
+    for item in listed:
+        if is_callback(item) or isinstance(item, str):
+            callbacks.append(item)
+        elif callable(item) and not (hasattr(item, "on_update") or hasattr(item, "on_step")):
+            watchers.append(item)
+        else:
+            raise UsageError(
+                "callback should be an outrider.Callback, a function of the metrics, or a list of"
+                f" those, but got {getattr(item, '__name__', type(item).__name__)}."
+            )
+    if callbacks or not listed:
+        settings["callback"] = callbacks
+    return watchers
+
+
+def _listed(runs: Runs, more: Sequence[PathLike | Agent]) -> list[Any]:
+    if listed := [*(runs if isinstance(runs, list | tuple) else [runs]), *more]:
+        return listed
+    raise UsageError("the list of runs is empty. Give at least one.")
+
+
+def _folder_of(run: PathLike | Agent) -> Path:
+    from outrider.agent import Agent, origin_of
+
+    if not isinstance(run, Agent):
+        return saved_at("run", run)
+    path = origin_of(run).path
+    return path.parent.parent if path.is_file() else path  # RUN/checkpoints/FILE

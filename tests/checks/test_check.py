@@ -155,7 +155,7 @@ def test_check_makes_no_second_copy_for_one_environment(command):
 
 
 def test_check_names_a_hang(monkeypatch):
-    monkeypatch.setattr("outrider.api.TIMEOUT", 1.0)
+    monkeypatch.setattr("outrider.tools.check.inspection.TIMEOUT", 1.0)
     assert "hung: no answer in 1 s" in check(lambda: Faulty("hang"))[0].text
 
 

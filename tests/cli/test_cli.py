@@ -148,7 +148,7 @@ def test_letters_that_the_output_cannot_encode_are_escaped(monkeypatch):
     assert r"größe-\u8d70" in printed_by(run)
     monkeypatch.setattr(cli, "gc", mock.Mock())  # this process is not its own
     monkeypatch.setattr(sys, "argv", ["outrider", "eval", "größe-走", "--video", "走.gif"])
-    monkeypatch.setattr(cli.commands, "eval", lambda _, video, **__: print(video))
+    monkeypatch.setattr(cli, "_evaluate", lambda video, **__: print(video))
     assert printed_by(cli.script) == "\\u8d70.gif\n"
 
 

@@ -1,12 +1,13 @@
-"""The command line's grammar. Each setting is a flag, made from its field."""
+"""The command line's grammar. Its flags are made from the functions of `api`, and from settings."""
 
 import argparse
+import inspect
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NoReturn, cast
 
-from outrider import __version__
+from outrider import __version__, api
 from outrider.config.keys import (
     ALGORITHM,
     SETTINGS,
@@ -24,10 +25,16 @@ from outrider.errors import UsageError, suggest
 from outrider.settings.traits import Trait
 from outrider.types import Values
 
-ENV_HELP = "a Gymnasium or EnvPool id, module:Id, package.module:make or path/to/file.py:make"
-TRUST_HELP = "needed if a file, even your own, names code that you have never typed"
-SHARE_HELP = "include your own strings and paths, which may be private and are withheld by default"
-WRAPPER_HELP = "in place of the run's own; repeatable, or none"
+COMMANDS: dict[str, Callable[..., Any]] = {
+    "eval" if name == "evaluate" else name: getattr(api, name)
+    for name in "train resume evaluate collect export report sweep publish check".split()  # noqa: SIM905
+}
+SHOWN_SETTINGS: dict[str, Callable[[str], bool]] = {
+    "train": lambda key: True,
+    "resume": lambda key: has(key, Trait.CHANGEABLE),
+    "check": lambda key: key.startswith(("env.", "run.seed", "rollout.num_envs")),
+}
+PYTHON_ONLY = ("callback", "more", "settings")
 ANY = "of whichever algorithm is chosen"
 SETTING = "setting:"  # marks where argparse stores one
 ANSWERS = ("true", "false", "auto", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
@@ -35,11 +42,13 @@ DEFAULTS = "A preset may replace these defaults. A number may be 1e6, 500k or 10
 
 
 class MergeKeywords(argparse.Action):
-    """A later --env-kwargs is laid over an earlier one."""
+    """Merges a later --env-kwargs into an earlier one."""
 
     def __call__(self, _: Any, given: Any, value: Any, flag: str | None = None) -> None:
         if (earlier := getattr(given, self.dest, None)) is not None:
-            layers = [Layer.of({"env.kwargs": e}, "the command line") for e in (earlier, value)]
+            layers = [
+                Layer.of({"env.kwargs": text}, "the command line") for text in (earlier, value)
+            ]
             value = merge(layers[:1]).env.kwargs | merge(layers[1:]).env.kwargs
         setattr(given, self.dest, value)
 
@@ -54,14 +63,36 @@ class Parser(argparse.ArgumentParser):
         )
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
+    def add_parameters(self, function: Callable[..., Any]) -> None:
+        """Add the function's first parameter as a positional argument, and the others as flags."""
+        first, *others = inspect.signature(function).parameters.values()
+        count = "+" if first.name == "runs" else "?" if first.default is None else None
+        name, text = first.name, _help_for(function, first.name)
+        self.add_argument(name, nargs=count, metavar=name.upper().removesuffix("S"), help=text)
+        for parameter in others:
+            if (name := parameter.name) in PYTHON_ONLY:
+                continue
+            flag = name.replace("_", "-")
+            options: Values = {"default": argparse.SUPPRESS, "dest": name}
+            if parameter.annotation == "bool":
+                options["action"] = "store_true"
+            elif parameter.annotation == "bool | None":
+                options["action"] = argparse.BooleanOptionalAction
+            elif name == "env_kwargs":
+                options |= {"action": MergeKeywords, "metavar": "JSON"}
+            elif name == "wrappers":
+                flag, options = "wrapper", options | {"action": "append", "metavar": "module:Class"}
+            options["required"] = parameter.default is parameter.empty
+            self.add_argument(f"--{flag}", help=_help_for(function, name), **options)
+
     def add_settings(self, is_shown: Callable[[str], bool]) -> None:
-        """All are read, so that one which this command cannot take is refused with the reason."""
+        """Add every setting, so that one which this command cannot take is refused by name."""
         common, defaults = self.add_argument_group("common settings", DEFAULTS), values_of(Config())
         section = cache(lambda name: self.add_argument_group(f"more settings: {name}"))
         for key in dict.fromkeys([*SETTINGS, *SHORT_NAMES.values()]):
             setting, name = setting_at(key), key.removeprefix(f"{ALGORITHM}.")
             names = [short for short, full in SHORT_NAMES.items() if full == key] or [name]
-            flags = [f"--{each}".replace("_", "-") for each in dict.fromkeys([*names, name])]
+            flags = [f"--{word}".replace("_", "-") for word in dict.fromkeys([*names, name])]
             default = "none" if defaults[setting.key] == () else str(defaults[setting.key]).lower()
             text = f"{setting.text} (default: {default})"
             is_common = has(key, Trait.COMMON) and general(key) == key
@@ -84,99 +115,35 @@ def _commands() -> tuple[Parser, dict[str, Parser]]:
     root = Parser(prog="outrider", description="Train on-policy agents, with exploration bonuses.")
     root.add_argument("--version", action="version", version=f"outrider {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def add(name: str, summary: str) -> Parser:
-        return commands.add_parser(name, help=summary, description=summary)
-
-    train = add("train", "Train an agent.")
-    train.usage = "%(prog)s [ENV] [options] [settings]"
-    train.add_argument("env", nargs="?", metavar="ENV", help=ENV_HELP)
-    train.add_argument("--config", metavar="FILE.toml", help="settings to lay over the preset")
-    train.add_argument("--run-dir", metavar="DIR", help="default: runs/ENV-ALGO-TIME-seedN")
-    train.add_argument("--resume", metavar="auto", help="continue DIR if it has a checkpoint")
-    train.add_settings(lambda key: True)
-
-    resume = add("resume", "Go on from the latest checkpoint. --total-steps N extends a run.")
-    resume.usage = "%(prog)s RUN [options] [settings]"
-    resume.add_settings(lambda key: has(key, Trait.CHANGEABLE))
-
-    evaluate = add("eval", "Score a saved agent on unseen seeds.")
-    evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
-    evaluate.add_argument("--backend", metavar="auto|envpool|gymnasium")
-    evaluate.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps")
-    evaluate.add_argument(
-        "--json", dest="as_json", action="store_true", help="print one JSON object"
+    for name, function in COMMANDS.items():
+        summary = (function.__doc__ or "").partition("\n")[0]
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.add_parameters(function)
+        if name in SHOWN_SETTINGS:
+            argument = {"train": "[ENV]", "resume": "RUN", "check": "ENV"}[name]
+            parser.usage = f"%(prog)s {argument} [options] [settings]"
+            parser.add_settings(SHOWN_SETTINGS[name])
+    commands.choices["eval"].add_argument(
+        "--json", dest="as_json", action="store_true", help="Print one JSON object."
     )
-    evaluate.add_argument("--video", metavar="FILE", help="also film an episode, as .mp4 or .gif")
-    evaluate.add_argument("--render", action="store_true", help="also show one in a window")
-    evaluate.add_argument("--overlay", action="store_true", help="draw value and bonus beside it")
-
-    collect = add("collect", "Record episodes as a Minari dataset.")
-    collect.add_argument("--episodes", metavar="N", required=True)
-    collect.add_argument("--out", metavar="DIR", required=True)
-
-    export = add("export", "Write an agent as ONNX: raw observations in, ready actions out.")
-    export.add_argument("--out", metavar="FILE.onnx", required=True)
-    export.add_argument(
-        "--greedy",
-        action=argparse.BooleanOptionalAction,
-        help="give the most likely action, or a sample; default: play both, and keep the better",
-    )
-
-    report = add("report", "Write one self-contained page for a run, or comparing runs.")
-    report.add_argument("--out", metavar="FILE.html", help="default: report.html in the first RUN")
-
-    sweep = add("sweep", "Run seeds, grids and searches. Run it again to go on.")
-    sweep.add_argument("file", metavar="FILE.toml")
-    sweep.add_argument("--out", metavar="DIR", help="default: runs/FILE")
-    sweep.add_argument("--jobs", metavar="N", help="runs at a time; default: one a CPU")
-    sweep.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
-
-    publish = add("publish", "Write a model card, weights, settings and a video.")
-    publish.add_argument("--to", metavar="DIR|hf://OWNER/NAME", required=True)
-    publish.add_argument("--episodes", metavar="N", help="default: the run's eval.episodes")
-    publish.add_argument("--private", action="store_true", help="only to a private Hub repository")
-
-    check = add("check", "Try an environment and say what would go wrong in training.")
-    check.usage = "%(prog)s ENV [settings]"
-    check.add_argument("env", metavar="ENV", help=ENV_HELP)
-    check.add_settings(lambda key: key.startswith(("env.", "run.seed", "rollout.num_envs")))
-
-    presets = add("presets", "List the presets, or print one as TOML to edit.")
+    summary = "List the presets, or print one as TOML to edit."
+    presets = commands.add_parser("presets", help=summary, description=summary)
     presets.add_argument("name", nargs="?", metavar="NAME")
-
-    for parser in (resume, evaluate, collect, export):
-        parser.add_argument("run", metavar="RUN", help="a run directory")
-    for parser in (report, publish):
-        parser.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of runs")
-    for parser in (evaluate, collect):
-        parser.add_argument("--seed", metavar="N")
-        parser.add_argument("--env-kwargs", metavar="JSON", action=MergeKeywords)
-        parser.add_argument("--max-episode-steps", metavar="N")
-        parser.add_argument("--env", help="another task with the same spaces")
-    for parser in (evaluate, collect, publish):
-        parser.add_argument(
-            "--wrapper", dest="wrappers", action="append", metavar="module:Class", help=WRAPPER_HELP
-        )
-    publish.add_argument("--env", metavar="file.py:make", help="if the run cannot name its own")
-    for parser in (evaluate, collect, publish):
-        parser.add_argument("--greedy", action="store_const", const=True, help="do not sample")
-    for parser in (evaluate, collect, export, publish):
-        parser.add_argument("--checkpoint", default="latest", metavar="latest|best|FILE")
-        parser.add_argument("--encoder", metavar="module:Class", help="if the run cannot name it")
-    for parser in (evaluate, collect, export, report, publish):
-        parser.add_argument("--force", action="store_true", help="replace an existing output")
-    for parser in (collect, report, publish):
-        parser.add_argument("--share-strings", action="store_true", help=SHARE_HELP)
-    for parser in (train, resume):
-        parser.add_argument("--quiet", action="store_true", help="print only warnings")
-    for parser in (train, resume, evaluate, collect, export, report, sweep, publish):
-        parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     return root, commands.choices
 
 
+def _help_for(function: Callable[..., Any], parameter: str) -> str | None:
+    """Return a parameter's entry in this docstring, or in another that the docstring refers to."""
+    own = api.train if function is api.check else function
+    pattern = rf"^ {{4}}{parameter}: (.*(?:\n {{8}}.*)*)"
+    for source in (own, api.evaluate, api.report, api.train):
+        if entry := re.search(pattern, inspect.getdoc(source) or "", re.MULTILINE):
+            return " ".join(entry[1].split()).partition(" In Python,")[0].replace("`", "")
+    return None
+
+
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any], Values]:
-    """The command, its own arguments, and the settings that were given as flags."""
+    """Return the command, its own arguments, and the settings that were given as flags."""
     root, commands = _commands()
     words = list(argv or ["--help"])
     if words[0] in commands:
@@ -191,7 +158,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any], Values]:
 
 
 def _respell(words: list[str], flags: dict[str, argparse.Action]) -> list[str]:
-    """As argparse knows them: it minds case, takes -1e3 for a flag and ENV for a switch's value."""
+    """Respell words for argparse, which minds case, and mistakes -1e3 and a switch before ENV."""
     own = [flag for flag, action in flags.items() if SETTING not in action.dest]
     switches = {flag for flag, action in flags.items() if action.nargs == "?"}
     spelled: list[str] = []

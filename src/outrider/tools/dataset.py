@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -12,22 +13,44 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from outrider.config.sharing import is_withheld, shareable
+from outrider.config.sharing import WITHHELD, is_withheld, shareable
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.making import mask_of
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.evaluation.evaluator import Evaluator
-from outrider.runs.console import Advance
-from outrider.runs.datasets import FORMAT, import_minari, minari_module
+from outrider.experiment.saved import SavedRun
+from outrider.runs.console import Advance, Console, describe_scores
+from outrider.runs.datasets import FORMAT, dataset_folder, dataset_id, import_minari, minari_module
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space, assemble, dig, leaves, name_of
+from outrider.system.atomic import staged
 from outrider.tools.captions import captioner, with_description, with_description_space
 from outrider.types import Metrics, State
 
 MAX_ENVS = 8  # each one holds its episode in memory
 COLUMN_BYTES = 16_384  # at most what HDF5 adds to an array, besides padding it to whole chunks
+
+
+def write_dataset(
+    saved: SavedRun, source: Path, out: Path, force: bool, share_strings: bool, console: Console
+) -> Metrics:
+    """Record a saved agent's episodes, and return their scores. `source` is RUN/CHECKPOINT."""
+    folder, checkpoint = dataset_folder(out), source.name
+    if share_strings:
+        checkpoint = f"{source.parent.resolve().name}/{checkpoint}"
+    elif not re.fullmatch(r"(agent|latest|previous|best|step-\d+)(\.safetensors)?", checkpoint):
+        checkpoint = WITHHELD
+    metadata: State = {"checkpoint": checkpoint, "checkpoint_step": saved.checkpoint.step}
+    metadata["share_strings"] = share_strings
+    with staged(folder, force) as draft, saved.evaluator() as own, console.bar("Playing") as bar:
+        scores = record_dataset(own, draft, dataset_id(folder), metadata, bar)
+    console.say(
+        f"Wrote {scores['episodes']} episodes to {folder}: {describe_scores(scores)}. Load them"
+        f" with:\n  minari.MinariDataset({str(folder / 'data')!r})"
+    )
+    return scores
 
 
 def record_dataset(

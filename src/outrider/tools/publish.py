@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from outrider.bonuses import BONUSES
-from outrider.config.code import code_key
+from outrider.config.code import code_key, trust_flag
 from outrider.config.keys import defaults_with, keys_with, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
 from outrider.config.schema import Config
-from outrider.config.sharing import shareable
+from outrider.config.sharing import flags_to_give, shareable
 from outrider.errors import UsageError
 from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
@@ -21,26 +21,27 @@ from outrider.runs import hub
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_scores
 from outrider.runs.directory import RunDirectory
-from outrider.runs.finding import experiment_of
+from outrider.runs.finding import experiment_of, find_runs
 from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path, staged
 from outrider.system.references import UNNAMED, without_folder
-from outrider.tools.card import model_card
+from outrider.tools.card import eval_command, model_card
 from outrider.tools.video import record_video
 
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
 
 
 def publish_runs(
-    runs: Sequence[RunDirectory],
+    places: Sequence[Path],
     open_saved: Callable[[Path], SavedRun],
     to: str,
     force: bool,
     private: bool,
     share_strings: bool,
     console: Console,
-) -> Config:
-    """Publish the best of the runs, and return its settings as they were published."""
+) -> None:
+    """Publish the best of the runs in `places`, which must be seeds of one experiment."""
+    runs = find_runs(places)
     first = experiment_of(runs[0])
     for run in runs[1:]:
         other = experiment_of(run)
@@ -54,14 +55,17 @@ def publish_runs(
         with tempfile.TemporaryDirectory() as folder:
             config = write(Path(folder), f"hf://{repository}")
             hub.upload(Path(folder), repository, force, private)
-        return config
-    if private:
+    elif private:
         raise UsageError("--private is for the Hub. Remove it, or use --to hf://OWNER/NAME.")
-    if RunDirectory(output_folder(to)).checkpoints.exists():
+    elif RunDirectory(output_folder(to)).checkpoints.exists():
         raise UsageError(f"{to} holds a run. Publish to another folder.")
-    with staged(as_path(to), force) as draft:
-        draft.mkdir()
-        return write(draft, as_path(to).resolve().name)
+    else:
+        with staged(as_path(to), force) as draft:
+            draft.mkdir()
+            config = write(draft, as_path(to).resolve().name)
+    if flags := " ".join(flags_to_give(config).values()):
+        console.say(f"Withheld, since they may be private: {flags}. --share-strings includes them.")
+    console.say(f"Published. Next:\n  {eval_command(config, to)}{trust_flag(config, Path(to))}")
 
 
 def _write(

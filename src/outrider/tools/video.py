@@ -25,11 +25,12 @@ from outrider.envs.finding import on_gymnasium
 from outrider.envs.task import Task
 from outrider.errors import UsageError, require
 from outrider.evaluation.evaluator import Evaluator
+from outrider.experiment.arguments import path_for
 from outrider.rollout.collector import Collector
 from outrider.spaces.fields import Field
 from outrider.spaces.reading import as_array, part_of, read
 from outrider.spaces.spaces import Spaces
-from outrider.types import Array, Metrics
+from outrider.types import Array, Metrics, PathLike
 
 MAX_FPS = 50  # the most that a GIF can show
 MIN_HEIGHT, PANEL_WIDTH, PANEL_STEPS = 320, 240, 100
@@ -254,9 +255,11 @@ def show(film: Iterator[Array], path: Path | None, title: str | None, fps: float
                 screen(picture)
 
 
-def refuse_unknown_format(path: Path) -> None:
-    if path.suffix.lower() not in ENCODINGS:
+def video_path(given: PathLike) -> Path:
+    """Return the path of a video, and refuse one whose suffix names no format."""
+    if (path := path_for("video", given)).suffix.lower() not in ENCODINGS:
         raise UsageError(f"cannot tell the format of the video {path}. End it in .mp4 or .gif.")
+    return path
 
 
 @contextmanager

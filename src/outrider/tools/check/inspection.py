@@ -1,15 +1,22 @@
 """Playing an environment briefly, to find what would go wrong in training."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 
 from outrider.bonuses import WHICH_BONUS
 from outrider.config.layers import Layer, merge
+from outrider.envs.calibration import calibrated
 from outrider.envs.finding import notices_of_id
 from outrider.envs.task import Task
+from outrider.errors import RunError, UsageError
+from outrider.experiment.plan import open_task
+from outrider.experiment.request import Request
+from outrider.experiment.resolve import resolve
+from outrider.experiment.resources import refuse_too_large
 from outrider.spaces.notices import notices
-from outrider.system.seeds import Seeds
+from outrider.system.seeds import Purpose, Seeds
 from outrider.tools.check.copies import judge_copies
 from outrider.tools.check.playing import Finding as Finding
 from outrider.tools.check.playing import Play, play_randomly
@@ -20,6 +27,28 @@ TIMEOUT = 10.0  # seconds, in place of the default of env.timeout
 LARGE, SMALL = 1e3, 1e-4
 RARE = 1e-3  # a share of steps
 FEW_LEVELS, USUAL = 4, 1 / 3  # a cost has steps if it has so few values, or its least is so common
+
+
+def check_environment(request: Request) -> list[Finding]:
+    """Return what would go wrong in training on the requested environment, the worst first."""
+    for key in request.layers[-1].values:
+        if not key.startswith(("env.", "run.seed", "rollout.num_envs")):
+            raise UsageError(f"{key} has no effect on a check. Remove it.")
+    layers = [Layer("the check", {"env.timeout": TIMEOUT}), *request.layers]
+    try:
+        task = calibrated(open_task(merge(layers), request.code, layers))
+    except RunError as error:
+        return [Finding("problem", str(error))]
+    config = merge([Layer.from_preset(task.family.preset), *layers])
+    seeds = Seeds(config.run.seed, Purpose.PROBE)
+    spaces = Finding("ok", f"{task.spaces().describe()}, on {task.backend}.")
+    with closing(task):
+        findings = inspect(task, seeds, config.rollout.num_envs, config.bonus.name)
+    try:
+        refuse_too_large(resolve(config, task), task)
+    except UsageError as error:  # no problem, since other settings may fit
+        findings.append(Finding("warning", f"with the preset {task.family.preset}, {error}"))
+    return sorted([*findings, spaces], key=lambda each: LEVELS.index(each.level))
 
 
 def inspect(task: Task, seeds: Seeds, num_envs: int, bonus: str) -> list[Finding]:

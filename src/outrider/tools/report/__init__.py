@@ -11,8 +11,8 @@ import jinja2
 
 from outrider.errors import UsageError
 from outrider.experiment.saved import SavedRun
-from outrider.runs.console import duration
-from outrider.runs.directory import RunDirectory
+from outrider.runs.console import Console, duration
+from outrider.runs.finding import find_runs
 from outrider.system.atomic import staged
 from outrider.tools.report import plots
 from outrider.tools.report.diagnoses import diagnose
@@ -27,9 +27,15 @@ MAX_CLIPS, CLIP_FRAMES = 3, 400
 
 
 def write_report(
-    runs: Sequence[RunDirectory], out: Path, force: bool, trust_code: bool, share_strings: bool
-) -> list[str]:
-    """Write the page. Return lines for the console: what the page withholds, and what is wrong."""
+    places: Sequence[Path],
+    out: Path,
+    force: bool,
+    trust_code: bool,
+    share_strings: bool,
+    console: Console,
+) -> None:
+    """Write the page, and print what it withholds and what looks wrong."""
+    runs = find_runs(places)
     histories = [History.read(run) for run in runs]
     if not any(history.rows for history in histories):
         raise UsageError(f"{runs[0].path} has no metrics yet. Wait for its first update.")
@@ -63,7 +69,8 @@ def write_report(
     lines = [f"{e.label} is {', '.join(run.name for run in e.runs)}" for e in groups if groups[1:]]
     lines += [f"{run.name} has no metrics, and is left out." for run in histories if not run.rows]
     lines += [f"No clip of {group.label}: {note}" for group, clip, note in clips if not clip]
-    return lines + [f"{run.name}: {each.title}. {each.advice}" for _, run, each in findings]
+    lines += [f"{run.name}: {each.title}. {each.advice}" for _, run, each in findings]
+    console.say("\n".join([*lines, f"Wrote {out}"]))
 
 
 def _best_of_each_kind(groups: Sequence[Group]) -> list[Group]:

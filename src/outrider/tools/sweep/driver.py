@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,7 +16,7 @@ from outrider.config.keys import nest, setting_at
 from outrider.config.layers import Layer, merge
 from outrider.config.migrate import FORMAT, check_format, migrate_sweep
 from outrider.errors import RunError, UsageError, suggest
-from outrider.runs.console import Console
+from outrider.runs.console import Console, describe_aids
 from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.logs import read_rows
 from outrider.system.atomic import reporting_full_disk, write_atomically
@@ -39,7 +40,22 @@ class Sweep:
         self._aliases: dict[str, str] = {}  # what newer runs of this folder call a metric
 
     def run(self) -> list[Trial]:
-        """Gives the trials, best first."""
+        """Run the trials, print their ranking, and return them, the best first."""
+        trials, say = self._run_trials(), self.console.say
+        say("\n".join(["", *table(trials, self.settings.metric)]))
+        if self.file.aids:
+            say(f"These scores come {describe_aids(sorted(self.file.aids))}.")
+        if trials[0].status == "finished":
+            best = self.folder / "best.toml"
+            trust = " --trust-code" if self.file.code.trust_all else ""
+            say(f"The best settings are in {best}. Next:")
+            say(f"  outrider report {shlex.quote(str(self.folder))}{trust}")
+            say(f"  outrider train --config {shlex.quote(str(best))}{trust}")
+        elif trials[-1].status != "waiting":  # or else it was interrupted
+            raise RunError(f"no trial finished. The first failed because {trials[0].reason}")
+        return trials
+
+    def _run_trials(self) -> list[Trial]:
         if not self.settings.ray and (obstacle := obstacle_to_sending(self.file.code)):
             raise UsageError(
                 f"a sweep's runs cannot start in subprocesses: {obstacle}. Use --ray, or run the"

@@ -16,7 +16,6 @@ import outrider
 from outrider.config.code import Code
 from outrider.config.layers import Layer, merge
 from outrider.errors import RunError, UsageError, require
-from outrider.evaluation.periodic import Recorders
 from outrider.experiment.launch import launch
 from outrider.experiment.request import Request
 from outrider.runs.console import Console
@@ -24,8 +23,7 @@ from outrider.system.atomic import staged
 from outrider.system.child import Child
 from outrider.system.devices import kind_of, share_gpus
 from outrider.system.machine import usable_cpus
-from outrider.tools.dataset import record_dataset
-from outrider.tools.video import record_video
+from outrider.tools.recorders import RECORDERS
 from outrider.types import State, Values
 
 Files = dict[str, bytes]
@@ -49,14 +47,7 @@ def train_until(settings: Values, code: Code, folder: Path, until: float) -> Non
             limits.append(until * merge([Layer.from_file(folder / "config.toml")]).run.total_steps)
         return bool(metrics["step"] < limits[0])
 
-    launch(
-        request,
-        folder,
-        "auto",
-        [go_on],
-        Console(quiet=True),
-        Recorders(record_video, record_dataset),
-    )
+    launch(request, folder, "auto", [go_on], Console(quiet=True), RECORDERS)
 
 
 def _device_of(settings: Values) -> str:
