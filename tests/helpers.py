@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,9 @@ import outrider
 from outrider.envs.finding import find_task
 from outrider.envs.opening import open_envs
 from outrider.experiment.build import build_trainer
-from outrider.experiment.plan import plan_new
+from outrider.experiment.machine import Machine
+from outrider.experiment.plan import make_plan
+from outrider.experiment.preparing import open_new
 from outrider.experiment.request import Request
 from outrider.experiment.resources import torch_fitted_to
 from outrider.experiment.starting import warm_up
@@ -41,25 +43,28 @@ def train(env, run_dir="run", **settings):
     return outrider.train(env, run_dir=run_dir, quiet=True, **settings)
 
 
-def plan(env, config=None, **settings):
+def plan(env, config=None, machine=None, **settings):
+    """The plan of a new run, whose environment is opened but not probed."""
     request = Request.of({"env": env, **settings} if env else settings, config)
-    return plan_new(request, Console(quiet=True))[0]
+    with ExitStack() as stack:
+        draft, task, _ = open_new(request, stack, Console(quiet=True))
+        planned = make_plan(draft, task, machine or Machine.here(), request.code)
+        stack.pop_all()
+    return planned
 
 
 @contextmanager
 def trainer_for(env, **settings):
     """A trainer that is warmed up and ready for its first update."""
-    settings = {"env": env, **SMALL, "total_steps": 192, **settings}
-    request, console = Request.of(settings), Console(quiet=True)
-    planned, _ = plan_new(request, console)
+    planned = plan(env, **{**SMALL, "total_steps": 192, **settings})
     config, seeds = planned.config, Seeds(planned.config.run.seed, Purpose.TRAINING)
     with (
         torch_fitted_to(config),
         closing(planned.task),
         closing(open_envs(planned.task, config.rollout.num_envs, seeds)) as envs,
     ):
-        trainer = build_trainer(config, envs, request.code)
-        warm_up(trainer, config, 0, console, network_too=True)
+        trainer = build_trainer(config, envs, planned.code)
+        warm_up(trainer, config, 0, Console(quiet=True), network_too=True)
         trainer.collector.reset()
         yield trainer
 

@@ -188,7 +188,7 @@ FAULTS = [
     (
         "a setting is accepted and ignored",
         "experiment/plan.py",
-        "    refuse_ignored(config, layers, task)\n",
+        "    refuse_ignored(config, draft.layers, task)\n",
         "",
         "a_setting_without_effect_is_refused",
     ),

@@ -203,7 +203,7 @@ def make_env(
     `run`, `env`, `env_kwargs`, `wrappers` and `trust_code` are as for `evaluate`.
     """
     from outrider.envs.finding import on_gymnasium
-    from outrider.experiment.plan import open_task
+    from outrider.experiment.tasks import open_task
 
     saved = _open(run, "latest", trust_code, env=env, env_kwargs=env_kwargs, wrappers=wrappers)
     with closing(open_task(saved.config, saved.code)) as found:

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, assert_same_run, envs_of, flags, rows, saved, summary, train
+from helpers import SMALL, assert_same_run, envs_of, flags, plan, rows, saved, summary, train
 from toys import Counting, Match
 
 import outrider
@@ -220,7 +220,18 @@ def test_auto_chooses_a_back_end_whose_environments_have_attributes():
     assert rows(train("CartPole-v1", callback=Gravity))[0]["custom/gravity"] == 20
     with pytest.raises(outrider.UsageError, match="--backend gymnasium"):
         train("CartPole-v1", "pooled", callback=Gravity, backend="envpool")
-    assert not Path("pooled").exists()
+    assert saved("pooled")["step"] == 64
+
+
+def test_a_callback_keeps_envpool_if_that_is_asked_for_or_alone_has_the_task():
+    assert plan("CartPole-v1", callback=[Doing(id)]).task.backend == "gymnasium"
+    assert plan("CartPole-v1", callback=[Doing(id)], backend="envpool").task.backend == "envpool"
+    assert plan("CartpoleBalance-v1", callback=[Doing(id)]).task.backend == "envpool"
+
+
+def test_a_change_that_scouting_would_undo_is_refused():
+    with pytest.raises(outrider.UsageError, match="would undo what a callback does"):
+        train(Levels, scout=100, callback=Doing(lambda e: e.envs.set_attr("level", 2)))
 
 
 @pytest.mark.parametrize(

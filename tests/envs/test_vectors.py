@@ -218,10 +218,13 @@ def test_a_time_limit_cuts_the_episodes_of_a_vector_that_can_reset_some(mode):
     assert (rollout.terminated == (t == length) & (length % 2 == 1)).all()
 
 
-def test_the_size_is_the_setting_or_else_the_vectors_own(capsys):
+def test_the_size_is_the_setting_or_else_the_vectors_own():
+    warnings = []
+
     def size(env, **settings):
         planned = plan(env, **settings)
         planned.task.close()
+        warnings.extend(notice.text for notice in planned.notices if notice.is_warning)
         config = planned.config
         return config.rollout.num_envs, config.rollout.num_steps, config.preset
 
@@ -231,9 +234,9 @@ def test_the_size_is_the_setting_or_else_the_vectors_own(capsys):
     assert size(lambda: Ladders(2048)) == (2048, 24, "batched")
     assert size(partial(Ladders, num_envs=2)) == (2, 256, "default")
     assert size(Ladders, env_kwargs={"num_envs": 32}) == (32, 32, "default")
-    assert size(Ladder()) == (1, 512, "default") and not capsys.readouterr().err
+    assert size(Ladder()) == (1, 512, "default") and not warnings
     assert size(lambda: Ladders(5), num_envs=8)[0] == 5
-    assert "num_envs is 5 and not 8" in capsys.readouterr().err
+    assert "num_envs is 5 and not 8" in warnings[0]
 
 
 def test_a_single_environments_own_num_envs_keeps_its_default():

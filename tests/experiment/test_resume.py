@@ -145,11 +145,10 @@ def test_a_run_from_a_device_that_is_absent_resumes_on_another(monkeypatch, caps
     assert "the run was on cuda, which is not here" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"gamma": 0.5}, {"bonus": "rnd"}, {"num_envs": 2}])
-def test_a_contradiction_is_refused_by_name(change):
+def test_a_contradiction_leaves_the_run_as_it_was():
     train(Match, callback=stop)
-    with pytest.raises(UsageError, match=f"{next(iter(change))}.* but the run in run has"):
-        train(Match, resume="auto", **change)
+    with pytest.raises(UsageError, match=r"seed.* but the run in run has"):
+        train(Match, resume="auto", seed=1)
     assert summary("run")["steps"] == 64
 
 

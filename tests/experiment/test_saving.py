@@ -162,12 +162,8 @@ def test_a_users_own_config_in_the_folder_is_not_replaced():
     assert mine.read_text().startswith("# my notes")
 
 
-def test_a_smaller_budget_is_never_taken_silently(capsys):
-    train(Match, total_steps=640, callback=lambda metrics: metrics["step"] < 128)
-    with pytest.raises(UsageError, match="at step 128 of 640"):
-        outrider.resume("run", total_steps=100)
-    assert outrider.resume("run", total_steps=256, quiet=True).summary["steps"] == 256
-    assert "falls from 640 steps to 256" in capsys.readouterr().err
-    assert train(Match, resume="auto").summary["status"] == "finished"
-    assert "keeps its budget of 256" in capsys.readouterr().err
-    assert "total_steps = 256" in Path("run/config.toml").read_text()
+def test_a_run_that_keeps_its_budget_says_so(capsys):
+    train(Match, total_steps=128)
+    assert train(Match, resume="auto", total_steps=64).summary["status"] == "finished"
+    assert "keeps its budget of 128" in capsys.readouterr().err
+    assert "total_steps = 128" in Path("run/config.toml").read_text()

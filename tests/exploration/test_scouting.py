@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import assert_identical, plan, rows, saved, summary, untimed
-from toys import Curriculum, Masked, Toy
+from toys import Masked, Toy
 from vectors import sync
 
 import outrider
@@ -554,11 +554,6 @@ def test_finding_nothing_is_said(capsys):
     assert summary(run)["status"] == "finished"
 
 
-class Harder(outrider.Callback):
-    def on_update(self, training):
-        training.envs.set_attr("level", 2)
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
@@ -569,7 +564,6 @@ class Harder(outrider.Callback):
         (Corridor, {"scout": {"steps": 9, "restore": "clone"}}, "has no clone_state"),
         (Forgetful, {"scout": {"steps": 9, "restore": "clone"}}, "led elsewhere"),
         (lambda: sync(4), {}, "restores copies of one environment"),
-        (Curriculum, {"callback": Harder}, "would undo what a callback does"),
     ],
 )
 def test_refusals(env, settings, message):

@@ -1,8 +1,7 @@
 """What a callback is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from types import CodeType
 from typing import Any, TypeAlias
 
 from outrider.callbacks.training import Training
@@ -36,24 +35,7 @@ class Callback:
         vars(self).update(state)
 
 
-def is_callback(given: Any) -> bool:
-    """Whether it is a `Callback`, or a class of them with any keyword arguments."""
-    return issubclass(_class_of(given), Callback)
-
-
-def reaches_into_envs(given: Any) -> bool:
-    """Whether its methods mention `envs`, so that `auto` can choose a back end that has them."""
-    methods = [each for kind in _class_of(given).__mro__ for each in vars(kind).values()]
-    return any("envs" in _names(each.__code__) for each in methods if hasattr(each, "__code__"))
-
-
-def _class_of(given: Any) -> type:
+def is_callback(given: object) -> bool:
+    """Return whether this is a `Callback`, a subclass of it, or a `partial` of such a class."""
     target = given.func if isinstance(given, partial) else given
-    return target if isinstance(target, type) else type(target)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+    return issubclass(target if isinstance(target, type) else type(target), Callback)

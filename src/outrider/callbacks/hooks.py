@@ -35,11 +35,12 @@ class Hooks:
         config: Config,
         trainer: Trainer,
         learner: Learner,
-        source: tuple[Path, Code],  # the run's folder, and the code that it may run
+        run: Path,
+        code: Code,
         warn: Callable[[str], None],
     ) -> None:
         self.config, self.trainer, self.learner, self.warn = config, trainer, learner, cache(warn)
-        self.callbacks, self._source = _by_name(callbacks), source
+        self.callbacks, self._source = _by_name(callbacks), (run.absolute(), code)
         self.has_stopped = False
         # As they were after the last whole round, so that one which fails leaves no trace.
         self._states: dict[str, State] = {}
@@ -87,6 +88,10 @@ class Hooks:
     def ask(self, order: Order) -> list[Any]:
         if order.kind == "get":
             return self.learner.ask(order)
+        if self.config.scout.steps:
+            raise UsageError(
+                "--scout would undo what a callback does to training.envs. Leave one out."
+            )
         if (text := order.text()) is None:
             self.warn(
                 f"what a callback gives to {order.name} is not plain data, so it is not saved. A"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from outrider.callbacks.base import Callback, reaches_into_envs
+from outrider.callbacks.base import Callback
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import SEED_IT, obstacle_to_replay
 from outrider.envs.task import Task
@@ -66,8 +66,8 @@ def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence
     It rehearses one even if evaluations are off, since playing may change the user's environment.
     """
     task, copies = plan.task, plan.config.eval.copies
-    if any(map(reaches_into_envs, callbacks)):
-        return "a callback uses the environment"
+    if callbacks:
+        return "a callback may use the environment"
     if any(SEED_IT in each for each in cautions):
         return "the environment does not repeat from a seed"
     is_lent = copies == "training" or (copies == "auto" and plan.config.rollout.num_envs == 1)

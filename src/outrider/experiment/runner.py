@@ -3,7 +3,7 @@
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from signal import Signals
@@ -16,8 +16,9 @@ from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.envs.episodes import Episode
 from outrider.errors import NonFiniteError, RunError, UsageError
-from outrider.experiment.farewell import say_goodbye, suffices
+from outrider.evaluation.periodic import PeriodicEvaluation
 from outrider.experiment.saving import Saver
+from outrider.experiment.summary import print_summary, reaches_goal
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_progress
 from outrider.runs.directory import RunDirectory
@@ -44,7 +45,7 @@ class Runner(Stateful):
         config: Config,
         trainer: Trainer,
         learner: Learner,
-        evaluate: Callable[[int], Metrics],
+        evaluate: PeriodicEvaluation,
         hooks: Hooks,
         directory: RunDirectory,
         console: Console,
@@ -105,7 +106,7 @@ class Runner(Stateful):
         ):
             reason = self._train(saver, tracker, watchers, signals)
             summary = self._write_summary("finished" if self._goal_reached() else "stopped", reason)
-            say_goodbye(self.console, self.config, self.directory.path, summary, self.scoreboard)
+            print_summary(self.console, self.config, self.directory.path, summary, self.scoreboard)
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -256,7 +257,7 @@ class Runner(Stateful):
     def _goal_reached(self) -> str:
         for name, goal in self.scoreboard.goals_met(self.config.run).items():
             return f"{name} reached {goal:g}"
-        if suffices(self.best, self.config):
+        if reaches_goal(self.best, self.config):
             return f"an evaluation reached {self.config.eval.stop_at_return:g}"
         return "all steps done" if self.step >= self.config.run.total_steps else ""
 

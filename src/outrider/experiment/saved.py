@@ -18,10 +18,10 @@ from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
 from outrider.experiment.build import build_bonus, build_evaluation_engine, build_network
-from outrider.experiment.plan import open_task, played_by
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import choose_speed
 from outrider.experiment.resources import torch_fitted_to
+from outrider.experiment.tasks import open_task, played_by
 from outrider.learn.engine import Engine, TorchEngine
 from outrider.nets.actor_critic import ActorCritic
 from outrider.runs import hub

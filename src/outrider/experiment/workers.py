@@ -14,9 +14,10 @@ from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.experiment.build import build_trainer
-from outrider.experiment.plan import Plan, open_task
+from outrider.experiment.plan import Plan
 from outrider.experiment.resources import refuse_too_large, torch_fitted_to
 from outrider.experiment.scouting import ScoutingLearner
+from outrider.experiment.tasks import open_task
 from outrider.parallel.all_reduce import AllReduce, LostRankError, on_loopback
 from outrider.parallel.synchronous import Leader, follow
 from outrider.runs.console import Console

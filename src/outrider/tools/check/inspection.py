@@ -11,10 +11,10 @@ from outrider.envs.calibration import calibrated
 from outrider.envs.finding import notices_of_id
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
-from outrider.experiment.plan import open_task
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
+from outrider.experiment.tasks import open_task
 from outrider.spaces.notices import notices
 from outrider.system.seeds import Purpose, Seeds
 from outrider.tools.check.copies import judge_copies

@@ -11,8 +11,8 @@ import numpy as np
 from outrider.envs.episodes import Episode
 from outrider.envs.opening import open_envs
 from outrider.envs.vector import VectorEnv
-from outrider.experiment.plan import open_task, played_by
 from outrider.experiment.saved import SavedRun
+from outrider.experiment.tasks import open_task, played_by
 from outrider.runs.directory import RunDirectory
 from outrider.runs.scoreboard import WINDOW
 from outrider.spaces.fields import MASK

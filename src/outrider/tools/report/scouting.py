@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from outrider.errors import UsageError
-from outrider.experiment.plan import open_task
 from outrider.experiment.saved import SavedRun
+from outrider.experiment.tasks import open_task
 from outrider.explore.go_explore.exploration import best_path_in
 from outrider.explore.go_explore.search_env import SearchEnv
 from outrider.system.seeds import Purpose, Seeds

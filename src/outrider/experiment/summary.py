@@ -1,4 +1,4 @@
-"""What a run says when it ends: its scores, and what to type next."""
+"""The summary that a run prints when it ends: its scores, and the commands to type next."""
 
 import shlex
 from pathlib import Path
@@ -11,7 +11,7 @@ from outrider.runs.scoreboard import Scoreboard
 from outrider.types import Metrics, State
 
 
-def say_goodbye(
+def print_summary(
     console: Console, config: Config, run: Path, summary: State, scoreboard: Scoreboard
 ) -> None:
     steps, best, recent = summary["steps"], summary["best_evaluation"], len(scoreboard.recent)
@@ -25,15 +25,18 @@ def say_goodbye(
     if config.run.stop_at_success is not None and recent and summary["success_rate"] is None:
         console.warn("--stop-at-success had no effect: no episode reported is_success.")
 
-    options = f" --total-steps {2 * steps}" * (steps >= config.run.total_steps)
+    # A resume has to lift each goal that was met, or it would stop at once.
+    options = f" --total-steps {2 * steps}" if steps >= config.run.total_steps else ""
     options += "".join(f" --stop-at-{name} none" for name in scoreboard.goals_met(config.run))
-    options += " --eval.stop-at-return none" * suffices(best, config)
+    if reaches_goal(best, config):
+        options += " --eval.stop-at-return none"
     quoted = shlex.quote(str(run)) + trust_flag(config, run)
     console.say(f"The run is in {run}. Next:")
     console.say(f"  outrider report {quoted}\n  outrider eval {quoted}")
     console.say(f"  outrider resume {quoted}{options}")
 
 
-def suffices(evaluation: Metrics | None, config: Config) -> bool:
+def reaches_goal(evaluation: Metrics | None, config: Config) -> bool:
+    """Return whether an evaluation has reached `eval.stop_at_return`."""
     goal = config.eval.stop_at_return
     return bool(evaluation and goal is not None and evaluation["return_mean"] >= goal)

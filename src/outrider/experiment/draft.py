@@ -1,0 +1,152 @@
+"""A run's draft: its preset, files and flags merged, with each `auto` still to be chosen.
+
+Like `plan`, this module only computes. It opens no environment and prints nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from outrider.config.code import code_key
+from outrider.config.keys import defaults_with, has, replace, values_of
+from outrider.config.layers import Layer, merge
+from outrider.config.relevance import unmet_needs
+from outrider.config.schema import Config
+from outrider.envs.task import Task
+from outrider.envs.vectors import MANY
+from outrider.errors import UsageError
+from outrider.experiment.machine import Machine
+from outrider.settings.traits import Trait
+from outrider.system.devices import kind_of
+from outrider.system.references import UNNAMED
+from outrider.types import Values
+
+NUM_ENVS, NUM_STEPS = "rollout.num_envs", "rollout.num_steps"
+
+
+@dataclass(frozen=True)
+class Draft:
+    config: Config
+    layers: Sequence[Layer]  # the preset or the saved settings, and then the user's
+    warnings: Sequence[str] = ()
+
+
+def draft_new(layers: Sequence[Layer], task: Task, asked: Config, source: Values | None) -> Draft:
+    """Lay the user's settings over the preset that suits the task.
+
+    Args:
+        layers: The user's settings.
+        task: The environment's description.
+        asked: Those layers merged, over any preset that they name.
+        source: The settings of the run that `init_from` names.
+    """
+    preset = _preset_for(task, asked, layers)
+    if source:
+        stored = Layer.from_checkpoint(source)
+        inherited = {k: value for k, value in stored.values.items() if has(k, Trait.INHERITED)}
+        inherited["run.inherited_aids"] = merge([stored]).aids
+        inherited["policy.initial_std"] = "auto"
+        preset = Layer(preset.source, preset.values | inherited)
+    layers = [preset, *layers]
+    config = replace(merge(layers), {"preset": preset.values["preset"]})
+    if task.size in (None, config.rollout.num_envs):
+        return Draft(config, layers)
+    warning = (
+        f"num_envs is {task.size} and not {config.rollout.num_envs}, since {config.env.id} has"
+        " that many. Only a function with a parameter num_envs is given the setting."
+    )
+    return Draft(replace(config, {NUM_ENVS: task.size}), layers, [warning])
+
+
+def _preset_for(task: Task, asked: Config, layers: Sequence[Layer]) -> Layer:
+    name = asked.preset or (task.family.scouting_preset if asked.scout.steps else None)
+    name = name or ("batched" if (task.size or 0) >= MANY else task.family.preset)
+    preset = Layer.from_preset(name)
+    if not task.size:
+        return preset
+    rollout, fitted = merge([preset]).rollout, {NUM_ENVS: task.size}
+    if task.size < rollout.num_envs and not any(NUM_ENVS in layer.values for layer in layers):
+        # With fewer environments than the preset's, each takes more steps to fill the rollout.
+        fitted[NUM_STEPS] = rollout.num_steps * (rollout.num_envs // task.size)
+    return Layer(preset.source, preset.values | fitted)
+
+
+def draft_resumed(
+    stored: Sequence[Layer], given: Sequence[Layer], step: int, machine: Machine, run: Path
+) -> Draft:
+    """Apply the changes that a resume allows, and refuse any other.
+
+    Args:
+        stored: The checkpoint's settings, and then any config.toml beside it.
+        given: The user's settings.
+        step: The steps that the run has taken.
+        machine: Where it goes on.
+        run: Its directory, for messages.
+    """
+    before, warnings = merge(stored[:1]), []
+    config, layers = _check_changes([*stored, *given], run)
+    total, budget = config.run.total_steps, before.run.total_steps
+    if step < total < budget:
+        warnings.append(
+            f"the budget falls from {budget:,} steps to {total:,}, so a schedule that has an end"
+            " reaches it sooner."
+        )
+    elif total <= step < budget:
+        raise UsageError(
+            f"the run is at step {step:,} of {budget:,}, so --total-steps {total:,} would only"
+            " lower its budget. Leave it out, or give the steps to reach in all."
+        )
+    elif total < budget:  # as when a job's first command runs again after an extension
+        config = replace(config, {"run.total_steps": budget})
+        warnings.append(
+            f"the run is already past step {total:,}, and keeps its budget of {budget:,}."
+        )
+
+    named, device = {key for layer in given for key in layer.values}, before.run.device
+    if config.run.device == device and "run.device" not in named and not machine.has(device):
+        config = replace(config, {"run.device": machine.device("auto")})
+        warnings.append(
+            f"the run was on {device}, which is not here. Going on with {config.run.device}."
+        )
+    anew = _outdated(config, before, machine)
+    return Draft(replace(config, {k: anew[k] for k in anew if k not in named}), layers, warnings)
+
+
+def _check_changes(layers: Sequence[Layer], run: Path) -> tuple[Config, Sequence[Layer]]:
+    """Return the merged settings and their layers. Raise if one contradicts the saved run."""
+    saved, config = merge(layers[:1]), merge(layers)
+    before = values_of(saved)
+    for key, value in values_of(config).items():
+        is_given_again = code_key(key) and _replaces_unnamed(value, before[key])
+        if value == before[key] or has(key, Trait.CHANGEABLE) or is_given_again:
+            continue
+        has_shrunk = key.endswith(".minibatch_size") and before[key] == config.rollout_size
+        if value == "auto" or (has_shrunk and value > before[key]):  # as the run was started
+            config = replace(config, {key: before[key]})
+            layers = [layers[0], *(layer.without(key, config.algo) for layer in layers[1:])]
+        elif key not in unmet_needs(saved):
+            sources = [layer.source for layer in layers if key in layer.for_algorithm(config.algo)]
+            raise UsageError(
+                f"{key} is {value!r} in {sources[-1]}, but the run in {run} has"
+                f" {before[key]!r}. Leave it as it was, or start a new run with --init-from."
+            )
+    return config, layers
+
+
+def _replaces_unnamed(given: object, saved: object) -> bool:
+    """Return whether two values differ only where the run had an object that has no name."""
+    if isinstance(saved, tuple) and isinstance(given, tuple):
+        return len(given) == len(saved) and all(map(_replaces_unnamed, given, saved))
+    return given == saved or str(saved).startswith(UNNAMED)
+
+
+def _outdated(config: Config, before: Config, machine: Machine) -> Values:
+    """Return new values for the settings that were chosen for other hardware."""
+    anew: Values = {}
+    if kind_of(machine.device(config.run.device)) != kind_of(before.run.device):
+        anew = defaults_with(Trait.HARDWARE)
+    if machine.rank:
+        anew["parallel.workers"] = machine.rank.size
+    if anew.get("parallel.workers", config.parallel.workers) != before.parallel.workers:
+        anew["run.threads"] = "auto"
+    return anew

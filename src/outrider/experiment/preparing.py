@@ -1,0 +1,142 @@
+"""Gathering what planning needs: this module reads checkpoints, and opens and probes the task."""
+
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from outrider.config.code import references_of
+from outrider.config.layers import Layer, merge
+from outrider.config.schema import Config
+from outrider.envs.calibration import calibrated
+from outrider.envs.finding import on_gymnasium
+from outrider.envs.normalizers import refuse_normalizers
+from outrider.envs.opening import choose_processes
+from outrider.envs.probing import probe
+from outrider.envs.task import Task
+from outrider.envs.vector_refusals import refuse_vector
+from outrider.envs.vectors import prepare_vector
+from outrider.errors import UsageError
+from outrider.experiment.draft import Draft, draft_new, draft_resumed
+from outrider.experiment.machine import Machine
+from outrider.experiment.plan import Plan, make_plan
+from outrider.experiment.request import Request
+from outrider.experiment.resolve import with_images
+from outrider.experiment.tasks import open_evaluation_task, open_task, refuse_other_spaces
+from outrider.runs.checkpoint import Checkpoint
+from outrider.runs.console import Console
+from outrider.runs.directory import RunDirectory
+from outrider.settings.values import resolved
+
+
+class Opened(NamedTuple):
+    draft: Draft
+    task: Task
+    saved: Checkpoint | None  # that the run resumes, or that `init_from` names
+
+
+class Prepared(NamedTuple):
+    plan: Plan
+    evaluation_task: Task | None  # if it is not training's
+    source: Checkpoint | None  # that `init_from` names, for a new run
+
+
+def prepare(
+    request: Request,
+    directory: RunDirectory | None,
+    checkpoint: Checkpoint | None,
+    stack: ExitStack,
+    console: Console,
+) -> Prepared:
+    """Plan a new run, or one that resumes from `checkpoint`. `stack` closes its tasks."""
+    machine, code = Machine.here(), request.code
+    if directory and checkpoint:
+        draft, task, saved = open_resumed(request, directory, checkpoint, machine, stack)
+    else:
+        draft, task, saved = open_new(request, stack, console)
+
+    # Probing can take seconds, so settings that cannot work are refused before it.
+    unprobed = make_plan(draft, task, machine, code)
+    config, task = unprobed.config, unprobed.task
+    for key, reference in references_of(config).items():  # before any other rank hears of them
+        code.authorize(key, reference)
+    if saved:
+        refuse_other_spaces(saved.spaces, task)
+    evaluation_task = open_evaluation_task(config, task, code, stack)
+
+    if not checkpoint:  # a stored run must resume even if these would refuse it
+        for opened in filter(None, (task, evaluation_task)):
+            refuse_normalizers(opened)
+            refuse_vector(opened)
+    prepare_vector(task, console.warn, checkpoint.simulators if checkpoint else None)
+    num_envs = config.rollout.num_envs
+    # Scouting restores environments in this process.
+    task, warnings = probe(task, num_envs, may_isolate=not config.scout.steps)
+    processes = choose_processes(task, num_envs, resolved(config.run.threads))
+
+    for_workers = code.without("callbacks").without("eval_env")
+    plan = make_plan(draft, task, machine, for_workers, processes, warnings)
+    return Prepared(plan, evaluation_task, source=None if checkpoint else saved)
+
+
+def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
+    """Open a new run's task, and read any checkpoint that `init_from` names."""
+    asked, source = merge(request.layers), None
+    if asked.preset:
+        asked = merge([Layer.from_preset(asked.preset), *request.layers])
+    task = open_task(asked, request.code, request.layers)
+    stack.callback(task.close)
+    task = _off_envpool(task, asked)
+    if asked.run.init_from:
+        path = Path(asked.run.init_from)
+        source = RunDirectory(path).read_checkpoint("latest", console.warn)
+        request.recall_callables(path, only="encoder")
+    draft = draft_new(request.layers, task, asked, source.settings if source else None)
+    return Opened(draft, _with_readings(task, draft.config, source), source)
+
+
+def open_resumed(
+    request: Request,
+    directory: RunDirectory,
+    checkpoint: Checkpoint,
+    machine: Machine,
+    stack: ExitStack,
+) -> Opened:
+    """Open the task of a run that resumes."""
+    if not checkpoint.runner:
+        raise UsageError(f"{directory.path} is a published agent. Train on with --init-from.")
+    stored = [Layer.from_checkpoint(checkpoint.settings)]
+    if directory.config.exists():
+        stored.append(Layer.from_file(directory.config))
+    draft = draft_resumed(stored, request.layers, checkpoint.step, machine, directory.path)
+    task = open_task(config := draft.config, request.code)
+    stack.callback(task.close)
+    if task.size not in (None, config.rollout.num_envs):
+        raise UsageError(
+            f"the run has {config.rollout.num_envs} environments, but {config.env.id} now has"
+            f" {task.size}. Make it as before, or start a new run with --init-from."
+        )
+    return Opened(draft, _with_readings(task, config, checkpoint), checkpoint)
+
+
+def _off_envpool(task: Task, asked: Config) -> Task:
+    """Move the task to Gymnasium for scouting or callbacks, since EnvPool hides its state."""
+    if task.capabilities.has_attributes:
+        return task
+    if asked.scout.steps:
+        if asked.env.backend == "envpool":
+            raise UsageError("--scout restores states, and EnvPool has none. Use --backend auto.")
+        return on_gymnasium(task)
+    if asked.run.callbacks and asked.env.backend == "auto":
+        with suppress(UsageError):  # a callback that leaves training.envs alone works anywhere
+            return on_gymnasium(task)
+    return task
+
+
+def _with_readings(task: Task, config: Config, saved: Checkpoint | None) -> Task:
+    """Read observations as the saved agent did, or else as a little random play suggests."""
+    task = task.with_settings(config.env)
+    if saved is None:
+        return calibrated(with_images(config, task))
+    if config.env.image_layout != saved.settings["env.image_layout"]:
+        refuse_other_spaces(saved.spaces, task)
+    return task.read_as(saved.spaces)
