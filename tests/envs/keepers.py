@@ -77,3 +77,32 @@ class Tidy(Match):
         if self.t not in self.squares:
             self.squares[self.t] = self.t**2
         return self.squares[self.t] + self.table[self.t], self.t == 8, False
+
+
+DICE = np.random.default_rng(0)
+
+
+class RollsAtReset(Shown):
+    def advance(self):
+        return DICE.random()
+
+
+def given_one_generator(dice=np.random.default_rng(0)):  # noqa: B008
+    env = type("Given", (Shown,), {"advance": _roll})()
+    env.own_dice = dice
+    return env
+
+
+def _roll(env):
+    return env.own_dice.random()
+
+
+class FirstVisits(Counting):
+    """It looks like a cache, but a first visit pays."""
+
+    visited: ClassVar = {}
+
+    def outcome(self, action):
+        is_first = self.t not in self.visited
+        self.visited[self.t] = True
+        return float(is_first), False, False

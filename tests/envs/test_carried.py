@@ -12,7 +12,17 @@ import pytest
 import torch
 from gymnasium.envs.box2d import LunarLander
 from helpers import assert_identical, assert_same_run, envs_of, plan, random_steps, rows, train
-from keepers import Account, LateRecord, Rows, Shown, Tidy, given_one_list
+from keepers import (
+    Account,
+    FirstVisits,
+    LateRecord,
+    RollsAtReset,
+    Rows,
+    Shown,
+    Tidy,
+    given_one_generator,
+    given_one_list,
+)
 from toys import Match
 
 import outrider
@@ -202,7 +212,9 @@ def test_copies_whose_sharing_shows_late_get_true_returns():
     assert [row["return"] for row in rows(run, "episodes")] == [70, 70]
 
 
-@pytest.mark.parametrize("env", [LateRecord, given_one_list])
+@pytest.mark.parametrize(
+    "env", [LateRecord, given_one_list, RollsAtReset, given_one_generator, FirstVisits]
+)
 def test_sharing_is_found_wherever_it_is_kept_and_however_late_it_starts(env):
     assert probe(plan(env).task, 2).task.copies == "isolated"
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from outrider.envs.copies import watchdog_for
 from outrider.envs.families.base import Family
 from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
+from outrider.envs.introspection.objects import users_layers
 from outrider.envs.making import (
     OLD_API,
     Factory,
@@ -17,7 +18,6 @@ from outrider.envs.making import (
     mask_of,
     time_limits,
 )
-from outrider.envs.objects import users_layers
 from outrider.envs.simulator import is_vector
 from outrider.envs.task import Task
 from outrider.envs.vectors import describe_vector

@@ -4,24 +4,19 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import replace
-from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
-from outrider.envs.carried import Carried
 from outrider.envs.changes import BEFORE_RESET, Order, Schedule
 from outrider.envs.contract import Backend, Step, concatenate
 from outrider.envs.copies import Copies
 from outrider.envs.describing import describe
 from outrider.envs.families.base import Family, envpool_ids
-from outrider.envs.making import (
-    Factory,
-    Sized,
-    registered,
-)
-from outrider.envs.objects import users_layers
+from outrider.envs.introspection.carried import CarriedState
+from outrider.envs.introspection.objects import users_layers
+from outrider.envs.making import Factory, Sized, registered
 from outrider.envs.reading import (
     Transition,
     add_to_sums,
@@ -62,7 +57,7 @@ def find(family: Family, factory: Factory | None) -> Task:
 
 
 def _in_new_processes(task: Task, error: Exception) -> Task:
-    """Some engines start only once in a process, even if they were closed."""
+    """Return the task with a process for each environment, for an engine that starts only once."""
     if not obstacle_to_sending(task := replace(task, copies="isolated")):
         with suppress(ChildError), closing(start(task, 1, Seeds(0, Purpose.PROBE), 1, 1)) as one:
             one.reset()
@@ -80,7 +75,14 @@ def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int)
 
 
 class GymnasiumBackend:
-    """The environments numbered `indices`, stepped one after another."""
+    """The environments numbered `indices`, stepped one after another.
+
+    Attributes:
+        resets_by_seed: Whether a seed alone says how an episode starts, so that a replay can play
+            through several. A subclass whose `_begin` loads saved states sets this to False.
+    """
+
+    resets_by_seed: ClassVar[bool] = True
 
     def __init__(
         self, task: Task, indices: Sequence[int], seeds: Seeds, is_watched: bool = True
@@ -88,24 +90,25 @@ class GymnasiumBackend:
         self.task, self.indices, self.spaces = task, indices, task.spaces()
         self.copies = Copies(task, [seeds.integer(index, 0) for index in indices], is_watched)
         self.envs = list(self.copies.envs)
-        self.carried: list[Carried] = []  # only a user's environments have any
+        self.carried: list[CarriedState] = []  # only a user's environments have any
+        is_alone, has_played = len(self.envs) == 1, isinstance(task.factory, Instance)
         for env in self.envs if users_layers(self.envs[0]) else ():
-            sibling, is_used = next(iter(self.carried), None), isinstance(task.factory, Instance)
-            self.carried.append(Carried(env, sibling, len(self.envs) == 1, is_used))
-        self.orders: list[Schedule] = []  # that each current episode has had
-        self._lent: tuple[list[Schedule], list[State]] | None = None  # until the replay
-        self._most_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
+            sibling = self.carried[0] if self.carried else None
+            self.carried.append(CarriedState(env, sibling, is_alone, has_played))
+        self.calls: list[Schedule] = []  # that each current episode has had
+        self._lent: tuple[list[Schedule], list[State]] | None = None  # from a restart to the replay
+        self._max_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
         self.restart(seeds)
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        if self.calls and not self._lent:
+            self._lent = self.calls, [carried.now() for carried in self.carried]
         self.seeds, self.limit, count = seeds, limit, len(self.envs)
         self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
         self.patience, self.deadlines = self.task.patience(seeds), [np.inf] * count
-        self.actions = [bytearray() for _ in self.envs]  # the flat rows of each current episode
-        if self.orders and not self._lent:
-            self._lent = self.orders, [each.now() for each in self.carried]
-        self.orders = [{} for _ in self.envs]
+        self.actions = [bytearray() for _ in self.envs]  # of each current episode, as flat rows
         self.sums: list[dict[Any, float]] = [{} for _ in self.envs]  # of its infos so far
+        self.calls = [{} for _ in self.envs]
 
     def reset(self) -> Arrays:
         with self.copies.kept_apart():
@@ -148,68 +151,74 @@ class GymnasiumBackend:
             "scores": list(self.scores),
             "actions": logs,
             "lengths": list(self.lengths),
-            "carried": [each.state_dict() for each in self.carried] or [None] * len(self.envs),
+            "carried": [carried.state_dict() for carried in self.carried] or [None] * len(logs),
         }
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
-        (orders, as_lent), self._lent = self._lent or ([{} for _ in self.envs], []), None
-        due, reached = state.get("orders") or orders, None
+        """Put the carried state back, and then play the logged seeds, actions and calls."""
+        (calls, fallback), self._lent = self._lent or ([{} for _ in self.envs], []), None
+        calls, reached = state.get("orders") or calls, None
+        saved = [snapshot for snapshot in state["carried"] if snapshot and self.carried]
         with self.copies.kept_apart():
-            for i, schedule in enumerate(due):
+            for i, schedule in enumerate(calls):
                 self._catch_up(i, schedule, BEFORE_RESET)
-            saved = [each for each in state["carried"] if each and self.carried]
-            fallback = [self._prepare(i, each) for i, each in enumerate(saved)]
+            for i, snapshot in enumerate(saved):
+                if snapshot["episode"] > 1 and not self.carried[i].has_reset:
+                    GymnasiumBackend._begin(self, i, 1)  # a first reset may load the data set
+                    self.carried[i].after_reset()
+            before, was_lent = [carried.now() for carried in self.carried], bool(fallback)
             try:
-                loads = [self.carried[i].rewind(e, bool(as_lent)) for i, e in enumerate(saved)]
-                reached, fallback = self._replay(state, due, report) if all(loads) else None, []
-            except Exception as error:  # the data may belong with something that was not saved
+                rewound = [self.carried[i].rewind(s, was_lent) for i, s in enumerate(saved)]
+                reached = self._replay_all(state, calls, report) if all(rewound) else None
+            except Exception as error:  # the snapshot may not fit something that was not saved
                 if not saved or isinstance(error, RunError | UsageError):
                     raise
+                fallback = fallback or before
             self.episodes = list(state["episodes"])
-            for i, left in enumerate(due):  # if play went another way
-                for order in chain(*left.values()):
-                    self._carry_out(i, order)
-            if reached is None:
-                for carried, changes in zip(self.carried, as_lent or fallback, strict=False):
-                    carried.load(changes)
+            for i, schedule in enumerate(calls):  # some are left if play went another way
+                for length in [*schedule]:
+                    self._catch_up(i, schedule, length)
+            for i, changes in enumerate(fallback if reached is None else ()):
+                self.carried[i].restore(changes)
         return reached
 
-    def _prepare(self, i: int, saved: State) -> State:
-        """Let the first reset make what it makes only once, and return the changes after it."""
-        if saved["episode"] > 1 and not self.carried[i].has_reset:
-            GymnasiumBackend._begin(self, i, 1)
-            self.carried[i].note_first_reset()
-        return self.carried[i].now()
-
-    def _replay(self, state: State, due: list[Schedule], report: Progress) -> Arrays | None:
+    def _replay_all(self, state: State, calls: list[Schedule], report: Progress) -> Arrays | None:
         if state["lengths"] != [*map(len, state["actions"])]:
             return None
         observations = []
         for i, (episode, rows) in enumerate(zip(state["episodes"], state["actions"], strict=True)):
             saved = state["carried"][i] or {"episode": episode, "earlier": rows[:0], "unsaved": {}}
             rows = np.concatenate([saved["earlier"].reshape(-1, rows.shape[1]), rows])
-            observation = self._start(i, saved["episode"])
-            for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
-                self._catch_up(i, due[i] if self.episodes[i] == episode else {}, self.lengths[i])
-                # A game that has gone another way may forbid the logged action, or end.
-                if not self._is_legal(row, observation):
-                    return None
-                observation, _, _, ended, info = self._step(i, row, action)
-                add_to_sums(self.sums[i], info)
-                if ended and self.episodes[i] == episode:
-                    return None
-                observation = self._start_next(i) if ended else observation
-            self._catch_up(i, due[i], self.lengths[i])
+            observation = self._replay_one(i, saved["episode"], episode, rows, calls[i])
             unsaved = self.carried[i].unsaved() if self.carried else {}
-            if self.episodes[i] != episode or not saved["unsaved"].items() <= unsaved.items():
+            if observation is None or not saved["unsaved"].items() <= unsaved.items():
                 return None
             observations.append(observation)
             report(i + 1, len(self.envs))
         has_arrived = (self.scores, self.lengths) == (state["scores"], state["lengths"])
         return concatenate(observations) if has_arrived else None
 
-    def _catch_up(self, i: int, schedule: Schedule, length: int) -> None:
-        for order in schedule.pop(length, ()):
+    def _replay_one(
+        self, i: int, first: int, last: int, rows: Array, calls: Schedule
+    ) -> Arrays | None:
+        """Play these actions from episode `first` into `last`. Return None if they go elsewhere."""
+        observation = self._start(i, first)
+        for row, action in zip(rows, self.spaces.actions.decode_each(rows), strict=True):
+            if is_last := self.episodes[i] == last:
+                self._catch_up(i, calls, self.lengths[i])
+            if not self._is_legal(row, observation):
+                return None
+            observation, _, _, done, info = self._step(i, row, action)
+            add_to_sums(self.sums[i], info)
+            if done and is_last:
+                return None
+            if done:
+                observation = self._start_next(i)
+        self._catch_up(i, calls, self.lengths[i])
+        return observation if self.episodes[i] == last else None
+
+    def _catch_up(self, i: int, calls: Schedule, length: int) -> None:
+        for order in calls.pop(length, ()):
             self._carry_out(i, order)
 
     def close(self) -> None:
@@ -219,8 +228,8 @@ class GymnasiumBackend:
 
     def _carry_out(self, i: int, order: Order) -> Any:
         if self.carried and order.kind != "get":
-            self.orders[i].setdefault(self.lengths[i], []).append(order)
-        own = deepcopy(order)  # as in a subprocess, no two share what they are given
+            self.calls[i].setdefault(self.lengths[i], []).append(order)
+        own = deepcopy(order)  # as in subprocesses, no two environments share an argument
         return self.copies.call(i, lambda: own.carry_out(self.envs[i]))
 
     def _count_anew(self, i: int, episode: int) -> None:
@@ -228,27 +237,24 @@ class GymnasiumBackend:
         self.deadlines[i] = np.inf
         self.actions[i].clear()
         self.sums[i].clear()
-        self.orders[i].clear()
+        self.calls[i].clear()
 
     def _start(self, i: int, episode: int) -> Arrays:
         """Begin an episode from which a replay can start."""
         if not self.carried:
             return self._begin(i, episode)
-        self.carried[i].take(episode)
+        self.carried[i].before_reset(episode)
         observation = self._begin(i, episode)
-        if not self.carried[i].has_reset:
-            self.carried[i].note_first_reset()
+        self.carried[i].after_reset()
         return observation
 
     def _start_next(self, i: int) -> Arrays:
-        """Begin the episode after one that has ended, with a snapshot only if one is due."""
-        # Seeds and actions do not tell of a callback's orders, or of a start from a saved state.
-        is_plain = type(self) is GymnasiumBackend and not self.orders[i]
-        if self.carried and is_plain and self.actions[i]:
-            carried = self.carried[i]
-            carried.earlier += self.actions[i]
-            steps = len(carried.earlier) // (4 * self.spaces.actions.width)
-            if not carried.is_due(steps):
+        """Begin the episode after one that is done, with a snapshot only if one is due."""
+        # A replay can play through the last episode only if its seed and actions say all about it.
+        if self.carried and self.resets_by_seed and self.actions[i] and not self.calls[i]:
+            earlier = self.carried[i].earlier_actions
+            earlier += self.actions[i]
+            if not self.carried[i].is_due(len(earlier) // (4 * self.spaces.actions.width)):
                 return self._begin(i, self.episodes[i] + 1)
         return self._start(i, self.episodes[i] + 1)
 
@@ -264,14 +270,14 @@ class GymnasiumBackend:
         outcome = self.copies.call(i, lambda: read_step(self.spaces, env, env.step(action)))
         self.scores[i] += outcome.reward
         self.lengths[i] += 1
-        if self.lengths[i] * row.nbytes <= self._most_bytes:
+        if self.lengths[i] * row.nbytes <= self._max_bytes:
             self.actions[i] += row.tobytes()
         else:  # too long to replay
             self.actions[i].clear()
         if self.patience and outcome.reward > 0:
             self.deadlines[i] = self.lengths[i] + self.patience
-        is_cut = self.lengths[i] in (self.limit, self.deadlines[i])
-        return outcome.cut_short() if is_cut else outcome
+        is_truncated = self.lengths[i] in (self.limit, self.deadlines[i])
+        return outcome.cut_short() if is_truncated else outcome
 
     def _is_legal(self, row: Array, observation: Arrays) -> bool:
         actions, mask = self.spaces.actions, observation.get(MASK)

@@ -1,7 +1,7 @@
 """Refusing an environment that normalises by running statistics of its own.
 
-An agent cannot act without those statistics, which each copy keeps apart and no saved agent has.
-And where they scale the rewards, no return is the task's.
+An agent cannot act without those statistics, which differ between environments and are not saved
+with it. And where they scale the rewards, the reported returns are not the task's.
 """
 
 import copy
@@ -16,7 +16,7 @@ import numpy as np
 
 from outrider.envs.families.base import Env
 from outrider.envs.gymnasium_backend import GymnasiumBackend
-from outrider.envs.objects import attributes, is_users_module, packages_of
+from outrider.envs.introspection.objects import attributes, is_users_module, packages_of
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
@@ -65,29 +65,30 @@ def _inspect(task: Task) -> None:
 
 
 def _known(env: Env) -> str | None:
-    running = (e for e in held_objects(env) if isinstance(e, GYMNASIUMS) and e.update_running_mean)
-    return next((type(each).__name__ for each in running), None)
+    """Return the name of one of Gymnasium's normalising wrappers, unless it is frozen."""
+    running = (w for w in held_objects(env) if isinstance(w, GYMNASIUMS) and w.update_running_mean)
+    return next((type(wrapper).__name__ for wrapper in running), None)
 
 
 def _by_experiment(envs: VectorEnv, backend: GymnasiumBackend) -> str | None:
     """Return the name of a layer or an object that is seen to adapt to what passes through it."""
     held = [*held_objects(backend.envs[0])]
-    *wrappers, inner = (each for each in held if isinstance(each, gym.Env))
-    counters = [(each, key) for each in held if (key := counter_of(each))]
+    *wrappers, inner = (layer for layer in held if isinstance(layer, gym.Env))
+    counters = [(owner, key) for owner in held if (key := counter_of(owner))]
     with closing(_Tape(inner)) as tape:
         counts, plays = [], []
         for _ in range(2 if counters else 1):
             plays.append(_play(envs))
-            counts.append([np.sum(getattr(each, key)) for each, key in counters])
+            counts.append([np.sum(getattr(owner, key)) for owner, key in counters])
         tape.is_playing = True
         for wrapper in reversed(wrappers):
-            with suppress(Exception), backend.copies.kept_apart():  # it need not bear made-up data
+            with suppress(Exception), backend.copies.kept_apart():  # it may reject made-up data
                 if _adapts(wrapper, tape, backend):
                     return type(wrapper).__name__
     # A simulator that normalises has nothing inside it to replace, so its statistics must be found.
-    for (each, _), first, second in zip(counters, counts[0], counts[-1], strict=True):
+    for (owner, _), first, second in zip(counters, counts[0], counts[-1], strict=True):
         if second - first >= STEPS and plays[0] != plays[1]:
-            return type(each).__name__
+            return type(owner).__name__
     return None
 
 
@@ -97,7 +98,7 @@ def _play(envs: VectorEnv) -> list[Any]:
     rng, seen = SEEDS.generator(), []
     for _ in range(STEPS):
         step, _ = envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
-        seen.append([step.rewards.item(), *(e.tobytes() for e in step.observations.values())])
+        seen.append([step.rewards.item(), *(a.tobytes() for a in step.observations.values())])
     return seen
 
 
@@ -113,10 +114,10 @@ def _adapts(wrapper: Env, tape: "_Tape", backend: GymnasiumBackend) -> bool:
     def outputs(scale: float = 1) -> Any:
         tape.scale, tape.time = scale, 0
         backend.copies.call(0, partial(wrapper.reset, seed=0), 0)
-        steps = (backend.copies.call(0, partial(wrapper.step, each)) for each in actions)
+        steps = (backend.copies.call(0, partial(wrapper.step, action)) for action in actions)
         return np.array([[*_numbers(step[0]), float(step[1])] for step in steps])
 
-    before = [(each, each.now()) for each in backend.carried]
+    before = [(carried, carried.now()) for carried in backend.carried]
     try:
         seen = [outputs(), outputs()]
         if np.array_equal(*seen):  # nothing is carried over, unless it is a range that has settled
@@ -126,7 +127,7 @@ def _adapts(wrapper: Env, tape: "_Tape", backend: GymnasiumBackend) -> bool:
         seen[1:] = [(outputs(scale), outputs(scale), outputs())[-1] for scale in (1e2, 1e4)]
     finally:
         for carried, changes in before:  # the user's instance goes on to train
-            carried.load(changes)
+            carried.restore(changes)
     spreads, levels = np.ptp(seen, axis=1), np.mean(seen, axis=1)
     shrinks = (spreads[2] < spreads[1] / 5) & (spreads[1] < spreads[0] / 2)
     falls = np.abs(levels[2] - levels[1]) > 20 * np.abs(levels[1] - levels[0])
@@ -138,7 +139,7 @@ class _Tape:
 
     def __init__(self, env: Any) -> None:
         self.is_playing, self.scale, self.time = False, 1.0, 0
-        self._env, self._own = env, {k: e for k, e in vars(env).items() if k in ("reset", "step")}
+        self._env, self._own = env, {k: v for k, v in vars(env).items() if k in ("reset", "step")}
         self._recorded: dict[str, Any] = {}
         for name in ("reset", "step"):
             setattr(env, name, partial(self._call, name, getattr(env, name)))
@@ -161,14 +162,15 @@ class _Tape:
 def _filled(observation: Any, value: float) -> Any:
     """Return an observation of the same form, with this value in each array."""
     if isinstance(observation, dict):
-        return {k: e if k == MASK else _filled(e, value) for k, e in observation.items()}
+        return {k: v if k == MASK else _filled(v, value) for k, v in observation.items()}
     if isinstance(observation, tuple):
-        return tuple(_filled(each, value) for each in observation)
-    is_numbers = isinstance(observation, np.ndarray | list | float)
-    return np.full(np.shape(observation), value, np.float32) if is_numbers else observation
+        return tuple(_filled(part, value) for part in observation)
+    is_array = isinstance(observation, np.ndarray | list | float)
+    return np.full(np.shape(observation), value, np.float32) if is_array else observation
 
 
 def _numbers(observation: Any) -> list[float]:
+    """Return a sample of the numbers in an observation."""
     if isinstance(observation, dict | tuple):
         parts = observation.values() if isinstance(observation, dict) else observation
         return [number for part in parts for number in _numbers(part)]
@@ -179,7 +181,7 @@ def _numbers(observation: Any) -> list[float]:
 def counter_of(value: Any) -> str | None:
     """Return the name of an object's count of samples, if it also has their mean and variance."""
     names = {key.strip("_").lower().rpartition("_")[2]: key for key in attributes(value)}
-    if all(names.keys() & each for each in MOMENTS):
+    if all(names.keys() & synonyms for synonyms in MOMENTS):
         return names[min(names.keys() & MOMENTS[0])]
     return None
 

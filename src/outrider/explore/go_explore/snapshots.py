@@ -36,6 +36,8 @@ class Snapshot(NamedTuple):
 class RestorableBackend(GymnasiumBackend):
     """Its methods are called within `copies.kept_apart`. `method` is clone, copy or replay."""
 
+    resets_by_seed = False
+
     def __init__(self, task: Task, indices: Sequence[int], seeds: Seeds, method: str) -> None:
         super().__init__(task, indices, seeds)
         self.method = method

@@ -13,7 +13,6 @@ import numpy as np
 
 from outrider.envs.copies import Copies
 from outrider.envs.making import OLD_API
-from outrider.envs.objects import differing
 from outrider.envs.opening import open_envs
 from outrider.envs.reading import UNREAD, excess_of, read_observation, read_step
 from outrider.envs.task import Task
@@ -115,7 +114,7 @@ def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
             if not task.is_users or len(play.rewards) > REPEATED_STEPS:
                 return call()
             before, outcome = positions(), call()
-            play.generators.update(differing(before, positions()))
+            play.generators.update(name for name, _ in positions().items() - before.items())
             return outcome
 
         for seed in map(seeds.integer, itertools.count()):

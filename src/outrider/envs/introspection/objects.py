@@ -1,13 +1,12 @@
-"""Which Python objects are the user's own, and which of them hold plain data."""
+"""Finding the user's own objects in an environment, and telling whether a value has changed."""
 
 import random
 import sys
 import sysconfig
 import warnings
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from enum import Enum
 from functools import cache
 from itertools import islice
 from types import GeneratorType, ModuleType, SimpleNamespace
@@ -20,28 +19,20 @@ from xxhash import xxh3_64_hexdigest
 from outrider.envs.families.base import Env
 
 LIBRARIES = ("gymnasium", "minigrid", "ale_py", "outrider", "builtins", "typing", "abc")
-SCALARS = {type(None), bool, int, float, str}
-COLLECTIONS = (list, set, deque)
-TABLES = (dict, OrderedDict, defaultdict, Counter)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-MAX_DEPTH, SAMPLES = 3, 32  # of each value that a digest looks into
-
-
-def layers(env: Env) -> Iterator[Env]:
-    """Yield the wrappers from the outermost inward, and then the environment."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
+MAX_DEPTH, SAMPLES = 3, 32  # how deep a digest looks, and at how many items of a container
 
 
 def users_layers(env: Env) -> list[Env]:
-    return [each for each in layers(env) if _package(type(each)) not in LIBRARIES]
+    """Return the user's own wrappers, outermost first, and their environment if it is theirs."""
+    inner = users_layers(env.env) if isinstance(env, gym.Wrapper) else []
+    return inner if type(env).__module__.partition(".")[0] in LIBRARIES else [env, *inner]
 
 
 def packages_of(env: Env) -> frozenset[str]:
     """Return the packages that define the user's layers and their base classes."""
-    kinds = (kind for each in users_layers(env) for kind in type(each).__mro__)
-    return frozenset(map(_package, kinds)).difference(LIBRARIES)
+    modules = (base.__module__ for layer in users_layers(env) for base in type(layer).__mro__)
+    return frozenset(module.partition(".")[0] for module in modules).difference(LIBRARIES)
 
 
 @cache
@@ -57,18 +48,19 @@ def is_users_module(name: str, packages: frozenset[str]) -> bool:
 
 def is_users_class(kind: type, packages: frozenset[str]) -> bool:
     """Return whether its instances are the user's own, and hold nothing but their attributes."""
-    is_python = kind.__new__ is object.__new__ and not issubclass(kind, Enum)  # type: ignore[comparison-overlap]
+    is_python = kind.__new__ is object.__new__  # type: ignore[comparison-overlap]
     return kind is SimpleNamespace or (is_python and is_users_module(kind.__module__, packages))
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """Return an object's own attributes, with those in slots."""
+    """Return an object's own attributes, including those in slots."""
     state = object.__getstate__(value)
     own, slots = state if isinstance(state, tuple) else (state, {})
     return {**(own or {}), **slots}
 
 
 def generator_state(generator: Any) -> Any:
+    """Return the state of a random number generator of NumPy, Python or torch, as plain data."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     if isinstance(generator, np.random.RandomState):
@@ -76,59 +68,38 @@ def generator_state(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         version, words, spare = generator.getstate()
         return [version, np.array(words, np.uint32), spare]
-    return generator.get_state().numpy()  # torch's
-
-
-def load_generator(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    elif isinstance(generator, random.Random):
-        generator.setstate((state[0], tuple(state[1].tolist()), state[2]))
-    else:
-        generator.set_state(sys.modules["torch"].tensor(state))
+    return generator.get_state().numpy()
 
 
 def digest(value: object) -> str:
     """Return a hash of a sample of the value, which costs little however large it is."""
-    return xxh3_64_hexdigest(repr(_outline(value, MAX_DEPTH)).encode(errors="replace"))
+    return xxh3_64_hexdigest(repr(_sample(value, MAX_DEPTH)).encode(errors="replace"))
 
 
-def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-
-
-def _package(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
-
-
-def _outline(value: object, depth: int) -> object:
+def _sample(value: object, depth: int) -> object:
     match value:
-        case None | bool() | int() | float() | np.generic():
+        case None | int() | float() | np.generic():
             return value
         case str() | bytes():
             return value[: 1 << 16]
         case np.ndarray():
             sample = value.flat[:: value.size // SAMPLES**2 + 1]
-            return _outline(sample.tolist(), depth) if value.dtype.hasobject else sample.tobytes()
+            return _sample(sample.tolist(), depth) if value.dtype.hasobject else sample.tobytes()
         case _ if type(value) in GENERATORS:
             return generator_state(value)
         case _ if not depth or callable(value) or isinstance(value, ModuleType | gym.Space):
             return None
         case Mapping():
-            return len(value), _outline([*islice(value.values(), SAMPLES)], depth)
-        case list() | tuple():
-            items = value[:: len(value) // SAMPLES + 1]
-            return len(value), [_outline(each, depth - 1) for each in items]
-        case deque():
-            return len(value), _outline([*islice(value, SAMPLES)], depth)
+            return len(value), _sample([*islice(value.values(), SAMPLES)], depth)
+        case list() | tuple() | deque():
+            items = (value[i] for i in range(0, len(value), len(value) // SAMPLES + 1))
+            return len(value), [_sample(item, depth - 1) for item in items]
         case set() | frozenset():
             return len(value)
         case GeneratorType():
             frame = value.gi_frame
-            return frame and (frame.f_lasti, _outline(dict(frame.f_locals), depth))
+            return frame and (frame.f_lasti, _sample(dict(frame.f_locals), depth))
         case Iterator() if not hasattr(value, "__dict__"):
             with suppress(TypeError), warnings.catch_warnings(action="ignore"):
-                return _outline(value.__reduce__()[1:], depth)  # its position
-    return _outline(getattr(value, "__dict__", None), depth)
+                return _sample(value.__reduce__()[1:], depth)  # its position
+    return _sample(getattr(value, "__dict__", None), depth)

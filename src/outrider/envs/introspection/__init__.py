@@ -1,0 +1,1 @@
+"""Looking inside a user's environment, for state that outlives an episode or that is shared."""
