@@ -12,7 +12,7 @@ from outrider.config.keys import values_of
 from outrider.config.layers import Layer
 from outrider.experiment.draft import draft_resumed
 from outrider.experiment.machine import Machine
-from outrider.system.ranks import RankInfo
+from outrider.system.machine import RankInfo
 
 LAPTOP = Machine(cpus=4, memory=16 * 10**9)
 

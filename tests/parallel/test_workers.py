@@ -37,7 +37,7 @@ from outrider import RunError
 from outrider.errors import NonFiniteError
 from outrider.parallel.shared_memory import SharedMemory, nameless_file
 from outrider.system.child import Child
-from outrider.system.ranks import RankInfo
+from outrider.system.machine import RankInfo
 from outrider.system.seeds import Purpose
 
 ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL | UNTRACED)]

@@ -24,7 +24,7 @@ from outrider.spaces.actions import Actions, ContinuousActions
 from outrider.spaces.fields import Field
 from outrider.spaces.reading import fits, part_of, wrong_shape
 from outrider.spaces.trees import Path, assemble
-from outrider.system.transfers import upload
+from outrider.system.devices import upload
 from outrider.types import Array, Progress, State
 
 Tensors = dict[str, Tensor]

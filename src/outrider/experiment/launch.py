@@ -29,12 +29,10 @@ from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import Run, RunDirectory
-from outrider.runs.leftovers import clear_leftovers
 from outrider.runs.tracker import import_wandb
 from outrider.system.atomic import as_path, reporting_full_disk, write_atomically
-from outrider.system.notebooks import returning_on_interrupt
-from outrider.system.ranks import RankInfo, torchrun_rank
-from outrider.system.signals import deferred_signals
+from outrider.system.machine import RankInfo, torchrun_rank
+from outrider.system.signals import deferred_signals, returning_on_interrupt
 from outrider.types import PathLike
 
 Mode = Literal["new", "auto", "resume"]
@@ -123,7 +121,7 @@ def _claim(
         stack.enter_context(directory.held())
         if directory.has_trained():
             _refuse_occupied(directory)  # another process was quicker
-    clear_leftovers(directory)
+    directory.clear_leftovers()
     request.keep_callables(directory.path)
     console.log_to(directory.console, directory.is_lost)
     with reporting_full_disk(directory.path):

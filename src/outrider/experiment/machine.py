@@ -8,8 +8,7 @@ import torch
 
 from outrider.errors import UsageError
 from outrider.system.devices import gpu_memory
-from outrider.system.machine import usable_cpus, usable_memory
-from outrider.system.ranks import RankInfo, torchrun_rank
+from outrider.system.machine import RankInfo, torchrun_rank, usable_cpus, usable_memory
 
 
 @dataclass(frozen=True)

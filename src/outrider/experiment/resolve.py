@@ -20,8 +20,7 @@ from outrider.spaces.layouts import by_shape
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import dig
 from outrider.system.devices import choose_device, kind_of
-from outrider.system.machine import usable_cpus
-from outrider.system.ranks import local_workers, torchrun_rank
+from outrider.system.machine import local_workers, torchrun_rank, usable_cpus
 from outrider.system.references import is_reference
 from outrider.types import Values
 

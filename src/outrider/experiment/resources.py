@@ -14,8 +14,7 @@ from outrider.experiment.footprint import BASE_BYTES, Size, needs_of, size_at_mo
 from outrider.settings.values import resolved
 from outrider.system.devices import gpu_memory
 from outrider.system.generators import own_globals
-from outrider.system.machine import keep_freed_memory, usable_memory
-from outrider.system.ranks import local_workers
+from outrider.system.machine import keep_freed_memory, local_workers, usable_memory
 from outrider.system.seeds import Purpose, Seeds
 
 

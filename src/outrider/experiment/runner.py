@@ -23,7 +23,6 @@ from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_progress
 from outrider.runs.directory import RunDirectory
 from outrider.runs.logs import Logs
-from outrider.runs.provenance import provenance
 from outrider.runs.scoreboard import Scoreboard
 from outrider.runs.tracker import Tracker
 from outrider.settings.running import AIDS
@@ -32,6 +31,7 @@ from outrider.state import Stateful
 from outrider.system import watchdog
 from outrider.system.atomic import reporting_full_disk
 from outrider.system.generators import callers_globals
+from outrider.system.machine import provenance
 from outrider.system.signals import deferred_signals
 from outrider.trainer import Learner, Outcome, Trainer
 from outrider.types import Metrics, State

@@ -24,8 +24,7 @@ from outrider.runs.console import Console
 from outrider.settings.values import resolved
 from outrider.system.child import Child, ChildError, end_all, obstacle_to_sending
 from outrider.system.generators import seed_globals
-from outrider.system.machine import on_own_cpus
-from outrider.system.ranks import RankInfo, torchrun_rank
+from outrider.system.machine import RankInfo, on_own_cpus, torchrun_rank
 from outrider.system.seeds import Purpose, Seeds
 from outrider.trainer import Learner, Trainer
 

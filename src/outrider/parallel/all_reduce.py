@@ -18,7 +18,7 @@ from torch.distributed.rendezvous import rendezvous
 from outrider.errors import RunError, UsageError
 from outrider.system.communicator import Communicator, T
 from outrider.system.devices import kind_of, take_gpu
-from outrider.system.ranks import RankInfo
+from outrider.system.machine import RankInfo
 
 SECONDS_TO_MEET = 600
 
@@ -28,7 +28,7 @@ class LostRankError(RunError):
 
 
 class AllReduce(Communicator):
-    """Made on every rank at once. `connect` follows, when rank 0 has told them the settings."""
+    """Every rank makes one at the same time, and calls `connect` once it has rank 0's settings."""
 
     def __init__(
         self, place: RankInfo, find_cause: Callable[[], str | None] = lambda: None
@@ -38,10 +38,10 @@ class AllReduce(Communicator):
         self.place, self.size, self.timeout = place, place.size, float(SECONDS_TO_MEET)
         self._find_cause = cache(find_cause)
         self._group: Any = None
-        patience = timedelta(seconds=SECONDS_TO_MEET)
-        with self._watching():
+        time_limit = timedelta(seconds=SECONDS_TO_MEET)
+        with self._detecting_lost_ranks():
             distributed.init_process_group(
-                "gloo", None, patience, place.size, place.rank, _store(place, patience)
+                "gloo", None, time_limit, place.size, place.rank, _store(place, time_limit)
             )
 
     def connect(self, device: str, timeout: float) -> None:
@@ -53,40 +53,40 @@ class AllReduce(Communicator):
             has_own = self.place.local_size <= gpus
             if all(self.all_gather(has_own and distributed.is_nccl_available())):
                 backend = "cpu:gloo,cuda:nccl"
-        with self._watching():
-            patience = timedelta(seconds=min(timeout, 1e6))
-            self._group = distributed.new_group(timeout=patience, backend=backend)
+        with self._detecting_lost_ranks():
+            time_limit = timedelta(seconds=min(timeout, 1e6))
+            self._group = distributed.new_group(timeout=time_limit, backend=backend)
 
     def all_gather(self, value: T) -> list[T]:
         values = [value] * self.size
-        with self._watching():
+        with self._detecting_lost_ranks():
             distributed.all_gather_object(values, value, self._group)
         return values
 
     def all_reduce_mean(self, values: Tensor) -> Tensor:
         sent = values.cpu() if values.is_mps else values
-        with self._watching():
+        with self._detecting_lost_ranks():
             distributed.all_reduce(sent, group=self._group)
         return sent.div_(self.size).to(values.device)
 
     def broadcast(self, value: Any = None) -> Any:
-        """Rank 0's value."""
+        """Return rank 0's value."""
         values = [value]
-        with self._watching():
+        with self._detecting_lost_ranks():
             distributed.broadcast_object_list(values, 0, self._group)
         return values[0]
 
     def scatter(self, values: list[Any] | None = None) -> Any:
-        """This rank's item of rank 0's list."""
+        """Return this rank's item of rank 0's list."""
         own = [None]
-        with self._watching():
+        with self._detecting_lost_ranks():
             distributed.scatter_object_list(own, values, 0, self._group)
         return own[0]
 
     def gather(self, value: Any) -> list[Any]:
-        """As `all_gather`, but only rank 0 gets them."""
+        """Return every rank's value on rank 0, and an empty list on the others."""
         values = None if self.place.rank else [None] * self.size
-        with self._watching():
+        with self._detecting_lost_ranks():
             distributed.gather_object(value, values, 0, self._group)
         return values or []
 
@@ -95,7 +95,7 @@ class AllReduce(Communicator):
         self._group = None
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _detecting_lost_ranks(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
@@ -109,25 +109,27 @@ class AllReduce(Communicator):
 
 @contextmanager
 def on_loopback() -> Iterator[None]:
-    """Ranks that are all on this machine listen to no other."""
+    """Use only the loopback interface, for ranks that are all on this machine."""
     name, before = "GLOO_SOCKET_IFNAME", os.environ.get("GLOO_SOCKET_IFNAME")
     os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
     try:
         yield
     finally:
-        os.environ.pop(name) if before is None else os.environ.update({name: before})
+        del os.environ[name]
+        if before is not None:
+            os.environ[name] = before
 
 
-def _store(place: RankInfo, patience: timedelta) -> Store:
+def _store(place: RankInfo, time_limit: timedelta) -> Store:
     if place.store:
         return FileStore(place.store, place.size)
-    store = next(rendezvous("env://", timeout=patience))[0]
+    store = next(rendezvous("env://", timeout=time_limit))[0]
     # torchrun may keep its store across restarts, with the dead ranks' addresses in it.
     return PrefixStore(_attempt(store, place), store)
 
 
 def _attempt(store: Store, place: RankInfo) -> str:
-    """A name that this attempt's ranks agree on. Launchers count their restarts differently."""
+    """Return a name that this attempt's ranks agree on. Launchers count restarts differently."""
     question = f"outrider/{os.urandom(8).hex()}"
     if place.rank:
         store.set(f"outrider/asks/{place.rank}", question)

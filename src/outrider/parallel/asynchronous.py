@@ -34,7 +34,7 @@ OpenTrainer = Callable[[int], AbstractContextManager[Trainer]]
 
 
 class Worker:
-    """Lives in a subprocess."""
+    """One asynchronous worker, which lives in a subprocess."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class _Report:
 
 @dataclass
 class _Slot:
-    """What passes from a worker to its replacement."""
+    """The state that passes from a dead worker to its replacement."""
 
     worker: int
     steps: int | None = None  # where the update in hand begins; it is done again after a death
@@ -112,7 +112,7 @@ class Supervisor(Learner):
         return "asynchronous workers do not replay"
 
     def update(self, step: int, total_steps: int) -> Outcome:
-        """Every update that workers have finished since the last call, and at least one."""
+        """Return the outcome of all updates that finished since the last call, waiting for one."""
         shared = self._shared or self._start(step)
         reports = [self._next_report()]
         while not self._reports.empty():
@@ -130,7 +130,7 @@ class Supervisor(Learner):
         return Outcome(steps, metrics, [replace(each, step=step + steps) for each in episodes])
 
     def ask(self, order: Order) -> list[Any]:
-        """Waits for each worker's update to end. Before any has started, own copies answer."""
+        """Call every worker's environments between updates, or its own before any has started."""
         with self._asking, ExitStack() as stack:
             for turn in self._turns:
                 stack.enter_context(turn)

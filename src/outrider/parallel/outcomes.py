@@ -1,4 +1,4 @@
-"""Joining the workers' accounts of their updates into one."""
+"""Joining the outcomes of several workers' updates into one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from outrider.types import Metrics
 
 
 def join_outcomes(outcomes: Sequence[tuple[int, Outcome]], num_envs: int) -> Outcome:
-    """Each comes with its worker's number, and environments are renumbered across workers."""
+    """Join (worker, outcome) pairs: average the metrics, and renumber the environments."""
     values: dict[str, list[float]] = {}
     episodes: list[Episode] = []
     for worker, (_, metrics, finished) in outcomes:

@@ -24,7 +24,7 @@ from outrider.trainer import Trainer
 
 
 def nameless_file() -> IO[bytes]:
-    """In memory where that is possible. Having no name, it goes when its last user does."""
+    """Open a file, in memory if possible, that the system deletes when its last user closes it."""
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("outrider"), "r+b")
     return tempfile.TemporaryFile()
@@ -32,7 +32,7 @@ def nameless_file() -> IO[bytes]:
 
 @dataclass
 class _Region:
-    """Things that change together."""
+    """Tensors that are written together."""
 
     owners: list[Any]
     version: Tensor  # how often it was written; its parity names the copy in use
@@ -42,7 +42,7 @@ class _Region:
 
 
 class SharedMemory(Communicator):
-    """The first one on an empty `file` fills it from its trainer."""
+    """A view of the shared `file`. The first one to open it fills it from its trainer."""
 
     def __init__(self, trainer: Trainer, file: int) -> None:
         self._file, groups = file, _groups(trainer)
@@ -110,7 +110,7 @@ class SharedMemory(Communicator):
 
 
 def _groups(trainer: Trainer) -> list[list[Any]]:
-    """The value head goes with the network's weights, since its statistics rescale them."""
+    """Return what shares a region. The value head's statistics rescale the network's weights."""
     head, optimizers = trainer.network.value_head, dict(trainer.optimizers)
     of_bonus = [optimizers.pop("bonus")] if "bonus" in optimizers else []
     modules: list[Any] = [*trainer.network.modules(), *trainer.add_ons.modules()]
@@ -120,7 +120,7 @@ def _groups(trainer: Trainer) -> list[list[Any]]:
 
 
 def _tensors(owners: list[Any]) -> list[Tensor]:
-    """What the owners share, as tensors that write through to them."""
+    """Return what the owners share, as tensors that write through to them."""
     tensors: list[Tensor] = []
     for owner in owners:
         if isinstance(owner, Optimizer):

@@ -22,31 +22,31 @@ from outrider.types import Metrics, Progress
 
 
 class Leader(Learner):
-    """Rank 0's trainer, with the other ranks behind it."""
+    """Rank 0's trainer, which also commands the other ranks."""
 
     def __init__(self, trainer: Trainer, comm: AllReduce) -> None:
         self.trainer, self.comm = trainer, comm
-        self._ordering, self._dismissed = threading.Lock(), threading.Event()
-        self._reassuring = threading.Thread(target=self._reassure, daemon=True)
+        self._commanding, self._dismissed = threading.Lock(), threading.Event()
+        self._heartbeats = threading.Thread(target=self._send_heartbeats, daemon=True)
 
     def begin(self) -> None:
         self.trainer.begin()
-        with self._order("restore", on_host(self.trainer.capture())):
+        with self._command("restore", on_host(self.trainer.capture())):
             self.comm.scatter([None] * self.comm.size)
             self.comm.gather(None)
         self.trainer.join(self.comm)
 
     def restore(self, state: TrainerState, report: Progress) -> str | None:
-        """A rank that the checkpoint lacks starts new episodes; one that is gone loses its own."""
+        """Restore every rank. A new rank starts new episodes, and a missing one loses its own."""
         common, others = state | {"ranks": []}, state.get("ranks", [])
-        with self._order("restore", common):
+        with self._command("restore", common):
             self.comm.scatter([None, *others, *[None] * self.comm.size][: self.comm.size])
             causes = self.comm.gather(self.trainer.restore(common, report))
         self.trainer.join(self.comm)
         return next(filter(None, causes), None)
 
     def update(self, step: int, total_steps: int) -> Outcome:
-        with self._order("update", (step, total_steps)):
+        with self._command("update", (step, total_steps)):
             answers = self.comm.gather((self.trainer.update(step, total_steps), []))
         if any(signals for _, signals in answers):
             signal.raise_signal(signal.SIGTERM)  # not SIGINT: a second one would skip the saving
@@ -60,17 +60,17 @@ class Leader(Learner):
         self._on_every_rank("hold", values)
 
     def capture(self) -> TrainerState:
-        with self._order("save"):
+        with self._command("save"):
             return {**self.trainer.capture(), "ranks": self.comm.gather(None)[1:]}
 
     def dismiss(self, result: Any) -> None:
-        """End the job in good order. Every rank's `follow` gives `result`."""
+        """End the job cleanly. Every rank's `follow` returns `result`."""
         if not self._dismissed.is_set():
-            with self._order("stop", result):
+            with self._command("stop", result):
                 self._dismissed.set()
 
     def __enter__(self) -> Self:
-        self._reassuring.start()
+        self._heartbeats.start()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -78,12 +78,12 @@ class Leader(Learner):
             with suppress(LostRankError):
                 self.dismiss(None)
         self._dismissed.set()
-        self._reassuring.join()
+        self._heartbeats.join()
 
     def _on_every_rank(self, method: str, argument: Any) -> list[Any]:
-        """An error waits until all have answered, so that the run can still be saved."""
+        """Call a method of every trainer. Errors wait for all, so that the run can be saved."""
         message = cloudpickle.dumps((method, argument))
-        with self._order("call", message):
+        with self._command("call", message):
             results = [*map(cloudpickle.loads, self.comm.gather(_call(self.trainer, message)))]
         for result in results:
             if isinstance(result, Exception):
@@ -91,8 +91,8 @@ class Leader(Learner):
         return results
 
     @contextmanager
-    def _order(self, name: str, argument: Any = None) -> Iterator[None]:
-        with self._ordering:
+    def _command(self, name: str, argument: Any = None) -> Iterator[None]:
+        with self._commanding:
             try:
                 self.comm.broadcast((name, argument))
                 yield
@@ -100,16 +100,16 @@ class Leader(Learner):
                 self._dismissed.set()  # the ranks are out of step, so nothing more may be sent
                 raise
 
-    def _reassure(self) -> None:
-        """While rank 0 warms up or evaluates, the others should not take it for lost."""
+    def _send_heartbeats(self) -> None:
+        """Send heartbeats, so that other ranks do not time out while rank 0 evaluates."""
         while not self._dismissed.wait(min(self.comm.timeout / 4, 60)):
-            with self._ordering, suppress(LostRankError):  # the next order will find that out
+            with self._commanding, suppress(LostRankError):  # the next command will find that out
                 if not self._dismissed.is_set():
                     self.comm.broadcast(("wait", None))
 
 
 def follow(trainer: Trainer, comm: AllReduce, signals: Sequence[int]) -> Any:
-    """Be a rank other than 0. Any `signals` are passed on, so that rank 0 saves and stops."""
+    """Run a rank other than 0. Any `signals` are passed on, so that rank 0 saves and stops."""
     trainer.join(comm)
     while True:
         match comm.broadcast():
@@ -143,7 +143,7 @@ def _call(trainer: Trainer, message: bytes) -> bytes:
 
 
 def _own_part(trainer: Trainer) -> TrainerState:
-    """What differs between ranks."""
+    """Return the part of a trainer's state that differs between ranks."""
     own, weights = trainer.capture(), dict(trainer.add_ons.named_parameters())
     del own["network"], own["optimizers"], own["estimator"]
     own["add_ons"] = {name: value for name, value in own["add_ons"].items() if name not in weights}

@@ -15,7 +15,7 @@ from outrider.rollout.pool import Pool
 from outrider.spaces.actions import Actions
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
-from outrider.system.transfers import upload
+from outrider.system.devices import upload
 from outrider.types import Array
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from outrider.nets.layers import Tensors
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.fingerprints import fingerprints
-from outrider.system.transfers import upload
+from outrider.system.devices import upload
 from outrider.types import Array, Arrays, State
 
 

@@ -39,7 +39,7 @@ class Checkpoint:
         return dict(self.trainer["collector"]["envs"]["backend"])
 
     def for_others(self, settings: Values) -> Self:
-        """Without what only a resume needs."""
+        """Return the checkpoint with these settings, and without what only a resume needs."""
         own = self.trainer
         agent = TrainerState(network=own["network"], add_ons=own["add_ons"], streams=own["streams"])
         return replace(self, settings=settings, trainer=agent, runner={})

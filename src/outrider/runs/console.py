@@ -1,5 +1,7 @@
 """What the user sees: a live bar on a terminal, plain lines elsewhere, and console.log."""
 
+import html
+import importlib
 import os
 import sys
 import time
@@ -13,10 +15,18 @@ from rich.console import Console as Terminal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from outrider.settings.running import AIDS
-from outrider.system.notebooks import Bar, is_notebook
+from outrider.system.signals import is_notebook
 from outrider.types import Metrics
 
-SECONDS_BETWEEN_LINES = 5.0
+SECONDS_BETWEEN_LINES, SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
+PROGRESS_FORMS = {
+    "episode/return_mean": "return {:.4g}",
+    "episode/success_rate": "success {:.0%}",
+    "episode/rooms_total": "rooms {}",
+    "scout/cells": "cells {:,}",
+    "scout/best_score": "best path {:.6g}",
+    "scout/mastered": "mastered {:.0%}",
+}
 
 Advance = Callable[..., None]
 """Takes how much is done, of how much, and optionally a text to show beside it."""
@@ -60,7 +70,7 @@ class Console:
         return self._out.is_unread
 
     def log_to(self, path: Path, is_lost: Callable[[], bool]) -> None:
-        """Keep every line in this file, also those said so far, while the file is ours."""
+        """Write every line to this file, also the earlier ones, unless the run's folder is lost."""
         self._log, self._is_lost = path, is_lost
         self.note()
 
@@ -76,31 +86,28 @@ class Console:
 
     @contextmanager
     def bar(self, label: str, if_slow: bool = False) -> Iterator[Advance]:
-        """With `if_slow`, plain lines alone, and none in the first seconds."""
-        live = (self._rich.is_terminal or self._is_notebook) and not (self._quiet or if_slow)
-        in_cell = Bar(label) if live and self._is_notebook else None
-        columns = TextColumn(label), BarColumn(20), TaskProgressColumn()
-        detail_column = TextColumn("{task.description}", markup=False)
-        progress = Progress(*columns, detail_column, console=self._rich, refresh_per_second=4)
-        task, next_line = progress.add_task("", total=None), time.monotonic()
-        next_line += SECONDS_BETWEEN_LINES * if_slow
+        """Show progress, and log a line of it now and then.
+
+        With `if_slow` there are only those lines, and none in the first seconds.
+        """
+        is_live = (self._rich.is_terminal or self._is_notebook) and not (self._quiet or if_slow)
+        live_bar = _notebook_bar(label) if self._is_notebook else _terminal_bar(label, self._rich)
+        next_line = time.monotonic() + (SECONDS_BETWEEN_LINES if if_slow else 0)
 
         def advance(done: int, total: int, detail: str = "") -> None:
             nonlocal next_line
-            if in_cell:
-                in_cell.advance(min(done / total, 1), detail)
-            elif live:
-                progress.update(task, completed=done, total=total, description=detail)
+            share = min(done / total, 1)
+            if draw:
+                draw(share, detail)
             if time.monotonic() >= next_line or (done >= total and not if_slow):
                 next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-                line = f"{label} {min(done / total, 1):4.0%}  {detail}".rstrip()
-                self.note(line) if live else self.say(line)
+                (self.note if draw else self.say)(f"{label} {share:4.0%}  {detail}".rstrip())
 
-        with in_cell or (progress if live else nullcontext()):
+        with live_bar if is_live else nullcontext() as draw:
             yield advance
 
     def note(self, *lines: str) -> None:
-        """For the log alone."""
+        """Write lines to the log without printing them."""
         self._unlogged += lines
         if self._log and not self._is_lost():
             # A full disk is reported by the logs that matter more.
@@ -109,22 +116,41 @@ class Console:
             self._unlogged.clear()
 
 
+@contextmanager
+def _terminal_bar(label: str, terminal: Terminal) -> Iterator[Callable[[float, str], None]]:
+    detail = TextColumn("{task.description}", markup=False)
+    columns = TextColumn(label), BarColumn(20), TaskProgressColumn(), detail
+    with Progress(*columns, console=terminal, refresh_per_second=4) as progress:
+        task = progress.add_task("", total=1)
+        yield lambda share, text: progress.update(task, completed=share, description=text)
+
+
+@contextmanager
+def _notebook_bar(label: str) -> Iterator[Callable[[float, str], None]]:
+    """Redraw one output of a cell. Unlike rich's bar, it needs no widgets."""
+    latest, due = {"text/plain": ""}, 0.0
+    output = importlib.import_module("IPython.display").display(latest, raw=True, display_id=True)
+
+    def draw(share: float, detail: str) -> None:
+        nonlocal due
+        text, bar = f"{share:4.0%}  {detail}", f'<progress value="{share:.4f}"></progress>'
+        latest["text/plain"] = f"{label} {text}"
+        latest["text/html"] = f"<samp>{label} {bar} {html.escape(text)}</samp>"
+        if time.monotonic() >= due:
+            due = time.monotonic() + SECONDS_BETWEEN_DRAWINGS
+            output.update(latest, raw=True)
+
+    try:
+        yield draw
+    finally:
+        output.update(latest, raw=True)
+
+
 def describe_progress(metrics: Metrics, total_steps: int) -> str:
     seconds_left = max(total_steps - metrics["step"], 0) / metrics["time/sps"]
     parts = [f"step {metrics['step']:,}", f"{metrics['time/sps']:,.0f}/s"]
     parts.append(f"{duration(seconds_left)} left")
-    if "episode/return_mean" in metrics:
-        parts.append(f"return {metrics['episode/return_mean']:.4g}")
-    if "episode/success_rate" in metrics:
-        parts.append(f"success {metrics['episode/success_rate']:.0%}")
-    if "episode/rooms_total" in metrics:
-        parts.append(f"rooms {metrics['episode/rooms_total']}")
-    if "scout/cells" in metrics:
-        parts.append(f"cells {metrics['scout/cells']:,}")
-    if "scout/best_score" in metrics:
-        parts.append(f"best path {metrics['scout/best_score']:.6g}")
-    if "scout/mastered" in metrics:
-        parts.append(f"mastered {metrics['scout/mastered']:.0%}")
+    parts += [form.format(metrics[key]) for key, form in PROGRESS_FORMS.items() if key in metrics]
     return "  ".join(parts)
 
 

@@ -18,7 +18,7 @@ from outrider.config.schema import Config
 from outrider.errors import RunError, UsageError
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.encoding import DamagedCheckpointError
-from outrider.system.atomic import write_atomically
+from outrider.system.atomic import clear_scratch, write_atomically
 from outrider.types import State
 
 SUMMARY_FORMAT = 1
@@ -79,7 +79,7 @@ class RunDirectory:
 
     @classmethod
     def named_after(cls, config: Config) -> "RunDirectory":
-        """A new folder `runs/ENV-ALGO-TIME-seedN`."""
+        """Return a new folder `runs/ENV-ALGO-TIME-seedN`."""
         env = re.sub(r"[^\w.]+", "-", re.sub(r".*[/\\](?=.*:)", "", config.env.id or ""))
         while True:
             name = f"{env.strip('-')}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -96,27 +96,39 @@ class RunDirectory:
             yield
 
     def is_lost(self) -> bool:
-        """Whether the folder that is held has been deleted, moved or replaced."""
+        """Return whether the locked folder has been deleted, moved or replaced."""
         with suppress(FileNotFoundError, NotADirectoryError):
             held = self._held
             return held is not None and not os.path.samestat(held, (self._root / ".lock").stat())
         return True
 
     def beside(self, suffix: str) -> "RunDirectory":
-        """A new folder next to this one."""
+        """Create a new folder next to this one."""
         self._root.parent.mkdir(parents=True, exist_ok=True)
         prefix = f"{self._root.name}-{suffix}-"
         return RunDirectory(Path(tempfile.mkdtemp(prefix=prefix, dir=self._root.parent)))
 
+    def clear_leftovers(self) -> None:
+        """Delete what a killed process left half written. The caller must hold the run's lock.
+
+        A report or a video that another process is still writing is left alone.
+        """
+        for folder in (self.path, self.checkpoints, self.videos, self.datasets):
+            for file in folder.glob(".*.partial"):
+                with suppress(OSError):
+                    file.unlink()
+            for scratch in folder.glob(".partial-*"):
+                clear_scratch(folder / scratch.name.removesuffix(".lock"))
+
     def holds_users_config(self) -> bool:
-        """Whether config.toml was put here by someone else: a run begins with console.log."""
+        """Return whether the user put config.toml here. A run writes console.log first."""
         return self.config.exists() and not (self.console.exists() or self.summary.exists())
 
     def holds_run(self) -> bool:
         return any(each.exists() for each in (self.config, self.summary, self.metrics, self.latest))
 
     def has_trained(self) -> bool:
-        """Whether there is anything that starting afresh would lose."""
+        """Return whether there is anything that starting afresh would lose."""
         logged = self.metrics.exists() and self.metrics.stat().st_size > 0
         return logged or self.published.exists() or any(self.checkpoints.glob("*.safetensors"))
 
@@ -126,7 +138,7 @@ class RunDirectory:
         write_atomically(self.summary, f"{text}\n".encode())
 
     def read_summary(self) -> State:
-        """Empty if it is missing or unreadable: training needs nothing from it."""
+        """Return the summary, or {} if it is unreadable, since training needs nothing from it."""
         summary: State = {}
         with suppress(OSError, ValueError, TypeError):
             summary = dict(json.loads(self.summary.read_bytes()))
@@ -134,7 +146,7 @@ class RunDirectory:
         return summary
 
     def save(self, data: bytes, is_best: bool, milestone: int | None, keep: int | None) -> None:
-        """`latest` is written last: whatever a crash cuts short is done again on resuming."""
+        """Write a checkpoint. `latest` comes last, so a resume redoes what a crash interrupts."""
         self._refuse_lost()
         self.checkpoints.mkdir(exist_ok=True)
         if is_best:
@@ -146,12 +158,12 @@ class RunDirectory:
             old.unlink()
 
     def milestones(self) -> list[Path]:
-        """Newest first."""
+        """Return the checkpoints step-N, the newest first."""
         found = [e for e in self.checkpoints.glob("step-*.safetensors") if e.stem[5:].isdecimal()]
         return sorted(found, key=lambda each: -int(each.stem[5:]))
 
     def read_latest(self, warn: Callable[[str], None]) -> Checkpoint:
-        """The newest checkpoint that is whole."""
+        """Return the newest checkpoint that is not damaged."""
         candidates = [self.latest, self.previous, *self.milestones(), self.best, self.published]
         damage: list[str] = []
         for path in filter(Path.exists, candidates):
@@ -171,7 +183,7 @@ class RunDirectory:
         raise UsageError(f"{self.path} has no checkpoint. Name a run's folder, or train a new one.")
 
     def read_checkpoint(self, which: str | Path, warn: Callable[[str], None]) -> Checkpoint:
-        """`latest`, `best`, the name of a milestone, or any file. `path` may itself be a file."""
+        """Read `latest`, `best`, `step-N` or a file. If `self.path` is a file, read that."""
         if self.path.is_file():
             return Checkpoint.read(self.path)
         self.read_summary()  # refuses a run of a newer format

@@ -18,7 +18,7 @@ S = TypeVar("S")
 
 
 class DamagedCheckpointError(UsageError):
-    """A checkpoint is cut short, altered, or not one of ours."""
+    """A checkpoint is truncated, altered, or not Outrider's."""
 
 
 def encode(state: State) -> bytes:
@@ -29,7 +29,7 @@ def encode(state: State) -> bytes:
 
 
 def on_host(state: S) -> S:
-    """A copy that can be sent to another process, with every tensor on the CPU."""
+    """Return a copy that can be sent to another process, with every tensor on the CPU."""
     arrays: Arrays = {}
     tree = _extract(state, "", arrays)
     copy: S = _insert(tree, {name: array.copy() for name, array in arrays.items()})

@@ -19,7 +19,7 @@ ANONYMOUS = (f"{UNNAMED}<lambda>", f"{UNNAMED}partial")  # these names say nothi
 
 
 def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
-    """Each place is a run, or a folder with runs in it, such as a sweep's."""
+    """Return the runs in `places`, which are runs or folders of runs, such as a sweep's."""
     found: dict[Path, RunDirectory] = {}
     for path in map(as_path, places):
         if not path.is_dir():

@@ -14,7 +14,7 @@ FILE = RunDirectory(Path()).published.name
 
 
 def repository_of(place: str | os.PathLike[str]) -> str | None:
-    """OWNER/NAME, or None for a local path."""
+    """Return OWNER/NAME, or None for a local path."""
     if not (text := os.fspath(place)).startswith("hf:/"):
         return None
     if not (parts := re.fullmatch(r"hf:/+([\w.-]+/[\w.-]+)/?", text)):
@@ -23,14 +23,14 @@ def repository_of(place: str | os.PathLike[str]) -> str | None:
 
 
 def download(repository: str) -> Path:
-    """A folder that holds the published agent."""
-    with _asking("download", repository) as hub:
+    """Download a published agent, and return its folder."""
+    with _hub_client("download", repository) as hub:
         return Path(hub.hf_hub_download(repository, FILE)).parent
 
 
 def refuse_unfit(repository: str, replace: bool, private: bool) -> None:
-    """Say now what `upload` would refuse, without creating anything."""
-    with _asking("upload to", repository) as hub:
+    """Raise now for what `upload` would refuse, without creating anything."""
+    with _hub_client("upload to", repository) as hub:
         try:
             _refuse_unfit(hub.HfApi(), repository, replace, private)
         except hub.errors.RepositoryNotFoundError as error:
@@ -39,7 +39,7 @@ def refuse_unfit(repository: str, replace: bool, private: bool) -> None:
 
 
 def upload(folder: Path, repository: str, replace: bool, private: bool) -> None:
-    with _asking("upload to", repository) as hub:
+    with _hub_client("upload to", repository) as hub:
         api = hub.HfApi()
         api.create_repo(repository, private=private or None, exist_ok=True)
         _refuse_unfit(api, repository, replace, private)  # one that exists keeps its visibility
@@ -59,7 +59,7 @@ def _refuse_unfit(api: Any, repository: str, replace: bool, private: bool) -> No
 
 
 @contextmanager
-def _asking(verb: str, repository: str) -> Iterator[Any]:
+def _hub_client(verb: str, repository: str) -> Iterator[Any]:
     hub = require("huggingface_hub", "huggingface_hub", "hf://")
     try:
         yield hub

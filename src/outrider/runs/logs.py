@@ -25,7 +25,7 @@ MASK = 0xA282EAD8  # of a TFRecord's checksums
 
 
 class Logs:
-    """Opens each log cut back to `step`, so that a resumed run neither repeats nor skips a row."""
+    """A run's logs, truncated to `step` so that a resumed run neither repeats nor skips a row."""
 
     def __init__(self, directory: RunDirectory, step: int, warn: Callable[[str], None]) -> None:
         was_missing = not directory.episodes.exists()
@@ -59,7 +59,7 @@ class Logs:
             file.flush()
 
     def sync(self) -> None:
-        """Called before a checkpoint, which must never be ahead of the logs on disk."""
+        """Flush to disk. Call it before a checkpoint, which must never be ahead of the logs."""
         for file in self._files:
             file.flush()
             os.fsync(file.fileno())
@@ -76,12 +76,12 @@ class Logs:
 
 
 def read_rows(path: Path) -> list[State]:
-    """The whole rows of a log, which may be missing or still being written."""
+    """Return the complete rows of a log, which may be missing or still being written."""
     return [*_rows(path.read_bytes().splitlines() if path.exists() else ())]
 
 
 def _rows(lines: Iterable[bytes]) -> Iterator[State]:
-    """A row that was cut short is no JSON, so one that can be read is whole."""
+    """Yield the lines that are valid JSON, which a half-written row is not."""
     for line in lines:
         with suppress(ValueError):
             if isinstance(row := json.loads(line), dict) and type(row.get("step")) in (int, float):
@@ -93,7 +93,7 @@ def _line(row: State) -> bytes:
 
 
 def _write_event(file: BinaryIO, event: Event) -> None:
-    """TensorBoard's own writer sums in Python, which takes as long as a small network's epoch."""
+    """Write one TFRecord. TensorBoard's writer computes checksums in Python, which is too slow."""
     data = event.SerializeToString()
     for part in (struct.pack("<Q", len(data)), data):
         checksum = crc32c(part)
@@ -101,7 +101,7 @@ def _write_event(file: BinaryIO, event: Event) -> None:
 
 
 def _incomplete(directory: RunDirectory, step: int, lacked_episodes: bool) -> Iterator[Path]:
-    """Each row of metrics counts the episodes so far, which shows a gap in either log."""
+    """Yield the logs that lack rows. The episode counts in the metrics show a gap in either."""
     last: State = {}
     finished = 0
     with directory.metrics.open("rb") as file:
@@ -116,7 +116,7 @@ def _incomplete(directory: RunDirectory, step: int, lacked_episodes: bool) -> It
 
 
 def _open_rows(path: Path, step: int, warn: Callable[[str], None]) -> BufferedRandom:
-    file = _open_cut(path, _json_records, step)
+    file = _open_truncated(path, _json_records, step)
     file.seek(max(file.tell() - 1, 0))
     if file.read() not in (b"", b"\n"):
         warn(f"{path} had lost its last newline, which is put back.")
@@ -126,22 +126,22 @@ def _open_rows(path: Path, step: int, warn: Callable[[str], None]) -> BufferedRa
 
 
 def _open_events(first: Path, step: int) -> BufferedRandom:
-    """A file for each resume: a live TensorBoard may have read past the place of the cut."""
+    """Start a new event file, since a live TensorBoard may have read past the truncation."""
     first.parent.mkdir(exist_ok=True)
     earlier = [*first.parent.glob(first.name), *first.parent.glob(f"{first.name}.{'[0-9]' * 6}")]
     for path in earlier:
-        _open_cut(path, _event_records, step).close()
+        _open_truncated(path, _event_records, step).close()
     number = max((int(path.suffix[1:]) for path in earlier if path != first), default=0) + 1
     file = (first.with_name(f"{first.name}.{number:06}") if earlier else first).open("a+b")
     _write_event(file, Event(wall_time=time.time(), file_version="brain.Event:2"))
-    # This has it forget the steps that were cut. It overlooks the first one that it meets.
+    # A restart makes TensorBoard forget the truncated steps. It ignores the first that it reads.
     restart = Event(wall_time=time.time(), step=step + 1, session_log={"status": SessionLog.START})
     for _ in range(2):
         _write_event(file, restart)
     return file
 
 
-def _open_cut(
+def _open_truncated(
     path: Path, records: Callable[[BinaryIO], Iterator[int]], step: int
 ) -> BufferedRandom:
     file, end = path.open("a+b"), 0
@@ -156,12 +156,12 @@ def _open_cut(
 
 
 def _json_records(file: BinaryIO) -> Iterator[int]:
-    """The step of each whole row. A row that cannot be read is left where it is."""
+    """Yield the step of each complete row. A row that cannot be read is left where it is."""
     return (row["step"] for row in _rows(file))
 
 
 def _event_records(file: BinaryIO) -> Iterator[int]:
-    """A record is a length, its checksum, an event, and the event's checksum."""
+    """Yield the step of each TFRecord: a length, its checksum, an event, and its checksum."""
     size = os.fstat(file.fileno()).st_size
     while len(header := file.read(12)) == 12:
         (length,) = struct.unpack("<Q", header[:8])

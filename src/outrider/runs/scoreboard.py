@@ -40,7 +40,7 @@ class Scoreboard:
         self.scored_episodes += len(scored)
 
     def goals_met(self, settings: RunSettings) -> Metrics:
-        """The stop conditions that hold, as "return" or "success" with its goal."""
+        """Return the stop conditions that hold, as "return" or "success" with its goal."""
         # Successes tend to end first, so an early window flatters even random play.
         if len(self.recent) < WINDOW or not self.has_finished.all():
             return {}

@@ -18,7 +18,7 @@ from outrider.types import Metrics, Values
 
 SECONDS_TO_CONNECT = 30
 # The client would add the command line, paths, host, user, git remote and packages by itself.
-DISCREET = {
+NO_METADATA = {
     "x_disable_meta": True,
     "x_save_requirements": False,
     "sagemaker_disable": True,
@@ -33,7 +33,7 @@ def import_wandb() -> ModuleType:
 
 
 class Tracker:
-    """Does nothing unless `wandb.enabled`."""
+    """A context that logs metrics to W&B. It does nothing unless `wandb.enabled`."""
 
     def __init__(self, config: Config, directory: RunDirectory, console: Console) -> None:
         self.config, self.directory, self.console = config, directory, console
@@ -42,7 +42,7 @@ class Tracker:
 
     def __enter__(self) -> Self:
         if self._is_working:
-            with self._forgiving():
+            with self._warning_on_failure():
                 self._run = self._start()
                 self._run.define_metric("*", step_metric="step")
         return self
@@ -50,7 +50,7 @@ class Tracker:
     def log(self, metrics: Metrics) -> None:
         if not self._is_working:
             return
-        with self._forgiving():
+        with self._warning_on_failure():
             row: dict[str, Any] = dict(metrics)
             if (video := self.directory.videos / f"step-{metrics['step']}.mp4").exists():
                 row["eval/video"] = import_wandb().Video(os.fspath(video), format="mp4")
@@ -60,7 +60,7 @@ class Tracker:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._run is not None:
-            with self._forgiving():
+            with self._warning_on_failure():
                 self._run.finish(exit_code=int(failure is not None))
 
     def _start(self) -> Any:
@@ -74,7 +74,7 @@ class Tracker:
         if not settings.share_strings:
             config = shareable(config)
             name = f"{config['env.id']}-{self.config.algo}-seed{self.config.run.seed}"
-            options |= DISCREET | {"disable_git": not settings.save_code}
+            options |= NO_METADATA | {"disable_git": not settings.save_code}
         return wandb.init(
             save_code=settings.save_code,
             project=settings.project,
@@ -92,7 +92,7 @@ class Tracker:
         )
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _warning_on_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

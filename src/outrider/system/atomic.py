@@ -59,7 +59,7 @@ def reporting_full_disk(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def staged(path: Path, replace: bool = False) -> Iterator[Path]:
-    """Gives a place to build an output, file or folder, which moves to `path` only when whole."""
+    """Yield a temporary path for a file or folder, which moves to `path` once it is complete."""
     draft = None
     try:
         if path.exists() and not replace and (path.is_file() or any(path.iterdir())):
@@ -108,7 +108,7 @@ def _scratch_in(folder: Path) -> Iterator[Path]:
 
 
 def _keep(path: Path, name: Path) -> None:
-    """By a second link where there are links, so that `path` is never missing."""
+    """Keep the old file as `name`, by a hard link if possible, so that `path` is never missing."""
     name.unlink(missing_ok=True)
     try:
         name.hardlink_to(path)

@@ -3,24 +3,29 @@
 Unlike multiprocessing, this neither forks torch's threads nor runs the user's script again.
 """
 
+import ctypes
 import math
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
+import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
-from outrider.errors import RunError
-from outrider.system.watchdog import SECONDS_BETWEEN_LOOKS, SECONDS_TO_START
+from outrider.errors import RunError, UsageError
+from outrider.system.signals import ALWAYS, WARNINGS
+from outrider.system.watchdog import POLL_SECONDS, SECONDS_TO_START
 
 SECONDS_TO_EXIT = 3
 Method = str | Callable[..., Any]
+PR_SET_PDEATHSIG = 1
 
 
 class ChildError(RunError):
@@ -28,7 +33,7 @@ class ChildError(RunError):
 
 
 def obstacle_to_sending(value: Any) -> str | None:
-    """Why `value` cannot go to a subprocess, if it cannot."""
+    """Return why `value` cannot be sent to a subprocess, or None if it can."""
     if sys.platform == "win32":
         return "Windows is not supported"
     try:
@@ -39,18 +44,18 @@ def obstacle_to_sending(value: Any) -> str | None:
 
 
 class Child:
-    """On Linux it dies with the thread that made it. `setting` is the one that sets `timeout`."""
+    """A subprocess. On Linux it dies with the thread that made it. `setting` names `timeout`."""
 
     def __init__(
         self, name: str, timeout: float | None = None, setting: str = "", files: Sequence[int] = ()
     ) -> None:
         self.name, self.timeout, self.setting = name, timeout, setting
-        self._patience = timeout and max(timeout, SECONDS_TO_START)
+        self._next_timeout = timeout and max(timeout, SECONDS_TO_START)
         ours, theirs = socket.socketpair()
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "outrider.system.serving", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "outrider.system.child", str(theirs.fileno())],
                 pass_fds=[theirs.fileno(), *files],
                 stdin=subprocess.PIPE,  # never written to: its end tells that the parent is gone
                 stdout=2,
@@ -67,19 +72,19 @@ class Child:
             self.connection.send_bytes(cloudpickle.dumps((method, arguments, reports)))
 
     def receive(self, progress: Callable[..., None] = lambda *_: None) -> Any:
-        """The result of the call that was sent."""
+        """Wait for the call that was sent, and return its result."""
         while True:
             try:
-                if not self._answers():
+                if not self._has_answer():
                     self.process.kill()
                     raise ChildError(
-                        f"{self.name} hung: no answer in {self._patience:g} s. If it is just"
+                        f"{self.name} hung: no answer in {self._next_timeout:g} s. If it is just"
                         f" slow, raise --{self.setting}."
                     )
                 kind, value = self.connection.recv()
             except (EOFError, ConnectionError):
                 raise ChildError(f"{self.name} died with status {self.end()}.") from None
-            self._patience = self.timeout
+            self._next_timeout = self.timeout
             match kind:
                 case "result":
                     return value
@@ -95,18 +100,18 @@ class Child:
         return self.receive()
 
     def dismiss(self) -> None:
-        """Have it close its object and exit, in the middle of a call."""
+        """Make the subprocess close its object and exit, even in the middle of a call."""
         self.process.send_signal(signal.SIGVTALRM)  # one that no scheduler sends
 
-    def _answers(self) -> bool:
-        """It waits in short turns, so that time spent suspended counts as one at most."""
-        if not self._patience:
+    def _has_answer(self) -> bool:
+        """Wait in short polls, so that time spent suspended counts as one poll at most."""
+        if not self._next_timeout:
             return self.connection.poll(None)
-        turns = math.ceil(min(self._patience, 1e6) / SECONDS_BETWEEN_LOOKS)
-        return any(self.connection.poll(SECONDS_BETWEEN_LOOKS) for _ in range(turns))
+        polls = math.ceil(min(self._next_timeout, 1e6) / POLL_SECONDS)
+        return any(self.connection.poll(POLL_SECONDS) for _ in range(polls))
 
     def end(self) -> int:
-        """Let it close its object and exit, or else kill it. Gives its exit status."""
+        """Let the subprocess close its object and exit, or else kill it. Return its exit status."""
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(SECONDS_TO_EXIT)
@@ -121,3 +126,49 @@ def end_all(children: Sequence[Child]) -> None:
         child.connection.close()
     for child in children:
         child.end()
+
+
+def serve(connection: Connection, on_leaving: ExitStack) -> None:
+    """In the subprocess: answer the parent's calls until it hangs up."""
+    served = None
+
+    def report(*progress: int) -> None:
+        connection.send(("progress", progress))
+
+    while True:
+        try:
+            method, arguments, reports = connection.recv()
+        except (EOFError, ConnectionError):
+            break
+        try:
+            if callable(method):
+                served, result = method(*arguments), None
+                on_leaving.callback(getattr(served, "close", lambda: None))
+            else:
+                result = getattr(served, method)(*arguments, *([report] if reports else []))
+            connection.send(("result", result))
+        except (UsageError, RunError) as error:
+            connection.send(("error", error))
+        except Exception:
+            connection.send(("exception", traceback.format_exc()))
+
+
+def follow_parent() -> None:
+    """Leave stopping to the parent, which saves first, and die at once if it is killed."""
+    for number in (*ALWAYS, *WARNINGS):
+        signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to a simulator's processes
+    signal.signal(signal.SIGVTALRM, lambda *_: sys.exit(128 + signal.SIGTERM))  # `Child.dismiss`
+    if sys.platform == "linux":  # works even if a simulator hangs while it holds the GIL
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def exit_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+if __name__ == "__main__":
+    follow_parent()
+    with suppress(ConnectionError, KeyboardInterrupt), ExitStack() as stack:
+        serve(Connection(int(sys.argv[1])), stack)

@@ -1,4 +1,4 @@
-"""Where the time goes."""
+"""Timing the parts of an update."""
 
 from collections import defaultdict
 from time import perf_counter
@@ -20,6 +20,6 @@ class Clock:
         self._mark = now
 
     def take(self) -> Metrics:
-        """The seconds under each name since the last call."""
+        """Return the seconds under each name since the last call."""
         laps, self._laps = self._laps, defaultdict(float)
         return dict(laps)

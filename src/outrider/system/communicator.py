@@ -14,11 +14,11 @@ class Communicator:
     size = 1  # how many workers are in step
 
     def all_gather(self, value: T) -> list[T]:
-        """The value of every worker that is in step with this one, in order of rank."""
+        """Return the value of every synchronous worker, in order of rank."""
         return [value]
 
     def all_reduce_mean(self, values: Tensor) -> Tensor:
-        """The mean over those workers. `values` is used up."""
+        """Return the mean over the synchronous workers. It may overwrite `values`."""
         return values
 
     def pull(self, owner: object) -> None:

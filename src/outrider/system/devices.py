@@ -1,14 +1,20 @@
-"""The devices that networks run on, and sharing out a machine's GPUs."""
+"""The devices that networks run on: choosing one, sharing GPUs out, and copying arrays there."""
 
 import os
+from collections.abc import Sequence
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from outrider.errors import UsageError
+from outrider.types import Array
+
+ALIGNMENT = 16  # bytes
 
 
 def kind_of(device: str) -> str:
-    """cuda, for cuda:1."""
+    """Return the device without its index: cuda for cuda:1."""
     return device.partition(":")[0]
 
 
@@ -31,18 +37,38 @@ def choose_device(name: str) -> str:
 
 
 def take_gpu(device: str, worker: int) -> None:
-    """Workers take the GPUs in turn, unless `device` names one."""
+    """Select this worker's GPU. Workers take the GPUs in turn, unless `device` names one."""
     if kind_of(device) == "cuda":
         torch.cuda.set_device(int(device.partition(":")[2] or worker % torch.cuda.device_count()))
 
 
 def share_gpus(jobs: int) -> list[str]:
-    """CUDA_VISIBLE_DEVICES for each of some processes. It is empty where there is no GPU."""
+    """Return CUDA_VISIBLE_DEVICES for each of `jobs` processes. It is empty without a GPU."""
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
     return [",".join(gpus[job % max(count, 1) :: jobs]) for job in range(jobs)]
 
 
 def gpu_memory(device: str) -> int:
-    """All that a CUDA device has, in bytes."""
+    """Return the total memory of a CUDA device, in bytes."""
     return int(torch.cuda.get_device_properties(device).total_memory)
+
+
+def upload(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:
+    """Copy arrays to a device in one transfer, without waiting. On the CPU they share memory."""
+    tensors = [torch.from_numpy(each) for each in arrays]
+    if device.type == "cpu" or not tensors:
+        return tensors
+    starts = np.cumsum(
+        [0, *(-(-each.nbytes // ALIGNMENT) * ALIGNMENT for each in tensors)]
+    ).tolist()
+
+    def parts(whole: Tensor) -> list[Tensor]:
+        places = zip(starts, tensors, strict=False)
+        return [whole[at : at + e.nbytes].view(e.dtype).view(e.shape) for at, e in places]
+
+    # CUDA copies in the background only from pinned memory, which torch keeps until it is read.
+    packed = torch.empty(starts[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")
+    for part, tensor in zip(parts(packed), tensors, strict=True):
+        part.copy_(tensor)
+    return parts(packed.to(device, non_blocking=device.type != "mps"))  # MPS might read it freed

@@ -24,14 +24,14 @@ _callers = threading.local()
 
 
 class Generators:
-    """What the global generators held when this was made, or last captured."""
+    """A snapshot of the global generators, which `install` puts back."""
 
     def __init__(self) -> None:
         self._next_word: int | None = None
         self.capture()
 
     def capture(self) -> None:
-        """Python's is left one word further on, until the next `install`."""
+        """Take the snapshot. This leaves Python's generator one word ahead until `install`."""
         torch = sys.modules.get("torch")  # a subprocess of environments need not have it
         self._numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
         self._torch = torch and torch.default_generator.get_state()
@@ -56,7 +56,7 @@ class Generators:
 
 
 def seed_globals(seed: int, detach: bool = False) -> None:
-    """NumPy's is seeded in place, so `detach` it first from a `Generators` that must stay."""
+    """Seed the global generators. `detach` spares a snapshot that shares NumPy's generator."""
     if detach:
         np.random.set_bit_generator(np.random.MT19937(0))  # type: ignore[attr-defined]
     random.seed(seed)
@@ -68,7 +68,7 @@ def seed_globals(seed: int, detach: bool = False) -> None:
 
 
 def positions() -> dict[str, str]:
-    """For each global generator by name, a text that changes whenever it is drawn from."""
+    """Return, for each global generator, a text that changes whenever it is drawn from."""
     states = {"random": random.getstate(), "np.random": np.random.get_state(legacy=False)}
     if torch := sys.modules.get("torch"):
         states["torch"] = torch.default_generator.get_state().numpy()

@@ -44,7 +44,7 @@ def is_reference(value: object) -> bool:
 
 
 def reference_to(target: Any) -> str:
-    """What a config calls a Python callable: `module:Name` if that leads back to it."""
+    """Return what a config calls a Python callable: `module:Name`, if that leads back to it."""
     module = getattr(target, "__module__", None) or "__main__"
     name = getattr(target, "__qualname__", type(target).__name__)
     with suppress(KeyError, AttributeError):
@@ -54,7 +54,7 @@ def reference_to(target: Any) -> str:
 
 
 def reference_to_part(target: Any) -> str:
-    """As `reference_to`. A `functools.partial` has its keywords, if they are literals."""
+    """Return `reference_to` it, with the keywords of a `functools.partial` if they are literals."""
     if isinstance(target, partial) and not target.args:
         call = f"({', '.join(f'{key}={value!r}' for key, value in target.keywords.items())})"
         with suppress(UsageError):
@@ -64,12 +64,12 @@ def reference_to_part(target: Any) -> str:
 
 
 def split_call(reference: str) -> tuple[str, str]:
-    """The code that it names, and any keyword arguments in their brackets."""
+    """Return the code that a reference names, and any keyword arguments in their brackets."""
     return (match[1], match[2]) if (match := CALL.fullmatch(reference)) else (reference, "")
 
 
 def absolute(reference: str) -> str:
-    """A reference to a file by its absolute path; any other as it is."""
+    """Return a reference to a file by its absolute path, and any other as it is."""
     code, call = split_call(reference)
     where, _, name = code.rpartition(":")
     is_file = where.endswith(".py")
@@ -84,14 +84,14 @@ def without_folder(reference: str) -> str:
 
 
 def is_given_again(given: str, saved: str) -> bool:
-    """Whether a reference means the saved code. A published one has lost its file's folder."""
+    """Return whether a reference means the saved code, whose folder publishing may have removed."""
     where, _, name = saved.rpartition(":")
     has_lost_folder = where.endswith(".py") and without_folder(saved) == saved
     return given == saved or (has_lost_folder and given.rpartition(":")[2] == name)
 
 
 def home_of(reference: str) -> str | None:
-    """Where its code is found from here, or None if nowhere. Nothing is imported."""
+    """Return where a reference's code is found from here, if anywhere, without importing it."""
     where = split_call(absolute(reference))[0].rpartition(":")[0]
     if where.endswith(".py"):
         return where if Path(where).is_file() else None
@@ -108,7 +108,7 @@ def home_of(reference: str) -> str | None:
 
 
 def import_module(reference: str) -> ModuleType:
-    """The module or file before the colon."""
+    """Import the module or file that a reference names before its colon."""
     where = reference.rpartition(":")[0]
     if where.endswith(".py"):
         return _import_file(Path(where).expanduser().resolve())
@@ -126,7 +126,7 @@ def import_module(reference: str) -> ModuleType:
 
 
 def load_reference(reference: str) -> Callable[..., Any]:
-    """The function or class that a reference names."""
+    """Return the function or class that a reference names."""
     module, name = import_module(reference), reference.rpartition(":")[2]
     try:
         target: Callable[..., Any] = _attribute(module, name)
@@ -139,7 +139,7 @@ def load_reference(reference: str) -> Callable[..., Any]:
 
 
 def load_part(reference: str) -> Callable[..., Any]:
-    """As `load_reference`, with any keyword arguments bound."""
+    """Return the function or class that a reference names, with its keyword arguments bound."""
     code, call = split_call(reference)
     keywords = keywords_of(call) if call else {}
     return partial(load_reference(code), **keywords) if keywords else load_reference(code)

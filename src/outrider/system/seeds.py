@@ -31,7 +31,7 @@ class Seeds:
         return np.random.default_rng(self._sequence(path))
 
     def integer(self, *path: int) -> int:
-        """A seed below 2³¹. Its low bits hold the purpose, so no two purposes share a seed."""
+        """Return a seed below 2³¹. Its low bits hold the purpose, so no two purposes share one."""
         return int(self._sequence(path).generate_state(1)[0]) >> 4 << 3 | self.purpose
 
     def _sequence(self, path: tuple[int, ...]) -> np.random.SeedSequence:

@@ -1,9 +1,10 @@
 """Turning the signals that end a process into a request to save and stop."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 ALWAYS = (signal.SIGINT, signal.SIGTERM)
@@ -13,13 +14,14 @@ SECONDS_OF_GRACE = 10  # torchrun and Kubernetes kill after 30
 
 
 def stopping_signals() -> list[signal.Signals]:
-    """Those that this thread should handle."""
+    """Return the signals that this thread should handle."""
     if threading.current_thread() is not threading.main_thread():
         return []
     return [*ALWAYS, *(e for e in WARNINGS if signal.getsignal(e) in (signal.SIG_DFL, exit_on))]
 
 
 def usual_effect(number: int) -> BaseException:
+    """Return the exception with which a signal ends the program."""
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
 
 
@@ -28,7 +30,7 @@ def is_from_signal(error: SystemExit) -> bool:
 
 
 def exit_on(number: int, _: object) -> None:
-    """A handler for when there is nothing to save, but things to close."""
+    """Handle a signal when there is nothing to save, but things to close."""
     raise usual_effect(number)
 
 
@@ -44,7 +46,7 @@ def handling(numbers: list[signal.Signals], handler: Callable[[int, Any], None])
 
 @contextmanager
 def deferred_signals() -> Iterator[list[signal.Signals]]:
-    """Gives a list that signals are added to. On leaving, the first one takes its usual effect.
+    """Collect signals in the yielded list. On leaving, the first one takes its usual effect.
 
     It does so at once on a second SIGINT, and when the seconds of grace have passed.
     """
@@ -71,3 +73,14 @@ def deferred_signals() -> Iterator[list[signal.Signals]]:
             left.set()
     if received:
         raise usual_effect(received[0])
+
+
+def is_notebook() -> bool:
+    """Return whether this process is the kernel of Jupyter, Colab or an editor."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None) is not None
+
+
+def returning_on_interrupt() -> AbstractContextManager[None]:
+    """Suppress an interrupt in a notebook, so that the cell returns the work that was saved."""
+    return suppress(KeyboardInterrupt) if is_notebook() else nullcontext()

@@ -11,11 +11,11 @@ from time import monotonic
 from outrider.errors import RunError
 from outrider.system.signals import handling, is_from_signal
 
-SECONDS_BETWEEN_LOOKS, SECONDS_TO_UNWIND = 0.25, 5
+POLL_SECONDS, SECONDS_TO_UNWIND = 0.25, 5
 SECONDS_TO_START = 60  # at least, whatever the timeout: imports are slow on a busy machine
 
 rescues: list[Callable[[str], None]] = []
-"""Each is told the cause, on another thread, if a call cannot be interrupted."""
+"""Called with the cause, on another thread, if a hung call cannot be interrupted."""
 
 
 class HangError(RunError):
@@ -37,7 +37,9 @@ class Watchdog:
         self._is_main = threading.current_thread() is threading.main_thread()
         if seconds and sys.platform != "win32":
             # By default SIGURG does nothing, so one that comes late is harmless.
-            self._stack.enter_context(handling([signal.SIGURG] * self._is_main, _interrupt))
+            self._stack.enter_context(
+                handling([signal.SIGURG] if self._is_main else [], _interrupt)
+            )
             threading.Thread(target=self._watch, daemon=True).start()
 
     def __enter__(self) -> None:
@@ -70,11 +72,11 @@ class Watchdog:
         )
 
     def _watch(self) -> None:
-        """It counts its own looks, since the clock also runs while the process is suspended."""
-        since, looks = None, 0
-        while not self._closed.wait(SECONDS_BETWEEN_LOOKS):
-            since, looks = self._since, looks + 1 if since == self._since else 0
-            if since is None or looks * SECONDS_BETWEEN_LOOKS < self._allowed:
+        """Count polls and not seconds, since the clock also runs while the process is suspended."""
+        since, polls = None, 0
+        while not self._closed.wait(POLL_SECONDS):
+            since, polls = self._since, polls + 1 if since == self._since else 0
+            if since is None or polls * POLL_SECONDS < self._allowed:
                 continue
             if self._is_main:
                 _overdue.append((self, since))

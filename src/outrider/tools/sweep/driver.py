@@ -21,7 +21,7 @@ from outrider.runs.directory import RunDirectory, locked
 from outrider.runs.logs import read_rows
 from outrider.system.atomic import reporting_full_disk, write_atomically
 from outrider.system.child import obstacle_to_sending
-from outrider.system.notebooks import returning_on_interrupt
+from outrider.system.signals import returning_on_interrupt
 from outrider.tools.sweep.file import SweepFile
 from outrider.tools.sweep.pools import LocalPool, Pool, RayPool
 from outrider.tools.sweep.trials import STUDY_NAME, Grid, Search, Trial, forget_study, has_trained
