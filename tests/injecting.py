@@ -40,7 +40,7 @@ FAULTS = [
     ),
     (
         "the reset is a transition",
-        "rollout/collector.py",
+        "rollout/feeds.py",
         "= pool.add(step.final_obs)",
         "= newest[step.done]",
         "obeys_the_physics",

@@ -59,7 +59,7 @@ def test_one_copy_is_trained_warmed_up_evaluated_and_resumed_and_no_second_is_as
 
 def test_with_as_many_seats_as_environments_evaluation_borrows_them(capsys):
     run = train(lambda: Licensed(4), num_steps=15, **EVALUATED)
-    assert capsys.readouterr().err.count("does without more copies") == 1
+    assert capsys.readouterr().err.count("Evaluating in the training environments") == 1
     assert trained_only(run) == untimed(train(Match, "plain", num_steps=15))
     assert "eval/return_mean" in rows(run)[-1]
     assert outrider.evaluate(run, 9)["episodes"] == 9

@@ -29,7 +29,6 @@ import outrider
 from outrider import RunError, UsageError
 from outrider.api import check
 from outrider.envs import vector_backend
-from outrider.rollout.tensors import TensorCollector
 
 RAW = {"reward": {"scaling": "none", "normalize_values": False, "gamma": 0.5, "gae_lambda": 1}}
 EVALUATED = {"eval_every": 64, "eval.episodes": 6}
@@ -329,7 +328,7 @@ def test_nested_spaces_are_read_alike_from_arrays_and_tensors():
         with trainer_for(make, **{"env.image_layout": "hwc"}) as trainer:
             own = trainer.collector.collect()
             found.append((own.observations(), own.next_observations(), own.rewards))
-    assert isinstance(trainer.collector, TensorCollector)
+    assert trainer.collector.envs.on_device
     for each in found[1:]:
         torch.testing.assert_close(each, found[0], atol=1e-5, rtol=0)
 

@@ -84,5 +84,5 @@ def test_resting_changes_no_score(settings, monkeypatch):
         return run.summary["best_evaluation"]
 
     resting = scores("resting")
-    monkeypatch.setattr("outrider.evaluation.playing._Resting", lambda backend, _: backend)
+    monkeypatch.setattr("outrider.envs.vector.VectorEnv.pause", lambda *_: None)
     assert resting == scores("stepping")

@@ -112,8 +112,8 @@ def test_envpool_needs_no_finite_terminal_state(monkeypatch):
 
         monkeypatch.setattr(envs.backend, "step", spoiled)
         while not (outcome := envs.step(np.ones((1, 1), np.float32)))[1]:
-            assert envs.without_final is None
-        assert envs.without_final.tolist() == [0]
+            assert outcome[0].without_final_obs is None
+        assert outcome[0].without_final_obs.tolist() == [0]
         assert np.isfinite(outcome[0].final_obs["observation"]).all()
 
 

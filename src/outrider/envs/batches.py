@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -43,6 +44,11 @@ def on_host(value: Any) -> Any:
     with suppress(TypeError):
         return value.numpy()
     return value.float().numpy()  # NumPy has no bfloat16
+
+
+def copy_to_host(value: Any) -> Any:
+    """Return a copy of a value. A tensor stays a tensor, on the CPU."""
+    return value.detach().cpu().clone() if is_tensor(value) else deepcopy(value)
 
 
 def rows_of(batch: Any, which: Array) -> dict[int, Any]:

@@ -6,13 +6,18 @@ with its `Capabilities`, or None to leave it to another adapter. `start` returns
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import gymnasium as gym
 import numpy as np
 
 from outrider.envs.changes import Order
+from outrider.envs.episodes import Episode
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
+
+if TYPE_CHECKING:  # a subprocess of environments need not have torch
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,14 @@ class Step:
     infos: list[dict[str, Any]]  # the last scalars of those rows, and each earlier key's KEY_sum
     signals: Arrays  # what the family reads before any reset, such as lives
     active: Array | None = None  # the rows that made a transition, or None if all did
+    without_final_obs: Array | None = None  # the rows that terminated in no valid observation
 
 
 class Backend(Protocol):
     """A batch of environments that reset themselves when their episodes end."""
+
+    seeds: Seeds
+    envs: list[gym.Env[Any, Any]]  # the single environments that it steps in this process, if any
 
     def reset(self) -> Arrays:
         """Start a new episode, on a new seed, in every environment."""
@@ -89,6 +98,29 @@ class Backend(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class DeviceOutcomes(NamedTuple):
+    """What T steps of N environments gave on a device, read into [T, N] arrays."""
+
+    rewards: Array
+    terminated: Array
+    done: Array
+    has_final_obs: Array  # where an episode ended in a valid observation
+    final_obs: "dict[str, Tensor]"  # those observations, still on the device
+    episodes: list[Episode]
+
+
+class DeviceSteps(Protocol):
+    """Environments whose steps move nothing to or from the host. All their rows are active."""
+
+    def advance(
+        self, t: int, actions: "Tensor", number: int, into: "dict[str, Tensor]"
+    ) -> "Tensor":
+        """Take a rollout's step t, the run's `number`. Write the observations, and return done."""
+
+    def settle(self, observations: "dict[str, Tensor]") -> DeviceOutcomes:
+        """Read and check the rollout's steps, given the [T·N] observations that they wrote."""
 
 
 def why_not_replayed(state: State) -> str:

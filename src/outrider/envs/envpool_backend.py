@@ -102,6 +102,7 @@ class EnvPoolBackend:
         self.behind = np.zeros(num_envs, bool)  # which environments are still in the older one
         self.number = 0  # of the newest
         self.limit: int | None = None
+        self.envs: list[Any] = []
 
     def ask(self, order: Order) -> list[Any]:
         raise UsageError(NO_ATTRIBUTES)

@@ -19,7 +19,7 @@ class SubprocessBackend:
     """Gives exactly what one back end of that `kind` would, whatever the number of processes."""
 
     def __init__(self, kind: type, task: Task, count: int, seeds: Seeds, processes: int) -> None:
-        self.seeds = seeds
+        self.seeds, self.envs = seeds, list[Any]()
         parts = np.array_split(np.arange(count), min(processes, count))
         self.slices = [slice(part[0], part[-1] + 1) for part in parts]
         names = [f"the subprocess of environments {part[0]} to {part[-1]}" for part in parts]

@@ -1,7 +1,7 @@
-"""A batched torch simulator, stepped without a word to the host.
+"""A batched torch simulator, whose steps move nothing to or from the host.
 
-Observations and actions never leave the device. Rewards and ends are read once a rollout, and only
-then are they checked and the episodes scored.
+Observations and actions never leave the device. Rewards and episode ends are read once a rollout,
+and only then are they checked and the episodes scored.
 """
 
 import math
@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.envs.batches import each_leaf
+from outrider.envs.batches import each_leaf, on_host
+from outrider.envs.contract import DeviceOutcomes, DeviceSteps, Step
 from outrider.envs.episodes import Episode
 from outrider.envs.infos import final_of, is_reported, log_of
 from outrider.envs.reading import ALWAYS_READ
@@ -29,31 +30,24 @@ from outrider.types import Array, Progress, State
 
 Tensors = dict[str, Tensor]
 MAX_EXTRAS = 64  # entries of an `info` that are kept at each step
+NO_STATE = "the simulator has no state_dict and load_state_dict, so its episodes start anew"
 
 
-class Reported(NamedTuple):
-    """What one step gave beside its observations, copied, since buffers may be reused."""
+class _DeviceStep(NamedTuple):
+    """A copy of what one step gave beside its observations, since buffers may be reused."""
 
-    outcomes: Tensor  # [rows, N]: rewards, terminated, truncated, and then entries of `info`
-    running: dict[str, int]  # the row of each key, for the episodes that go on
+    number: int  # the run's step
+    columns: Tensor  # [rows, N]: rewards, terminated, truncated, and then entries of `info`
+    running: dict[str, int]  # the row of each key of `info`, for the episodes that go on
     last: dict[str, int]  # and for those that ended
     log: dict[str, float]  # the numbers of Isaac Lab's log that are on the host
     log_keys: list[str]  # and those that are on the device
     log_values: Tensor | None
-    finals: Tensors  # with a row for every environment, or for those that ended; or empty
-
-
-class Settled(NamedTuple):
-    rewards: Array  # [T, N]
-    terminated: Array
-    ended: Array
-    has_final: Array  # where an episode ended in a valid observation
-    finals: Tensors  # those observations
-    episodes: list[Episode]
+    final_obs: Tensors  # with a row for every environment, or for those that are done; or empty
 
 
 class TensorEnv(UserVectorEnv):
-    """`reset` goes through the host, where the one rule reads the first observations."""
+    """Its `reset` and `step` go through the host, and its `advance` does not."""
 
     saved = ("scores", "lengths")  # type: ignore[assignment]
 
@@ -63,50 +57,52 @@ class TensorEnv(UserVectorEnv):
         self.device = torch.device(str(self.simulator.device))
         self._actions = TensorActions(self.spaces.actions, self.device)
 
-    def advance(self, commands: Tensor, into: Tensors) -> Reported:
-        """One step, whose observations are written `into` these tensors."""
+        self._steps: list[_DeviceStep] = []  # of the rollout in progress
+
+    @property
+    def on_device(self) -> DeviceSteps:
+        return self
+
+    def advance(self, t: int, actions: Tensor, number: int, into: Tensors) -> Tensor:
         with self.adapter.watchdog:
-            outcome = self.simulator.step(self._actions.decode(commands.to(self.device)))
-        observations, *columns, info = outcome
+            outcome = self.simulator.step(self._actions.decode(actions.to(self.device)))
+        observations, *given, info = outcome
         for field in self.spaces.frames:
             into[field.name].copy_(read(field, observations, self.num_envs))
-        columns = [torch.as_tensor(each, device=self.device) for each in columns]
-        for each in columns:
-            if each.numel() != self.num_envs:
-                raise UsageError(one_each(self.num_envs, each.shape))
+        columns = [torch.as_tensor(column, device=self.device) for column in given]
+        for column in columns:
+            if column.numel() != self.num_envs:
+                raise UsageError(one_each(self.num_envs, column.shape))
         running = last = self._add_extras(info, columns)
-        if isinstance(final := info.get("final_info"), Mapping):
-            last = self._add_extras(final, columns)
-        outcomes = torch.stack([each.reshape(-1).float() for each in columns])
-        finals = self._finals(final_of(info))
-        return Reported(outcomes, running, last, *self._log(info), finals)
+        if isinstance(final_info := info.get("final_info"), Mapping):
+            last = self._add_extras(final_info, columns)
+        table = torch.stack([column.reshape(-1).float() for column in columns])
+        final_obs = self._read_final_obs(final_of(info))
+        self._steps[t:] = [_DeviceStep(number, table, running, last, *self._log(info), final_obs)]
+        return table[1:3].any(0)
 
-    def settle(self, reports: list[Reported], seen: Tensors, start: int, stride: int) -> Settled:
-        """`seen` has the observations of these steps, which follow the run's step `start`."""
-        table = torch.cat([each.outcomes for each in reports]).cpu().numpy()
-        rows = np.split(table, np.cumsum([len(each.outcomes) for each in reports[:-1]]))
-        rewards, terminated, truncated = np.stack([each[:3] for each in rows], axis=1)
+    def settle(self, observations: Tensors) -> DeviceOutcomes:
+        steps, self._steps = self._steps, []
+        whole = torch.cat([step.columns for step in steps]).cpu().numpy()
+        tables = np.split(whole, np.cumsum([len(step.columns) for step in steps[:-1]]))
+        rewards, terminated, truncated = np.stack([table[:3] for table in tables], axis=1)
         rewards, terminated = rewards.astype(float), terminated != 0
-        ended, episodes = terminated | (truncated != 0), list[Episode]()
-        is_valid = self._is_valid(seen).reshape(ended.shape)
-        logs, sums = _read_logs(reports), self.adapter.sums
-        for t, report in enumerate(reports):
-            self._step, self.time = start + (t + 1) * stride, self.time + 1
+        done, episodes = terminated | (truncated != 0), list[Episode]()
+        is_valid = self._is_valid(observations).reshape(done.shape)
+        for t, (step, table, log) in enumerate(zip(steps, tables, _read_logs(steps), strict=True)):
+            self._step, self.time = step.number, self.time + 1
             if not is_valid[t].all():
-                self._complain(seen, t * self.num_envs + self._everyone, self._everyone)
+                self._complain(observations, t * self.num_envs + self._everyone, self._everyone)
             self._check_rewards(rewards[t])
-            self.scores += rewards[t]
-            self.lengths += 1
-            envs = np.flatnonzero(ended[t])
-            sums.add({key: rows[t][row] for key, row in report.running.items()}, ~ended[t])
-            keys, values = report.last, rows[t][[*report.last.values()]][:, envs].T.tolist()
-            lasts = [logs[t] | dict(zip(keys, each, strict=True)) for each in values]
-            lasts = [{k: e for k, e in each.items() if math.isfinite(e)} for each in lasts]
-            episodes += map(self._finish, envs.tolist(), sums.finish(envs, lasts))
-            self._clear(envs)
-        return Settled(
-            rewards, terminated, ended, *self._ends(reports, ended, terminated), episodes
-        )
+            self.adapter.sums.add({key: table[row] for key, row in step.running.items()}, ~done[t])
+            envs, infos = np.flatnonzero(done[t]), []
+            for values in table[[*step.last.values()]][:, envs].T.tolist():
+                info = log | dict(zip(step.last, values, strict=True))
+                infos.append({key: value for key, value in info.items() if math.isfinite(value)})
+            infos = self.adapter.sums.finish(envs, infos)
+            episodes += self._monitor(Step({}, rewards[t], terminated[t], done[t], {}, infos, {}))
+        has_final_obs, final_obs = self._select_final_obs(steps, done, terminated)
+        return DeviceOutcomes(rewards, terminated, done, has_final_obs, final_obs, episodes)
 
     def state_dict(self) -> State:
         state = super().state_dict()
@@ -130,8 +126,8 @@ class TensorEnv(UserVectorEnv):
 
     def _add_extras(self, info: Mapping[Any, Any], columns: list[Tensor]) -> dict[str, int]:
         """Append the entries with a number for each environment, and return their places."""
-        keys = [key for key, each in info.items() if is_reported(key) and self._is_column(each)]
-        keys, start = sorted(keys, key=lambda e: e not in ALWAYS_READ)[:MAX_EXTRAS], len(columns)
+        keys = [key for key, value in info.items() if is_reported(key) and self._is_column(value)]
+        keys, start = sorted(keys, key=lambda k: k not in ALWAYS_READ)[:MAX_EXTRAS], len(columns)
         for key in keys:
             values = info[key].reshape(-1).float()
             if self._is_column(has_it := info.get(f"_{key}")):
@@ -145,47 +141,47 @@ class TensorEnv(UserVectorEnv):
 
     def _log(self, info: State) -> tuple[dict[str, float], list[str], Tensor | None]:
         log = log_of(info)
-        keys = [k for k, e in log.items() if isinstance(e, Tensor) and e.device == self.device]
+        keys = [k for k, v in log.items() if isinstance(v, Tensor) and v.device == self.device]
         numbers = torch.stack([log.pop(key).detach().float() for key in keys]) if keys else None
-        return {key: float(each) for key, each in log.items()}, keys, numbers
+        return {key: float(value) for key, value in log.items()}, keys, numbers
 
-    def _finals(self, given: Any) -> Tensors:
+    def _read_final_obs(self, given: Any) -> Tensors:
         if given is None:
             return {}
-        if isinstance(given, list | np.ndarray):  # one for each environment that has just ended
-            each = [
-                each_leaf(lambda e: torch.as_tensor(e)[None], e) for e in given if e is not None
-            ]
-            frames = self.spaces.frames if each else ()
-            return {f.name: torch.cat([read(f, one, 1) for one in each]) for f in frames}
+        if isinstance(given, list | np.ndarray):  # one for each environment that is done
+            present = [row for row in given if row is not None]
+            rows = [each_leaf(lambda leaf: torch.as_tensor(leaf)[None], row) for row in present]
+            frames = self.spaces.frames if rows else ()
+            return {f.name: torch.cat([read(f, row, 1) for row in rows]) for f in frames}
         return {field.name: read(field, given).clone() for field in self.spaces.frames}
 
-    def _ends(self, reports: list[Reported], ended: Array, over: Array) -> tuple[Array, Tensors]:
-        """Where an episode ended in a valid observation, and those. `over` is `terminated`."""
-        has_final, chosen, offset = np.zeros_like(ended), [], 0
-        kept: list[Tensors] = []
-        for t, report in enumerate(reports):
-            if report.finals and len(envs := np.flatnonzero(ended[t])):
-                count = len(next(iter(report.finals.values())))
+    def _select_final_obs(
+        self, steps: list[_DeviceStep], done: Array, terminated: Array
+    ) -> tuple[Array, Tensors]:
+        """Return where an episode ended in a valid observation, and those observations."""
+        found, rows, offset, batches = np.zeros_like(done), [], 0, list[Tensors]()
+        for t, step in enumerate(steps):
+            if step.final_obs and len(envs := np.flatnonzero(done[t])):
+                count = len(next(iter(step.final_obs.values())))
                 if count != self.num_envs and count != len(envs):
                     raise UsageError(
                         f"{len(envs)} episodes ended, but the simulator gave {count} final"
                         " observations. Give a row for every environment."
                     )
-                chosen.append(offset + (envs if count == self.num_envs else np.arange(count)))
-                has_final[t], offset, kept = ended[t], offset + count, [*kept, report.finals]
-        if (ended & ~over & ~has_final).any():
+                rows.append(offset + (envs if count == self.num_envs else np.arange(count)))
+                batches.append(step.final_obs)
+                found[t], offset = done[t], offset + count
+        if (done & ~terminated & ~found).any():
             self.simulator.warn(NO_FINAL)
-        if not kept:
-            return has_final, {}
-        finals = _rows(
-            {k: torch.cat([e[k] for e in kept]) for k in kept[0]}, np.concatenate(chosen)
-        )
-        if not (is_valid := self._is_valid(finals)).all():  # only a truncated one is needed
-            if (needed := ~is_valid & ~over[has_final]).any():
-                self._complain(finals, np.flatnonzero(needed), np.nonzero(has_final)[1][needed])
-            finals, has_final[has_final.copy()] = _rows(finals, np.flatnonzero(is_valid)), is_valid
-        return has_final, finals
+        if not batches:
+            return found, {}
+        joined = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+        final_obs = _rows(joined, np.concatenate(rows))
+        if not (is_valid := self._is_valid(final_obs)).all():  # only a truncated one is needed
+            if (needed := ~is_valid & ~terminated[found]).any():
+                self._complain(final_obs, np.flatnonzero(needed), np.nonzero(found)[1][needed])
+            final_obs, found[found.copy()] = _rows(final_obs, np.flatnonzero(is_valid)), is_valid
+        return found, final_obs
 
     def _is_valid(self, batch: Tensors) -> Array:
         valid = np.ones(len(next(iter(batch.values()))), bool)
@@ -199,14 +195,11 @@ class TensorEnv(UserVectorEnv):
         return valid
 
     def _complain(self, batch: Tensors, rows: Array, envs: Array) -> None:
-        self._check_observations({k: e.cpu().numpy() for k, e in _rows(batch, rows).items()}, envs)
-
-
-NO_STATE = "the simulator has no state_dict and load_state_dict, so its episodes start anew"
+        self._check_observations(each_leaf(on_host, _rows(batch, rows)), envs)
 
 
 def read(field: Field, batch: Any, count: int | None = None) -> Tensor:
-    """`spaces.reading.read`, for the fields that lose nothing by a cast."""
+    """Read a field as `spaces.reading.read` does, if it loses nothing by a cast."""
     values: Tensor = torch.as_tensor(part_of(batch, field))
     if not fits(field, values.shape[1:]) or len(values) != (count or len(values)):
         raise wrong_shape(field, tuple(values.shape), "Give a row for each environment.")
@@ -218,19 +211,19 @@ def read(field: Field, batch: Any, count: int | None = None) -> Tensor:
     return values.reshape(len(values), *field.shape).to(getattr(torch, field.dtype.name))
 
 
-def _read_logs(reports: list[Reported]) -> list[dict[str, float]]:
+def _read_logs(steps: list[_DeviceStep]) -> list[dict[str, float]]:
     """Return each step's whole log, with one transfer for them all."""
-    tensors = [each.log_values for each in reports if each.log_values is not None]
+    tensors = [step.log_values for step in steps if step.log_values is not None]
     numbers = iter(torch.cat(tensors).cpu().tolist() if tensors else ())
-    return [each.log | {key: next(numbers) for key in each.log_keys} for each in reports]
+    return [step.log | {key: next(numbers) for key in step.log_keys} for step in steps]
 
 
 def _rows(batch: Tensors, rows: Array) -> Tensors:
-    return {k: e.index_select(0, upload([rows], e.device)[0]) for k, e in batch.items()}
+    return {k: v.index_select(0, upload([rows], v.device)[0]) for k, v in batch.items()}
 
 
 class TensorActions:
-    """`Actions.decode`, on a device."""
+    """Decodes flat rows of actions on a device, as `Actions.decode` does on the host."""
 
     def __init__(self, actions: Actions, device: torch.device) -> None:
         self.actions, self.constants = actions, {}

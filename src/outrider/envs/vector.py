@@ -1,45 +1,49 @@
-"""A back end with its inputs and outputs checked, and its games scored."""
+"""A batch of environments as the rest of Outrider sees it, whatever its back end."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from outrider.envs.changes import BEFORE_RESET, Changes, Order, by_episode_step
-from outrider.envs.contract import Backend, Step, put, take
+from outrider.envs.contract import Backend, DeviceSteps, Step, put, take, why_not_replayed
 from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.envs.reading import UNREAD
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
+from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
-PLACES = {"room": 256, "cell": MAP_SIDE**2}  # the signals that say where, and their ranges
+PLACES = {"room": 256, "cell": MAP_SIDE**2}  # the signals that give a position, and their ranges
 NO_LEGAL_ACTION = "the action mask has no legal action{}. Always allow one, or end the episode."
 
 
 class VectorEnv(Stateful):
+    """Checks what goes into and comes out of a back end, and monitors its episodes."""
+
     saved = ("observations", "scores", "lengths", "lives", "visited")
+    has_inactive_rows = False  # whether an environment that is not paused may be inactive
 
     def __init__(self, task: Task, num_envs: int, start: Callable[[], Backend]) -> None:
-        self.task, self.num_envs, self._start = task, num_envs, start
-        self.spaces = task.spaces()
-        self._step = 0  # as last told, to date episodes and errors
-        self.changes, self.time = Changes(), BEFORE_RESET  # which counts each one's steps
+        self.task, self.num_envs, self._start, self.spaces = task, num_envs, start, task.spaces()
+        self._step = 0  # the run's, to date episodes and errors
+        self.changes, self.time = Changes(), BEFORE_RESET  # time counts this batch's own steps
         self.observations: Arrays = {}
-        self.without_final: Array | None = None  # those that just terminated in no valid state
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, int)
         self.lives = np.zeros(num_envs, int)
         self._place = next((name for name in PLACES if name in task.family.signals), "")
         self.visited = np.zeros((num_envs, PLACES.get(self._place, 0)), bool)
         self._everyone = np.arange(num_envs)
-        sizes, numbers = self.spaces.actions.sizes, self.spaces.actions.num_continuous
-        self._above = np.array([-1] * len(sizes) + [-np.inf] * numbers, np.float32)
-        self._below = np.array(sizes + [np.inf] * numbers, np.float32)
+        self._unpaused: Array | None = None
+        sizes, continuous = self.spaces.actions.sizes, self.spaces.actions.num_continuous
+        self._above = np.array([-1] * len(sizes) + [-np.inf] * continuous, np.float32)
+        self._below = np.array(sizes + [np.inf] * continuous, np.float32)
 
     @cached_property
     def backend(self) -> Backend:
@@ -52,56 +56,54 @@ class VectorEnv(Stateful):
         return self
 
     @property
+    def on_device(self) -> DeviceSteps | None:
+        """A way to step these environments without the host, if they have one."""
+        return None
+
+    @property
     def ages(self) -> Array:
         """The steps that a replay would repeat, for each part that is replayed on its own."""
         return self.lengths
 
     def reset(self) -> Arrays:
-        self.observations, self.time = self.backend.reset(), self.time + 1
+        self.observations, self.time, self._unpaused = self.backend.reset(), self.time + 1, None
         self._check_observations(self.observations, self._everyone)
         self._check_masks()
         self._clear(self._everyone)
         return self.observations
 
     def step(self, actions: Array, number: int = 0) -> tuple[Step, list[Episode]]:
-        """Gives the transitions, and the games that they finished. `number` is the run's step."""
+        """Take the run's step `number`. Return it, and the episodes that it ended."""
         self._step, self.time = number, self.time + 1
         self._check_actions(actions)
-        step = self.backend.step(actions)
-        before, self.observations, self.without_final = self.observations, step.observations, None
+        if self._unpaused is None:
+            step = self.backend.step(actions)
+        else:
+            step = self._step_some(actions, self._unpaused)
+        before, self.observations = self.observations, step.observations
         self._check_rewards(step.rewards)
         self._check_observations(step.observations, self._everyone)
         self._check_masks()
-        self.scores += step.rewards
-        self.lengths += 1
-        if self._place:
-            self.visited[self._everyone, step.signals[self._place]] = True
-        if "lives" in step.signals and self.task.settings.life_loss_ends_episode:
-            step.terminated = step.terminated | (step.signals["lives"] < self.lives)
-            self.lives = step.signals["lives"].astype(int)
-        if not step.infos:
-            return step, []
-        ended = np.flatnonzero(step.done)
-        self._settle_finals(step, ended, before)
-        episodes = [self._finish(int(i), info) for i, info in zip(ended, step.infos, strict=True)]
-        self._clear(ended)
-        return step, episodes
+        if step.infos:
+            self._check_final_obs(step, before)
+        return step, self._monitor(step)
+
+    def pause(self, paused: Array) -> None:
+        """Let the back end leave these environments inactive until the next reset."""
+        self._unpaused = np.flatnonzero(~paused) if paused.any() else None
 
     def ask(self, order: Order) -> list[Any]:
-        """Each environment's answer. What may change them is kept for a replay."""
+        """Return each environment's answer, and note the order in case it changes them."""
         answers = self.backend.ask(order)
         self.note(order)
         return answers
 
     def note(self, order: Order) -> None:
+        """Keep an order, so that a replay repeats it."""
         self.changes.note(order, self.time, oldest_start=self.time - int(self.ages.max()))
 
     def state_dict(self) -> State:
-        return {
-            **super().state_dict(),
-            "backend": self.backend.state_dict(),
-            **self.changes_state(),
-        }
+        return super().state_dict() | {"backend": self.backend.state_dict()} | self.changes_state()
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
@@ -112,21 +114,52 @@ class VectorEnv(Stateful):
         return {"time": self.time, **changes}
 
     def take_changes(self, state: State) -> None:
-        """Have all the changes that other environments have had, without waiting for a moment."""
+        """Apply now all the changes that the environments of another state have had."""
         if "changes" in state:
             self._load_changes(state)
-        for _, order in self._missed():
+        for _, order in self._missed_changes():
             self.backend.ask(order)
 
     def replay(self, state: State, report: Progress) -> bool:
-        """Bring the simulators back to a loaded state, and tell whether they arrived."""
+        """Bring the simulators back to a loaded state, and return whether they arrived."""
         own = state["backend"]
-        if missed := self._missed():
+        if missed := self._missed_changes():
             own = {**own, "orders": by_episode_step(missed, self.time - self.ages)}
         reached = self.backend.replay(own, report)
         return reached is not None and all(
             np.array_equal(reached[name], saved) for name, saved in self.observations.items()
         )
+
+    def obstacle_to_restoring(self) -> str:
+        """Return why a `snapshot` of this moment could not be restored, or "" if it could."""
+        if self.changes:
+            return "a callback has changed the environment"
+        state = self.backend.state_dict()
+        return "" if state["lengths"] == [*map(len, state["actions"])] else why_not_replayed(state)
+
+    def snapshot(self) -> Callable[[], str]:
+        """Return a function that restores this moment after `lend`, and returns any failure."""
+        state, seeds = self.state_dict(), self.backend.seeds
+
+        def restore() -> str:
+            self.backend.restart(seeds)
+            return "" if self.replay(state, lambda *_: None) else why_not_replayed(state["backend"])
+
+        return restore
+
+    @contextmanager
+    def lend(self, task: Task, seeds: Seeds, limit: int | None) -> Iterator["VectorEnv"]:
+        """Yield the same simulators, to play other seeds' episodes inside any `task.wrap`."""
+        backend, bare = self.backend, list(self.backend.envs)
+        if task.wrap and not bare:
+            raise UsageError("training's copies are in subprocesses. Use --eval.copies separate.")
+        try:
+            if task.wrap:
+                backend.envs[:] = map(task.wrap, bare)
+            backend.restart(seeds, limit)
+            yield VectorEnv(task, self.num_envs, start=lambda: backend)
+        finally:
+            backend.envs[:] = bare
 
     def close(self) -> None:
         if "backend" in vars(self):
@@ -137,14 +170,49 @@ class VectorEnv(Stateful):
             self.changes.load_state_dict(state["changes"])
         self.time = state["time"]
 
-    def _missed(self) -> list[tuple[int, Order]]:
+    def _missed_changes(self) -> list[tuple[int, Order]]:
         missed = self.changes.catch_up()
         if any(order.kind == "call" and time != BEFORE_RESET for time, order in missed):
             self.backend.reset()  # a method may rely on there having been an episode
         return missed
 
-    def _finish(self, env: int, info: dict[str, Any]) -> Episode:
-        family, score = self.task.family, float(self.scores[env])
+    def _step_some(self, actions: Array, ids: Array) -> Step:
+        """Return a step of every environment, in which those outside `ids` may be inactive."""
+        step = self.backend.step(actions, ids)
+        if len(step.rewards) == self.num_envs:
+            return step
+
+        def padded(values: Array) -> Array:
+            whole = np.zeros(self.num_envs, values.dtype)
+            whole[ids] = values
+            return whole
+
+        observations = take(self.observations, self._everyone)
+        put(observations, ids, step.observations)
+        step.observations, step.active = observations, padded(np.ones(len(ids), bool))
+        step.rewards, step.terminated = padded(step.rewards), padded(step.terminated)
+        step.done = padded(step.done)
+        step.signals = {name: padded(values) for name, values in step.signals.items()}
+        return step
+
+    def _monitor(self, step: Step) -> list[Episode]:
+        """Add a step to the episodes in progress, and return those that it ended."""
+        self.scores += step.rewards
+        self.lengths += 1 if step.active is None else step.active
+        if self._place:
+            self.visited[self._everyone, step.signals[self._place]] = True
+        if "lives" in step.signals and self.task.settings.life_loss_ends_episode:
+            step.terminated = step.terminated | (step.signals["lives"] < self.lives)
+            self.lives = step.signals["lives"].astype(int)
+        if not step.infos:
+            return []
+        done = np.flatnonzero(step.done)
+        episodes = [*map(self._episode, done.tolist(), step.infos)]
+        self._clear(done)
+        return episodes
+
+    def _episode(self, env: int, info: dict[str, Any]) -> Episode:
+        family, score, length = self.task.family, float(self.scores[env]), int(self.lengths[env])
         extras = {
             key: value
             for key, value in info.items()
@@ -155,35 +223,36 @@ class VectorEnv(Stateful):
         if self._place == "room":
             extras |= {"rooms": len(visited), "room_ids": visited}
         success, cells = family.success(score, info), visited if self._place == "cell" else []
-        return Episode(env, self._step, score, int(self.lengths[env]), success, extras, cells)
+        return Episode(env, self._step, score, length, success, extras, cells)
 
     def _clear(self, envs: Array) -> None:
         self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.visited[envs] = 0
 
     def _check_actions(self, actions: Array) -> None:
-        """EnvPool checks nothing: a bad action aborts the process, or is played."""
+        """Refuse a bad action, which EnvPool would play, or abort the process for."""
         if actions.shape != (self.num_envs, len(self._above)):
             raise RunError(f"actions have shape {actions.shape} for {self.num_envs} environments.")
-        is_free = not self.spaces.actions.sizes
-        valid = (
-            np.isfinite(actions) if is_free else (self._above < actions) & (actions < self._below)
-        )
+        if self.spaces.actions.sizes:
+            valid = (self._above < actions) & (actions < self._below)
+        else:
+            valid = np.isfinite(actions)
         if np.count_nonzero(valid) < valid.size:
             env = int(np.argmin(valid.all(axis=1)))
             raise RunError(f"non-finite or out-of-range action {actions[env]} {self._where(env)}.")
 
-    def _settle_finals(self, step: Step, ended: Array, before: Arrays) -> None:
-        """Where a task terminated in no valid state, the one before stands in for it."""
+    def _check_final_obs(self, step: Step, before: Arrays) -> None:
+        """Replace an invalid terminal observation by the one before. Refuse a truncated one."""
         unread = step.final_obs.pop(UNREAD, None)
         valid = self.spaces.is_valid(step.final_obs, within_bounds=True)
         if unread is not None and unread.any():
             valid = ~unread if valid is None else valid & ~unread
         if valid is None:
             return
-        if (rows := ~valid & step.terminated[ended]).any():
-            self.without_final = ended[rows]
-            put(step.final_obs, rows, take(before, self.without_final))
-        self._check_observations(step.final_obs, ended)  # those that were cut short
+        done = np.flatnonzero(step.done)
+        if (rows := ~valid & step.terminated[done]).any():
+            step.without_final_obs = done[rows]
+            put(step.final_obs, rows, take(before, done[rows]))
+        self._check_observations(step.final_obs, done)
 
     def _check_observations(self, observations: Arrays, envs: Array) -> None:
         for field in self.spaces.frames:

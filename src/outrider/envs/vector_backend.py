@@ -4,7 +4,8 @@ Its environments can seldom be seeded one by one, so the way back to a state is 
 action since they were all reset. That log is bounded.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from functools import partial
 from itertools import chain
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from outrider.envs.batches import each_leaf, on_host, rows_of
+from outrider.envs.batches import copy_to_host, each_leaf, on_host, rows_of
 from outrider.envs.changes import BEFORE_RESET, Order
 from outrider.envs.contract import Step, concatenate, put, take
 from outrider.envs.copies import watchdog_for
@@ -39,11 +40,11 @@ PLAYED_ON = (
 
 
 class VectorBackend:
-    """Where the simulator `idles`, a step's `idle` rows are no transitions. No others are."""
+    """Under next-step autoreset, a row is inactive in the step that the vector resets it in."""
 
     def __init__(self, task: Task, simulator: Simulator, seeds: Seeds) -> None:
         self.simulator, self.spaces, self.size = simulator, task.spaces(), simulator.size
-        self.seeds = seeds
+        self.seeds, self.envs = seeds, list[Any]()
         self.limit = self._own_limit = task.settings.max_episode_steps
         self.watchdog = watchdog_for(task.settings)
         self.resets, self.has_given_final = 0, False
@@ -55,7 +56,7 @@ class VectorBackend:
     def reset(self) -> Arrays:
         self.resets, self.log = self.resets + 1, bytearray()
         self.lengths, self.sums = np.zeros(self.size, int), InfoSums(self.size)
-        self.idle = self._resetting = np.zeros(self.size, bool)  # in the last step; in the next
+        self._resetting = np.zeros(self.size, bool)  # the rows that the next step only resets
         seed = self.seeds.integer(self.resets)
         self.watchdog.starting()
         self._last = self._read(*self._call(partial(self.simulator.reset, seed=seed), seed))
@@ -68,19 +69,21 @@ class VectorBackend:
         sent = self.as_its_own(self.spaces.actions.decode(actions))
         given, *outcome, info = self._call(partial(self.simulator.step, sent))
         rewards, terminated, truncated = map(self._column, outcome, (float, bool, bool))
-        self.idle = self._resetting
-        if (self.idle & (terminated | truncated)).any():
+        inactive = self._resetting
+        if (inactive & (terminated | truncated)).any():
             raise UsageError(PLAYED_ON)
-        rewards[self.idle] = 0
-        self.lengths += ~self.idle
+        rewards[inactive] = 0
+        self.lengths += ~inactive
         is_over = terminated | truncated
         ended = is_over | (self.lengths == self.limit)
         self.lengths[ended] = 0
 
-        self.sums.add(columns_of(info, self.size), ~(ended | self.idle))
+        self.sums.add(columns_of(info, self.size), ~(ended | inactive))
         was_reset = is_over & (self.simulator.mode is AutoresetMode.SAME_STEP)
         given = each_leaf(on_host, given)
-        step = Step({}, rewards, terminated, ended, {}, [], {})
+        step = Step(
+            {}, rewards, terminated, ended, {}, [], {}, active=~inactive if inactive.any() else None
+        )
         if ended.any():
             finals = final_of(info := each_leaf(on_host, info))
             self.has_given_final |= finals is not None
@@ -238,6 +241,7 @@ class UserVectorEnv(VectorEnv):
     def __init__(self, task: Task, adapter: VectorBackend) -> None:
         super().__init__(task, adapter.size, start=lambda: adapter)
         self.adapter, self.simulator = adapter, adapter.simulator
+        self.has_inactive_rows = self.simulator.idles
         self.start()
 
     @property
@@ -248,6 +252,23 @@ class UserVectorEnv(VectorEnv):
         super().load_state_dict(state)
         log = state["backend"].get("log")
         self.adapter.log = None if log is None else bytearray(log.tobytes())
+
+    def obstacle_to_restoring(self) -> str:
+        return ""  # with `can_restore`, the simulator's own state holds everything
+
+    def snapshot(self) -> Callable[[], str]:
+        state = each_leaf(copy_to_host, self.simulator.env.state_dict())
+
+        def restore() -> str:
+            self.simulator.env.load_state_dict(state)
+            return ""
+
+        return restore
+
+    @contextmanager
+    def lend(self, task: Task, seeds: Seeds, limit: int | None) -> Iterator[VectorEnv]:
+        with closing(type(self)(task, VectorBackend(task, self.simulator, seeds))) as envs:
+            yield envs
 
 
 def one_each(size: int, shape: tuple[int, ...]) -> str:

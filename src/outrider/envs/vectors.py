@@ -1,12 +1,15 @@
 """The task of a user's vector, and what a run says about it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
 from outrider.envs.autoreset import settle_mode
+from outrider.envs.copies import watchdog_for
 from outrider.envs.families.base import Family
 from outrider.envs.making import Factory, Sized, construct
 from outrider.envs.simulator import Simulator
@@ -62,6 +65,14 @@ def open_vector(task: Task, simulator: Simulator, seeds: Seeds) -> VectorEnv:
     from outrider.envs.tensors import TensorEnv  # it imports torch
 
     return TensorEnv(task, VectorBackend(task, simulator, seeds))
+
+
+def with_second_vector(task: Task) -> Task:
+    """Return the task with a vector of its own, if it has one at all. The caller closes it."""
+    if task.simulator is None:
+        return task
+    with closing(watchdog_for(task.settings)) as watchdog, watchdog.starting():
+        return replace(task, simulator=task.simulator.second())
 
 
 def notices_of_vector(task: Task) -> Iterator[str]:

@@ -1,42 +1,45 @@
-"""Putting a network into environments, to score it."""
+"""The evaluator finds environments for a network to play in, and scores its episodes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
-from outrider.config.keys import replace as replace_settings
 from outrider.config.schema import Config
-from outrider.envs.copies import CannotCopyError, watchdog_for
-from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
+from outrider.envs.copies import CannotCopyError
+from outrider.envs.episodes import achievement_scores, summarize, unlocked
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import probe
-from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
-from outrider.evaluation.borrowing import Lender, TaskFor
-from outrider.evaluation.playing import play, play_vector, shares_of
+from outrider.envs.vectors import with_second_vector
+from outrider.evaluation.placement import InUseError, choose_placement, restoring
+from outrider.evaluation.playing import STEPS_BETWEEN_LOOKS, evaluate, shares_of
 from outrider.learn.engine import Engine
 from outrider.nets.actor_critic import ActorCritic
-from outrider.rollout.choosing import collector_for
+from outrider.rollout.actors import Actor
 from outrider.rollout.collector import Collector
 from outrider.runs.console import Advance, Console
 from outrider.settings.values import resolved
 from outrider.system.seeds import Seeds
 from outrider.types import Metrics
 
-MAX_ENVS = 64
-STEPS_BETWEEN_LOOKS = 16
+MIN_ENVS, MAX_ENVS = 8, 64  # a batch of fewer than the minimum costs about as much
 NO_REAL_LIMIT = 1_000_000
+
+TaskFor = Callable[[int], Task]  # is given the number of environments
 
 
 @dataclass
 class Evaluator:
-    """Plays in new copies, or in those that `training` lends.
+    """Plays where `choose_placement` says, and raises `InUseError` if that is nowhere.
 
-    Where either would change what training sees, it raises an `InUseError`.
+    Attributes:
+        training: The collector that is using this task's environments, if one is.
+        obstacle_to_replay: Why their episodes would not replay, if that is known.
+        is_training_over: Whether they may be played in without being restored.
     """
 
     network: ActorCritic
@@ -45,14 +48,25 @@ class Evaluator:
     seeds: Seeds
     engine: Engine
     console: Console = field(default_factory=Console)
-    training: Lender | None = None
+    training: Collector | None = None
+    obstacle_to_replay: str = ""
     is_training_over: bool = False
 
     def __post_init__(self) -> None:
         self._warn_once = cache(self.console.warn)
+        placement = choose_placement(self.config, self.task, self.obstacle_to_replay)
+        self._is_separate, self._obstacle = placement
+        has_limit = (
+            self.task.family.ends_itself or (self.task.limit or NO_REAL_LIMIT) < NO_REAL_LIMIT
+        )
+        self._limit = None if has_limit else self.config.eval.max_episode_steps
+        # Single environments truncate their own episodes. A vector's are truncated all at once.
+        is_vector = self.task.capabilities.is_vector
+        self._env_limit = None if is_vector else self._limit
+        self._round_limit = self._limit if is_vector else None
 
     def score(self, processes: int = 0) -> Metrics:
-        """Play `config.eval.episodes`."""
+        """Play `config.eval.episodes`, and return their scores."""
         with self.console.bar("Evaluating", if_slow=True) as report:
             return self._score(lambda _: self.task, MAX_ENVS, processes, report)
 
@@ -69,121 +83,98 @@ class Evaluator:
             shares = iter(shares_of(self.config.eval.episodes, count))
             return replace(task, wrap=lambda env: wrap(env, next(shares)))
 
-        most = 1 if self._probed().copies == "isolated" else max_envs
-        return self._score(task_for, most, 0, report)
+        self._probe()
+        return self._score(task_for, 1 if self.task.copies == "isolated" else max_envs, 0, report)
 
-    def wrapped(self, wrap: Callable[[Env], Env]) -> AbstractContextManager[Collector]:
+    @contextmanager
+    def wrapped(self, wrap: Callable[[Env], Env]) -> Iterator[Collector]:
         """Open a collector that plays on Gymnasium in this process, inside the wrapper `wrap`."""
         task = replace(on_gymnasium(self.task), wrap=wrap)
-        return self._collector(lambda _: task, 1, 0)
+        with self._envs(lambda _: task, count=1, processes=0) as envs:
+            yield Collector(envs, self._actor(), STEPS_BETWEEN_LOOKS, self.network.device)
 
-    def _score(self, task_for: TaskFor, most: int, processes: int, report: Advance) -> Metrics:
-        if self.task.simulator:
-            played = self._play_vector(self.task.simulator, report)
-        else:
-            with self._collector(task_for, self._num_envs(most), processes) as collector:
-                played = play(collector, self.config.eval.episodes, report)
+    def _actor(self) -> Actor:
+        return self.engine.actor(self.network, self.seeds.generator(), self.config.eval.greedy)
+
+    def _score(self, task_for: TaskFor, max_envs: int, processes: int, report: Advance) -> Metrics:
+        count, device = self.config.eval.episodes, self.network.device
+        with self._envs(task_for, min(self._num_envs(), count, max_envs), processes) as envs:
+            played = evaluate(self._actor(), envs, count, device, self._round_limit, report)
         episodes = [episode for episode, _ in played]
-        achievements = achievement_scores(unlocked(episodes), len(episodes))
-        scores = {"episodes": len(episodes), **summarize(episodes), **achievements}
-        if cut := sum(each.length == self._limit and not is_over for each, is_over in played):
+        achievements = achievement_scores(unlocked(episodes), count)
+        scores = {"episodes": count, **summarize(episodes), **achievements}
+        if cut := sum(game.length == self._limit and not terminated for game, terminated in played):
             scores["episodes_cut"] = cut
             self._warn_once(
-                f"{cut} of {len(episodes)} evaluation episodes were cut short at {self._limit:,}"
+                f"{cut} of {count} evaluation episodes were cut short at {self._limit:,}"
                 " steps, so their returns are partial. Raise --eval.max-episode-steps in training,"
                 " or --max-episode-steps afterwards."
             )
         return scores | {f"used_{aid}": True for aid in self.config.aids}
 
-    def _play_vector(self, simulator: Simulator, report: Advance) -> list[tuple[Episode, bool]]:
-        actor = self.engine.actor(self.network, self.seeds.generator(), self.config.eval.greedy)
-        with ExitStack() as stack:
-            if self.training and (second := self._second(simulator)):
-                simulator = stack.enter_context(closing(second))
-            elif self.training and not self.is_training_over:
-                stack.enter_context(self.training.vector(simulator))
-            task = replace(self.task, simulator=simulator)
-            envs = stack.enter_context(closing(open_envs(task, simulator.size, self.seeds)))
-            kind = collector_for(envs, first_episodes_only=True)
-            collector = kind(envs, actor, STEPS_BETWEEN_LOOKS, self.network.device)
-            return play_vector(collector, self.config.eval.episodes, self._limit, report)
-
-    def _second(self, simulator: Simulator) -> Simulator | None:
-        """Make a second vector if that is asked for, or is known to be safe."""
-        wanted = self.config.eval.copies
-        if wanted == "training" or (wanted == "auto" and not simulator.allows_a_second):
-            return None
-        try:
-            with closing(watchdog_for(self.task.settings)) as watchdog, watchdog.starting():
-                return simulator.second()
-        except Exception as error:
-            if wanted == "separate":
-                raise
-            self._do_without_copies(error)
-        return None
-
-    @property
-    def _limit(self) -> int | None:
-        """Where episodes are cut that might never end."""
-        has_own = self.task.family.ends_itself or (self.task.limit or NO_REAL_LIMIT) < NO_REAL_LIMIT
-        return None if has_own else self.config.eval.max_episode_steps
-
-    @property
-    def _is_sparing(self) -> bool:
-        """Whether to do without more copies than training had."""
-        if self.task.size:
-            return True
-        if self.config.eval.copies == "auto":
-            return self.task.is_users and self.config.rollout.num_envs == 1
-        return self.config.eval.copies == "training" and self.task.backend == "gymnasium"
-
-    def _probed(self) -> Task:
-        if self.task.copies == "unknown" and not (self._is_sparing or self.training):
+    def _probe(self) -> None:
+        """Find out whether two of the environments can live together, unless training has."""
+        if self.task.copies == "unknown" and self._is_separate and not self.training:
             try:
                 self.task = probe(self.task, 2).task
             except CannotCopyError as error:
-                self._do_without_copies(error)
-        return self.task
+                self._make_no_more_envs(error)
 
-    def _num_envs(self, most: int) -> int:
-        count = self.config.rollout.num_envs
-        if self._probed().copies != "isolated" and not self._is_sparing:
-            count = max(count, 8)  # with few, more of them still make a batch worth its cost
-        elif not self.training and self.task.copies != "isolated":
-            count = 1
-        return min(self.config.eval.episodes, count, most)
+    def _num_envs(self) -> int:
+        self._probe()
+        if self.task.copies == "isolated":  # each needs a process
+            return self.config.rollout.num_envs
+        return max(self.config.rollout.num_envs, MIN_ENVS) if self._is_separate else 1
 
     @contextmanager
-    def _collector(self, task_for: TaskFor, count: int, processes: int) -> Iterator[Collector]:
-        actor = self.engine.actor(self.network, self.seeds.generator(), self.config.eval.greedy)
+    def _envs(self, task_for: TaskFor, count: int, processes: int) -> Iterator[VectorEnv]:
+        """Open `count` environments. If a user's cannot be made, fall back on training's or one."""
         with ExitStack() as stack:
             envs = None
-            if not (self.training and self._is_sparing):
+            if self._is_separate or not self.training:
                 try:
-                    envs = stack.enter_context(
-                        closing(self._open(task_for(count), count, processes))
-                    )
+                    envs = self._open(task_for(count), count, processes, stack)
                 except Exception as error:
-                    if not self.task.is_users or (count == 1 and not self.training):
+                    if not self._can_do_without(count):
                         raise
-                    self._do_without_copies(error)
+                    self._make_no_more_envs(error)
             if envs is None and self.training:
-                lending = self.seeds, self._limit, self.is_training_over
-                envs = stack.enter_context(self.training.copies(task_for, *lending))
-            envs = envs or stack.enter_context(closing(self._open(task_for(1), 1, 0)))
-            yield Collector(envs, actor, STEPS_BETWEEN_LOOKS, self.network.device)
+                envs = self._borrow(self.training, task_for(self.training.envs.num_envs), stack)
+            yield envs or self._open(task_for(1), 1, 0, stack)
 
-    def _open(self, task: Task, count: int, processes: int) -> VectorEnv:
-        if self._limit:
-            cut = {"max_episode_steps": self._limit}
-            task = task.with_settings(task.settings.model_copy(update=cut))
-        task = replace(task, copies=self.task.copies)
-        return open_envs(task, count, self.seeds, resolved(self.config.run.threads), processes)
+    def _open(self, task: Task, count: int, processes: int, stack: ExitStack) -> VectorEnv:
+        if self.training:
+            task = stack.enter_context(closing(with_second_vector(task)))
+        task = replace(task.with_limit(self._env_limit), copies=self.task.copies)
+        envs = open_envs(task, count, self.seeds, resolved(self.config.run.threads), processes)
+        return stack.enter_context(closing(envs))
 
-    def _do_without_copies(self, error: Exception) -> None:
-        self.config = replace_settings(self.config, {"eval.copies": "training"})
-        cause = error.__cause__ or error
+    def _borrow(self, training: Collector, task: Task, stack: ExitStack) -> VectorEnv:
+        if not self.is_training_over:
+            if obstacle := self._obstacle or training.envs.obstacle_to_restoring():
+                raise InUseError(obstacle)
+            stack.enter_context(
+                restoring(partial(self._restore, training, training.envs.snapshot()))
+            )
+        return stack.enter_context(training.envs.lend(task, self.seeds, self._env_limit))
+
+    def _restore(self, training: Collector, restore: Callable[[], str]) -> None:
+        if obstacle := restore():
+            training.reset()
+            self._obstacle = obstacle
+            self.console.warn(
+                f"an evaluation has changed training, since {obstacle}. No other will."
+            )
+
+    def _can_do_without(self, count: int) -> bool:
+        if self.task.capabilities.is_vector:
+            return bool(self.training) and self.config.eval.copies == "auto"
+        return self.task.is_users and (bool(self.training) or count > 1)
+
+    def _make_no_more_envs(self, error: Exception) -> None:
+        self._is_separate = False
+        instead = "the training environments" if self.training else "one environment"
         self._warn_once(
-            f"could not create evaluation environments ({cause!s:.300}), so evaluation does"
-            " without more copies."
+            f"could not create evaluation environments ({error.__cause__ or error!s:.300})."
+            f" Evaluating in {instead} instead."
         )

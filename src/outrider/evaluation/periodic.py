@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from outrider.envs.finding import on_gymnasium
 from outrider.errors import RunError, UsageError
-from outrider.evaluation.borrowing import InUseError, LostCopiesError
 from outrider.evaluation.evaluator import Evaluator
+from outrider.evaluation.placement import InUseError, LostEnvsError
 from outrider.runs.datasets import import_minari
 from outrider.runs.directory import RunDirectory
 from outrider.system.atomic import staged
@@ -103,7 +103,7 @@ class PeriodicEvaluation:
     def _forgiving(self, what: str) -> Iterator[None]:
         try:
             yield
-        except (InUseError, LostCopiesError):
+        except (InUseError, LostEnvsError):
             raise
         except Exception as error:
             self.console.note(traceback.format_exc())

@@ -1,89 +1,55 @@
-"""Playing whole episodes with a policy, on seeds that training never uses."""
+"""Playing whole episodes with an actor."""
 
 import math
-from dataclasses import replace
-from typing import Any, cast
 
 import numpy as np
+import torch
 
-from outrider.envs.contract import Backend, Step, put, take
 from outrider.envs.episodes import Episode
+from outrider.envs.vector import VectorEnv
+from outrider.rollout.actors import Actor
 from outrider.rollout.collector import Collector
 from outrider.runs.console import Advance
-from outrider.types import Array
+
+STEPS_BETWEEN_LOOKS = 16
 
 
 def shares_of(episodes: int, num_envs: int) -> list[int]:
-    """How many of its first episodes count, for each environment.
+    """Return how many of its first episodes count, for each environment.
 
-    Keeping the first to finish instead would favour short episodes.
+    Counting the first episodes to finish instead would favour short ones.
     """
     return [math.ceil((episodes - env) / num_envs) for env in range(num_envs)]
 
 
-def play(collector: Collector, episodes: int, report: Advance) -> list[tuple[Episode, bool]]:
-    """Return each episode, and whether the task itself ended it."""
-    shares = np.array(shares_of(episodes, collector.envs.num_envs))
-    played: list[tuple[Episode, bool]] = []
-    collector.reset()
-    collector.envs.backend = cast(Backend, _Resting(collector.envs.backend, shares))
-    while len(played) < episodes:
-        rollout = collector.collect(collector.step)
-        for episode, ended in zip(rollout.episodes, rollout.terminated[rollout.ended], strict=True):
-            if shares[episode.env]:
-                shares[episode.env] -= 1
-                played.append((episode, bool(ended)))
-        steps = collector.step // len(shares)
-        report(len(played), episodes, f"{len(played)} of {episodes} episodes, step {steps:,}")
-    return played
-
-
-def play_vector(
-    collector: Collector, episodes: int, limit: int | None, report: Advance
+def evaluate(
+    actor: Actor,
+    envs: VectorEnv,
+    episodes: int,
+    device: torch.device,
+    limit: int | None = None,
+    report: Advance = lambda *_: None,
 ) -> list[tuple[Episode, bool]]:
-    """As `play`, in a user's vector, which steps and resets all its environments together.
+    """Return so many episodes of an actor on `device`, each with whether it terminated.
 
-    Only an environment's first after a reset counts: the first to finish would be the short ones.
+    It plays in rounds, which begin with a reset and are truncated after `limit` steps. One round is
+    enough, except in a user's vector, where only each environment's first episode counts.
     """
+    collector = Collector(envs, actor, STEPS_BETWEEN_LOOKS, device)
+    most = 1 if envs.task.capabilities.is_vector else episodes  # of one environment in a round
     played: list[tuple[Episode, bool]] = []
-    envs, chunk = collector.envs, collector.num_steps
     while len(played) < episodes:
-        waiting, length = set(range(min(episodes - len(played), envs.num_envs))), 0
+        shares, length = np.minimum(shares_of(episodes - len(played), envs.num_envs), most), 0
         collector.reset()
-        while waiting and length != limit:
-            collector.num_steps = min(chunk, limit - length) if limit else chunk
-            rollout, length = collector.collect(collector.step), length + collector.num_steps
-            for each, ended in zip(
-                rollout.episodes, rollout.terminated[rollout.ended], strict=True
-            ):
-                if each.env in waiting:
-                    waiting.remove(each.env)
-                    played.append((each, bool(ended)))
+        while shares.any() and length != limit:
+            envs.pause(shares == 0)
+            steps = min(STEPS_BETWEEN_LOOKS, limit - length) if limit else STEPS_BETWEEN_LOOKS
+            for episode, terminated in collector.play(steps):
+                if shares[episode.env]:
+                    shares[episode.env] -= 1
+                    played.append((episode, terminated))
+            length += steps
             report(len(played), episodes, f"{len(played)} of {episodes} episodes, step {length:,}")
-        for env in sorted(waiting):
+        for env in np.flatnonzero(shares).tolist():
             played.append((Episode(env, collector.step, float(envs.scores[env]), length), False))
     return played
-
-
-class _Resting:
-    """Steps only the environments with a share left to play. The others stand still."""
-
-    def __init__(self, backend: Backend, shares: Array) -> None:
-        self.backend, self.shares, self.close = backend, shares, backend.close
-        self.last: Step | None = None
-
-    def step(self, actions: Array) -> Step:
-        if self.last is None or self.shares.all():
-            self.last = self.backend.step(actions)
-            return self.last
-        everyone, ids = np.arange(len(actions)), np.flatnonzero(self.shares)
-        step = self.backend.step(actions, ids)
-        seen, signals = take(self.last.observations, everyone), take(self.last.signals, everyone)
-        put(seen, ids, step.observations)
-        put(signals, ids, step.signals)
-        outcome = {}
-        for name in ("rewards", "terminated", "done"):
-            outcome[name] = np.zeros(len(actions), getattr(step, name).dtype)
-            outcome[name][ids] = getattr(step, name)
-        self.last = replace(step, observations=seen, signals=signals, **cast(Any, outcome))
-        return self.last

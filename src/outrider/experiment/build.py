@@ -31,7 +31,7 @@ from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk
 from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
-from outrider.rollout.choosing import collector_for
+from outrider.rollout.collector import Collector
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference, refuse_unfit
@@ -103,9 +103,7 @@ def build_trainer(
     trainer = Trainer(
         network=network,
         add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
-        collector=collector_for(envs)(
-            envs, actor, config.rollout.num_steps, network.device, pinned
-        ),
+        collector=Collector(envs, actor, config.rollout.num_steps, network.device, pinned),
         streams={stream.name: stream for stream in streams},
         estimator=estimator,
         schedules=builder.schedules,

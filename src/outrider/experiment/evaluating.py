@@ -6,9 +6,9 @@ from outrider.callbacks.base import Callback
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import SEED_IT, obstacle_to_replay
 from outrider.envs.task import Task
-from outrider.evaluation.borrowing import Lender
 from outrider.evaluation.evaluator import Evaluator
 from outrider.evaluation.periodic import PeriodicEvaluation, Recorders
+from outrider.evaluation.placement import choose_placement
 from outrider.evaluation.training_scores import TrainingScores
 from outrider.experiment.build import build_evaluation_engine
 from outrider.experiment.plan import Plan
@@ -45,7 +45,8 @@ def periodic_evaluation(
         config=config,
         seeds=Seeds(config.run.seed, Purpose.VALIDATION),
         console=console,
-        training=None if is_free else Lender(trainer.collector, obstacle, console.warn),
+        training=None if is_free else trainer.collector,
+        obstacle_to_replay=obstacle,
         engine=build_evaluation_engine(config, trainer.collector.envs.spaces),
     )
     least = max(config.eval.episodes, num_envs * resolved(config.parallel.workers))
@@ -65,12 +66,12 @@ def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence
 
     It rehearses one even if evaluations are off, since playing may change the user's environment.
     """
-    task, copies = plan.task, plan.config.eval.copies
+    task = plan.task
     if callbacks:
         return "a callback may use the environment"
     if any(SEED_IT in each for each in cautions):
         return "the environment does not repeat from a seed"
-    is_lent = copies == "training" or (copies == "auto" and plan.config.rollout.num_envs == 1)
+    is_lent = not choose_placement(plan.config, task).is_separate
     if is_lent and task.is_users and not task.capabilities.is_vector:
         return obstacle_to_replay(task, REHEARSED_STEPS) or ""
     return ""

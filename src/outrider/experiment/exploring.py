@@ -6,8 +6,8 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.learn.imitation import Imitation
 from outrider.learn.optimizer import Optimizer
+from outrider.rollout.frames import FrameBuffer
 from outrider.rollout.kept import KeptEpisodes
-from outrider.rollout.pool import Pool
 from outrider.settings.values import resolved
 from outrider.trainer import Trainer
 
@@ -55,7 +55,7 @@ def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Optimiz
         optimizers,
         KeptEpisodes(spaces, config.rollout.num_envs, own.steps, own.megabytes, *returns),
         stream,
-        Pool(spaces.stored_fields, spaces.frame_stack, own.batch_size, network.device),
+        FrameBuffer(spaces.stored_fields, spaces.frame_stack, own.batch_size, network.device),
         resolved(config.network.sequence_length),
         trainer.rng,
     )

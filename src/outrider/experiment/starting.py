@@ -11,7 +11,7 @@ from outrider.envs.opening import open_envs
 from outrider.errors import UsageError
 from outrider.evaluation.demonstrations import read_demonstrations
 from outrider.rollout.actors import RandomActor
-from outrider.rollout.choosing import collector_for
+from outrider.rollout.collector import Collector
 from outrider.rollout.kept import Stretch
 from outrider.runs.console import Console
 from outrider.settings.values import resolved
@@ -37,7 +37,7 @@ def warm_up(
         console.bar("Warm-up") as advance,
     ):
         actor = RandomActor(envs.spaces.actions, seeds.generator())
-        collector = collector_for(envs)(envs, actor, WARM_UP_STEPS, trainer.network.device)
+        collector = Collector(envs, actor, WARM_UP_STEPS, trainer.network.device)
         collector.reset()
         while (done := collector.step) < total:
             collector.num_steps = min(WARM_UP_STEPS, math.ceil((total - done) / count))

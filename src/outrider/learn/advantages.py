@@ -13,7 +13,7 @@ from outrider.learn.returns import generalized_advantages
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.nets.moments import Moments, RunningMoments
-from outrider.rollout.pool import Pool
+from outrider.rollout.frames import FrameBuffer
 from outrider.rollout.storage import Rollout
 from outrider.settings.learning import RewardSettings
 from outrider.state import Stateful
@@ -32,7 +32,7 @@ class Experience:
     advantages: Array  # [T, N]
 
 
-Critic: TypeAlias = Callable[[Pool, Array, Array, Tensor], Array]
+Critic: TypeAlias = Callable[[FrameBuffer, Array, Array, Tensor], Array]
 """Returns V as [n, streams], for n frame stacks of the pool, episode starts and hidden states."""
 
 
@@ -42,7 +42,7 @@ class TorchCritic:
     slice_size: int
 
     @torch.no_grad()
-    def __call__(self, pool: Pool, stacks: Array, starts: Array, hidden: Tensor) -> Array:
+    def __call__(self, pool: FrameBuffer, stacks: Array, starts: Array, hidden: Tensor) -> Array:
         values = []
         for begin in range(0, len(stacks), self.slice_size):
             rows = slice(begin, begin + self.slice_size)

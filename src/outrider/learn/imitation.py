@@ -16,8 +16,8 @@ from outrider.learn.optimizer import Optimizer
 from outrider.learn.phase import Phase, TorchEpoch
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
+from outrider.rollout.frames import FrameBuffer
 from outrider.rollout.kept import KeptEpisodes, Stretch
-from outrider.rollout.pool import Pool
 from outrider.settings.exploring import ImitationSettings
 from outrider.state import Stateful
 from outrider.types import Array, Metrics, Progress
@@ -48,7 +48,7 @@ class Imitation(Phase[Lesson], Stateful):
         optimizers: Sequence[Optimizer],
         kept: KeptEpisodes,
         stream: Stream,
-        pool: Pool,  # for one minibatch at a time
+        pool: FrameBuffer,  # for one minibatch at a time
         length: int,  # of a sequence
         rng: np.random.Generator,
     ) -> None:

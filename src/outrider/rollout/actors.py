@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,35 +10,12 @@ from torch import Tensor
 
 from outrider.nets.actor_critic import ActorCritic, Decision
 from outrider.nets.layers import Tensors
-from outrider.rollout.pool import Pool
+from outrider.rollout.feeds import Feed
 from outrider.spaces.actions import Actions
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
 from outrider.system.devices import upload
 from outrider.types import Array
-
-
-@dataclass
-class Feed:
-    """The observations of a rollout in progress. The collector fills row t before step t."""
-
-    pool: Pool
-    stacks: Array  # [T + 1, N, frames]: the pool's numbers of each observation
-    starts: Array  # [T + 1, N]
-
-    @property
-    def has_stacks(self) -> bool:
-        """Whether an actor may read `stacks` and the pool itself, rather than call `read`."""
-        return True
-
-    def read(self, t: int) -> tuple[Tensors, Tensor]:
-        """Return the observations and the episode starts of step t, on the network's device."""
-        stacks, starts = self.pool.send(self.stacks[t], self.starts[t])
-        return self.pool.stacked(stacks), starts
-
-    def for_envs(self, commands: Tensor) -> Array:
-        """Return actions in the form that the environments take."""
-        return commands.cpu().numpy()
 
 
 class Decisions(NamedTuple):
@@ -54,7 +30,7 @@ class Decisions(NamedTuple):
 class Acting(Protocol):
     """An actor at work on one rollout."""
 
-    def act(self, t: int) -> Array:
+    def act(self, t: int) -> Array | Tensor:
         """Return the actions of step t, for the environments."""
 
     def finish(self) -> Decisions:
@@ -135,11 +111,11 @@ class _TorchActing:
         self.actor, self.feed, self.hidden_states = actor, feed, [hidden]
         self.decisions: list[Decision] = []
 
-    def act(self, t: int) -> Array:
+    def act(self, t: int) -> Array | Tensor:
         decision = self.actor.act(*self.feed.read(t), self.hidden_states[-1])
         self.decisions.append(decision)
         self.hidden_states.append(decision.carry)
-        return self.feed.for_envs(decision.command)
+        return decision.command
 
     def finish(self) -> Decisions:
         samples, _, log_probs, values, _ = zip(*self.decisions, strict=True)

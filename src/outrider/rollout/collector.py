@@ -1,28 +1,35 @@
-"""Steps the environments with an actor, and keeps what happened."""
+"""The collector steps the environments with an actor, and returns what happened as a rollout."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
+from outrider.envs.episodes import Episode
 from outrider.envs.vector import VectorEnv
-from outrider.rollout.actors import Actor, Feed
-from outrider.rollout.pool import Pool
+from outrider.rollout.actors import Actor
+from outrider.rollout.feeds import DeviceFeed, Feed, HostFeed
+from outrider.rollout.frames import DenseFrameBuffer, FrameBuffer
 from outrider.rollout.storage import Rollout
 from outrider.state import Stateful
 from outrider.system.clock import Clock
-from outrider.types import Progress, State
+from outrider.types import Array, Progress, State
 
 ENVS_A_THREAD = 16  # with fewer, waking a thread after the simulator's step costs what it saves
 
 
 class Collector(Stateful):
-    """Episodes, frame stacks and memory run on from one rollout into the next."""
+    """Episodes, frame stacks and hidden states run on from one rollout into the next.
+
+    An environment that is inactive in a step, as under next-step autoreset, makes no transition.
+    All are stepped until each has made `num_steps`, and the rollout has the last ones of each.
+    """
 
     saved = ("envs", "actor", "current", "starts", "carry")
-    pool_class = Pool
 
     def __init__(
         self,
@@ -32,83 +39,108 @@ class Collector(Stateful):
         device: torch.device,
         pinned: Callable[[], AbstractContextManager[None]] = nullcontext,  # around each rollout
     ) -> None:
-        self.pinned = pinned
-        self.envs, self.actor, self.num_steps, self.device = envs, actor, num_steps, device
-        spaces, count = envs.spaces, envs.num_envs
-        capacity = (num_steps + spaces.frame_stack + 1) * count
-        self.pool = self.pool_class(spaces.stored_fields, spaces.frame_stack, capacity, device)
+        self.envs, self.actor, self.num_steps, self.pinned = envs, actor, num_steps, pinned
+        fields, frame_stack = envs.spaces.stored_fields, envs.spaces.frame_stack
+        capacity = (num_steps + frame_stack + 1) * envs.num_envs
+        self.pool: FrameBuffer
+        self._make_feed: Callable[[Array, Array, int, Clock], Feed]
+        if envs.on_device:
+            self.pool = DenseFrameBuffer(fields, frame_stack, capacity, device)
+            self._make_feed = partial(DeviceFeed, envs.on_device, self.pool)
+        else:
+            self.pool = FrameBuffer(fields, frame_stack, capacity, device)
+            self._make_feed = partial(HostFeed, envs, self.pool)
         self.clock = Clock()
-        self.step = 0  # how far the rollout in hand has come, in the run's steps
-        self.current: State = {}  # the observations to act on next, packed by the pool
-        self.starts = np.ones(count, bool)
-        self.carry = torch.zeros(count, actor.carry_size, device=device)
+        self.step = 0  # the run's step that the rollout in progress has reached
+        self.current: State = {}  # the observations to act on next, packed by the frame buffer
+        self.starts = np.ones(envs.num_envs, bool)
+        self.carry = torch.zeros(envs.num_envs, actor.carry_size, device=device)  # hidden state
 
     def reset(self) -> None:
         """Begin a new episode in every environment."""
-        stacks = np.arange(self.envs.num_envs)[:, None].repeat(self.pool.frame_stack, axis=1)
-        self.current = {"frames": self.envs.reset(), "stacks": stacks}
+        self.current = self.pool.pack_first(self.envs.reset())
         self.starts[:] = True
 
     def replay(self, state: State, report: Progress) -> bool:
-        """Bring the simulators to a loaded state. If they do not get there, start new episodes."""
+        """Bring the environments to a loaded state. If that fails, reset them and return False."""
         if not (arrived := self.envs.replay(state["envs"], report)):
             self.reset()
         return arrived
 
     def collect(self, start: int = 0, workers: int = 1) -> Rollout:
-        """A rollout that begins at the run's step `start`, in step with so many workers' own."""
-        self.step = start
-        threads = torch.get_num_threads()
-        torch.set_num_threads(min(threads, math.ceil(self.envs.num_envs / ENVS_A_THREAD)))
-        try:
-            with self.pinned():
-                return self._collect(self.envs.num_envs * workers)
-        finally:
-            torch.set_num_threads(threads)
-
-    @torch.no_grad()
-    def _collect(self, stride: int) -> Rollout:
-        pool, shape = self.pool, (self.num_steps, self.envs.num_envs)
-        stacks = np.empty((shape[0] + 1, shape[1], pool.frame_stack), np.int64)
-        finals, starts = np.empty(shape, np.int64), np.empty(stacks.shape[:2], bool)
-        rewards, terminated = np.empty(shape), np.empty(shape, bool)
-        has_next = np.ones(shape, bool)
-        stacks[0], starts[0] = pool.restart(self.current), self.starts
-        acting, episodes = self.actor.begin(Feed(pool, stacks, starts), self.carry), []
-
-        for t in range(self.num_steps):
-            commands = acting.act(t)
-            self.clock.lap("acting")
-            self.step += stride
-            step, finished = self.envs.step(commands, self.step)
-            self.clock.lap("simulator")
-
-            newest = pool.add(step.observations)
-            stacks[t + 1, :, -1] = newest
-            if pool.frame_stack > 1:
-                stacks[t + 1, :, :-1] = stacks[t, :, 1:]
-            if finished:
-                finals[t, step.done] = pool.add(step.final_obs)
-                stacks[t + 1, step.done] = newest[step.done, None]
-                if self.envs.without_final is not None:
-                    has_next[t, self.envs.without_final] = False
-            rewards[t], terminated[t], starts[t + 1] = step.rewards, step.terminated, step.done
-            episodes += finished
-
-        following = np.where(starts[1:], finals, stacks[1:, :, -1])
-        next_stacks = np.concatenate([stacks[:-1, :, 1:], following[..., None]], axis=2)
-        decisions, self.current = acting.finish(), pool.pack(stacks[-1])
-        self.starts, self.carry = starts[-1].copy(), decisions.carries[-1].clone()
-        rollout = Rollout(
-            pool=pool,
-            stacks=stacks,
-            next_stacks=next_stacks,
-            starts=starts,
-            **decisions._asdict(),
-            rewards=rewards,
-            terminated=terminated,
-            episodes=episodes,
-            has_next=has_next,
-        )
+        """Return a rollout from the run's step `start` on. A step counts those of all `workers`."""
+        self.step, wanted = start, self.num_steps
+        # No environment is inactive in two steps in a row.
+        most = 2 * wanted if self.envs.has_inactive_rows else wanted
+        rollout, active = self._run(wanted, most, stride=self.envs.num_envs * workers)
+        if most > wanted:
+            rollout = _last_transitions(rollout, active, wanted)
         self.clock.lap("acting")
         return rollout
+
+    def play(self, steps: int) -> list[tuple[Episode, bool]]:
+        """Take exactly so many steps. Return each episode that ended, and whether it terminated."""
+        played, active = self._run(steps, steps, stride=self.envs.num_envs)
+        terminated = played.terminated[played.ended & active].tolist()
+        return [*zip(played.episodes, terminated, strict=True)]
+
+    def _run(self, wanted: int, most: int, stride: int) -> tuple[Rollout, Array]:
+        """Step until every environment has made `wanted` transitions, or for `most` steps.
+
+        Returns all the steps, and which environments were active in each.
+        """
+        feed = self._make_feed(self.pool.restart(self.current), self.starts, most, self.clock)
+        # An environment has made t - skipped transitions, and the slowest one t - lag.
+        start, t, skipped, lag = self.step, 0, np.zeros(self.envs.num_envs, int), 0
+        with torch.no_grad(), _threads_for(self.envs.num_envs), self.pinned():
+            acting = self.actor.begin(feed, self.carry)
+            while t - lag < wanted and t < most:
+                self.step = start + (t - lag + 1) * stride
+                active = feed.step(t, acting.act(t), self.step)
+                if active is not None:
+                    skipped += ~active
+                    lag = int(skipped.max())
+                t += 1
+            next_stacks, decisions = feed.finish(), acting.finish()
+            self.current, self.starts = self.pool.pack(feed.stacks[t]), feed.starts[t].copy()
+            self.carry = decisions.carries[t].clone()
+        rollout = Rollout(
+            pool=self.pool,
+            stacks=feed.stacks,
+            next_stacks=next_stacks,
+            starts=feed.starts,
+            **decisions._asdict(),
+            rewards=feed.rewards,
+            terminated=feed.terminated,
+            episodes=feed.episodes,
+            has_next=feed.has_next,
+        )
+        return rollout, feed.active[:t]
+
+
+def _last_transitions(steps: Rollout, active: Array, count: int) -> Rollout:
+    """Return the last `count` steps in which each environment was active, as a rollout."""
+    times, envs = np.argsort(active, axis=0, kind="stable")[-count:], np.arange(active.shape[1])
+    kept, with_end = (times, envs), (np.vstack([times, np.full_like(envs, len(active))]), envs)
+    starts = steps.starts[with_end]
+    if not steps.carries.shape[-1]:  # an episodic bonus must hear of a start that is left out
+        is_left_out = np.arange(len(steps.starts))[:, None] < times[0]
+        starts[0] |= (steps.starts & is_left_out).any(axis=0)
+    per_step = "next_stacks", "actions", "log_probs", "values", "rewards", "terminated", "has_next"
+    return replace(
+        steps,
+        stacks=steps.stacks[with_end],
+        starts=starts,
+        carries=steps.carries[np.vstack([times[:1], times + 1]), envs],
+        **{name: getattr(steps, name)[kept] for name in per_step},
+    )
+
+
+@contextmanager
+def _threads_for(num_envs: int) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, math.ceil(num_envs / ENVS_A_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

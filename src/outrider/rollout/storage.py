@@ -10,7 +10,7 @@ from torch import Tensor
 from outrider.envs.episodes import Episode
 from outrider.nets.actor_critic import Inputs
 from outrider.nets.layers import Tensors
-from outrider.rollout.pool import Pool
+from outrider.rollout.frames import FrameBuffer
 from outrider.types import Array
 
 
@@ -36,7 +36,7 @@ class Rollout:
             stands in for s', any bonus is 0, and `seen` and a bonus's `loss` pass the step over.
     """
 
-    pool: Pool
+    pool: FrameBuffer
     stacks: Array
     next_stacks: Array
     starts: Array

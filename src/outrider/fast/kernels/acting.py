@@ -15,8 +15,9 @@ from outrider.fast.kernels.program import Cell, Program, offset
 from outrider.fast.kernels.trunk import encoded
 from outrider.nets.actor_critic import ActorCritic
 from outrider.nets.convolutions import is_picture
-from outrider.rollout.actors import Acting, Decisions, Feed, NetworkActor
-from outrider.rollout.pool import Pool
+from outrider.rollout.actors import Acting, Decisions, NetworkActor
+from outrider.rollout.feeds import Feed
+from outrider.rollout.frames import FrameBuffer
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
 
@@ -117,7 +118,7 @@ class KernelCritic:
         self.network, self.source = network, Source.of(spaces)
         self.count, self.values = Cell(), Cell()
 
-    def __call__(self, pool: Pool, stacks: Array, *_: object) -> Array:
+    def __call__(self, pool: FrameBuffer, stacks: Array, *_: object) -> Array:
         values = np.empty((len(stacks), len(self.network.value_head.mean)), np.float32)
         order = np.argsort(stacks[:, -1], kind="stable")
         self.source.read(pool, order, np.ascontiguousarray(stacks))

@@ -16,7 +16,7 @@ from outrider.fast.kernels.program import Argument, Cell, Program, in_parts
 from outrider.learn.optimizer import segments
 from outrider.nets.convolutions import is_picture
 from outrider.nets.layers import Linear
-from outrider.rollout.pool import Pool
+from outrider.rollout.frames import FrameBuffer
 from outrider.spaces.fields import Field
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
@@ -53,7 +53,9 @@ class Source:
     def of(cls, spaces: Spaces) -> Self:
         return cls(spaces.stored_fields, spaces.frame_stack)
 
-    def read(self, pool: Pool, order: Array, stacks: Array, rows: Array | None = None) -> None:
+    def read(
+        self, pool: FrameBuffer, order: Array, stacks: Array, rows: Array | None = None
+    ) -> None:
         """`rows` may give steps with equal stacks the same one."""
         rows = np.arange(stacks.size // self.depth) if rows is None else rows
         self.order.set(order)
@@ -61,7 +63,7 @@ class Source:
         self.frame_of.set(stacks if self.depth == 1 else rows)
         self.follow(pool)
 
-    def follow(self, pool: Pool) -> None:
+    def follow(self, pool: FrameBuffer) -> None:
         """A pool moves when it grows."""
         for name, cell in self.stored.items():
             if cell.kept is not pool.arrays[name]:

@@ -1,4 +1,4 @@
-"""Observations live once, in the simulator's dtype, on the training device."""
+"""The frame buffer stores each observation once, in its own dtype, on the training device."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from outrider.system.devices import upload
 from outrider.types import Array, Arrays, State
 
 
-class Pool:
+class FrameBuffer:
     """Distinct frames by number. An observation is a stack of `frame_stack` such numbers."""
 
     def __init__(
@@ -21,27 +21,20 @@ class Pool:
     ) -> None:
         self.frame_stack, self.capacity, self.device = frame_stack, capacity, device
         self._numbers: dict[int, int] = {}  # by fingerprint
-        self._unsent: list[tuple[str, int, Array]] = []  # frames, and where each batch belongs
-        self._frames = {
-            field.name: torch.empty(
-                (
-                    capacity,
-                    field.shape[0] // (1 if field.kind == "mask" else frame_stack),
-                    *field.shape[1:],
-                ),
-                dtype=getattr(torch, field.dtype.name),
-                device=device,
-            )
-            for field in fields
-        }
+        self._unsent: list[tuple[str, int, Array]] = []  # field, first number and frames
+        self._frames: Tensors = {}
+        for field in fields:
+            channels = field.shape[0] // (1 if field.kind == "mask" else frame_stack)
+            shape, dtype = (capacity, channels, *field.shape[1:]), getattr(torch, field.dtype.name)
+            self._frames[field.name] = torch.empty(shape, dtype=dtype, device=device)
         # On the host, NumPy writes a few rows several times as fast as torch.
-        self.arrays = {name: e.numpy() for name, e in self._frames.items() if e.is_cpu}
+        self.arrays = {name: rows.numpy() for name, rows in self._frames.items() if rows.is_cpu}
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def add(self, frames: Arrays) -> Array:
-        """The number of each frame; those not yet in the pool are stored."""
+        """Store the frames that are new, and return the number of every frame."""
         known, start = self._numbers, len(self._numbers)
         numbers = np.array([known.setdefault(key, len(known)) for key in fingerprints(frames)])
         if (end := len(known)) - start < len(numbers):
@@ -58,7 +51,7 @@ class Pool:
         return numbers
 
     def send(self, *arrays: Array) -> list[Tensor]:
-        """These on the device, in one upload with the frames that were added since the last."""
+        """Return the arrays on the device, in one upload with any frames that are not there yet."""
         unsent, self._unsent = self._unsent, []
         sent = upload([*arrays, *(frames for _, _, frames in unsent)], self.device)
         for (name, start, _), frames in zip(unsent, sent[len(arrays) :], strict=True):
@@ -66,32 +59,38 @@ class Pool:
         return sent[: len(arrays)]
 
     def frames(self, numbers: Array) -> Tensors:
-        """Single frames, one for each number."""
+        """Return single frames, one for each number."""
         return self._gather(*self.send(numbers))
 
     def observations(self, stacks: Array) -> Tensors:
-        """Whole observations, one for each row of [n, frame_stack] numbers."""
+        """Return whole observations, one for each row of [n, frame_stack] numbers."""
         return self.stacked(*self.send(stacks))
 
     def stacked(self, stacks: Tensor) -> Tensors:
-        """The same, for numbers that have been sent."""
+        """Return whole observations, for numbers that are already on the device."""
         frames = self._gather(stacks.flatten())
         if self.frame_stack == 1:
             return frames
-        whole = {name: each.view(len(stacks), -1, *each.shape[2:]) for name, each in frames.items()}
-        if MASK in frames:  # only the newest holds
+        whole = {name: rows.view(len(stacks), -1, *rows.shape[2:]) for name, rows in frames.items()}
+        if MASK in frames:  # only the newest frame's mask holds
             whole[MASK] = frames[MASK][self.frame_stack - 1 :: self.frame_stack]
         return whole
 
+    def pack_first(self, frames: Arrays) -> State:
+        """Return the first observations of episodes as `pack` would. Each stacks a single frame."""
+        count = len(next(iter(frames.values())))
+        return {"frames": frames, "stacks": np.arange(count)[:, None].repeat(self.frame_stack, 1)}
+
     def pack(self, stacks: Array) -> State:
-        """Some observations, on the host and free of this pool's numbering."""
+        """Return a copy of some observations that outlives this buffer's numbering."""
         distinct, places = np.unique(stacks, return_inverse=True)
-        frames = {name: each[distinct] for name, each in self.arrays.items()}
-        frames = frames or {name: e.cpu().numpy() for name, e in self.frames(distinct).items()}
+        frames = {name: rows[distinct] for name, rows in self.arrays.items()}
+        if not frames:
+            frames = {name: rows.cpu().numpy() for name, rows in self.frames(distinct).items()}
         return {"frames": frames, "stacks": places}
 
     def restart(self, packed: State) -> Array:
-        """Empty the pool of all but the packed observations, and give their new stacks."""
+        """Empty the buffer of all but the packed observations, and return their new stacks."""
         self._numbers.clear()
         stacks: Array = self.add({name: packed["frames"][name] for name in self._frames})
         return np.asarray(stacks[packed["stacks"]])
@@ -105,3 +104,35 @@ class Pool:
             self._frames[name] = stored.new_empty(capacity, *stored.shape[1:])
             self._frames[name][:kept] = stored[:kept]
         self.arrays = {name: self._frames[name].numpy() for name in self.arrays}
+
+
+class DenseFrameBuffer(FrameBuffer):
+    """Stores every frame in the order that it came, since finding equal ones needs the host."""
+
+    length = 0
+
+    def __len__(self) -> int:
+        return self.length
+
+    def rows(self, start: int, stop: int) -> Tensors:
+        """Return views of these frames, to read or to write."""
+        return {name: stored[start:stop] for name, stored in self._frames.items()}
+
+    def put(self, start: int, frames: Tensors) -> Array:
+        """Replace everything from number `start` on with these frames, and return their numbers."""
+        self.length = start + len(next(iter(frames.values())))
+        if self.length > self.capacity:
+            self._grow(self.length * 5 // 4, start)
+        for name, rows in self.rows(start, self.length).items():
+            rows.copy_(frames[name])
+        return np.arange(start, self.length)
+
+    def pack_first(self, frames: Arrays) -> State:
+        repeated = [np.concatenate([array] * self.frame_stack) for array in frames.values()]
+        return dict(zip(frames, self.send(*repeated), strict=True))
+
+    def pack(self, stacks: Array) -> State:
+        return self.frames(stacks.T.ravel())
+
+    def restart(self, packed: State) -> Array:
+        return self.put(0, packed).reshape(self.frame_stack, -1).T

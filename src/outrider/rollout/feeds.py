@@ -1,0 +1,153 @@
+"""A feed carries one rollout's steps from the environments into the frame buffer, for the actor."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from outrider.envs.contract import DeviceSteps
+from outrider.envs.episodes import Episode
+from outrider.envs.vector import VectorEnv
+from outrider.nets.layers import Tensors
+from outrider.rollout.frames import DenseFrameBuffer, FrameBuffer
+from outrider.system.clock import Clock
+from outrider.types import Array
+
+
+class Feed(ABC):
+    """Up to `steps` steps of N environments, in the arrays that `Rollout` documents.
+
+    It begins with the observations `first`, as numbers of the frame buffer `pool`.
+    """
+
+    has_stacks = True  # whether an actor may read `stacks` and `pool` itself, and not call `read`
+
+    def __init__(
+        self, pool: FrameBuffer, first: Array, starts: Array, steps: int, clock: Clock
+    ) -> None:
+        self.pool, self.clock, shape = pool, clock, (steps, len(starts))
+        self.stacks = np.zeros((steps + 1, *first.shape), np.int64)
+        self.starts = np.zeros((steps + 1, len(starts)), bool)
+        self.stacks[0], self.starts[0] = first, starts
+        self.rewards, self.terminated = np.empty(shape), np.empty(shape, bool)
+        self.has_next, self.active = np.ones(shape, bool), np.ones(shape, bool)
+        self.episodes: list[Episode] = []
+
+    @abstractmethod
+    def read(self, t: int) -> tuple[Tensors, Tensor]:
+        """Return the observations and the episode starts of step t, on the network's device."""
+
+    @abstractmethod
+    def step(self, t: int, actions: Array | Tensor, number: int) -> Array | None:
+        """Take step t, the run's step `number`. Return the active rows, or None if all were."""
+
+    @abstractmethod
+    def finish(self) -> Array:
+        """Complete the arrays, and return the stacks of the observation that followed each step."""
+
+
+class HostFeed(Feed):
+    """Reads each step into arrays as it comes."""
+
+    def __init__(
+        self,
+        envs: VectorEnv,
+        pool: FrameBuffer,
+        first: Array,
+        starts: Array,
+        steps: int,
+        clock: Clock,
+    ) -> None:
+        super().__init__(pool, first, starts, steps, clock)
+        self.envs, self._final_frames = envs, np.zeros(self.rewards.shape, np.int64)
+
+    def read(self, t: int) -> tuple[Tensors, Tensor]:
+        stacks, starts = self.pool.send(self.stacks[t], self.starts[t])
+        return self.pool.stacked(stacks), starts
+
+    def step(self, t: int, actions: Array | Tensor, number: int) -> Array | None:
+        if not isinstance(actions, np.ndarray):
+            actions = actions.cpu().numpy()
+        self.clock.lap("acting")
+        step, finished = self.envs.step(actions, number)
+        self.clock.lap("simulator")
+
+        pool, stacks, starts = self.pool, self.stacks, step.done
+        stacks[t + 1, :, -1] = newest = pool.add(step.observations)
+        if pool.frame_stack > 1:
+            stacks[t + 1, :, :-1] = stacks[t, :, 1:]
+        if step.active is not None:  # an episode has not begun until its first transition
+            self.active[t], starts = step.active, starts | (self.starts[t] & ~step.active)
+        if finished or step.active is not None:
+            stacks[t + 1, starts] = newest[starts, None]
+        if finished:
+            self._final_frames[t, step.done] = pool.add(step.final_obs)
+            self.episodes += finished
+            if step.without_final_obs is not None:
+                self.has_next[t, step.without_final_obs] = False
+        self.rewards[t], self.terminated[t] = step.rewards, step.terminated
+        self.starts[t + 1] = starts
+        return step.active
+
+    def finish(self) -> Array:
+        following = np.where(self.starts[1:], self._final_frames, self.stacks[1:, :, -1])
+        return np.concatenate([self.stacks[:-1, :, 1:], following[..., None]], axis=2)
+
+
+class DeviceFeed(Feed):
+    """Leaves each step on the simulator's device, and reads rewards and episode ends at `finish`.
+
+    The frame buffer has the N frames of one step after another, and then the final observations.
+    """
+
+    pool: DenseFrameBuffer
+
+    def __init__(
+        self,
+        envs: DeviceSteps,
+        pool: DenseFrameBuffer,
+        first: Array,
+        starts: Array,
+        steps: int,
+        clock: Clock,
+    ) -> None:
+        super().__init__(pool, first, starts, steps, clock)
+        self.envs, self.count, self.has_stacks = envs, len(starts), pool.frame_stack == 1
+        self.stacks[:] = first + self.count * np.arange(steps + 1)[:, None, None]
+        self._starts, self._stack = pool.send(self.starts.copy(), self.stacks[0].copy())
+
+    def read(self, t: int) -> tuple[Tensors, Tensor]:
+        starts = self._starts[t]
+        if self.pool.frame_stack == 1:
+            return self._frames(t, t + 1), starts
+        if t:
+            newest = self._stack[:, -1:] + self.count
+            shifted = torch.cat([self._stack[:, 1:], newest], 1)
+            self._stack = torch.where(starts[:, None], newest, shifted)
+        return self.pool.stacked(self._stack), starts
+
+    def step(self, t: int, actions: Array | Tensor, number: int) -> None:
+        self.clock.lap("acting")
+        into = self._frames(t + self.pool.frame_stack, t + self.pool.frame_stack + 1)
+        self._starts[t + 1] = self.envs.advance(t, torch.as_tensor(actions), number, into)
+        self.clock.lap("simulator")
+
+    def finish(self) -> Array:
+        pool, stacks, steps = self.pool, self.stacks, len(self.rewards)
+        pool.length = (steps + pool.frame_stack) * self.count
+        outcomes = self.envs.settle(self._frames(pool.frame_stack, pool.frame_stack + steps))
+        self.rewards, self.terminated, done, has_final_obs, final_obs, self.episodes = outcomes
+        self.starts[1:], self.has_next = done, has_final_obs | ~done
+
+        next_stacks = stacks[1:].copy()
+        for t in range(steps if pool.frame_stack > 1 else 0):
+            next_stacks[t, :, :-1] = stacks[t, :, 1:]
+            stacks[t + 1] = np.where(done[t, :, None], stacks[t + 1, :, -1:], next_stacks[t])
+        next_stacks[~self.has_next] = stacks[:-1][~self.has_next]
+        if has_final_obs.any():
+            next_stacks[has_final_obs, -1] = pool.put(pool.length, final_obs)
+        return next_stacks
+
+    def _frames(self, start: int, stop: int) -> Tensors:
+        return self.pool.rows(start * self.count, stop * self.count)
