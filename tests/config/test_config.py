@@ -10,9 +10,10 @@ from toys import Match
 
 import outrider
 from outrider import UsageError
-from outrider.config.files import MAX_BYTES, PRESETS
+from outrider.config.files import MAX_BYTES, PRESETS, preset_summaries
 from outrider.config.keys import SETTINGS
 from outrider.config.layers import Layer, merge
+from outrider.config.relevance import to_toml
 
 PLAIN = """\
 [run]
@@ -61,7 +62,7 @@ def test_a_file_as_people_save_it_means_the_same(variant):
         ("num_envs = 2.5", "rollout.num_envs cannot be 2.5"),
         ("num_envs = true", "expected a number"),
         ('total_steps = "1,000"', "comma in a number is ambiguous"),
-        ("total_steps = 500k", 'not valid TOML.*"500k" need quotes'),
+        ("total_steps = 500k", r'not valid TOML.*line 1, column 18.*needs quotes, as in "500k"'),
         ('memory = "gur"', r"Did you mean gru\?"),
         ('bonus = "rdn"', r"Did you mean rnd\?"),
         ("seed = 1\n[run]\nseed = 2", "sets run.seed twice"),
@@ -92,6 +93,18 @@ def test_later_layers_win():
     config = plan("MiniGrid-Empty-5x5-v0", config="mine.toml", epochs=9).config
     assert (config.ppo.clip, config.ppo.ent_coef) == (0.2, 0.02)  # built in; the preset's
     assert (config.ppo.minibatch_size, config.ppo.epochs) == (64, 9)
+
+
+def test_a_preset_takes_what_it_does_not_state_from_the_one_that_it_extends():
+    config = merge([Layer.from_preset("classic")])
+    assert (config.preset, config.ppo.minibatch_size, config.ppo.epochs) == ("classic", 64, 8)
+
+
+@pytest.mark.parametrize("name", preset_summaries())
+def test_a_printed_preset_is_a_whole_config_file(name, command):
+    status, text, _ = command("presets", name)
+    assert status == 0 and "extends" not in text
+    assert to_toml(read(text)) == to_toml(merge([Layer.from_preset(name)]))
 
 
 def test_a_typed_config_lies_over_the_preset():
@@ -146,7 +159,8 @@ def test_a_containers_limits_count(monkeypatch, tmp_path):
 @settings(max_examples=300)
 @given(st.data())
 def test_a_mutated_config_gives_a_clear_error_or_settings(data):
-    text = bytearray(data.draw(st.sampled_from(sorted(PRESETS.iterdir()))).read_bytes())
+    file = data.draw(st.sampled_from(sorted(PRESETS.iterdir())))
+    text = bytearray(file.read_bytes().replace(b"extends =", b"preset ="))
     pieces = st.binary(max_size=3) | st.sampled_from(
         [b"[]", b"{}", b"-", b"e999", b'"', b".x", b"\n"]
     )

@@ -71,36 +71,21 @@ def test_what_has_one_meaning_is_read():
 
 
 @pytest.mark.parametrize(
-    ("text", "advice"),
+    ("text", "line"),
     [
-        ("total_steps = 500k", '"500k" need quotes'),
-        ("env = CartPole-v1 # mine", '"CartPole-v1" need quotes'),
-        ("seed = 1\nseed = 2", "twice"),
-        ("[ppo]\n[ppo]", "twice"),
-        ("seed: 1", "YAML or JSON"),
-        ('{"seed": 1}', "YAML or JSON"),
-        ("```toml\nseed = 1\n```", "backticks"),
-        ("// mine", "starts with #"),
-        ("[ppo\nclip = 0.1", "Close the table"),
-        ("wandb = True", "lower case"),
-        ("time_limit = None", '"none"'),
-        ("env = \u201cCartPole-v1\u201d", "straight quotes"),
-        ('env = "C:\\Users\\me.py:Env"', "single quotes"),
-        ('env_kwargs = {"size": 8}', "size = 8"),
-        ("total_steps = 500,000", "without separators"),
-        ("gamma = .99", "0.5"),
-        ("network.hidden = [1,024]", "1024"),
-        ("network.hidden = (64, 64)", r"\[64, 64\]"),
-        ("network.hidden = [64 64]", "commas"),
-        ('env = "CartPole-v1', "Close the quotes"),
-        ("seed =", "Give it a value"),
-        ("total steps = 5", "no space in the name"),
+        ("total_steps = 500k", 1),
+        ("seed = 1\nseed = 2", 2),
+        ("seed: 1", 1),
+        ("# mine\r\n[ppo\r\nclip = 0.1", 2),
+        ("wandb = True", 1),
+        ("seed = 1\n\nenv = \u201cCartPole-v1\u201d", 3),
+        ('env = "CartPole-v1', 1),
+        ("seed =", 1),
     ],
 )
-def test_a_toml_error_gets_the_advice_that_fits(text, advice):
-    with pytest.raises(UsageError, match=advice) as raised:
+def test_a_toml_error_names_its_place_and_shows_the_syntax(text, line):
+    with pytest.raises(UsageError, match=rf"mine.toml .*line {line}, column \d.*name = value"):
         written(text)
-    assert ("need quotes" in str(raised.value)) == ("need quotes" in advice)
 
 
 def test_a_no_break_space_is_kept_only_within_a_string():

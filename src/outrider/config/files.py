@@ -6,8 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from outrider.config.keys import flatten
 from outrider.config.migrate import FORMAT, check_format, migrate_settings
-from outrider.config.mistakes import advise
 from outrider.errors import UsageError, suggest
 from outrider.settings.numbers import read_float
 
@@ -19,9 +19,12 @@ STRING_OR_NO_BREAK_SPACE = re.compile(
     r"""|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?)|\xa0""",
     re.DOTALL,
 )
-LONG_KEY = re.compile(
-    r"(?:\.[\w \t-]++){100}"
-)  # tomllib's memory grows with the square of its parts
+# tomllib's memory grows with the square of a key's dotted parts.
+LONG_KEY = re.compile(r"(?:\.[\w \t-]++){100}")
+SYNTAX = (
+    "Each line is a [table], a # comment, or name = value. Values look like 500000, 0.5, true,"
+    ' [64, 64] and {size = 8}, and any other text needs quotes, as in "500k".'
+)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -37,7 +40,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         text = re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from None
-    text = STRING_OR_NO_BREAK_SPACE.sub(lambda each: each[1] or " ", text)
+    text = STRING_OR_NO_BREAK_SPACE.sub(lambda match: match[1] or " ", text)
     if LONG_KEY.search(STRING_OR_NO_BREAK_SPACE.sub("_", text)):
         raise UsageError(f"{path} has a name of over 100 dotted parts. Flatten it.")
     try:
@@ -45,22 +48,24 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise UsageError(f"{path} is not valid TOML: it nests too deeply.") from None
     except ValueError as error:
-        advice = advise(text + "\n", str(error))
-        raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}. {SYNTAX}") from None
     check_format(version := settings.pop("format", FORMAT), FORMAT, path)
     migrate_settings(settings, version)
     return settings
 
 
 def preset_summaries() -> dict[str, str]:
-    """Each preset's name and the comment on its first line."""
+    """Return the comment on each preset's first line, by the preset's name."""
     files = sorted(PRESETS.glob("*.toml"), key=lambda file: file.stem)
     return {file.stem: file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in files}
 
 
 def read_preset(name: str) -> dict[str, Any]:
+    """Return a preset's settings by dotted key, with those of any preset that it `extends`."""
     names = preset_summaries()
     if name not in names:
         hint = suggest(name, names) or " `outrider presets` lists them."
         raise UsageError(f"unknown preset {name!r}.{hint}")
-    return read_toml(PRESETS / f"{name}.toml")
+    settings = read_toml(PRESETS / f"{name}.toml")
+    inherited = read_preset(settings.pop("extends")) if "extends" in settings else {}
+    return inherited | flatten(settings, f"the preset {name}")
