@@ -11,8 +11,8 @@ from .api import resume as resume
 from .api import sweep as sweep
 from .api import train as train
 from .bonuses.base import Bonus as Bonus
-from .callbacks.base import Callback as Callback
-from .callbacks.training import Training as Training
+from .callbacks import Callback as Callback
+from .callbacks import Training as Training
 from .config.schema import Config as Config
 from .errors import RunError as RunError
 from .errors import UsageError as UsageError

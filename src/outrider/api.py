@@ -24,7 +24,7 @@ from outrider.types import Metrics, PathLike, Steppable, Values
 
 if TYPE_CHECKING:
     from outrider.agent import Agent
-    from outrider.callbacks.base import Callback, Watcher
+    from outrider.callbacks import Callback, Watcher
     from outrider.experiment.saved import SavedRun
     from outrider.runs.directory import Run
     from outrider.tools.check.playing import Finding
@@ -420,7 +420,7 @@ def _take_callbacks(given: Callbacks, settings: Values) -> list[Watcher]:
     """Put each `Callback` into the settings, as part of the run. Return the plain functions."""
     if given is None and (given := settings.pop("callbacks", None)) is None:
         return []
-    from outrider.callbacks.base import is_callback
+    from outrider.callbacks import is_callback
 
     listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     callbacks, watchers = [], []

@@ -12,7 +12,7 @@ from torch import nn
 
 from outrider.bonuses import BONUSES
 from outrider.bonuses.base import Bonus, BonusLoss, bonus_reward
-from outrider.callbacks.base import Callback, is_callback
+from outrider.callbacks import Callback, is_callback
 from outrider.config.code import Code
 from outrider.config.keys import replace
 from outrider.config.schema import Config

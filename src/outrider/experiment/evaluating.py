@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from outrider.callbacks.base import Callback
+from outrider.callbacks import Callback
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import SEED_IT, obstacle_to_replay
 from outrider.envs.task import Task

@@ -6,8 +6,7 @@ from dataclasses import replace
 from signal import SIGTERM
 from typing import Literal
 
-from outrider.callbacks.base import Watcher
-from outrider.callbacks.hooks import Hooks
+from outrider.callbacks import Hooks, Watcher
 from outrider.config.code import Code
 from outrider.config.layers import Layer
 from outrider.config.relevance import to_toml

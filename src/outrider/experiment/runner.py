@@ -1,16 +1,18 @@
-"""Runs a trainer to the end: evaluates, records, saves and decides when to stop."""
+"""Runs a trainer to the end: evaluates, calls callbacks, logs, saves and decides when to stop.
+
+A checkpoint is taken only between updates, and a failure goes back to the last one. One that is
+taken before an update's evaluation or callbacks holds its `unlogged` outcome, so that a resume
+goes on from exactly there.
+"""
 
 import math
 import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache
 from signal import Signals
-from typing import Any
 
-from outrider.callbacks.base import Watcher
-from outrider.callbacks.hooks import Hooks
+from outrider.callbacks import Hooks, Watcher
 from outrider.config.keys import values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
@@ -50,8 +52,7 @@ class Runner(Stateful):
         directory: RunDirectory,
         console: Console,
     ) -> None:
-        self.hooks = hooks
-        self.config, self.trainer, self.evaluate = config, trainer, evaluate
+        self.config, self.trainer, self.evaluate, self.hooks = config, trainer, evaluate, hooks
         self.learner, self.directory, self.console = learner, directory, console
         self.scoreboard = Scoreboard(config.rollout.num_envs * resolved(config.parallel.workers))
         self.step = 0  # of all workers together. Nothing else counts the run's steps
@@ -68,14 +69,13 @@ class Runner(Stateful):
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step = checkpoint.step
         self.load_state_dict(checkpoint.runner)
-        if _evaluated(merge([Layer.from_checkpoint(checkpoint.settings)])) != _evaluated(
-            self.config
-        ):
+        before = merge([Layer.from_checkpoint(checkpoint.settings)])
+        if _evaluation_task(before) != _evaluation_task(self.config):
             self.best = {}  # another task's scores do not compare
         if "callbacks" in checkpoint.runner:
             self.hooks.load_state_dict(checkpoint.runner["callbacks"])
         if row := checkpoint.runner.get("unlogged"):
-            self.unlogged = Outcome(row[0], row[1], [Episode(**each) for each in row[2]])
+            self.unlogged = Outcome(row[0], row[1], [Episode(**fields) for fields in row[2]])
         if self._goal_reached() and self.directory.latest.exists() and not row:
             return  # there is nothing to train or save, and a replay can take minutes
         self._replay(checkpoint)
@@ -110,7 +110,7 @@ class Runner(Stateful):
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
-        """Keep the summary true: running inside, and failed or stopped if something is raised."""
+        """Mark the summary as running, and as failed or stopped if the block raises."""
         try:
             with reporting_full_disk(self.directory.path):
                 self._write_summary("running")
@@ -125,17 +125,19 @@ class Runner(Stateful):
 
     @contextmanager
     def _rescuing(self, logs: Logs) -> Iterator[Saver]:
-        """Whatever ends the run inside, the updates since its last save are not lost."""
+        """Give a saver whose checkpoint in memory is written if an error or a hang ends the run."""
         task = self.trainer.collector.envs.task
-        is_fragile = task.is_users and self.config.parallel.is_alone
-        is_fragile &= not task.capabilities.device  # its updates are too quick
+        # A user's simulator may fail at any step. On a device, updates are too quick to keep each.
+        is_fragile = (
+            task.is_users and self.config.parallel.is_alone and not task.capabilities.device
+        )
         saver = Saver(self.directory, self.config.checkpoint, logs, self._capture, is_fragile)
 
-        def last_words(cause: str) -> None:
+        def on_hang(cause: str) -> None:
             saver.rescue()
             self._write_summary("failed", cause)
 
-        watchdog.rescues.append(last_words)
+        watchdog.rescues.append(on_hang)
         try:
             yield saver
         except BaseException:
@@ -143,12 +145,12 @@ class Runner(Stateful):
                 self.console.warn(where)
             raise
         finally:
-            watchdog.rescues.remove(last_words)
+            watchdog.rescues.remove(on_hang)
 
     def _train(
         self, saver: Saver, tracker: Tracker, watchers: Sequence[Watcher], signals: list[Signals]
     ) -> str:
-        """Gives the reason for stopping."""
+        """Update until there is a reason to stop, and return that reason."""
         settings, total, started = self.config.run, self.config.run.total_steps, time.monotonic()
         if not self.directory.latest.exists():
             saver.save()
@@ -158,13 +160,13 @@ class Runner(Stateful):
         reason, metrics = self._interruption([], [], is_late=False), {}
         with self.console.bar("Training") as advance:
             while not reason:
-                outcome = self.unlogged or self._update()
+                self.unlogged = outcome = self.unlogged or self._update()
                 metrics = self._evaluate_and_log(outcome, saver)
                 tracker.log(metrics)
                 advance(self.step, total, describe_progress(metrics, total))
                 if self.console.is_unread and not (signals or self._goal_reached()):
                     signals.append(getattr(Signals, "SIGPIPE", Signals.SIGTERM))
-                reason = "the callback failed"  # the update is sound, so even then it is saved
+                reason = "the callback failed"  # if one raises, the update is still saved
                 try:
                     with callers_globals():
                         answers = [watcher(dict(metrics)) for watcher in watchers]
@@ -177,11 +179,11 @@ class Runner(Stateful):
                         saver.save(is_best, is_milestone)
                         self._write_summary("running")
                     else:
-                        saver.keep_in_memory()
+                        saver.keep_if_due()
         self.hooks.on_end(self.step, metrics)
         return reason
 
-    def _interruption(self, signals: list[Signals], answers: list[Any], is_late: bool) -> str:
+    def _interruption(self, signals: list[Signals], answers: list[object], is_late: bool) -> str:
         if signals:
             return f"received {signals[0].name}"
         if any(answer is not None and not answer for answer in answers):
@@ -211,9 +213,7 @@ class Runner(Stateful):
         metrics = {"step": self.step, **_under("episode", scores), **outcome.metrics}
         is_due = self._crossed(outcome, every) or (every and self._goal_reached())
         if is_due and self.step > self.trainer.first_step:  # until then, nothing has been learned
-            if not self.unlogged:
-                self.unlogged = outcome
-                saver.save()
+            saver.save()  # an evaluation may take long, or hang
             evaluation = self.evaluate(self.step)
             if evaluation and evaluation["return_mean"] > self.best.get("return_mean", -math.inf):
                 self.best = {"step": self.step, **evaluation}
@@ -227,20 +227,11 @@ class Runner(Stateful):
         speed = outcome.steps / training if training else self.step / self.seconds
         times = _under("time", {"elapsed": self.seconds, "sps": speed, **laps})
         metrics |= times | outcome.metrics  # asynchronous workers bring their own times
-        metrics |= self._call_back(outcome, metrics, saver)
+        if self.hooks.callbacks:
+            metrics |= self.hooks.on_update(self.step, metrics, snapshot=saver.keep)
         saver.logs.write(metrics, outcome.episodes)
         self.unlogged = None
         return metrics
-
-    def _call_back(self, outcome: Outcome, metrics: Metrics, saver: Saver) -> Metrics:
-        """If a callback fails, the run is saved as they found it, and a resume calls them again."""
-        self.unlogged, keep_once = outcome, cache(saver.keep)
-        try:
-            return self.hooks.on_update(self.step, metrics, before_change=keep_once)
-        except Exception:
-            with suppress(RunError):  # a lost worker has nothing to give
-                keep_once()
-            raise
 
     def _capture(self) -> Checkpoint:
         own = self.state_dict()
@@ -252,9 +243,11 @@ class Runner(Stateful):
         return Checkpoint(self.step, *agent, own)
 
     def _crossed(self, outcome: Outcome, every: int) -> bool:
+        """Return whether this update took the run past a multiple of `every` steps."""
         return every > 0 and self.step // every > (self.step - outcome.steps) // every
 
     def _goal_reached(self) -> str:
+        """Return why the run is finished, or an empty string if it is not."""
         for name, goal in self.scoreboard.goals_met(self.config.run).items():
             return f"{name} reached {goal:g}"
         if reaches_goal(self.best, self.config):
@@ -284,7 +277,7 @@ class Runner(Stateful):
         return summary
 
 
-def _evaluated(config: Config) -> State:
+def _evaluation_task(config: Config) -> State:
     return config.eval.model_dump(include={"env", "env_kwargs"})
 
 

@@ -1,4 +1,4 @@
-"""When a run is saved: by the clock, and whenever something ends it between two such times."""
+"""Saving a run: at intervals, and when an error ends it between two saves."""
 
 import threading
 from collections.abc import Callable
@@ -10,13 +10,13 @@ from outrider.runs.directory import RunDirectory
 from outrider.runs.logs import Logs
 from outrider.settings.running import CheckpointSettings
 
-# A checkpoint is also kept in memory, at a cost of about a hundredth of the time. With a user's
-# simulator, which may fail at any step, it is kept after each update unless it is large.
-PATIENCE, MIN_SECONDS, SMALL_BYTES = 100, 1.0, 4 << 20
+# Between saves a checkpoint is kept in memory, whenever 100 times its cost has passed. With a
+# fragile simulator, a small one is kept after each update.
+COST_RATIO, MIN_SECONDS, SMALL_BYTES = 100, 1.0, 4 << 20
 
 
 class Saver:
-    """`capture` may be called only between updates."""
+    """Saves the checkpoints that `capture` takes, which it can do only between updates."""
 
     def __init__(
         self,
@@ -39,13 +39,13 @@ class Saver:
         self.keep()
         self._write(self.directory, is_best, is_milestone)
 
-    def keep_in_memory(self) -> None:
-        is_due = monotonic() - self._kept_at >= max(PATIENCE * self._cost, MIN_SECONDS)
+    def keep_if_due(self) -> None:
+        is_due = monotonic() - self._kept_at >= max(COST_RATIO * self._cost, MIN_SECONDS)
         if is_due or (self._is_fragile and self._size < SMALL_BYTES):
             self.keep()
 
     def rescue(self) -> str:
-        """Write what is kept in memory, from any thread. Gives a sentence on where it went."""
+        """Write what is kept in memory, from any thread. Return a sentence on where it went."""
         if self._unsaved is None:
             return ""
         directory, step = self.directory, self._unsaved[1]
@@ -57,7 +57,7 @@ class Saver:
         return ""
 
     def keep(self) -> None:
-        """In memory, for a `rescue`."""
+        """Take a checkpoint and keep it in memory, for `rescue`."""
         began, checkpoint = monotonic(), self._capture()
         self._unsaved = checkpoint.encode(), checkpoint.step
         self._kept_at = monotonic()
