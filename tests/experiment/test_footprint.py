@@ -9,8 +9,8 @@ from toys import Counting, Match
 
 from outrider.errors import UsageError
 from outrider.experiment import resources
-from outrider.experiment.build import build_bonus, build_network
-from outrider.experiment.footprint import size_at_most, size_of
+from outrider.experiment.build import build_network
+from outrider.experiment.footprint import network_size
 from outrider.learn.engine import TorchEngine
 
 
@@ -31,22 +31,20 @@ def images(*shape):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        (Match, {"memory": "lstm", "bonus": "rnd"}),
-        ("Pendulum-v1", {"policy.deviation": "gsde", "bonus": "icm"}),
-        ("MiniGrid-Empty-5x5-v0", {"bonus": "e3b"}),
-        (shaped(images(40, 40, 3)), {"encoder": "impala", "bonus": "noveld"}),
-        (shaped(spaces.Dict(a=images(16, 16, 3), b=spaces.Discrete(9))), {"bonus": "count"}),
+        (Match, {"memory": "lstm", "network.memory_size": 512}),
+        (shaped(spaces.Box(0, 1, (20_000,))), {}),
+        (shaped(spaces.Box(0, 1, (4,)), 50_000), {}),
+        (shaped(images(200, 160, 3)), {}),
+        (shaped(images(200, 160, 3)), {"encoder": "impala"}),
+        (shaped(spaces.Dict(a=images(16, 16, 3), b=spaces.Discrete(30_000))), {}),
     ],
 )
-def test_the_weights_counted_are_the_real_ones_and_below_the_quick_bound(env, settings):
+def test_the_estimate_of_the_weights_is_near_their_number(env, settings):
     planned = plan(env, **SMALL, **settings)
     given = planned.config, planned.task.spaces()
-    parts = nn.ModuleList(
-        build(*given, planned.code, TorchEngine(8)) for build in (build_network, build_bonus)
-    )
-    size, most = size_of(*given), size_at_most(*given)
-    assert size.weights == sum(e.numel() for e in parts.parameters() if e.requires_grad)
-    assert (size.weights < most.weights, 0 < size.kept < most.kept) == (True, True)
+    network = build_network(*given, planned.code, TorchEngine(8))
+    weights = sum(weight.numel() for weight in network.parameters())
+    assert network_size(*given)[0] == pytest.approx(weights, rel=0.25, abs=500_000)
 
 
 @pytest.mark.parametrize(

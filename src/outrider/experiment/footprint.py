@@ -1,115 +1,86 @@
-"""How much memory a run will take, known before any of it is taken."""
+"""A rough estimate of a run's memory, made before any of it is allocated."""
 
 import math
 from collections import Counter
-from typing import NamedTuple
+from itertools import pairwise
 
-import torch
-from torch import Tensor
-
-from outrider.config.code import Code
 from outrider.config.schema import Config
 from outrider.envs.task import Task
-from outrider.experiment.build import build_bonus, build_network
-from outrider.learn.engine import TorchEngine
+from outrider.nets.convolutions import is_picture
+from outrider.nets.words import WordEncoder
 from outrider.rollout.kept import MAX_WINDOW
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
-from outrider.system.devices import kind_of
 from outrider.system.references import is_reference
 
-# Fitted to measured peaks, which docs/performance.md lists.
 BASE_BYTES = 400_000_000  # Python, torch and the simulators' libraries
-STATE_BYTES = 12  # of a weight: itself and Adam's two means
-GRADIENT_BYTES = 12  # of a weight: its gradient in parts, flat, and summed over slices
-KEPT_BYTES = 8  # of a number that the backward pass needs: itself and its gradient
-LOGIT_BYTES = 20
-STEPS, ENVS, SLICES = "--num-envs or --num-steps", "--num-envs", "--speed.slice-size"
+WEIGHT_BYTES = 24  # a weight, Adam's two moments and three copies of its gradient
+ACTIVATION_BYTES = 8  # a float and its gradient
+STEPS = "--num-envs or --num-steps"
 WEIGHTS = "--network.hidden or --network.memory-size, or the size of observations or actions"
 
 
-class Size(NamedTuple):
-    """Of all the networks of a run, in numbers."""
+def device_bytes(config: Config, spaces: Spaces, weights: int = 0) -> Counter[str]:
+    """Return one worker's bytes on the training device, by the settings that lower them.
 
-    weights: int
-    kept: int  # for the backward pass, of each step in a batch
-
-
-class Needs(NamedTuple):
-    """One worker's bytes at its peak, by the settings that would lower them."""
-
-    host: Counter[str]
-    gpu: Counter[str]
-
-
-def needs_of(config: Config, task: Task, size: Size) -> Needs:
-    spaces, network, rollout = task.spaces(), config.network, config.rollout
-    stack = sum(math.prod(f.shape) * f.dtype.itemsize for f in spaces.stored_fields)
-    frame, memory = stack // spaces.frame_stack, network.memory_size * (network.memory != "none")
-    step, outputs = 250 + 8 * spaces.actions.width + 32 * memory, _outputs(spaces)
+    `weights` is their true number, once the networks have been built.
+    """
+    estimated_weights, activations = network_size(config, spaces)
     rows = min(resolved(config.speed.slice_size), resolved(config.update.minibatch_size))
-    state = size.weights * STATE_BYTES
-    held = Counter({STEPS: config.rollout_size * frame, WEIGHTS: state})
-    learning = Counter({WEIGHTS: size.weights * GRADIENT_BYTES})
-    learning[SLICES] = rows * (stack + size.kept * KEPT_BYTES + outputs * LOGIT_BYTES)
-    saving = Counter({WEIGHTS: 2 * state})  # a checkpoint is encoded in memory
-    host = Counter({STEPS: config.rollout_size * step + rollout.num_steps * 5000})
-    host[ENVS] = rollout.num_envs * (task.family.bytes_per_env + 4 * frame + 12 * outputs)
-    if config.imitation_weight:  # the agent's own and the unfinished, and their checkpoint
-        steps = config.imitation.steps, rollout.num_envs * MAX_WINDOW
-        kept = sum(min(each * frame, int(config.imitation.megabytes * 2**20)) for each in steps)
-        host["--imitation.megabytes"] = 3 * kept
-    host["--scout.megabytes"] = int(config.scout.megabytes * 2**20) * bool(config.scout.steps)
-    if kind_of(config.run.device) == "cuda":  # MPS has no memory of its own
-        return Needs(host + saving + Counter({WEIGHTS: state}), held + learning)
-    return Needs(host + held + max(learning, saving, key=Counter.total), Counter())
+    needs = Counter({STEPS: config.rollout_size * _frame_bytes(spaces)})
+    needs[WEIGHTS] = (weights or estimated_weights) * WEIGHT_BYTES
+    needs["--speed.slice-size"] = rows * activations * ACTIVATION_BYTES
+    return needs
 
 
-def size_at_most(config: Config, spaces: Spaces) -> Size:
-    """Far too high, but instant, whereas the first use of the meta device takes two seconds."""
-    network, hidden = config.network, resolved(config.network.hidden)
-    units = _inputs(spaces) + _outputs(spaces) + sum(hidden) + 8 * network.memory_size
-    units += sum(8192 if field.is_spatial else 0 for field in spaces.fields)
-    units += network.vocabulary_size * spaces.has("text")
-    widest = max(512, network.memory_size, *hidden or [_outputs(spaces)])
-    return Size(4 * units * widest, 64 * units)
+def host_bytes(config: Config, task: Task) -> Counter[str]:
+    """Return the bytes that stay on the host with any device, in the same form."""
+    spaces, num_envs = task.spaces(), config.rollout.num_envs
+    frame, step = _frame_bytes(spaces), 250 + 8 * spaces.actions.width
+    if config.network.memory != "none":
+        step += 32 * config.network.memory_size
+    needs = Counter({STEPS: config.rollout_size * step})
+    needs["--num-envs"] = num_envs * (task.family.bytes_per_env + 4 * frame + 12 * _outputs(spaces))
+    if config.imitation_weight:  # finished and unfinished episodes, and their checkpoint
+        for steps in (config.imitation.steps, num_envs * MAX_WINDOW):
+            most = int(config.imitation.megabytes * 2**20)
+            needs["--imitation.megabytes"] += 3 * min(steps * frame, most)
+    if config.scout.steps:
+        needs["--scout.megabytes"] = int(config.scout.megabytes * 2**20)
+    return needs
 
 
-def size_of(config: Config, spaces: Spaces) -> Size:
-    """Of the real networks, built without storage. A user's class is not run, so it is left out."""
-    is_own_encoder = is_reference(config.network.encoder)
-    bare = config.model_copy(update={"run": config.run.model_copy(update={"device": "meta"})})
-    given = bare, spaces, Code(), TorchEngine(resolved(config.speed.slice_size))
-    weights, kept = 0, {}
-
-    def note(tensor: Tensor) -> Tensor:
-        if tensor.grad_fn or not tensor.requires_grad:  # no weight
-            kept[id(tensor)] = tensor
-        return tensor
-
-    with torch.device("meta"), torch.enable_grad():
-        if not is_reference(config.bonus.name) and (bonus := build_bonus(*given)):
-            weights += sum(each.numel() for each in bonus.parameters() if each.requires_grad)
-        if is_own_encoder:
-            return Size(weights, _inputs(spaces))
-        network = build_network(*given)
-        weights += sum(each.numel() for each in network.parameters())
-        step = {
-            field.name: torch.zeros(1, *field.shape, dtype=getattr(torch, field.dtype.name))
-            for field in spaces.fields
-        }
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            for trunk in filter(None, (network.trunk, network.critic_trunk)):
-                trunk.encoder(step)
-    return Size(weights, sum(each.numel() for each in kept.values()) + 8 * network.carry_size)
+def network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
+    """Estimate the weights of the large layers, and one step's activations."""
+    network, inputs, activations = config.network, 0, 3 * _outputs(spaces)
+    for field in spaces.fields:
+        pixels = math.prod(field.shape[1:])
+        width = pixels * (sum(field.sizes) or field.shape[0])  # with categories one-hot
+        activations += width
+        # The features that convolutions leave, and their activations, as measured.
+        if field.is_spatial and network.encoder == "impala":
+            width, activations = pixels // 2, activations + 65 * pixels
+        elif is_picture(field) and network.encoder == "nature":
+            width = 64 * math.prod(side // 8 - 3 for side in field.shape[1:])
+            activations += 4 * pixels
+        elif field.is_spatial and network.encoder == "grid":
+            width = min(32 * pixels, 4096)
+        inputs += width
+    widths = [0 if is_reference(network.encoder) else inputs, *resolved(network.hidden)]
+    memory = 0 if network.memory == "none" else network.memory_size
+    trunk = sum(a * b for a, b in pairwise(widths)) + 4 * memory * (widths[-1] + memory)
+    trunk += network.vocabulary_size * WordEncoder.width if spaces.has("text") else 0
+    trunks = 1 if config.update.shares_trunk() else 2
+    weights = trunks * trunk + (widths[-1] + memory) * _outputs(spaces)
+    return weights, activations + trunks * (sum(widths[1:]) + 8 * memory)
 
 
-def _inputs(spaces: Spaces) -> int:
-    """With categories and cells one-hot."""
-    return sum(math.prod(f.shape[1:]) * (sum(f.sizes) or f.shape[0]) for f in spaces.fields)
+def _frame_bytes(spaces: Spaces) -> int:
+    stack = sum(math.prod(field.shape) * field.dtype.itemsize for field in spaces.stored_fields)
+    return stack // spaces.frame_stack
 
 
 def _outputs(spaces: Spaces) -> int:
-    """Choices are padded to the largest of them."""
+    """Return the policy head's width, with discrete actions padded to the largest."""
     actions = spaces.actions
     return len(actions.sizes) * max(actions.sizes, default=0) + actions.num_continuous

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,9 +11,9 @@ import torch
 from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
-from outrider.experiment.footprint import BASE_BYTES, Size, needs_of, size_at_most, size_of
+from outrider.experiment.footprint import BASE_BYTES, WEIGHTS, device_bytes, host_bytes
 from outrider.settings.values import resolved
-from outrider.system.devices import gpu_memory
+from outrider.system.devices import gpu_memory, kind_of
 from outrider.system.generators import own_globals
 from outrider.system.machine import keep_freed_memory, local_workers, usable_memory
 from outrider.system.seeds import Purpose, Seeds
@@ -38,33 +39,24 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
 
 
 def refuse_too_large(config: Config, task: Task, built: Iterable[torch.nn.Module] = ()) -> None:
-    """Once the networks are `built`, the weights of a user's own classes count too."""
-    spaces = task.spaces()
-    if weights := sum(e.numel() for part in built for e in part.parameters() if e.requires_grad):
-        _refuse(_shortfall(config, task, Size(weights, 0)))
-    elif _shortfall(config, task, size_at_most(config, spaces)):
-        _refuse(_shortfall(config, task, Size(0, 0)))  # even statistics could be too large to build
-        _refuse(_shortfall(config, task, size_of(config, spaces)))
-
-
-def _refuse(shortfall: str | None) -> None:
-    if shortfall:
-        raise UsageError(shortfall)
-
-
-def _shortfall(config: Config, task: Task, size: Size) -> str | None:
+    """Raise if the run cannot fit in memory. Once networks are `built`, their weights count."""
+    weights = sum(w.numel() for module in built for w in module.parameters() if w.requires_grad)
     device, workers = config.run.device, local_workers(resolved(config.parallel.workers))
-    host, on_gpu = needs_of(config, task, size)
-    places = [(host, BASE_BYTES, workers, usable_memory(), "memory, and this machine allows")]
-    if on_gpu:
+    needs = device_bytes(config, task.spaces(), weights)
+    if kind_of(device) == "cuda":  # MPS has no memory of its own
         sharing = math.ceil(workers / torch.cuda.device_count()) if device == "cuda" else workers
-        places.append((on_gpu, 0, sharing, gpu_memory(device), f"GPU memory, and {device} has"))
-    for needs, base, copies, limit, what in places:
-        each = base + needs.total()
-        needs["--workers"] = each * (copies - 1)
-        if each * copies > limit:
-            return (
-                f"these settings need about {each * copies / 1e9:,.1f} GB of {what}"
-                f" {limit / 1e9:,.1f} GB. Lower {needs.most_common(1)[0][0]}."
-            )
-    return None
+        _refuse_over(gpu_memory(device), f"GPU memory, and {device} has", needs, sharing)
+        needs = Counter({WEIGHTS: needs[WEIGHTS]})
+    needs[WEIGHTS] += needs[WEIGHTS] // 2  # a checkpoint is encoded in the host's memory
+    needs += host_bytes(config, task)
+    _refuse_over(usable_memory(), "memory, and this machine allows", needs, workers, BASE_BYTES)
+
+
+def _refuse_over(limit: int, place: str, needs: Counter[str], workers: int, base: int = 0) -> None:
+    total = (base + needs.total()) * workers
+    if total > limit:
+        ((remedy, _),) = (needs + Counter({"--workers": total - total // workers})).most_common(1)
+        raise UsageError(
+            f"these settings need about {total / 1e9:,.1f} GB of {place} {limit / 1e9:,.1f} GB."
+            f" Lower {remedy}."
+        )
