@@ -20,8 +20,8 @@ FAULTS = [
     (
         "a cut bootstraps from the reset",
         "learn/advantages.py",
-        "np.where(self.episodic, finals, next_values[cut])",
-        "next_values[cut]",
+        "np.where(self.episodic, final, next_values[truncated])",
+        "next_values[truncated]",
         "a_cut_bootstraps",
     ),
     (
@@ -34,8 +34,8 @@ FAULTS = [
     (
         "a non-episodic stream bootstraps from the final observation",
         "learn/advantages.py",
-        "np.where(self.episodic, finals, next_values[cut])",
-        "finals",
+        "np.where(self.episodic, final, next_values[truncated])",
+        "final",
         "non_episodic",
     ),
     (
@@ -97,22 +97,22 @@ FAULTS = [
     (
         "the critic is fitted to advantages",
         "learn/advantages.py",
-        "each + values, each @",
-        "each, each @",
+        "advantages + values, advantages @",
+        "advantages, advantages @",
         "lambda_returns",
     ),
     (
         "the critic is fitted to one step",
         "learn/advantages.py",
-        "each + values, each @",
-        "rewards + discounts * next_values, each @",
+        "advantages + values, advantages @",
+        "rewards + discounts * next_values, advantages @",
         "lambda_returns",
     ),
     (
         "memory leaks across episodes",
         "nets/memory.py",
-        "carry.masked_fill(start[:, None], 0)",
-        "carry",
+        "hidden.masked_fill(start[:, None], 0)",
+        "hidden",
         "memory_does_not_leak",
     ),
     (

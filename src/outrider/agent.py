@@ -90,7 +90,7 @@ class Agent:
         kept = [
             inputs.observations[f.name] for f in self._spaces.fields if self._spaces.keeps_frames
         ]
-        memory = tuple(each.cpu().numpy() for each in (decision.carry, *kept))
+        memory = tuple(tensor.cpu().numpy() for tensor in (decision.carry, *kept))
         self._state = state = memory if kept or self._network.carry_size else None
         return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], state
 
@@ -132,18 +132,18 @@ class Agent:
                 raise UsageError("the action mask has no legal action. Always allow one.")
         starts = np.zeros((1, count), bool)
         starts[:] = False if episode_start is None else episode_start
-        carry = np.zeros((count, self._network.carry_size), np.float32)
-        if state is not None and carry.size:
-            if np.shape(state[0]) != carry.shape:
+        hidden = np.zeros((count, self._network.carry_size), np.float32)
+        if state is not None and hidden.size:
+            if np.shape(state[0]) != hidden.shape:
                 raise UsageError(OTHER_BATCH)
-            carry[:] = state[0]
+            hidden[:] = state[0]
         if spaces.keeps_frames:
             arrays |= self._stacks(arrays, state, starts[0])
         observations = {name: self._tensor(array) for name, array in arrays.items()}
-        return Inputs(observations, self._tensor(starts), self._tensor(carry)), is_batch
+        return Inputs(observations, self._tensor(starts), self._tensor(hidden)), is_batch
 
     def _stacks(self, newest: Arrays, state: Any, starts: Array) -> Arrays:
-        """An episode begins with its first frame repeated."""
+        """Return each field's frame stack. An episode begins with its first frame repeated."""
         spaces, stacks = self._spaces, {}
         for i, field in enumerate(spaces.fields, start=1):
             frame = newest[field.name]
@@ -155,7 +155,7 @@ class Agent:
         return stacks
 
     def _read(self, observation: Any, acts: bool) -> tuple[Arrays, bool]:
-        """The fields as a batch, and whether they were given as one."""
+        """Return the fields as a batch, and whether they were given as one."""
         spaces, arrays = self._spaces, {}
         optional = [f for f in spaces.given_fields if acts and f.name in spaces.critic_keys]
         absent = [field for field in optional if _lacks(observation, field)]
@@ -175,7 +175,7 @@ class Agent:
 
 
 def origin_of(agent: Agent) -> Origin:
-    """With the weights as they are now."""
+    """Return the agent's run, with the agent's current weights in its checkpoint."""
     if (origin := agent._origin) is None:
         raise UsageError("this agent does not know its run. Make it with outrider.load.")
     state = origin.checkpoint.trainer | {"network": agent._network.state_dict()}
@@ -190,9 +190,11 @@ def _lacks(observation: Any, field: Field) -> bool:
 
 
 def _is_batch(shapes: dict[Field, tuple[int, ...]]) -> bool:
-    """Whether every part has a batch axis first. One of size 1 counts, if nothing else is added."""
+    """Return whether every part has a batch axis first, which may be of size 1."""
     lengths = {shape[:1] for shape in shapes.values()}
-    if len(lengths) == 1 and all(e and e[1:] == field.declared for field, e in shapes.items()):
+    if len(lengths) == 1 and all(
+        shape and shape[1:] == field.declared for field, shape in shapes.items()
+    ):
         return True
     if all(fits(field, shape) for field, shape in shapes.items()):
         return False

@@ -166,7 +166,7 @@ def test_a_daring_bonus_outlasts_a_termination_as_far_as_the_task_has_lately_pai
         trainer.collector.envs.ask(Order("set", "reward", (0.0,)))
         for _ in range(60):
             experience_of(trainer)
-        assert trainer.streams["bonus"].outlasting < 0.06
+        assert trainer.streams["bonus"].terminal_bootstrap < 0.06
 
 
 def test_a_bonus_is_logged_and_stays_out_of_the_score():

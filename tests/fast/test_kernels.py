@@ -21,9 +21,9 @@ from outrider.envs.envpool_direct import direct
 from outrider.envs.opening import open_envs
 from outrider.errors import NonFiniteError
 from outrider.fast.kernels import layers
-from outrider.fast.kernels.lanes import Lanes
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Cell, Program, in_parts
+from outrider.fast.kernels.shards import Shards
 from outrider.learn.optimizer import Optimizer, segments
 from outrider.system.seeds import Purpose, Seeds
 
@@ -234,10 +234,10 @@ def test_the_partner_runs_each_offer_exactly_once():
         Program().add(layers.scatter, 1, 64, total, index, np.ones(64, np.float32))
         for total in totals
     )
-    lanes = Lanes(second, threads=2)
-    many = Program().add(in_parts, 0, rounds, 1, Cell().place, Cell().place, lanes.beside(first))
+    shards = Shards(second, threads=2)
+    many = Program().add(in_parts, 0, rounds, 1, Cell().place, Cell().place, shards.beside(first))
     for _ in range(4):
-        lanes.run(many)
+        shards.run(many)
     assert (totals == 4 * rounds).all()
 
 
@@ -262,7 +262,7 @@ def test_envpools_private_calls_give_what_its_public_ones_do(env):
 
 
 @pytest.mark.parametrize("std", [1e-5, 1e3])
-def test_kernels_bound_the_deviation(std):
+def test_kernels_bound_the_standard_deviation(std):
     assert_alike(["floats"], "numbers", False, {"policy.initial_std": std, "ppo": {"epochs": 1}})
 
 

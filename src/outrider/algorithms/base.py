@@ -18,32 +18,32 @@ if TYPE_CHECKING:
 class Algorithm(UpdateSettings):
     @abstractmethod
     def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
-        """What one update runs, in order."""
+        """Return the phases of one update, in order."""
 
     def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
-        """What its own `auto` settings become."""
+        """Return a value for each of its own `auto` settings."""
         return {}
 
     def conflicts(self, spaces: Spaces) -> Iterator[str]:
-        """Why these settings cannot work on a task, each with its remedy."""
+        """Yield each reason why these settings cannot work on a task, with its remedy."""
         return iter(())
 
     def shares_trunk(self) -> bool:
-        """Whether actor and critic have one encoder and memory."""
+        """Return whether actor and critic have one encoder and memory."""
         return False
 
     def augments(self) -> bool:
-        """Whether the loss shifts images, so that no two observations are alike."""
+        """Return whether the loss shifts images, so that no two observations are alike."""
         return False
 
     def follows_kl(self) -> bool:
-        """Whether each update's KL chooses the next one's learning rate."""
+        """Return whether each update's KL chooses the next one's learning rate."""
         return False
 
     def runs_users_code(self) -> bool:
-        """Whether the loss calls Python that no fast path can follow."""
+        """Return whether the loss calls Python that no fast path can follow."""
         return self.extra_loss is not None
 
     def bonus_batches(self) -> tuple[int, int]:
-        """The epochs and the minibatch size of a bonus's own networks."""
+        """Return the epochs and the minibatch size of a bonus's own networks."""
         return self.epochs, resolved(self.minibatch_size)

@@ -67,12 +67,12 @@ class PPOLoss:
 
 
 def drac_loss(
-    network: ActorCritic, shift: Callable[[Batch], Inputs], coef: float, batch: Batch, own: Outputs
+    network: ActorCritic, shift: Callable[[Batch], Inputs], coef: float, batch: Batch, base: Outputs
 ) -> Tensor:
     """KL(π(s) ‖ π(s̃)) + (V(s̃) - V(s))² / 2, for s̃ a shifted s (Raileanu et al. 2021)."""
     moved, unit = network.forward(shift(batch)), network.value_head.std
-    value_term = 0.5 * losses.value_error(moved.values / unit, own.values.detach() / unit)
-    return coef * (moved.policy.kl_from(own.policy).mean() + value_term)
+    value_term = 0.5 * losses.value_error(moved.values / unit, base.values.detach() / unit)
+    return coef * (moved.policy.kl_from(base.policy).mean() + value_term)
 
 
 SEPARATE = Needs("--ppo.separate-optimizers true", lambda c: c.ppo.separate_optimizers)

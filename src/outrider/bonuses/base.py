@@ -81,7 +81,7 @@ class BonusLoss:
 
 @torch.no_grad()
 def bonus_reward(bonus: Bonus, rollout: Rollout) -> Array:
-    """A bonus as the source of a stream."""
+    """Return the raw intrinsic reward of each step, as [T, N]."""
     bonus.observe(rollout)
     scores = torch.as_tensor(bonus.score(rollout))
     raw = scores.detach().cpu().double().numpy().reshape(rollout.shape)

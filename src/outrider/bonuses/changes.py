@@ -27,7 +27,7 @@ class Changes(EpisodicVisits):
         self.totals: Counter[int] = Counter()  # of each kind, over the whole run
 
     def worth(self, rollout: Rollout) -> Array:
-        """√(mean L / L) / M² as [T, N], or 0 where a step changed nothing.
+        """Return √(mean L / L) / M² as [T, N], or 0 where a step changed nothing.
 
         L counts the changes of this kind in the run, and M those in this episode.
         """
@@ -40,7 +40,7 @@ class Changes(EpisodicVisits):
         return np.asarray(np.minimum(rarity, MOST_RARITY) / in_episode**2)
 
     def _kinds(self, rollout: Rollout) -> Array:
-        """A hash for each step, as [T, N]."""
+        """Return a hash of each step's change, as [T, N]."""
         frames = rollout.pool.frames(np.arange(len(rollout.pool)))
         grids = [frames[name].flatten(2).cpu().numpy() for name in self.names]
         thing, colour, state = np.concatenate(grids, -1).astype(np.uint32).swapaxes(0, 1)

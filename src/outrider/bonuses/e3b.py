@@ -24,8 +24,8 @@ class E3B(InverseDynamics):
 
     def score(self, rollout: Rollout) -> Tensor:
         before, after = (
-            each.cpu().double().numpy().reshape(*rollout.shape, -1)
-            for each in self.features(rollout, np.arange(rollout.size))
+            features.cpu().double().numpy().reshape(*rollout.shape, -1)
+            for features in self.features(rollout, np.arange(rollout.size))
         )
         empty = np.eye(FEATURES) / RIDGE
         if len(self.inverses) != rollout.shape[1]:
@@ -48,7 +48,7 @@ class E3B(InverseDynamics):
 
 
 def _include(inverses: Array, features: Array) -> tuple[Array, Array]:
-    """(C + φφᵀ)⁻¹ by the Sherman-Morrison formula, and φᵀC⁻¹φ."""
+    """Return (C + φφᵀ)⁻¹ by the Sherman-Morrison formula, and φᵀC⁻¹φ."""
     leverage = inverses @ features[:, :, None]
     scores = features[:, None] @ leverage
     return inverses - leverage * (leverage.mT / (1 + scores)), scores.ravel()

@@ -37,15 +37,17 @@ class Embedded(BuiltInBonus):
     def features(
         self, rollout: Rollout, steps: Array, others: Array | None = None
     ) -> tuple[Tensor, Tensor]:
-        """φ(s) of these steps, and φ(s') of them or of `others`. Equal ones are encoded once."""
+        """Return φ(s) of `steps`, and φ(s') of them or of `others`. Repeats are encoded once."""
         sides = (
             (rollout.stacks[:-1], steps),
             (rollout.next_stacks, steps if others is None else others),
         )
-        both = [each.reshape(rollout.size, -1)[chosen] for each, chosen in sides]
+        both = [stacks.reshape(rollout.size, -1)[chosen] for stacks, chosen in sides]
         stacks, places = np.unique(np.concatenate(both), axis=0, return_inverse=True)
         chunks = np.split(stacks, range(self.slice_size, len(stacks), self.slice_size))
-        encoded = [self.embedding(self.statistics(rollout.pool.observations(e))) for e in chunks]
+        encoded = [
+            self.embedding(self.statistics(rollout.pool.observations(chunk))) for chunk in chunks
+        ]
         features = torch.cat(encoded).index_select(0, rollout.to_device(places.ravel()))
         before, after = features.chunk(2)
         return before, after

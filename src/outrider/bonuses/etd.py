@@ -30,8 +30,8 @@ class ETD(Embedded):
 
     def score(self, rollout: Rollout) -> Tensor:
         before, after = (
-            self.place(each).cpu().view(*rollout.shape, -1)
-            for each in self.features(rollout, np.arange(rollout.size))
+            self.place(features).cpu().view(*rollout.shape, -1)
+            for features in self.features(rollout, np.arange(rollout.size))
         )
         steps, envs = rollout.shape
         if len(self.earlier) != envs:
@@ -51,14 +51,14 @@ class ETD(Embedded):
         """Symmetric InfoNCE on c(y) - d(x, y), for pairs in which y follows x in one episode."""
         origins, goals = self.features(rollout, steps, later_steps(rollout, steps))
         logits = self.potential(goals).T - quasimetric(self.place(origins), self.place(goals))
-        own = torch.arange(len(steps), device=logits.device)
-        return functional.cross_entropy(logits, own) + functional.cross_entropy(logits.T, own)
+        labels = torch.arange(len(steps), device=logits.device)
+        return functional.cross_entropy(logits, labels) + functional.cross_entropy(logits.T, labels)
 
     def get_extra_state(self) -> State:
         return {"earlier": list(self.earlier)}
 
     def set_extra_state(self, state: State) -> None:
-        self.earlier = [each.copy() for each in state["earlier"]]
+        self.earlier = [points.copy() for points in state["earlier"]]
 
 
 def quasimetric(origins: Tensor, goals: Tensor) -> Tensor:

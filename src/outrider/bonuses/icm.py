@@ -34,7 +34,7 @@ class ICM(InverseDynamics):
         return (1 - FORWARD_WEIGHT) * inverse + FORWARD_WEIGHT * forward
 
     def errors(self, before: Tensor, after: Tensor, actions: Tensor) -> Tensor:
-        """No gradient reaches φ, which could otherwise make itself easy to predict."""
+        """Return the forward model's errors. φ gets no gradient, or it could collapse."""
         hot = [nn.functional.one_hot(actions[:, i].long(), n) for i, n in enumerate(self.sizes)]
         predicted: Tensor = self.model(join([before.detach(), *hot, actions[:, len(hot) :]]))
         return (predicted - after.detach()).square().mean(1)

@@ -36,18 +36,19 @@ class RND(BuiltInBonus):
         self._targets = torch.empty(0)  # the target's features of each frame in the pool
 
     def observe(self, rollout: Rollout) -> None:
-        by_name = {f.name: each for f, each in zip(self.fields, self._whiteners(), strict=True)}
+        names = [field.name for field in self.fields]
+        whiteners = dict(zip(names, self._whiteners(), strict=True))
         seen = (
-            ({name: each.numbers(frames[name]) for name, each in by_name.items()}, counts)
+            ({name: whiteners[name].numbers(frames[name]) for name in names}, counts)
             for frames, counts in rollout.seen(self.slice_size, newest_only=True)
         )
-        fit({name: each.normalizer for name, each in by_name.items()}, seen)
+        fit({name: whiteners[name].normalizer for name in names}, seen)
 
     def score(self, rollout: Rollout) -> Tensor:
         return torch.from_numpy(self.errors(rollout)[rollout.next_stacks[..., -1]])
 
     def errors(self, rollout: Rollout) -> Array:
-        """The mean squared error on each frame of the pool."""
+        """Return the mean squared error on each frame of the pool."""
         pool, errors = rollout.pool, []
         if len(self._targets) < len(pool):
             self._targets = torch.empty(pool.capacity, self.target.width, device=pool.device)
@@ -59,7 +60,7 @@ class RND(BuiltInBonus):
         return torch.cat(errors).cpu().numpy()
 
     def error_norms(self, rollout: Rollout) -> Array:
-        """The length of the error vector on each frame of the pool."""
+        """Return the length of the error vector on each frame of the pool."""
         norms: Array = np.sqrt(self.errors(rollout) * self.target.width)
         return norms
 
@@ -72,12 +73,12 @@ class RND(BuiltInBonus):
     def metrics(self) -> Metrics:
         moments = [whitener.normalizer.moments for whitener in self._whiteners()]
         return {
-            "observation_mean": float(np.mean([each.mean.mean() for each in moments])),
-            "observation_std": float(np.mean([each.std.mean() for each in moments])),
+            "observation_mean": float(np.mean([running.mean.mean() for running in moments])),
+            "observation_std": float(np.mean([running.std.mean() for running in moments])),
         }
 
     def _whiteners(self) -> list["_Whitener"]:
-        return [each for each in self.whiteners if isinstance(each, _Whitener)]
+        return [layer for layer in self.whiteners if isinstance(layer, _Whitener)]
 
     def _whiten(self, frames: Tensors) -> list[Tensor]:
         pairs = zip(self.fields, self.whiteners, strict=True)
@@ -121,6 +122,6 @@ class _Network(nn.Module):
             nn.init.normal_(self.head.get_parameter("0.bias"))
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        parts = [part(each) for part, each in zip(self.parts, inputs, strict=True)]
+        parts = [part(x) for part, x in zip(self.parts, inputs, strict=True)]
         features: Tensor = self.head(join(parts))
         return features

@@ -25,10 +25,10 @@ class BonusSettings(StreamSettings):
     scaling: Scaling = "running"
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
-    """Whether an episode's end also ends the bonus to come, so that the agent avoids dying."""
+    """Whether a termination also ends the intrinsic return, so that the agent avoids dying."""
     daring: Annotated[bool, EPISODIC] = False
-    """While the task pays, let the bonus to come outlast an episode's end. Otherwise the bonus
-    pays for avoiding a risky way to a reward."""
+    """Bootstrap the intrinsic return across terminations while recent rollouts contain extrinsic
+    reward. Otherwise the bonus teaches the agent to avoid a risky path to a reward."""
     centered: bool = False
     """Subtract each rollout's mean bonus, so that merely staying alive earns none."""
     share: v.Share = 0.25

@@ -20,18 +20,18 @@ class EpisodicVisits(nn.Module):
         self.tables: list[dict[int, int]] = []
 
     def count(self, rollout: Rollout) -> Array:
-        """N(s') of each step as [T, N], with this visit and the episode's first observation."""
+        """Return N(s') as [T, N], counting this visit and the episode's first observation."""
         keys = self._keys(rollout)
         before, after = keys[rollout.stacks[:-1, :, -1]], keys[rollout.next_stacks[..., -1]]
         return self._count(rollout, before, after)
 
     def _count(self, rollout: Rollout, before: Array, after: Array) -> Array:
-        """How often each key of `after` has come. An episode begins with that of `before`."""
+        """Count each key of `after` in its episode, which begins with a key of `before`."""
         if len(self.tables) != rollout.shape[1]:
             self.tables = [{} for _ in range(rollout.shape[1])]
         counts = []
         for env, table in enumerate(self.tables):
-            columns = (each[:, env].tolist() for each in (rollout.starts[:-1], before, after))
+            columns = (array[:, env].tolist() for array in (rollout.starts[:-1], before, after))
             for is_start, key, next_key in zip(*columns, strict=True):
                 if is_start:
                     table.clear()

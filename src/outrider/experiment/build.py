@@ -89,7 +89,7 @@ def build_trainer(
     )
     builder = PhaseBuilder(update, spaces, engine, estimator, whole, extra_loss, code.get)
     phases = update.phases(builder)
-    if bonus is not None and any(each.requires_grad for each in bonus.parameters()):
+    if bonus is not None and any(weight.requires_grad for weight in bonus.parameters()):
         epochs, size = update.bonus_batches()
         rate, loss = config.bonus.learning_rate, BonusLoss(bonus)
         optimizer = builder.optimizer("bonus", [*bonus.parameters()], "bonus_", rate)
@@ -102,7 +102,7 @@ def build_trainer(
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
     trainer = Trainer(
         network=network,
-        add_ons=nn.ModuleDict({name: each for name, each in add_ons.items() if each is not None}),
+        add_ons=nn.ModuleDict({name: part for name, part in add_ons.items() if part is not None}),
         collector=Collector(envs, actor, config.rollout.num_steps, network.device, pinned),
         streams={stream.name: stream for stream in streams},
         estimator=estimator,
@@ -112,7 +112,9 @@ def build_trainer(
         rng=rng,
     )
     if config.imitation_weight:
-        optimizers = [each for name, each in builder.optimizers.items() if name != "bonus"]
+        optimizers = [
+            optimizer for name, optimizer in builder.optimizers.items() if name != "bonus"
+        ]
         add_imitation(trainer, config, optimizers)
     return trainer
 

@@ -71,7 +71,7 @@ def choose_speed(config: Config, spaces: Spaces) -> Config:
 
 
 def _device(asked: str, task: Task) -> str:
-    """A simulator's own. cuda:0 is plain cuda, so that workers still take the GPUs in turn."""
+    """Choose the device: a simulator's own, with cuda:0 as cuda so that workers take turns."""
     own = task.capabilities.device
     if asked == "auto" and own and kind_of(own) in DEVICES:
         return own if kind_of(own) == "cuda" and own != "cuda:0" else kind_of(own)
@@ -102,7 +102,7 @@ def _for_encoder(config: Config, spaces: Spaces) -> Values:
 
 
 def _batches(config: Config) -> Values:
-    """A preset's minibatch shrinks to a smaller rollout."""
+    """Choose the sequence length, and shrink a preset's minibatch to fit a smaller rollout."""
     size = min(config.update.minibatch_size or config.rollout_size, config.rollout_size)
     length = config.network.sequence_length
     if config.network.memory == "none":
@@ -120,7 +120,7 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
         yield "gSDE cannot have discrete actions. Use --policy.deviation learned."
     if network.encoder == "nature" and not any(map(is_picture, fields)):
         yield f"the nature encoder needs images {NATURE_MIN_SIDE} pixels wide. Use --encoder auto."
-    side = min((min(each.shape[1:]) for each in fields if is_picture(each)), default=0)
+    side = min((min(field.shape[1:]) for field in fields if is_picture(field)), default=0)
     if network.encoder == "nature" and network.tile * TILES_READ > side:
         yield f"a picture must be {TILES_READ} tiles wide. Lower network.tile, or set it to 0."
     if network.encoder in ("impala", "grid") and not any(field.is_spatial for field in fields):

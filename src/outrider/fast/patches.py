@@ -27,7 +27,7 @@ class SharedPatchStack(ConvStack):
 def convolve_distinct(images: Tensor, stack: ConvStack) -> tuple[Tensor, int]:
     """Apply the leading convolutions for which sharing pays.
 
-    Gives channels-last features, and how many convolutions they have been through.
+    Returns channels-last features, and how many convolutions they have been through.
     """
     done, floats = 0, stack.floats
     weight: Tensor
@@ -59,10 +59,10 @@ def convolve_distinct(images: Tensor, stack: ConvStack) -> tuple[Tensor, int]:
 
 
 def _number_blocks(images: Tensor, side: int, stride: int) -> tuple[Array, Tensor]:
-    """Blocks are compared by their bits, in words as wide as a block's rows allow."""
+    """Number the distinct blocks. Their bits are compared in the widest words that fit a row."""
     pixels = np.ascontiguousarray(images.numpy()[..., : images.shape[3] // stride * stride])
     words = pixels.view(np.int32 if stride * pixels.itemsize % 4 == 0 else np.uint8)
-    width, across = (each * pixels.itemsize // words.itemsize for each in (side, stride))
+    width, across = (length * pixels.itemsize // words.itemsize for length in (side, stride))
     numbers, blocks = number_windows(words, side, width, stride, across, MAX_DISTINCT_BLOCKS)
     shape = (len(blocks), images.shape[1], side, side)
     return numbers, torch.from_numpy(blocks.view(pixels.dtype).reshape(shape))

@@ -14,8 +14,8 @@ def number_windows(
 ) -> tuple[Array, Array]:
     """Number the distinct windows of [batch, C, H, W] integers, in order of appearance.
 
-    Gives each position's number as [batch, H', W'] and the distinct windows as [n, C·height·width].
-    Gives no windows if more than the share `limit` are distinct.
+    Returns each position's number, [batch, H', W'], and the distinct windows, [n, C·height·width].
+    Returns no windows if more than the share `limit` are distinct.
     """
     batch, channels = words.shape[:2]
     rows, columns = (words.shape[2] - height) // down + 1, (words.shape[3] - width) // across + 1

@@ -23,7 +23,7 @@ from outrider.types import Array
 
 @dataclass
 class Experience:
-    """A rollout with what the losses aim at."""
+    """A rollout with its advantages and value targets."""
 
     rollout: Rollout
     rewards: Array  # [T, N, streams], scaled
@@ -68,12 +68,13 @@ class AdvantageEstimator(Stateful, Synchronized):
         self.gae_lambda, self.normalize_values = reward.gae_lambda, reward.normalize_values
         # Without a bonus there is nothing to learn until reward comes, and that raises σ again.
         self.max_value_gain = reward.max_value_gain if len(streams) > 1 else None
-        rows = [(each.settings.gamma, each.settings.weight, each.episodic) for each in streams]
-        self.gammas, self.weights, self.episodic = map(np.array, zip(*rows, strict=True))
+        self.gammas = np.array([stream.settings.gamma for stream in streams])
+        self.weights = np.array([stream.settings.weight for stream in streams])
+        self.episodic = np.array([stream.episodic for stream in streams])
         self.moments = RunningMoments()  # of advantages
 
     def estimate(self, rollout: Rollout, rewards: Array) -> Experience:
-        """With the values from acting. Running statistics take the rollout in here, once."""
+        """Estimate advantages from the values when acting, and update the running statistics."""
         experience = self._estimate(rollout, rewards, rollout.values.cpu().numpy())
         if self.normalization == "running":
             with self.comm.exclusive(self):
@@ -84,7 +85,7 @@ class AdvantageEstimator(Stateful, Synchronized):
         return self._normalize(experience)
 
     def reestimate(self, experience: Experience) -> Experience:
-        """With the critic as it is now. Each step's memory stays as it was when acting."""
+        """Estimate them again with the current critic, from the hidden states when acting."""
         rollout = experience.rollout
         stacks, starts = rollout.stacks[:-1].reshape(rollout.size, -1), rollout.starts[:-1].ravel()
         values = self.critic(rollout.pool, stacks, starts, rollout.carries[:-1].flatten(0, 1))
@@ -92,22 +93,21 @@ class AdvantageEstimator(Stateful, Synchronized):
         return self._normalize(self._estimate(rollout, experience.rewards, values_now))
 
     def _estimate(self, rollout: Rollout, rewards: Array, values: Array) -> Experience:
-        last = self.critic(
-            rollout.pool, rollout.stacks[-1], rollout.starts[-1], rollout.carries[-1]
-        )
+        pool, hidden = rollout.pool, rollout.carries
+        last = self.critic(pool, rollout.stacks[-1], rollout.starts[-1], hidden[-1])
         next_values = np.concatenate([values[1:], last[None]])
-        # An episodic stream that was cut short bootstraps from the true final observation.
-        # A non-episodic one always goes on from the next episode's first.
-        cut = rollout.ended & ~rollout.terminated
-        if cut.any():
-            carries = rollout.carries[1:][rollout.to_device(cut)]
-            finals = self.critic(rollout.pool, rollout.next_stacks[cut], ~cut[cut], carries)
-            next_values[cut] = np.where(self.episodic, finals, next_values[cut])
-        outlasting = [each.outlasting for each in self.streams]
-        discounts = self.gammas * np.where(rollout.terminated[..., None], outlasting, 1)
-        traces = self.gae_lambda * discounts * ~(cut[..., None] & self.episodic)
-        each = generalized_advantages(rewards, values, next_values, discounts, traces)
-        return Experience(rollout, rewards, values, each + values, each @ self.weights)
+        # At a truncation, an episodic stream bootstraps from the true final observation.
+        # A non-episodic one always continues from the next episode's first.
+        truncated = rollout.ended & ~rollout.terminated
+        if truncated.any():
+            stacks, starts = rollout.next_stacks[truncated], np.zeros(truncated.sum(), bool)
+            final = self.critic(pool, stacks, starts, hidden[1:][rollout.to_device(truncated)])
+            next_values[truncated] = np.where(self.episodic, final, next_values[truncated])
+        at_termination = [stream.terminal_bootstrap for stream in self.streams]
+        discounts = self.gammas * np.where(rollout.terminated[..., None], at_termination, 1)
+        traces = self.gae_lambda * discounts * ~(truncated[..., None] & self.episodic)
+        advantages = generalized_advantages(rewards, values, next_values, discounts, traces)
+        return Experience(rollout, rewards, values, advantages + values, advantages @ self.weights)
 
     def _normalize(self, experience: Experience) -> Experience:
         raw = experience.advantages
@@ -120,13 +120,13 @@ class AdvantageEstimator(Stateful, Synchronized):
 
 
 def standardize(groups: Sequence[Array], comm: Communicator = SINGLE_PROCESS) -> list[Array]:
-    """(A - mean) / (std + 1e-8) for each group, over the like groups of all workers.
+    """Return (A - mean) / (std + 1e-8) for each group, pooled with that group of other workers.
 
-    A lone value has no spread, and stays as it is.
+    A single value has no standard deviation, and stays as it is.
     """
-    own = np.array([(each.size, each.sum(), np.vdot(each, each)) for each in groups])
-    standard, sums = [], np.sum(comm.all_gather(own), 0).tolist()
-    for each, (size, total, squares) in zip(groups, sums, strict=True):
+    local = np.array([(group.size, group.sum(), np.vdot(group, group)) for group in groups])
+    standard, sums = [], np.sum(comm.all_gather(local), 0).tolist()
+    for group, (size, total, squares) in zip(groups, sums, strict=True):
         std = math.sqrt(max(squares - total * total / size, 0) / max(size - 1, 1))
-        standard.append((each - total / size) / (std + 1e-8) if size > 1 else each)
+        standard.append((group - total / size) / (std + 1e-8) if size > 1 else group)
     return standard

@@ -21,11 +21,11 @@ def shift(images: Tensor, shifts: Tensor) -> Tensor:
 
 
 def shifted(names: Sequence[str], batch: Batch) -> Inputs:
-    """The batch's inputs with the named images shifted, each step by its own amount."""
+    """Return the batch's inputs with the named images shifted, each step by its own amount."""
     inputs, shifts = batch.inputs, batch.shifts
     assert shifts is not None
     observations = inputs.observations
     if inputs.rows is not None:
-        observations = {name: each[inputs.rows] for name, each in observations.items()}
+        observations = {name: values[inputs.rows] for name, values in observations.items()}
     moved = {name: shift(observations[name], shifts) for name in names}
     return inputs._replace(observations=observations | moved, rows=None)

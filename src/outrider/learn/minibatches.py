@@ -1,4 +1,4 @@
-"""Cutting experience into minibatches of sequences."""
+"""Splitting experience into minibatches of sequences."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,11 +63,11 @@ class Minibatches(Synchronized):
         return iter([iter(self._whole[1])])
 
     def is_whole(self, rollout: Rollout) -> bool:
-        """Whether one batch holds every step, and so is the same in each epoch."""
+        """Return whether one batch holds every step, and so is the same in each epoch."""
         return rollout.size <= min(self.size, self.slice_size) and not self.augment
 
     def advantages(self, experience: Experience, minibatches: list[Array]) -> Array:
-        """[T·N], standardised within each minibatch if the settings say so."""
+        """Return the [T·N] advantages, standardised within each minibatch if that is set."""
         advantages = experience.advantages.flatten()
         if self.standardize_advantages:
             groups = standardize([advantages[steps] for steps in minibatches], self.comm)
@@ -97,23 +97,23 @@ class Minibatches(Synchronized):
     def _columns(
         self, experience: Experience, advantages: Array, parts: list[Array]
     ) -> Iterator[tuple[Tensor, ...]]:
-        """Each part's fields of a Batch. They are gathered for the whole epoch at once."""
+        """Return each slice's fields of a `Batch`, gathered for the whole epoch at once."""
         rollout = experience.rollout
         order = np.concatenate([part.ravel() for part in parts])
         by_stream = experience.values, experience.returns
-        targets = [advantages, *(each.reshape(rollout.size, -1) for each in by_stream)]
+        targets = [advantages, *(values.reshape(rollout.size, -1) for values in by_stream)]
         index = rollout.to_device(order)
-        columns = [each.flatten(0, 1)[index] for each in (rollout.actions, rollout.log_probs)]
-        columns += [rollout.to_device(each[order].astype(np.float32)) for each in targets]
+        columns = [column.flatten(0, 1)[index] for column in (rollout.actions, rollout.log_probs)]
+        columns += [rollout.to_device(target[order].astype(np.float32)) for target in targets]
         sizes = [part.size for part in parts]
         return zip(*(column.split_with_sizes(sizes) for column in columns), strict=True)
 
     def _batches(
         self, rollout: Rollout, parts: list[Array], columns: list[tuple[Tensor, ...]], total: int
     ) -> Slices[Batch]:
-        for steps, own in zip(parts, columns, strict=True):
+        for steps, fields in zip(parts, columns, strict=True):
             shifts = rollout.to_device(self._draw_shifts(steps.size)) if self.augment else None
-            yield Batch._make((self.inputs(rollout, steps), *own, shifts)), steps.size / total
+            yield Batch._make((self.inputs(rollout, steps), *fields, shifts)), steps.size / total
 
     def _draw_shifts(self, count: int) -> Array:
         return self.rng.integers(-MAX_SHIFT, MAX_SHIFT + 1, (count, 2))
@@ -147,6 +147,6 @@ class MinibatchShares:
 
 
 def _split(steps: Array, width: int) -> list[Array]:
-    """Along the last axis. The last part may be narrower."""
+    """Split along the last axis. The last part may be narrower."""
     width = max(width, 1)
     return [steps[..., start : start + width] for start in range(0, steps.shape[-1], width)]

@@ -11,11 +11,11 @@ class Schedule:
     def __init__(self, start: float, shape: str, end: float, device: torch.device) -> None:
         self.start, self.shape, self.end = start, shape, end
         self.value = torch.tensor(start, dtype=torch.float32, device=device)
-        self.held: float | None = None  # in the place of the shape
+        self.held: float | None = None  # a fixed value that overrides the shape
         self.leader: Schedule | None = None  # while that is held, this keeps its proportion to it
 
     def advance(self, progress: float) -> float:
-        """Move to `progress`, from 0 to 1, and give the new value."""
+        """Move to `progress`, from 0 to 1, and return the new value."""
         value = self.start
         if self.held is not None:
             value = self.held
@@ -30,7 +30,7 @@ class Schedule:
 
 
 def rate_for_kl(rate: float, kl: float, desired: float) -> float:
-    """The rule and bounds of rsl_rl. A rate that starts beyond a bound moves no further out."""
+    """Return the next learning rate by rsl_rl's rule. One beyond a bound moves no further out."""
     if kl > 2 * desired:
         return max(rate / KL_FACTOR, min(rate, LOWEST_RATE))
     return min(rate * KL_FACTOR, max(rate, HIGHEST_RATE)) if kl < desired / 2 else rate

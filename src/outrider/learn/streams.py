@@ -32,12 +32,12 @@ class Stream(Stateful, Synchronized):
         self.episodic, self.centered, self.daring = episodic, centered, daring
         self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
         self.moments = RunningMoments()  # of those sums
-        self.paid = 0.0  # if daring, the share of recent rollouts in which the task paid
-        self.prize = 0.0  # the largest reward along a scouted path
+        self.paid = 0.0  # if daring, the share of recent rollouts with a positive extrinsic reward
+        self.prize = 0.0  # the largest reward along a scouted trajectory
 
     @property
-    def outlasting(self) -> float:
-        """The share of the return to come that still counts at a termination."""
+    def terminal_bootstrap(self) -> float:
+        """The share of the next state's value that is bootstrapped across a termination."""
         return min(1.0, 2 * self.paid) if self.episodic else 1.0
 
     @property
@@ -50,9 +50,10 @@ class Stream(Stateful, Synchronized):
         return std / self.settings.scale
 
     def clip(self, rewards: Array) -> Array:
-        """Signs, if the settings ask for them. A penalty on the way to a prize is its share of it.
+        """Return the rewards' signs if the settings ask for that, or else the rewards.
 
-        As a whole -1, the least penalty would outweigh any reward that comes after it.
+        After scouting, a penalty becomes its ratio to `prize`, down to -1. As a whole -1, the
+        smallest penalty would outweigh any reward that comes after it.
         """
         if self.settings.scaling != "sign":
             return rewards
@@ -60,7 +61,7 @@ class Stream(Stateful, Synchronized):
         return np.maximum(signs, np.minimum(rewards, 0) / self.prize) if self.prize else signs
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
-        """The scaled reward of each step, as [T, N]."""
+        """Return the scaled reward of each step, as [T, N], and its metrics."""
         raw = self.source(rollout)
         if not np.isfinite(raw).all():
             env = np.argwhere(~np.isfinite(raw))[0, 1]
@@ -70,7 +71,7 @@ class Stream(Stateful, Synchronized):
             self.paid += RECENT * (has_paid - self.paid)
         rewards = self.clip(raw)
         if self.settings.scaling == "running":
-            self._follow_returns(rewards, rollout.starts[:-1])
+            self._update_return_moments(rewards, rollout.starts[:-1])
         if self.centered:
             rewards = rewards - np.mean(self.comm.all_gather(rewards.mean()))
         rewards = rewards / self.unit
@@ -80,7 +81,7 @@ class Stream(Stateful, Synchronized):
     def state_dict(self) -> State:
         return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`
 
-    def _follow_returns(self, rewards: Array, starts: Array) -> None:
+    def _update_return_moments(self, rewards: Array, starts: Array) -> None:
         discounts = self.settings.gamma * ~(starts & self.episodic)
         sums = discounted_sums(rewards, discounts, self.sums)
         self.sums = sums[-1]

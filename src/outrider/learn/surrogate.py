@@ -13,7 +13,7 @@ from outrider.system.references import refuse_unfit
 
 
 def as_loss(name: str, objective: Callable[..., Any]) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """`objective(ratio, advantages)` is maximised. A parameter `clip` is given the clip range."""
+    """Return the loss that maximises `objective(ratio, advantages)`, which may also take `clip`."""
     if isinstance(objective, nn.Module) and [*objective.parameters()]:
         raise UsageError(f"{name} has parameters, which nothing would train. Use --extra-loss.")
     forward = getattr(objective, "forward", objective)

@@ -24,7 +24,7 @@ class Inputs(NamedTuple):
 
     observations: Tensors
     starts: Tensor  # [time, batch]: where an episode begins
-    carry: Tensor  # [batch, carry size]: the recurrent state before the first step
+    carry: Tensor  # [batch, carry size]: the hidden state before the first step
     rows: Tensor | None = None  # each step's row of `observations`, if these are the distinct ones
 
 
@@ -35,7 +35,7 @@ class Outputs(NamedTuple):
         policy: The action distribution, with `log_prob(actions)` and `entropy()`, each [B].
         values: [B, streams]. The task's stream is first, and any bonus's second.
         features: [B, features]: what the policy's head saw.
-        carries: [B, carry size]: the recurrent state after each step.
+        carries: [B, carry size]: the hidden state after each step.
     """
 
     policy: Policy
@@ -139,41 +139,41 @@ class ActorCritic(nn.Module):
 
     def forward(self, inputs: Inputs) -> Outputs:
         inputs = self._prepare(inputs)
-        policy, features, carries = self._actor(inputs)
+        policy, features, hidden = self._actor(inputs)
         if self.critic_trunk is None:
-            return Outputs(policy, self.value_head(features), features, carries)
-        critic_features, critic_carries = self._critic_features(inputs)
-        carries = join([carries, critic_carries]) if self.carry_size else carries
-        return Outputs(policy, self.value_head(critic_features), features, carries)
+            return Outputs(policy, self.value_head(features), features, hidden)
+        critic_features, critic_hidden = self._critic_features(inputs)
+        hidden = join([hidden, critic_hidden]) if self.carry_size else hidden
+        return Outputs(policy, self.value_head(critic_features), features, hidden)
 
     def policy(self, inputs: Inputs) -> Policy:
-        """The actor alone."""
+        """Return the action distribution, without running the critic."""
         return self._actor(self._prepare(inputs))[0]
 
     def values(self, inputs: Inputs) -> Tensor:
-        """The critic alone."""
+        """Return the values, without running the actor."""
         return self.value_head.forward(self._critic_features(self._prepare(inputs))[0])
 
     def decide(
-        self, observations: Tensors, starts: Tensor, carry: Tensor, noise: list[Tensor]
+        self, observations: Tensors, starts: Tensor, hidden: Tensor, noise: list[Tensor]
     ) -> Decision:
-        """One step of acting."""
-        policy, values, _, carry = self.forward(Inputs(observations, starts[None], carry))
+        """Sample one step's actions with this noise."""
+        policy, values, _, hidden = self.forward(Inputs(observations, starts[None], hidden))
         sample = policy.sample(noise)
         command = self.policy_head.command(sample)
-        return Decision(sample, command, policy.log_prob(sample), values, carry)
+        return Decision(sample, command, policy.log_prob(sample), values, hidden)
 
     def _prepare(self, inputs: Inputs) -> Inputs:
         return inputs._replace(observations=self.statistics(inputs.observations))
 
     def _actor(self, inputs: Inputs) -> tuple[Policy, Tensor, Tensor]:
-        own_carry = inputs.carry[:, : self.trunk.carry_size]
-        features, carries = self.trunk(inputs._replace(carry=own_carry))
+        hidden = inputs.carry[:, : self.trunk.carry_size]
+        features, hidden = self.trunk(inputs._replace(carry=hidden))
         mask = inputs.observations.get(MASK)
         if mask is not None and inputs.rows is not None:
             mask = mask.index_select(0, inputs.rows)
-        return self.policy_head(features, mask), features, carries
+        return self.policy_head(features, mask), features, hidden
 
     def _critic_features(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        own_carry = inputs.carry[:, self.carry_size - self.trunk.carry_size :]
-        return (self.critic_trunk or self.trunk).forward(inputs._replace(carry=own_carry))
+        hidden = inputs.carry[:, self.carry_size - self.trunk.carry_size :]
+        return (self.critic_trunk or self.trunk).forward(inputs._replace(carry=hidden))

@@ -23,19 +23,19 @@ TILES_READ = 3  # the side of the second window over a tiled picture
 
 
 def is_picture(field: Field) -> bool:
-    """Whether a field is an image that is large enough for the Nature convolutions."""
+    """Return whether a field is an image that is large enough for the Nature convolutions."""
     return field.kind == "image" and min(field.shape[1:]) >= NATURE_MIN_SIDE
 
 
 def small_convs(side: int) -> tuple[Conv, ...]:
-    """Two 2×2 convolutions, for a grid of cells. A larger picture is first brought down to that."""
+    """Return two 2×2 convolutions for a grid. The first is strided for a larger image."""
     if side > 16:
         return (Conv(16, 2 * (side // 12), side // 12), Conv(32, 2, 2))
     return (Conv(16, 2, 1), Conv(32, 2, 1))
 
 
 def tiled_convs(tile: int) -> tuple[Conv, ...]:
-    """A tile then gives the same features wherever it is, which overlapping windows must learn."""
+    """Return convolutions that read tile by tile, so that a tile looks the same everywhere."""
     return (Conv(32, tile, tile), Conv(32, TILES_READ, 1))
 
 
@@ -56,7 +56,7 @@ class ConvStack(nn.Module):
         return self.convolve(self.floats(images.permute(0, 2, 3, 1)))
 
     def convolve(self, features: Tensor, first: int = 0) -> Tensor:
-        """Channels-last features through the layers from the `first`."""
+        """Run channels-last features through the layers, beginning with the `first`."""
         features = features.permute(0, 3, 1, 2)  # still channels-last in memory, which is faster
         for conv in [*self.convs][first:]:
             features = self.activate(conv(features))

@@ -82,11 +82,12 @@ class Policy:
     parts: list[Categoricals | Gaussian]
 
     def sample(self, noise: list[Tensor]) -> Tensor:
-        return join([part.sample(each) for part, each in zip(self.parts, noise, strict=True)])
+        return join([part.sample(draw) for part, draw in zip(self.parts, noise, strict=True)])
 
     def log_prob(self, actions: Tensor) -> Tensor:
         columns = actions.split([part.width for part in self.parts], dim=1)  # type: ignore[no-untyped-call]
-        return _total([part.log_prob(each) for part, each in zip(self.parts, columns, strict=True)])
+        pairs = zip(self.parts, columns, strict=True)
+        return _total([part.log_prob(action) for part, action in pairs])
 
     def entropy(self) -> Tensor:
         return _total([part.entropy() for part in self.parts])

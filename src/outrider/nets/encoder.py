@@ -23,7 +23,7 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
 def encoder_for(fields: Sequence[Field]) -> str:
-    """What `auto` stands for."""
+    """Return the encoder that `auto` chooses for these fields."""
     if any(map(is_picture, fields)):
         return "nature"
     return "grid" if any(field.is_spatial for field in fields) else "mlp"
@@ -43,7 +43,8 @@ class Encoder(nn.Module):
         texts = [field for field in fields if field.kind == "text"]
         others = [field for field in fields if field.kind != "text"]
         text_width = len(texts) * WordEncoder.width
-        self.text_names, self.names = ([each.name for each in part] for part in (texts, others))
+        self.text_names = [field.name for field in texts]
+        self.names = [field.name for field in others]
         self.readers = nn.ModuleList(
             variant(WordEncoder)(settings.vocabulary_size, field.shape[0]) for field in texts
         )

@@ -22,9 +22,9 @@ class PolicyHead(nn.Module):
         super().__init__()
         # Checkpoints know the discrete head as `choices`, and the continuous one as `numbers`.
         self.choices = CategoricalHead(features, actions.sizes) if actions.sizes else None
-        numbers = actions.num_continuous
-        self.numbers = GaussianHead(features, numbers, settings) if numbers else None
-        self.squash_from = len(actions.sizes) if numbers and settings.squash else None
+        num_continuous = actions.num_continuous
+        self.numbers = GaussianHead(features, num_continuous, settings) if num_continuous else None
+        self.squash_from = len(actions.sizes) if num_continuous and settings.squash else None
         # gSDE allows no discrete actions, so holding its noise never holds theirs.
         self.resample_every = settings.resample_every if settings.deviation == "gsde" else 1
 
@@ -37,7 +37,7 @@ class PolicyHead(nn.Module):
         return Policy(parts)
 
     def draw_noise(self, rng: np.random.Generator, count: int) -> list[Array]:
-        """What `Policy.sample` takes. It is drawn on the host, alike for every device."""
+        """Draw the noise for `Policy.sample`, on the host so that every device gets the same."""
         noise = []
         if self.choices is not None:
             noise.append(rng.gumbel(size=(count, self.choices.columns.numel())).astype(np.float32))
@@ -46,14 +46,14 @@ class PolicyHead(nn.Module):
         return noise
 
     def command(self, sample: Tensor) -> Tensor:
-        """The copy of a sample that goes to the simulator. The sample itself is what is scored."""
+        """Return the action for the environment. Log-probabilities are of the unsquashed sample."""
         if self.squash_from is None:
             return sample
         return torch.cat([sample[:, : self.squash_from], sample[:, self.squash_from :].tanh()], 1)
 
 
 class CategoricalHead(nn.Module):
-    columns: Tensor  # [choices, options]: where each option's logit is
+    columns: Tensor  # [discrete actions, options]: where each option's logit is
     padding: Tensor
 
     def __init__(self, features: int, sizes: list[int]) -> None:
@@ -75,15 +75,15 @@ class CategoricalHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    def __init__(self, features: int, numbers: int, settings: PolicySettings) -> None:
+    def __init__(self, features: int, num_continuous: int, settings: PolicySettings) -> None:
         super().__init__()
-        self.mean = Linear(features, numbers, 0.01)
+        self.mean = Linear(features, num_continuous, 0.01)
         self.is_gsde = settings.deviation == "gsde"
-        shape = (features, numbers) if self.is_gsde else (numbers,)
+        shape = (features, num_continuous) if self.is_gsde else (num_continuous,)
         self.noise_size = math.prod(shape)
         self.log_std = nn.Parameter(torch.full(shape, math.log(settings.initial_std or 1)))
         by_state = settings.deviation == "state"
-        self.shift = Linear(features, numbers, 0.01) if by_state else None
+        self.shift = Linear(features, num_continuous, 0.01) if by_state else None
 
     def forward(self, features: Tensor) -> Gaussian:
         mean = self.mean(features)
@@ -126,8 +126,8 @@ class ValueHead(WithMoments):
                 gains = self.std * self.linear.weight.norm(dim=0)
                 floor = np.maximum(floor, gains.cpu().numpy() / max_gain)
             mean, std = (
-                torch.from_numpy(each).float().to(self.mean.device)
-                for each in (self.moments.mean, np.maximum(self.moments.std, floor))
+                torch.from_numpy(array).float().to(self.mean.device)
+                for array in (self.moments.mean, np.maximum(self.moments.std, floor))
             )
             self.linear.weight.mul_(self.std / std)
             self.linear.bias.mul_(self.std).add_(self.mean - mean).div_(std)

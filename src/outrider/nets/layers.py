@@ -43,7 +43,7 @@ def orthogonal(conv: nn.Conv2d, gain: float = RELU_GAIN) -> nn.Conv2d:
 def dense(
     widths: Sequence[int], activation: type[nn.Module], layer_norm: bool = False
 ) -> nn.Sequential:
-    """Fully connected layers from `widths[0]` inputs, with the activation after each."""
+    """Return fully connected layers from `widths[0]` inputs, with the activation after each."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers.append(Linear(inputs, outputs))

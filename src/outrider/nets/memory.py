@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Memory(nn.Module):
-    """A GRU or an LSTM. Its output is set beside its input, so the present is never forgotten."""
+    """A GRU or an LSTM. Its output is concatenated with its input, as a skip connection."""
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
         super().__init__()
@@ -17,15 +17,18 @@ class Memory(nn.Module):
         with torch.no_grad():  # in both cells the second gate keeps the past; open it
             self.cell.bias_hh[size : 2 * size] = 1
 
-    def forward(self, features: Tensor, starts: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
-        """Features [time·batch, F] and starts [time, batch] give outputs and each step's carry."""
-        carries = []
+    def forward(self, features: Tensor, starts: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each step's output and hidden state, from [time·batch, F] features.
+
+        `starts` is [time, batch], and `hidden` is the state before the first step.
+        """
+        hidden_states = []
         for inputs, start in zip(features.reshape(*starts.shape, -1), starts, strict=True):
-            carry = carry.masked_fill(start[:, None], 0)
+            hidden = hidden.masked_fill(start[:, None], 0)
             if isinstance(self.cell, nn.GRUCell):
-                carry = self.cell(inputs, carry)
+                hidden = self.cell(inputs, hidden)
             else:
-                carry = torch.cat(self.cell(inputs, carry.chunk(2, dim=1)), dim=1)
-            carries.append(carry)
-        after = torch.cat(carries)
+                hidden = torch.cat(self.cell(inputs, hidden.chunk(2, dim=1)), dim=1)
+            hidden_states.append(hidden)
+        after = torch.cat(hidden_states)
         return torch.cat([features, after[:, : self.size]], dim=1), after

@@ -19,13 +19,13 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, samples: Array) -> Self:
-        """Of samples that lie along the first axis."""
+        """Return the moments of samples that lie along the first axis."""
         mean = samples.mean(axis=0, dtype=np.float64)
         return cls(len(samples), mean, np.square(samples - mean).mean(axis=0))
 
 
 def pooled(parts: Iterable[Moments]) -> Moments:
-    """The moments of several sets of samples together, by Chan et al.'s (1979) formula."""
+    """Return the moments of several sets of samples together, by Chan et al.'s (1979) formula."""
 
     def pair(one: Moments, other: Moments) -> Moments:
         share, shift = other.size / (one.size + other.size), other.mean - one.mean

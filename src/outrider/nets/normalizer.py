@@ -26,7 +26,7 @@ class Normalizer(WithMoments):
         return (values - self.mean).mul_(self.scale).clamp_(-self.clip, self.clip)
 
     def measure(self, samples: Tensor, counts: Tensor) -> Moments:
-        """The moments of a chunk of samples, each seen `counts` times."""
+        """Return the moments of a chunk of samples, each seen `counts` times."""
         samples = samples.float()
         shares = counts / counts.sum()
         # Measuring from one of the samples keeps float32 exact for constants and large offsets.
@@ -45,5 +45,5 @@ class Normalizer(WithMoments):
             self.scale.copy_(torch.from_numpy(1 / std).float())
 
     def _average(self, values: Tensor, shares: Tensor) -> Tensor:
-        each = torch.tensordot(shares, values, dims=1)
-        return torch.mul(each.sum_to_size(self.mean.shape), self.mean.numel() / each.numel())
+        mean = torch.tensordot(shares, values, dims=1)
+        return torch.mul(mean.sum_to_size(self.mean.shape), self.mean.numel() / mean.numel())

@@ -28,7 +28,7 @@ class Vocabulary(nn.Module, Synchronized):
         return torch.where(ordered[places] == words, numbers[places] + 1, 0)
 
     def measure(self, words: Tensor, counts: Tensor) -> set[int]:
-        """The words of a chunk that are new."""
+        """Return the words of a chunk that are not yet known."""
         given = words.cpu().numpy()
         return set(given[given > 0].tolist()).difference(self.hashes.tolist())
 

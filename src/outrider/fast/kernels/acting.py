@@ -10,8 +10,8 @@ from torch import Tensor
 from outrider.fast.kernels import layers
 from outrider.fast.kernels.graph import Graph, Source
 from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
-from outrider.fast.kernels.lanes import Lanes
 from outrider.fast.kernels.program import Cell, Program, offset
+from outrider.fast.kernels.shards import Shards
 from outrider.fast.kernels.trunk import encoded
 from outrider.nets.actor_critic import ActorCritic
 from outrider.nets.convolutions import is_picture
@@ -21,7 +21,7 @@ from outrider.rollout.frames import FrameBuffer
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
 
-ENVS_FOR_LANES = 32  # of pictures. With fewer, reading the weights is most of the work
+ENVS_FOR_SHARDS = 32  # of pictures. With fewer, reading the weights is most of the work
 
 
 class KernelActor(NetworkActor):
@@ -57,13 +57,13 @@ class KernelActing:
         self.critic = KernelCritic(self.network, self.spaces) if is_separate else None
 
         self.run: Callable[[], None]
-        if envs < ENVS_FOR_LANES or not any(map(is_picture, self.spaces.fields)):
-            self.run = self._lane(self.first, envs)
+        if envs < ENVS_FOR_SHARDS or not any(map(is_picture, self.spaces.fields)):
+            self.run = self._shard(self.first, envs)
         else:
             half, middle = envs // 2, Cell()
-            lanes = Lanes(self._lane(middle, envs - half), actor.threads)
+            shards = Shards(self._shard(middle, envs - half), actor.threads)
             both = Program().add(offset, self.first, half, 1, middle.place)
-            self.run = partial(lanes.run, both.then(lanes.beside(self._lane(self.first, half))))
+            self.run = partial(shards.run, both.then(shards.beside(self._shard(self.first, half))))
 
     def restart(self, feed: Feed) -> None:
         """Allocate a new rollout's outputs, and draw its noise."""
@@ -93,10 +93,10 @@ class KernelActing:
             stacks, values = self.stacks[: self.steps], self.arrays[2][: self.steps]
             found = self.critic(self.pool, stacks.reshape(-1, self.source.depth))
             values[:] = found.reshape(values.shape)
-        carries = torch.empty(len(self.arrays[0]) + 1, self.envs, 0)
-        return Decisions(carries, *map(torch.from_numpy, self.arrays))
+        hidden = torch.empty(len(self.arrays[0]) + 1, self.envs, 0)
+        return Decisions(hidden, *map(torch.from_numpy, self.arrays))
 
-    def _lane(self, first: Cell, count: int) -> Program:
+    def _shard(self, first: Cell, count: int) -> Program:
         graph, network, (actions, log_probs, values) = (
             Graph(self.source),
             self.network,

@@ -37,8 +37,8 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         function.__qualname__ += f"_{VERSION}"
         self.function = function
-        kinds = [each.annotation for each in inspect.signature(function).parameters.values()]
-        self.arguments = [types.int64 if each is int else each.__metadata__[0] for each in kinds]
+        kinds = [given.annotation for given in inspect.signature(function).parameters.values()]
+        self.arguments = [types.int64 if kind is int else kind.__metadata__[0] for kind in kinds]
 
     @cached_property
     def compiled(self) -> Any:

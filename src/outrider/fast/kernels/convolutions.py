@@ -16,7 +16,7 @@ PART = 192  # windows that are unfolded together, so that they stay in the cache
 
 
 def convolved(graph: Graph, name: str, rows: Cell, frames: Tensor, stack: ConvStack) -> Matrix:
-    """Channels-last features. The first layer's kernel must be a multiple of its stride."""
+    """Return channels-last features. The first layer's kernel must be a multiple of its stride."""
     source, add, convs = graph.source, graph.forward.add, [*stack.convs]
     first: Any = convs[0]
     field, block = source.fields[name], first.stride[0]
@@ -36,7 +36,7 @@ def convolved(graph: Graph, name: str, rows: Cell, frames: Tensor, stack: ConvSt
 
     conv: Any
     for conv in convs:
-        side, stride = (each[0] // block for each in (conv.kernel_size, conv.stride))
+        side, stride = (pair[0] // block for pair in (conv.kernel_size, conv.stride))
         # The order of a window's numbers: its row and column, then the layout of each part.
         places = torch.arange(conv.weight.numel()).view(
             *conv.weight.shape[:2], side, block, side, -1
@@ -61,31 +61,33 @@ def convolved(graph: Graph, name: str, rows: Cell, frames: Tensor, stack: ConvSt
 def _layer(
     graph: Graph, table: Matrix, rows: Cell, listed: Tensor, conv: Any, order: Tensor
 ) -> Matrix:
-    """The backward pass unfolds each part again, which is quicker than keeping them all."""
+    """Add one convolution. Its backward pass unfolds again, which is quicker than storing."""
     n, k = conv.out_channels, listed.shape[1] * table.width
     out, unfolded, w = graph.matrix(rows, n, len(listed)), torch.empty(PART, k), torch.empty(k, n)
     graph.before.add(layers.gather, len(order), 1, conv.weight, order, w)
-    start, count, pieces, index, own = (Cell() for _ in range(5))
+    start, count, pieces, index, outputs_at = (Cell() for _ in range(5))
 
     def unfolding(outputs: Tensor) -> Program:
         part = Program().add(offset, 0, count, listed.shape[1], pieces.place)
         part.add(offset, Cell(listed), start, listed[0].nbytes, index.place)
-        part.add(offset, Cell(outputs), start, outputs[0].nbytes, own.place)
+        part.add(offset, Cell(outputs), start, outputs[0].nbytes, outputs_at.place)
         return part.add(layers.gather, pieces, table.width, table.values, index, unfolded)
 
     parts = in_parts, 0, rows, PART, start.place, count.place
     forward = unfolding(out.values).add(
-        multiply, count, n, k, unfolded, k, 1, w, n, 1, conv.bias, 0, own
+        multiply, count, n, k, unfolded, k, 1, w, n, 1, conv.bias, 0, outputs_at
     )
     graph.forward.add(*parts, forward)
-    if out.slope is not None:
-        to_w, backward = torch.zeros(k, n), unfolding(out.slope)
-        backward.add(multiply, k, n, count, unfolded, 1, k, own, n, 1, to_w, n, to_w)
-        if table.slope is not None:
-            backward.add(multiply, count, k, n, own, n, 1, w, 1, n, torch.zeros(k), 0, unfolded)
-            backward.add(layers.scatter, pieces, table.width, table.slope, index, unfolded)
+    if out.grad is not None:
+        grad_w, backward = torch.zeros(k, n), unfolding(out.grad)
+        backward.add(multiply, k, n, count, unfolded, 1, k, outputs_at, n, 1, grad_w, n, grad_w)
+        if table.grad is not None:
+            backward.add(
+                multiply, count, k, n, outputs_at, n, 1, w, 1, n, torch.zeros(k), 0, unfolded
+            )
+            backward.add(layers.scatter, pieces, table.width, table.grad, index, unfolded)
         graph.back(*parts, backward)
-        graph.back(layers.sum_rows, rows, n, out.slope, graph.gradients[conv.bias])
-        graph.after.add(layers.scatter, len(order), 1, graph.gradients[conv.weight], order, to_w)
-        graph.after.add(layers.clear, k, n, to_w)
+        graph.back(layers.sum_rows, rows, n, out.grad, graph.gradients[conv.bias])
+        graph.after.add(layers.scatter, len(order), 1, graph.gradients[conv.weight], order, grad_w)
+        graph.after.add(layers.clear, k, n, grad_w)
     return out

@@ -13,8 +13,8 @@ from outrider.algorithms.ppo import PPOLoss
 from outrider.fast.kernels import losses
 from outrider.fast.kernels.graph import SLICE, Graph, Matrix, Source, gradient_views
 from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
-from outrider.fast.kernels.lanes import Lanes
 from outrider.fast.kernels.program import Cell, Program, in_parts
+from outrider.fast.kernels.shards import Shards
 from outrider.fast.kernels.trunk import encoded
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
@@ -41,7 +41,7 @@ class KernelEpoch:
         self.loss, self.network = phase.loss, phase.loss.network
         names = *LOGGED_TERMS[type(self.loss)], "grad_norm"
         self.logged = {name: losses.TERMS.index(name) for name in names}
-        self.terms = np.zeros((2, 16))  # each lane's, in cache lines of its own
+        self.terms = np.zeros((2, 16))  # each shard's, in cache lines of its own
         self.source = Source.of(spaces)
         self.first, self.size, self.total = Cell(), Cell(), Cell()  # of a minibatch; of them all
         self.actions, self.log_probs, self.values, self.returns = (Cell() for _ in range(4))
@@ -49,7 +49,7 @@ class KernelEpoch:
         self.experience: Experience | None = None
 
         self.gradient, self.gradients = gradient_views(phase.parameters)
-        self.lanes: Lanes | None = None
+        self.shards: Shards | None = None
         self.differentiate = self._differentiation(threads)
         self.descend = descent(phase, self.gradient, self.terms[0])
         self.epoch = self._whole_epoch(self.descend) if isinstance(self.descend, Program) else None
@@ -74,8 +74,8 @@ class KernelEpoch:
         self.terms[:] = 0
         if self.epoch is None or self.phase.comm is not SINGLE_PROCESS:
             self._step_by_step(experience)
-        elif self.lanes:
-            self.lanes.run(self.epoch)
+        elif self.shards:
+            self.shards.run(self.epoch)
         else:
             self.epoch()
         count = -(-experience.rollout.size // self.minibatches.size)
@@ -117,28 +117,28 @@ class KernelEpoch:
         self.terms[:] = comm.all_reduce_mean(torch.from_numpy(self.terms)).numpy()
 
     def _differentiation(self, threads: int) -> Program:
-        """In two lanes, however many threads there are: actor and critic, or two halves."""
+        """Return the gradient's program, in two shards: actor and critic, or half a batch each."""
         whole = self.first, self.size
         policy = not isinstance(self.loss, vpg.ValueLoss)
         value = not isinstance(self.loss, vpg.PolicyLoss)
         if policy and value and self.network.critic_trunk is not None:
-            self.lanes = Lanes(self._lane(1, False, True, self.gradients, *whole), threads)
-            return self.lanes.beside(self._lane(0, True, False, self.gradients, *whole))
+            self.shards = Shards(self._shard(1, False, True, self.gradients, *whole), threads)
+            return self.shards.beside(self._shard(0, True, False, self.gradients, *whole))
         if self.minibatches.size <= SLICE:
-            return self._lane(0, policy, value, self.gradients, *whole)
+            return self._shard(0, policy, value, self.gradients, *whole)
         half, middle, rest = Cell(), Cell(), Cell()
         other, views = gradient_views(self.phase.parameters)
-        self.lanes = Lanes(self._lane(1, policy, value, views, middle, rest), threads)
+        self.shards = Shards(self._shard(1, policy, value, views, middle, rest), threads)
         program = Program().add(losses.halve, *whole, half.place, middle.place, rest.place)
-        first = self._lane(0, policy, value, self.gradients, self.first, half)
-        return program.then(self.lanes.beside(first)).add(
+        first = self._shard(0, policy, value, self.gradients, self.first, half)
+        return program.then(self.shards.beside(first)).add(
             losses.absorb, len(other), self.gradient, other
         )
 
-    def _lane(
-        self, lane: int, policy: bool, value: bool, views: dict[Tensor, Tensor], *steps: Cell
+    def _shard(
+        self, shard: int, policy: bool, value: bool, views: dict[Tensor, Tensor], *steps: Cell
     ) -> Program:
-        network, graph, terms = self.network, Graph(self.source, views), self.terms[lane]
+        network, graph, terms = self.network, Graph(self.source, views), self.terms[shard]
         trunk = network.trunk if policy else network.critic_trunk or network.trunk
         features = encoded(graph, network.statistics, trunk)
         if policy:
@@ -150,20 +150,22 @@ class KernelEpoch:
     def _policy_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
         head, is_ppo = self.network.policy_head, isinstance(loss, PPOLoss)
         weight = loss.ent_coef, self.size
-        own = PolicyGraph(graph, features, head, self.spaces.actions, self.actions, (), weight)
-        given = own.log_prob, own.entropy, self.log_probs, self.advantages
+        branch = PolicyGraph(graph, features, head, self.spaces.actions, self.actions, (), weight)
+        given = branch.log_prob, branch.entropy, self.log_probs, self.advantages
         objective = losses.OBJECTIVES.index(loss.settings.surrogate if is_ppo else "plain")
         settings = objective, loss.clip if is_ppo else 0.0, loss.ent_coef
         rows = graph.rows, graph.steps, self.size
-        graph.forward.add(losses.policy_objective, *rows, *given, *settings, own.pull, terms)
+        graph.forward.add(
+            losses.policy_objective, *rows, *given, *settings, branch.grad_log_prob, terms
+        )
 
     def _value_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
-        own, settings = ValueGraph(graph, features, self.network.value_head), (0.0, 1.0)
+        branch, settings = ValueGraph(graph, features, self.network.value_head), (0.0, 1.0)
         if isinstance(loss, PPOLoss):
             settings = float(loss.settings.value_clip or 0), float(loss.settings.value_coef)
-        given = graph.rows, graph.steps, self.size, *own.given, self.returns, self.values
-        assert own.outputs.slope is not None
-        graph.forward.add(losses.value_error, *given, *settings, own.outputs.slope, terms)
+        given = graph.rows, graph.steps, self.size, *branch.given, self.returns, self.values
+        assert branch.outputs.grad is not None
+        graph.forward.add(losses.value_error, *given, *settings, branch.outputs.grad, terms)
 
 
 def descent(phase: Phase[Any], gradient: Tensor, terms: Array) -> Callable[[], None]:

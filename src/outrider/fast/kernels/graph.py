@@ -33,7 +33,7 @@ class Matrix:
     rows: Cell
     width: int
     values: Tensor
-    slope: Tensor | None  # the loss's gradient by `values`; None for inputs, and when acting
+    grad: Tensor | None  # of the loss with respect to `values`; None for inputs, and when acting
 
 
 class Source:
@@ -56,7 +56,7 @@ class Source:
     def read(
         self, pool: FrameBuffer, order: Array, stacks: Array, rows: Array | None = None
     ) -> None:
-        """`rows` may give steps with equal stacks the same one."""
+        """Point at these steps. `rows` may map steps with equal stacks to one row of `stacks`."""
         rows = np.arange(stacks.size // self.depth) if rows is None else rows
         self.order.set(order)
         self.stacks.set(stacks)
@@ -64,7 +64,7 @@ class Source:
         self.follow(pool)
 
     def follow(self, pool: FrameBuffer) -> None:
-        """A pool moves when it grows."""
+        """Point at the buffer's arrays again, since they move when it grows."""
         for name, cell in self.stored.items():
             if cell.kept is not pool.arrays[name]:
                 cell.set(pool.arrays[name])
@@ -91,16 +91,16 @@ class Graph:
         return Program().then(self.before).then(self.in_slices(first, count)).then(self.after)
 
     def back(self, kernel: Kernel, *arguments: Any) -> None:
-        """Calls that are added later run earlier."""
+        """Add a call to the backward pass, in which calls that are added later run earlier."""
         if self.learns:
             self.backward = Program().add(kernel, *arguments).then(self.backward)
 
     def matrix(self, rows: Cell, width: int, most: int = 0, is_input: bool = False) -> Matrix:
         most = most or self.source.slice
-        slope = torch.empty(most, width) if self.learns and not is_input else None
-        if slope is not None:
-            self.forward.add(layers.clear, rows, width, slope)
-        return Matrix(rows, width, torch.empty(most, width), slope)
+        grad = torch.empty(most, width) if self.learns and not is_input else None
+        if grad is not None:
+            self.forward.add(layers.clear, rows, width, grad)
+        return Matrix(rows, width, torch.empty(most, width), grad)
 
     def zeros(self, rows: Cell, width: int, most: int = 0, is_input: bool = True) -> Matrix:
         made = self.matrix(rows, width, most, is_input)
@@ -136,47 +136,47 @@ class Graph:
     def linear(self, blocks: list[Matrix], weight: Tensor, bias: Tensor) -> Matrix:
         rows, n = blocks[0].rows, len(bias)
         out, first = self.matrix(rows, n, len(blocks[0].values)), 0
-        self.back(layers.sum_rows, rows, n, out.slope, self.gradients[bias])
+        self.back(layers.sum_rows, rows, n, out.grad, self.gradients[bias])
         for x in blocks:
-            k, own = x.width, slice(first, first + x.width)
-            w, to_w = weight.detach()[own], self.gradients[weight][own]
+            k, block = x.width, slice(first, first + x.width)
+            w, grad_w = weight.detach()[block], self.gradients[weight][block]
             start: tuple[Argument, ...] = (out.values, n) if first else (bias, 0)
             self.forward.add(multiply, rows, n, k, x.values, k, 1, w, n, 1, *start, out.values)
-            self.back(multiply, k, n, rows, x.values, 1, k, out.slope, n, 1, to_w, n, to_w)
-            if x.slope is not None:
-                self.back(multiply, rows, k, n, out.slope, n, 1, w, 1, n, x.slope, k, x.slope)
+            self.back(multiply, k, n, rows, x.values, 1, k, out.grad, n, 1, grad_w, n, grad_w)
+            if x.grad is not None:
+                self.back(multiply, rows, k, n, out.grad, n, 1, w, 1, n, x.grad, k, x.grad)
             first += k
         return out
 
     def activate(self, x: Matrix, kind: Any) -> None:
         forward, backward = ACTIVATIONS[kind]
         self.forward.add(forward, x.rows, x.width, x.values)
-        self.back(backward, x.rows, x.width, x.values, x.slope)
+        self.back(backward, x.rows, x.width, x.values, x.grad)
 
     def _layer_norm(self, x: Matrix, layer: nn.LayerNorm) -> None:
         shape, gain, bias = (x.rows, x.width), layer.weight, layer.bias
         kept = torch.empty_like(x.values), torch.empty(len(x.values))
         self.forward.add(layers.layer_norm, *shape, x.values, gain, bias, layer.eps, *kept)
         gradients = self.gradients[gain], self.gradients[bias]
-        self.back(layers.layer_norm_backward, *shape, x.slope, gain, *kept, *gradients)
+        self.back(layers.layer_norm_backward, *shape, x.grad, gain, *kept, *gradients)
 
     def gather(self, table: Matrix, rows: Cell, index: Tensor) -> Matrix:
-        out = self.matrix(rows, table.width, len(index), is_input=table.slope is None)
+        out = self.matrix(rows, table.width, len(index), is_input=table.grad is None)
         self.forward.add(layers.gather, rows, out.width, table.values, index, out.values)
-        if table.slope is not None:
-            self.back(layers.scatter, rows, out.width, table.slope, index, out.slope)
+        if table.grad is not None:
+            self.back(layers.scatter, rows, out.width, table.grad, index, out.grad)
         return out
 
 
 def gradient_views(parameters: Sequence[Tensor]) -> tuple[Tensor, dict[Tensor, Tensor]]:
-    """A flat gradient of zeros, and each parameter's part of it."""
-    flat = torch.zeros(sum(each.numel() for each in parameters))
+    """Return a flat gradient of zeros, and each parameter's part of it."""
+    flat = torch.zeros(sum(parameter.numel() for parameter in parameters))
     return flat, dict(zip(parameters, segments(flat, parameters), strict=True))
 
 
 def reshaped(x: Matrix, rows: Cell, width: int) -> Matrix:
-    slope = None if x.slope is None else x.slope.view(-1, width)
-    return Matrix(rows, width, x.values.view(-1, width), slope)
+    grad = None if x.grad is None else x.grad.view(-1, width)
+    return Matrix(rows, width, x.values.view(-1, width), grad)
 
 
 def longs(count: int) -> Tensor:

@@ -14,9 +14,10 @@ from outrider.spaces.fields import MASK
 
 
 class PolicyGraph:
-    """Gives each row's `log_prob` and `entropy`. With `noise`, it first draws the `actions`.
+    """Computes each row's `log_prob` and `entropy`. With `noise`, it first draws the `actions`.
 
-    To learn, it needs the entropy's coefficient and the minibatch's size, and `pull` filled.
+    To learn, it needs `entropy_weight` (the coefficient and the minibatch's size), and the loss
+    must fill `grad_log_prob`.
     """
 
     def __init__(
@@ -31,30 +32,30 @@ class PolicyGraph:
     ) -> None:
         add, rows = graph.forward.add, graph.rows
         self.log_prob, self.entropy = (graph.zeros(rows, 1).values for _ in range(2))
-        self.pull = torch.empty(graph.source.slice)
+        self.grad_log_prob = torch.empty(graph.source.slice)
         taken = rows, graph.steps, actions, space.width
-        pulled = self.pull, *entropy_weight
+        upstream = self.grad_log_prob, *entropy_weight
         if (discrete := head.choices) is not None:
             logits = graph.linear(features, discrete.logits.weight, discrete.logits.bias)
             probs, sizes = torch.empty_like(logits.values), torch.tensor(space.sizes)
             if masks := graph.source.stored.get(MASK):
-                add(policy.forbid, rows, logits.width, logits.values, masks, graph.frames)
+                add(policy.mask_logits, rows, logits.width, logits.values, masks, graph.frames)
             options = len(sizes), sizes, logits.values
             add(policy.log_softmax, rows, *options, probs)
             if noise:
                 add(policy.sample_discrete, *taken, *options, noise[0], max(space.sizes))
             add(policy.score_discrete, *taken, *options, probs, self.log_prob, self.entropy)
-            graph.back(policy.discrete_backward, *taken, *options, probs, *pulled, logits.slope)
+            graph.back(policy.discrete_backward, *taken, *options, probs, *upstream, logits.grad)
         if (continuous := head.numbers) is not None:
             means = graph.linear(features, continuous.mean.weight, continuous.mean.bias)
-            log_stds, distances = continuous.log_std, torch.empty_like(means.values)
+            log_stds, z_scores = continuous.log_std, torch.empty_like(means.values)
             gaussian = means.width, means.values, log_stds
             if noise:
                 add(policy.sample_gaussian, *taken, *gaussian, noise[-1])
-            add(policy.score_gaussian, *taken, *gaussian, distances, self.log_prob, self.entropy)
-            scored = rows, means.width, log_stds, distances
-            slopes = means.slope, graph.gradients[log_stds]
-            graph.back(policy.gaussian_backward, *scored, *pulled, *slopes)
+            add(policy.score_gaussian, *taken, *gaussian, z_scores, self.log_prob, self.entropy)
+            scored = rows, means.width, log_stds, z_scores
+            grads = means.grad, graph.gradients[log_stds]
+            graph.back(policy.gaussian_backward, *scored, *upstream, *grads)
 
 
 class ValueGraph:

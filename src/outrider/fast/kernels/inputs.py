@@ -125,15 +125,15 @@ def read_words_backward(
     texts: Ints,
     words: Floats,
     positions: Floats,
-    slope: Floats,
-    to_words: Floats,
-    to_positions: Floats,
+    grad: Floats,
+    grad_words: Floats,
+    grad_positions: Floats,
 ) -> None:
     for row in range(rows):
-        known, d = at(texts, row * (length + 1)), at(slope, row * width)
+        known, d = at(texts, row * (length + 1)), at(grad, row * width)
         scale = ONE / np.sqrt(np.float32(known[0]))
         for i in range(1, known[0] + 1):
             word, position = known[i] * width, i * width
             for j in range(width):
-                to_words[word + j] += d[j] * positions[position + j] * scale
-                to_positions[position + j] += d[j] * words[word + j] * scale
+                grad_words[word + j] += d[j] * positions[position + j] * scale
+                grad_positions[position + j] += d[j] * words[word + j] * scale

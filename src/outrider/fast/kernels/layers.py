@@ -1,7 +1,7 @@
 """Layers, forward and backward, on matrices of `rows` × `width` floats.
 
-A backward kernel is given `slope`, the loss's gradient by the layer's output. It turns that into
-the gradient by the input, and adds to the gradients of its parameters.
+A backward kernel is given `grad`, the loss's gradient with respect to the layer's output. It turns
+that into the gradient with respect to the input, and adds to the gradients of its parameters.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ SATURATED = np.float32(9)
 
 @helper
 def clamp(x: float, low: float, high: float) -> float:
-    """NaN stays NaN."""
+    """Clamp x to [low, high]. NaN stays NaN."""
     x = low if x < low else x
     return high if x > high else x
 
@@ -39,9 +39,9 @@ def tanh(rows: int, width: int, values: Floats) -> None:
 
 
 @Kernel
-def tanh_backward(rows: int, width: int, outputs: Floats, slope: Floats) -> None:
+def tanh_backward(rows: int, width: int, outputs: Floats, grad: Floats) -> None:
     for i in range(rows * width):
-        slope[i] *= ONE - outputs[i] * outputs[i]
+        grad[i] *= ONE - outputs[i] * outputs[i]
 
 
 @Kernel
@@ -51,9 +51,9 @@ def relu(rows: int, width: int, values: Floats) -> None:
 
 
 @Kernel
-def relu_backward(rows: int, width: int, outputs: Floats, slope: Floats) -> None:
+def relu_backward(rows: int, width: int, outputs: Floats, grad: Floats) -> None:
     for i in range(rows * width):
-        slope[i] = ZERO if outputs[i] <= ZERO else slope[i]
+        grad[i] = ZERO if outputs[i] <= ZERO else grad[i]
 
 
 @Kernel
@@ -67,7 +67,7 @@ def layer_norm(
     standard: Floats,
     scales: Floats,
 ) -> None:
-    """In place. It keeps the standardised values, and each row's 1 / std."""
+    """Normalise each row in place, and keep the standardised values and each row's 1 / std."""
     for row in range(rows):
         x, z = at(values, row * width), at(standard, row * width)
         mean = variance = ZERO
@@ -87,18 +87,18 @@ def layer_norm(
 def layer_norm_backward(
     rows: int,
     width: int,
-    slope: Floats,
+    grad: Floats,
     gain: Floats,
     standard: Floats,
     scales: Floats,
-    to_gain: Floats,
-    to_bias: Floats,
+    grad_gain: Floats,
+    grad_bias: Floats,
 ) -> None:
     for row in range(rows):
-        d, z, scale = at(slope, row * width), at(standard, row * width), scales[row]
+        d, z, scale = at(grad, row * width), at(standard, row * width), scales[row]
         for j in range(width):
-            to_gain[j] += d[j] * z[j]
-            to_bias[j] += d[j]
+            grad_gain[j] += d[j] * z[j]
+            grad_bias[j] += d[j]
         mean = along = ZERO
         for j in range(width):
             mean += d[j] * gain[j]
@@ -110,7 +110,7 @@ def layer_norm_backward(
 
 @Kernel
 def film(rows: int, width: int, channels: int, values: Floats, gates: Floats, out: Floats) -> None:
-    """Each channel of each cell, times 1 + its gate."""
+    """Multiply each channel of each cell by 1 + its gate."""
     for row in range(rows):
         gate = at(gates, row * channels)
         for cell in range(row * width, (row + 1) * width, channels):
@@ -125,15 +125,15 @@ def film_backward(
     channels: int,
     values: Floats,
     gates: Floats,
-    slope: Floats,
-    to_gates: Floats,
+    grad: Floats,
+    grad_gates: Floats,
 ) -> None:
     for row in range(rows):
-        gate, to_gate = at(gates, row * channels), at(to_gates, row * channels)
+        gate, grad_gate = at(gates, row * channels), at(grad_gates, row * channels)
         for cell in range(row * width, (row + 1) * width, channels):
             for j in range(channels):
-                to_gate[j] += slope[cell + j] * values[cell + j]
-                slope[cell + j] *= ONE + gate[j]
+                grad_gate[j] += grad[cell + j] * values[cell + j]
+                grad[cell + j] *= ONE + gate[j]
 
 
 @Kernel

@@ -17,15 +17,15 @@ PLAIN, CLIP, SPO = range(len(OBJECTIVES))
 
 @Kernel
 def standardize(size: int, start: int, order: Longs, raw: Doubles, out: Floats) -> None:
-    """One minibatch's advantages. A lone one stays as it is."""
+    """Standardise one minibatch's advantages. A single advantage stays as it is."""
     mean = variance = 0.0
     for i in range(start, start + size):
         mean += raw[order[i]] / size
     for i in range(start, start + size):
         variance += (raw[order[i]] - mean) ** 2 / (size - 1)
     for i in range(start, start + size):
-        own = raw[order[i]]
-        out[order[i]] = (own - mean) / (np.sqrt(variance) + 1e-8) if size > 1 else own
+        advantage = raw[order[i]]
+        out[order[i]] = (advantage - mean) / (np.sqrt(variance) + 1e-8) if size > 1 else advantage
 
 
 @Kernel
@@ -40,32 +40,35 @@ def policy_objective(
     objective: int,
     clip: Floats,
     ent_coef: Floats,
-    pull: Floats,
+    grad_log_prob: Floats,
     terms: Doubles,
 ) -> None:
-    """A surrogate, or else the plain policy gradient, less the entropy bonus."""
-    gain = spread = kl = clipped = 0.0
+    """Compute a surrogate or the plain policy-gradient loss, minus the entropy bonus."""
+    gain = total_entropy = kl = clipped = 0.0
     share = ONE / np.float32(size)
     for row in range(rows):
         advantage, log_ratio = advantages[steps[row]], log_prob[row] - old_log_probs[steps[row]]
         ratio = np.exp(log_ratio)
         if objective == CLIP:
-            free, bound = ratio * advantage, clamp(ratio, ONE - clip[0], ONE + clip[0]) * advantage
-            gain += bound if bound < free else free
-            pull[row] = ZERO if bound < free else -free * share
+            unclipped, bound = (
+                ratio * advantage,
+                clamp(ratio, ONE - clip[0], ONE + clip[0]) * advantage,
+            )
+            gain += bound if bound < unclipped else unclipped
+            grad_log_prob[row] = ZERO if bound < unclipped else -unclipped * share
         elif objective == SPO:
             penalty = abs(advantage) * (ratio - ONE) / max(clip[0], np.float32(1e-3))
             gain += ratio * advantage - penalty * (ratio - ONE) / 2
-            pull[row] = -ratio * (advantage - penalty) * share
+            grad_log_prob[row] = -ratio * (advantage - penalty) * share
         else:
             gain += log_prob[row] * advantage
-            pull[row] = -advantage * share
+            grad_log_prob[row] = -advantage * share
         clipped += abs(ratio - ONE) > clip[0]
-        spread += entropy[row]
+        total_entropy += entropy[row]
         kl += ratio - ONE - log_ratio
-    terms[LOSS] -= (gain + ent_coef[0] * spread) / size
+    terms[LOSS] -= (gain + ent_coef[0] * total_entropy) / size
     terms[POLICY_LOSS] -= gain / size
-    terms[ENTROPY] += spread / size
+    terms[ENTROPY] += total_entropy / size
     terms[KL] += kl / size
     terms[CLIP_FRACTION] += clipped / size
 
@@ -92,10 +95,10 @@ def value_error(
     old_values: Floats,
     clip: Floats,
     coef: Floats,
-    slope: Floats,
+    grad: Floats,
     terms: Doubles,
 ) -> None:
-    """In PopArt's units. A `clip` of 0 is none; only the task's stream, the first, is clipped."""
+    """Compute the value loss in PopArt's units. Any `clip` above 0 acts on the first stream."""
     total, weight = 0.0, np.float32(2) * coef[0] / np.float32(size)
     for j in range(streams):
         for row in range(rows):
@@ -108,7 +111,7 @@ def value_error(
                 if abs(value - old) > clip[0] and abs(bound) > abs(error):
                     error, moving = bound, ZERO
             total += error * error
-            slope[row * streams + j] = weight * moving
+            grad[row * streams + j] = weight * moving
     terms[LOSS] += coef[0] * total / size
     terms[VALUE_LOSS] += total / size
 
@@ -117,17 +120,21 @@ def value_error(
 def distance(
     rows: int,
     width: int,
-    guesses: Floats,
+    predictions: Floats,
     targets: Floats,
     frames: Longs,
     steps: Longs,
     out: Floats,
 ) -> None:
-    """RND's mean squared error on each row's frame."""
+    """Compute RND's mean squared error on each row's frame."""
     for row in range(rows):
-        guess, target, total = at(guesses, row * width), at(targets, frames[row] * width), ZERO
+        prediction, target, total = (
+            at(predictions, row * width),
+            at(targets, frames[row] * width),
+            ZERO,
+        )
         for j in range(width):
-            total += (guess[j] - target[j]) * (guess[j] - target[j])
+            total += (prediction[j] - target[j]) * (prediction[j] - target[j])
         out[steps[row]] = total / np.float32(width)
 
 
@@ -135,12 +142,12 @@ def distance(
 def distance_backward(
     rows: int,
     width: int,
-    guesses: Floats,
+    predictions: Floats,
     targets: Floats,
     frames: Longs,
     weights: Floats,
     steps: Longs,
-    slope: Floats,
+    grad: Floats,
 ) -> None:
     for row in range(rows):
         target, weight = (
@@ -148,7 +155,7 @@ def distance_backward(
             weights[steps[row]] / np.float32(width / 2),
         )
         for j in range(width):
-            slope[row * width + j] = weight * (guesses[row * width + j] - target[j])
+            grad[row * width + j] = weight * (predictions[row * width + j] - target[j])
 
 
 @Kernel
@@ -159,7 +166,7 @@ def halve(start: int, size: int, half: Longs, middle: Longs, rest: Longs) -> Non
 
 @Kernel
 def absorb(count: int, total: Floats, part: Floats) -> None:
-    """`part` is left all zeros."""
+    """Add `part` to `total`, and clear it."""
     for i in range(count):
         total[i] += part[i]
         part[i] = 0
@@ -178,7 +185,7 @@ def adam(
     max_norm: Floats,
     squared_norm: Doubles,
 ) -> None:
-    """Clip and descend. The gradient is left all zeros. One that is not finite moves nothing."""
+    """Clip the gradient, descend it and clear it. A non-finite one changes no weight."""
     total = ZERO
     for i in range(count):
         total += gradient[i] * gradient[i]
@@ -189,9 +196,9 @@ def adam(
         size = np.float32(rate[0] / (1 - BETA1 ** np.float64(steps[0])))
         unbias = np.float32(1 / np.sqrt(1 - BETA2 ** np.float64(steps[0])))
         for i in range(count):
-            own = gradient[i] * scale
-            mean[i] += np.float32(1 - BETA1) * (own - mean[i])
-            square[i] += np.float32(1 - BETA2) * (own * own - square[i])
+            grad = gradient[i] * scale
+            mean[i] += np.float32(1 - BETA1) * (grad - mean[i])
+            square[i] += np.float32(1 - BETA2) * (grad * grad - square[i])
             weights[i] -= size * mean[i] / (np.sqrt(square[i]) * unbias + floor)
     for i in range(count):
         gradient[i] = 0

@@ -42,7 +42,7 @@ KERNEL_BONUSES: dict[type, type] = {RND: KernelRND, NovelD: KernelNovelD, Count:
 
 
 class RNDEpoch(TorchEpoch[Steps]):
-    """Keeps the loop over minibatches in Python, and takes each step in kernels."""
+    """Keeps the loop over minibatches in Python, and takes whitener step in kernels."""
 
     def __init__(self, phase: Phase[Steps], bonus: KernelRND) -> None:
         super().__init__(phase)
@@ -78,9 +78,9 @@ class RNDPrograms:
 
         self.flat, views = gradient_views([*bonus.predictor.parameters()])
         graph = Graph(self.source, views)
-        guess = self._compare(graph, self._inputs(graph))
-        given = guess.values, self.targets, graph.frames, self.weights, graph.steps
-        graph.back(losses.distance_backward, graph.rows, guess.width, *given, guess.slope)
+        prediction = self._compare(graph, self._inputs(graph))
+        given = prediction.values, self.targets, graph.frames, self.weights, graph.steps
+        graph.back(losses.distance_backward, graph.rows, prediction.width, *given, prediction.grad)
         self.learning = graph.whole(Cell(0), self.count)
 
     def errors(self, rollout: Rollout) -> Array:
@@ -107,12 +107,14 @@ class RNDPrograms:
     def _inputs(self, graph: Graph) -> list[Matrix]:
         whiteners: Any = self.bonus.whiteners
         return [
-            graph.flat(field.name, graph.rows, graph.frames, each.numbers.width, each.normalizer)
-            for field, each in zip(self.bonus.fields, whiteners, strict=True)
+            graph.flat(
+                field.name, graph.rows, graph.frames, whitener.numbers.width, whitener.normalizer
+            )
+            for field, whitener in zip(self.bonus.fields, whiteners, strict=True)
         ]
 
     def _compare(self, graph: Graph, inputs: list[Matrix]) -> Matrix:
-        guess = graph.dense(inputs, self.bonus.predictor.head)[0]
-        given = guess.values, self.targets, graph.frames, graph.steps, self.found
-        graph.forward.add(losses.distance, graph.rows, guess.width, *given)
-        return guess
+        prediction = graph.dense(inputs, self.bonus.predictor.head)[0]
+        given = prediction.values, self.targets, graph.frames, graph.steps, self.found
+        graph.forward.add(losses.distance, graph.rows, prediction.width, *given)
+        return prediction

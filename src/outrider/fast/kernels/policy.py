@@ -1,7 +1,7 @@
 """The action distributions of nets/distributions.py: sampling, scoring, and the gradients.
 
-Actions and noise are whole rollouts, in which `steps` names each row's place. `pull` is the
-loss's gradient by each row's log-probability, and a minibatch has `size` steps.
+Actions and noise are whole rollouts, in which `steps` names each row's place. A minibatch has
+`size` steps. `grad_log_prob` is the loss's gradient with respect to each row's log-probability.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ HALF, LOG_ROOT_TAU = np.float32(0.5), np.float32(HALF_LOG_TAU)
 
 
 @Kernel
-def forbid(rows: int, width: int, logits: Floats, masks: Bytes, frames: Longs) -> None:
+def mask_logits(rows: int, width: int, logits: Floats, masks: Bytes, frames: Longs) -> None:
     for row in range(rows):
         for j in range(width):
             if not masks[frames[row] * width + j]:
@@ -24,11 +24,11 @@ def forbid(rows: int, width: int, logits: Floats, masks: Bytes, frames: Longs) -
 
 
 @Kernel
-def log_softmax(rows: int, choices: int, sizes: Longs, logits: Floats, probs: Floats) -> None:
-    """In place, for each of a row's discrete actions."""
+def log_softmax(rows: int, num_discrete: int, sizes: Longs, logits: Floats, probs: Floats) -> None:
+    """Turn the logits of each discrete action into log-probabilities, in place."""
     for _ in range(rows):
-        for choice in range(choices):
-            size, highest, total = sizes[choice], logits[0], ZERO
+        for column in range(num_discrete):
+            size, highest, total = sizes[column], logits[0], ZERO
             for j in range(size):
                 highest = logits[j] if logits[j] > highest else highest
             for j in range(size):
@@ -49,20 +49,20 @@ def sample_discrete(
     steps: Longs,
     actions: Floats,
     width: int,
-    choices: int,
+    num_discrete: int,
     sizes: Longs,
     log_probs: Floats,
     noise: Floats,
     most: int,
 ) -> None:
     for row in range(rows):
-        for choice in range(choices):
-            gumbel, best = at(noise, (steps[row] * choices + choice) * most), 0
-            for j in range(1, sizes[choice]):
+        for column in range(num_discrete):
+            gumbel, best = at(noise, (steps[row] * num_discrete + column) * most), 0
+            for j in range(1, sizes[column]):
                 if log_probs[j] + gumbel[j] > log_probs[best] + gumbel[best]:
                     best = j
-            actions[steps[row] * width + choice] = best
-            log_probs = at(log_probs, sizes[choice])
+            actions[steps[row] * width + column] = best
+            log_probs = at(log_probs, sizes[column])
 
 
 @Kernel
@@ -71,7 +71,7 @@ def score_discrete(
     steps: Longs,
     actions: Floats,
     width: int,
-    choices: int,
+    num_discrete: int,
     sizes: Longs,
     log_probs: Floats,
     probs: Floats,
@@ -79,11 +79,11 @@ def score_discrete(
     entropy: Floats,
 ) -> None:
     for row in range(rows):
-        for choice in range(choices):
-            log_prob[row] += log_probs[int(actions[steps[row] * width + choice])]
-            for j in range(sizes[choice]):
+        for column in range(num_discrete):
+            log_prob[row] += log_probs[int(actions[steps[row] * width + column])]
+            for j in range(sizes[column]):
                 entropy[row] -= probs[j] * log_probs[j]
-            log_probs, probs = at(log_probs, sizes[choice]), at(probs, sizes[choice])
+            log_probs, probs = at(log_probs, sizes[column]), at(probs, sizes[column])
 
 
 @Kernel
@@ -92,26 +92,26 @@ def discrete_backward(
     steps: Longs,
     actions: Floats,
     width: int,
-    choices: int,
+    num_discrete: int,
     sizes: Longs,
     log_probs: Floats,
     probs: Floats,
-    pull: Floats,
+    grad_log_prob: Floats,
     ent_coef: Floats,
     size: int,
-    slope: Floats,
+    grad: Floats,
 ) -> None:
     """∂log π(a)/∂z_j = [j = a] - p_j, and ∂H/∂z_j = -p_j·(log p_j + H)."""
     weight = ent_coef[0] / np.float32(size)
     for row in range(rows):
-        for choice in range(choices):
-            count, entropy = sizes[choice], ZERO
+        for column in range(num_discrete):
+            count, entropy = sizes[column], ZERO
             for j in range(count):
                 entropy -= probs[j] * log_probs[j]
             for j in range(count):
-                slope[j] = probs[j] * (weight * (log_probs[j] + entropy) - pull[row])
-            slope[int(actions[steps[row] * width + choice])] += pull[row]
-            log_probs, probs, slope = at(log_probs, count), at(probs, count), at(slope, count)
+                grad[j] = probs[j] * (weight * (log_probs[j] + entropy) - grad_log_prob[row])
+            grad[int(actions[steps[row] * width + column])] += grad_log_prob[row]
+            log_probs, probs, grad = at(log_probs, count), at(probs, count), at(grad, count)
 
 
 @Kernel
@@ -141,7 +141,7 @@ def score_gaussian(
     count: int,
     means: Floats,
     log_stds: Floats,
-    distances: Floats,
+    z_scores: Floats,
     log_prob: Floats,
     entropy: Floats,
 ) -> None:
@@ -150,7 +150,7 @@ def score_gaussian(
         std = np.exp(log_std)
         for row in range(rows):
             action = actions[(steps[row] + 1) * width - count + j]
-            distances[row * count + j] = z = (action - means[row * count + j]) / std
+            z_scores[row * count + j] = z = (action - means[row * count + j]) / std
             log_prob[row] -= HALF * z * z + log_std + LOG_ROOT_TAU
             entropy[row] += log_std + HALF + LOG_ROOT_TAU
 
@@ -160,20 +160,20 @@ def gaussian_backward(
     rows: int,
     count: int,
     log_stds: Floats,
-    distances: Floats,
-    pull: Floats,
+    z_scores: Floats,
+    grad_log_prob: Floats,
     ent_coef: Floats,
     size: int,
-    slope: Floats,
-    to_log_stds: Floats,
+    grad: Floats,
+    grad_log_stds: Floats,
 ) -> None:
     """For z = (a - μ) / σ: ∂log π/∂μ = z / σ, ∂log π/∂log σ = z² - 1, and ∂H/∂log σ = 1."""
     weight = ent_coef[0] / np.float32(size)
     for j in range(count):
         std, total = np.exp(clamp(log_stds[j], LOWEST, HIGHEST)), ZERO
         for row in range(rows):
-            z = distances[row * count + j]
-            slope[row * count + j] = pull[row] * z / std
-            total += pull[row] * (z * z - ONE) - weight
+            z = z_scores[row * count + j]
+            grad[row * count + j] = grad_log_prob[row] * z / std
+            total += grad_log_prob[row] * (z * z - ONE) - weight
         if LOWEST <= log_stds[j] <= HIGHEST:
-            to_log_stds[j] += total
+            grad_log_stds[j] += total

@@ -102,7 +102,7 @@ def _stack_panel(_: Any) -> Any:
 def _copy_row(_: Any, source: Any, target: Any) -> Any:
     def emit(_: Any, build: Any, __: Any, given: Any) -> None:
         row = ir.VectorType(FLOAT, TILE_WIDTH).as_pointer()
-        source, target = (build.bitcast(each, row) for each in given)
+        source, target = (build.bitcast(pointer, row) for pointer in given)
         build.store(build.load(source, align=4), target, align=4)
 
     return types.void(source, target), emit
@@ -115,7 +115,7 @@ def _tile(vectors: int) -> Any:
         rows, width, depth, a, a_down, a_on, panel, old, old_down, new, new_down = given
 
         def call(name: str, kind: Any, *arguments: Any) -> Any:
-            signature = ir.FunctionType(kind, [each.type for each in arguments])
+            signature = ir.FunctionType(kind, [argument.type for argument in arguments])
             declared = cgutils.get_or_insert_function(build.module, signature, f"llvm.{name}")
             return build.call(declared, arguments)
 

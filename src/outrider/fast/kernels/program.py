@@ -91,7 +91,9 @@ def _call(_: Any, words: Any) -> Any:
     def emit(_: Any, build: Any, __: Any, given: Any) -> None:
         word = ir.IntType(64)
         cells = (build.load(build.gep(given[0], [word(i)])) for i in range(WORDS))
-        function, *arguments = (build.load(build.inttoptr(e, word.as_pointer())) for e in cells)
+        function, *arguments = (
+            build.load(build.inttoptr(cell, word.as_pointer())) for cell in cells
+        )
         kind = ir.FunctionType(ir.VoidType(), [word] * len(arguments))
         build.call(build.inttoptr(function, kind.as_pointer()), arguments)
 

@@ -31,13 +31,13 @@ def on_active_features(graph: Graph, x: Matrix, layer: Linear) -> Matrix:
     add(find_active, rows, x.width, x.values, torch.empty(x.width), active, found.place)
     add(layers.gather, rows, n, layer.bias, longs(most).zero_(), out.values)
     add(*parts, part().add(multiply, rows, n, k, taken, k, 1, w, n, 1, out.values, n, out.values))
-    if x.slope is not None and out.slope is not None:
-        backward, to_w, zeros = part(), torch.empty_like(w), (torch.zeros(max(n, PART)), 0)
-        backward.add(multiply, k, n, rows, taken, 1, k, out.slope, n, 1, *zeros, to_w)
-        backward.add(layers.scatter, k, n, graph.gradients[layer.weight], index, to_w)
-        backward.add(multiply, rows, k, n, out.slope, n, 1, w, 1, n, *zeros, taken)
-        graph.back(*parts, backward.add(put_columns, rows, k, x.width, x.slope, index, taken))
-        graph.back(layers.sum_rows, rows, n, out.slope, graph.gradients[layer.bias])
+    if x.grad is not None and out.grad is not None:
+        backward, grad_w, zeros = part(), torch.empty_like(w), (torch.zeros(max(n, PART)), 0)
+        backward.add(multiply, k, n, rows, taken, 1, k, out.grad, n, 1, *zeros, grad_w)
+        backward.add(layers.scatter, k, n, graph.gradients[layer.weight], index, grad_w)
+        backward.add(multiply, rows, k, n, out.grad, n, 1, w, 1, n, *zeros, taken)
+        graph.back(*parts, backward.add(put_columns, rows, k, x.width, x.grad, index, taken))
+        graph.back(layers.sum_rows, rows, n, out.grad, graph.gradients[layer.bias])
     return out
 
 
@@ -48,9 +48,9 @@ def find_active(
     for j in range(width):
         sums[j] = 0
     for row in range(rows):
-        own = at(x, row * width)
+        features = at(x, row * width)
         for j in range(width):
-            sums[j] += own[j]
+            sums[j] += features[j]
     count = 0
     for j in range(width):
         active[count] = j
@@ -66,7 +66,9 @@ def take_columns(rows: int, count: int, width: int, x: Floats, index: Longs, out
 
 
 @Kernel
-def put_columns(rows: int, count: int, width: int, x: Floats, index: Longs, own: Floats) -> None:
+def put_columns(
+    rows: int, count: int, width: int, x: Floats, index: Longs, columns: Floats
+) -> None:
     for row in range(rows):
         for j in range(count):
-            x[row * width + index[j]] = own[row * count + j]
+            x[row * width + index[j]] = columns[row * count + j]

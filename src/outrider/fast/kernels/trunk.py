@@ -19,7 +19,7 @@ from outrider.nets.words import WordEncoder
 
 
 def encoded(graph: Graph, statistics: Statistics, trunk: Trunk) -> list[Matrix]:
-    """The features of each step, as blocks of columns."""
+    """Return the features of each step, as blocks of columns."""
     encoder: Any = trunk.encoder
     fitted = dict(zip(statistics.names, statistics.layers, strict=True))
     rows, frames, places = graph.rows, graph.frames, None
@@ -44,7 +44,9 @@ def encoded(graph: Graph, statistics: Statistics, trunk: Trunk) -> list[Matrix]:
     ):
         blocks = [on_active_features(graph, blocks[0], dense.pop(0))]
     blocks = graph.dense(blocks, dense)
-    return blocks if places is None else [graph.gather(e, graph.rows, places) for e in blocks]
+    return (
+        blocks if places is None else [graph.gather(block, graph.rows, places) for block in blocks]
+    )
 
 
 def _text(
@@ -57,7 +59,7 @@ def _text(
     tables = reader.words.weight, reader.positions.weight
     read = rows, out.width, length, texts, *tables
     graph.forward.add(inputs.read_words, *read, out.values)
-    graph.back(inputs.read_words_backward, *read, out.slope, *map(graph.gradients.get, tables))
+    graph.back(inputs.read_words_backward, *read, out.grad, *map(graph.gradients.get, tables))
     return out
 
 
@@ -68,5 +70,5 @@ def _gated(graph: Graph, x: Matrix, gate: Linear | None, texts: list[Matrix]) ->
     out = replace(x, values=torch.empty_like(x.values))
     given = x.rows, x.width, gates.width, x.values, gates.values
     graph.forward.add(layers.film, *given, out.values)
-    graph.back(layers.film_backward, *given, x.slope, gates.slope)
+    graph.back(layers.film_backward, *given, x.grad, gates.grad)
     return out

@@ -24,7 +24,7 @@ PATIENCE = 20_000  # turns of its loop, some 0.3 ms, after which an idle partner
 REST = 50  # calls without the partner, once it has cost more than it saved
 
 
-class Lanes:
+class Shards:
     def __init__(self, second: Program, threads: int) -> None:
         self.second, self.state = second, np.zeros(32, np.int64)[16:]  # in a cache line of its own
         self._waiting = Program().add(wait_for_offers, self.state, second)
@@ -36,7 +36,7 @@ class Lanes:
         return Program().add(both, self.state, first, self.second)
 
     def run(self, program: Program) -> None:
-        """A program that holds `beside`. On a busy machine, waiting for the partner is slow."""
+        """Run a program that contains `beside`. If the partner thread slows it, go without."""
         is_alone = self._partner is None or self._resting > 0
         if self._partner and not is_alone and (self._awake is None or self._awake.done()):
             self._awake = self._partner.submit(self._wait, sys.float_info.min / 2 == 0)
