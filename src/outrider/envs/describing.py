@@ -48,7 +48,7 @@ def describe(family: Family, factory: Factory | None) -> Task:
             return replace(task, observation_space=_with_text_missions(task.observation_space))
         env = stack.enter_context(closing(as_single(made, family, factory)))
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
-        if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
+        if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
             raise UsageError(OLD_API)
         first = env.reset(seed=seed)
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
@@ -56,13 +56,13 @@ def describe(family: Family, factory: Factory | None) -> Task:
         if type(family) is Family and is_minigrid(env):
             family, wrappers = MiniGrid(family.settings), family.wrappers
             family.wrappers = wrappers
-        has_choices = not isinstance(env.action_space, spaces.Box)
-        masked = has_choices and mask_of(env, *first) is not None
-        limit = min((each._max_episode_steps for each in time_limits(env)), default=None)
+        has_discrete = not isinstance(env.action_space, spaces.Box)
+        masked = has_discrete and mask_of(env, *first) is not None
+        limit = min((layer._max_episode_steps for layer in time_limits(env)), default=None)
         observation = _with_text_missions(env.observation_space)
         is_users = isinstance(factory, Instance) or bool([*users_layers(env), *family.wrappers])
-        facts = observation, env.action_space, masked, limit, is_users
-        return Task(family, factory, "gymnasium", *facts)
+        action = env.action_space
+        return Task(family, factory, "gymnasium", observation, action, masked, limit, is_users)
 
 
 def _with_text_missions(space: Space) -> Space:

@@ -57,7 +57,7 @@ def _has_it_alone(family: Family) -> bool:
 
 
 def _suits_auto(family: Family) -> bool:
-    """Whether EnvPool's task would be Gymnasium's, or Gymnasium has none."""
+    """Return whether EnvPool's task would be Gymnasium's, or Gymnasium has none."""
     if family.pool_flaw:
         return False
     portable = set(family.settings.kwargs) <= set(family.portable_kwargs)
@@ -181,7 +181,7 @@ class _Generation:
         pool_id, options = self.family.pool_task()
         adjustable = task.settings.max_episode_steps or self.family.same_on_envpool
         if task.limit and adjustable and not self.family.ends_itself:
-            # EnvPool hides a termination on its last step, so the cut is made here, one earlier.
+            # EnvPool hides a termination on its last step, so truncate here, one step earlier.
             frames = task.limit * self.family.action_repeat + 1
             options["max_episode_steps"] = min(frames, 2**31 - 1)
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
@@ -209,18 +209,18 @@ class _Generation:
         entries["env"], entries["action"] = ids, actions
         self.log += entries.tobytes()
         self.lengths[ids] = lengths = self.lengths[ids] + 1
-        ended = lengths >= self.limit
+        done = lengths >= self.limit
 
         raw, rewards, terminated, truncated, info = self._repeat(self.pool.recv(), sent, ids)
         terminated = self.family.pool_terminated(terminated, truncated, rewards)
-        ended |= terminated | truncated
+        done |= terminated | truncated
         if self.patience:
             self.deadlines[ids[rewards > 0]] = lengths[rewards > 0] + self.patience
-            ended |= lengths >= self.deadlines[ids]
-        (rows,) = ended.nonzero()
+            done |= lengths >= self.deadlines[ids]
+        (rows,) = done.nonzero()
         readings = self.family.pool_info(info) if self.signals or len(rows) else {}
         signals = {name: readings[name] for name in self.signals}
-        step = Step(self._read(raw), rewards.astype(float), terminated, ended, {}, [], signals)
+        step = Step(self._read(raw), rewards.astype(float), terminated, done, {}, [], signals)
         self._unsummed = (ids, rows, info) if self.summed else None
         if len(rows):
             step.final_obs = take(step.observations, rows)
@@ -233,13 +233,13 @@ class _Generation:
         entries = np.frombuffer(bytes(self.log), self.entry)
         return {"envs": entries["env"], "actions": entries["action"]}
 
-    def _add_to_sums(self, ids: Array, ended: Array, info: Any) -> None:
+    def _add_to_sums(self, ids: Array, done: Array, info: Any) -> None:
         self.sums[ids] += np.array([info[key] for key in self.summed]).T
-        self.sums[ids[ended]] = 0
+        self.sums[ids[done]] = 0
 
     def _last_info(self, env: int, readings: Arrays, row: Any) -> State:
         earlier = zip(self.summed, self.sums[env].tolist(), strict=True)
-        last = {key: each[row].item() for key, each in readings.items()}
+        last = {key: values[row].item() for key, values in readings.items()}
         return with_sums(last, dict(earlier) if self.lengths[env] > 1 else {}, self.signals)
 
     def _repeat(self, outcome: Any, actions: Any, ids: Array) -> Any:
@@ -258,7 +258,7 @@ class _Generation:
 
 
 def _interleave(ids: Array, step: Step, other_ids: Array, other: Step) -> Step:
-    """Two steps of disjoint environments as one, in the environments' order."""
+    """Join the steps of two disjoint sets of environments, in the environments' order."""
     order = np.argsort(np.concatenate([ids, other_ids]))
     ends = np.argsort(np.concatenate([ids[step.done], other_ids[other.done]]))
     both = join_steps([step, other])

@@ -46,7 +46,7 @@ def find_task(
 
 
 def family_of(settings: EnvSettings) -> tuple[Family, Factory | None]:
-    """With the user's factory, if the id is not one that Outrider makes itself."""
+    """Return an id's family, and the user's factory if Outrider does not make that id itself."""
     spelled, spec = settings.id or "", None
     if is_reference(spelled) and not names_an_id(spelled):
         return Family(settings), factory_of(spelled)
@@ -61,7 +61,7 @@ def family_of(settings: EnvSettings) -> tuple[Family, Factory | None]:
 
 
 def notices_of_id(task: Task) -> Iterator[str]:
-    """What a user should hear once about how the id and its keywords were read."""
+    """Yield notices about how the id and its keywords were read."""
     family, spelled = task.family, task.settings.id or ""
     if family.id not in (spelled, spelled.rpartition(":")[2]):
         yield f"{spelled} is read as {family.id}."
@@ -84,7 +84,7 @@ def notices_of_id(task: Task) -> Iterator[str]:
 
 
 def on_gymnasium(task: Task) -> Task:
-    """The same task as single environments, which can be filmed, recorded and handed to users."""
+    """Return the same task on Gymnasium, whose environments can be recorded or given to users."""
     if task.capabilities.is_vector:
         raise UsageError(
             f"{task.settings.id} is a vector, but videos, datasets and make_env need a single"

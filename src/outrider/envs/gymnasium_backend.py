@@ -1,4 +1,4 @@
-"""Gymnasium environments in this process. Each episode has its own seed, so a replay is short."""
+"""Gymnasium environments in this process. Each episode has its own seed, so replays are short."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -121,23 +121,29 @@ class GymnasiumBackend:
             return self._step_all(actions[ids], ids.tolist())
 
     def _step_all(self, actions: Array, ids: Sequence[int]) -> Step:
-        observations, outcomes, finals, infos, readings = [], [], [], [], []
+        observations, outcomes, final_obs, infos, readings = [], [], [], [], []
         signals, decoded = self.task.family.signals, self.spaces.actions.decode_each(actions)
         for i, row, action in zip(ids, actions, decoded, strict=True):
-            observation, reward, terminated, ended, info = self._step(i, row, action)
-            outcomes.append((reward, terminated, ended))
+            observation, reward, terminated, done, info = self._step(i, row, action)
+            outcomes.append((reward, terminated, done))
             readings.append(self.task.family.read_signals(self.envs[i], info))
-            if ended:
-                finals.append(observation)
+            if done:
+                final_obs.append(observation)
                 infos.append(with_sums(scalars_of(info), self.sums[i], signals))
                 observation = self._start_next(i)
             elif info:
                 add_to_sums(self.sums[i], info)
             observations.append(observation)
-        rewards, terminations, ends = map(np.array, zip(*outcomes, strict=True))
-        by_name = dict(zip(signals, np.array(readings).T, strict=True))
-        following, last = concatenate(observations), concatenate(finals)
-        return Step(following, rewards, terminations, ends, last, infos, by_name)
+        rewards, terminations, dones = map(np.array, zip(*outcomes, strict=True))
+        return Step(
+            observations=concatenate(observations),
+            rewards=rewards,
+            terminated=terminations,
+            done=dones,
+            final_obs=concatenate(final_obs),
+            infos=infos,
+            signals=dict(zip(signals, np.array(readings).T, strict=True)),
+        )
 
     def ask(self, order: Order) -> list[Any]:
         with self.copies.kept_apart():

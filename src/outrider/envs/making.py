@@ -30,7 +30,7 @@ OLD_API = (
 
 
 def names_an_id(reference: str) -> bool:
-    """Whether it is module:Id rather than module:factory. The module is imported."""
+    """Import a reference's module, and return whether it is module:Id and not module:factory."""
     module, name = import_module(reference), reference.rpartition(":")[2]
     is_registered = not hasattr(module, name) and newest(name) in gym.registry
     return is_registered or bool(re.search(r"[-/]", name))
@@ -47,7 +47,7 @@ def factory_of(reference: str) -> Factory:
 
 
 def registered(env_id: str) -> Factory:
-    """A factory that carries the registration with it, for a subprocess that lacks it."""
+    """Return a factory that carries the registration with it, for a subprocess that lacks it."""
     if is_only_a_vector(env_id):
         return partial(gym.make_vec, gym.spec(env_id))
     return partial(gym.make, gym.spec(env_id), disable_env_checker=True)
@@ -69,7 +69,7 @@ class Sized:
 
 
 def takes_num_envs(factory: Factory, settings: EnvSettings) -> bool:
-    """Unless the user has already given it one."""
+    """Return whether a factory has a parameter `num_envs` that the user has not filled."""
     if "num_envs" in {*settings.kwargs, *getattr(factory, "keywords", ())}:
         return False
     with suppress(TypeError, ValueError):  # a compiled function need have no signature
@@ -78,7 +78,7 @@ def takes_num_envs(factory: Factory, settings: EnvSettings) -> bool:
 
 
 class Lent(gym.Wrapper[Any, Any, Any, Any]):
-    """The user's instance, which is theirs to close."""
+    """Wraps an instance that the user made, so that Outrider never closes it."""
 
     def close(self) -> None:
         pass
@@ -89,7 +89,7 @@ def make(family: Family, factory: Factory | None) -> Env:
 
 
 def construct(family: Family, factory: Factory | None) -> Any:
-    """Whatever the factory gives: one environment, or a vector of them."""
+    """Return what the factory, or else the family, makes: one environment or a vector."""
     settings = family.settings
     if isinstance(factory, Instance) and settings.kwargs:
         raise UsageError("the environment is already made, so it takes no env_kwargs.")
@@ -119,6 +119,7 @@ def construct(family: Family, factory: Factory | None) -> Any:
 
 
 def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
+    """Check that this is one Gymnasium environment, and add the wrappers and the time limit."""
     if not isinstance(env, gym.Env):
         found = f"{family.id} gave a {type(env).__name__}, not a gymnasium.Env"
         raise UsageError(f"{found}: {_what_it_is(env)}")
@@ -202,10 +203,10 @@ def bad_kwargs(family: Family, error: Exception) -> UsageError:
 
 
 def similar(env_id: str, ids: Iterable[str]) -> str:
-    """Offers an id that this may be a slip for. All ids share a version, so that is left out."""
-    by_name = {VERSION.sub("", each): each for each in sorted(ids)}  # the newest of each
+    """Return a hint that names a similar id, if there is one. Versions are not compared."""
+    by_name = {VERSION.sub("", known): known for known in sorted(ids)}  # the newest versions
     name = VERSION.sub("", env_id)
-    near = [by_name[each] for each in by_name if suggest(name, [each], cutoff=0.85)]
+    near = [by_name[known] for known in by_name if suggest(name, [known], cutoff=0.85)]
     return suggest(env_id, near)
 
 
@@ -220,7 +221,7 @@ def _unknown(env_id: str) -> UsageError:
 
 
 def _broken(env_id: str, error: ImportError) -> UsageError:
-    """Gymnasium keeps ids that it can no longer make, or makes only with another package."""
+    """Return the error for an id that Gymnasium lists, but cannot make with what is installed."""
     remedy = f"Use {newest(env_id)}" if MuJoCo.has(newest(env_id)) else "Install what it needs"
     remedy += ", or train with --backend envpool" if env_id in envpool_ids() else ""
     return UsageError(f"Gymnasium cannot make {env_id}: {str(error).rstrip('.')}. {remedy}.")
@@ -234,7 +235,7 @@ def _all_ids() -> list[str]:
 
 
 def mask_of(env: Env, observation: Any, info: dict[str, Any]) -> Any:
-    """The action mask, from whichever of its three homes it is in; None if there is none."""
+    """Return the action mask from the observation, the info or `action_masks`, or else None."""
     if isinstance(observation, dict) and MASK in observation:
         return observation[MASK]
     if MASK in info:

@@ -20,7 +20,7 @@ from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Arrays, State
 
 # In a terminated state that could not be read, this key is true and the fields are zeros. Every
-# last observation has it, so that they join into one batch. No field has this name.
+# final observation has it, so that they join into one batch. No field has this name.
 UNREAD = ""
 MAX_INFO, MAX_KEY = 1000, 200  # the entries of an `info` that are looked at; a key's characters
 ALWAYS_READ = ("is_success", "success")
@@ -35,7 +35,7 @@ class Transition(NamedTuple):
     info: State
 
     def cut_short(self) -> "Transition":
-        """As the last of its episode."""
+        """Return this transition as the last of its episode."""
         return self._replace(observation={UNREAD: np.zeros(1, bool)} | self.observation, ended=True)
 
 
@@ -52,14 +52,14 @@ def read_step(spaces: Spaces, env: Env, outcome: Any) -> Transition:
     if not isinstance(info, dict):
         raise UsageError(f"step gave the info {info!r:.80}. Return a dict, such as {{}}.")
     if ended := bool(terminated or truncated):
-        arrays = _read_last(spaces, env, observation, info, bool(terminated))
+        arrays = _read_final(spaces, env, observation, info, bool(terminated))
     else:
         arrays = _read(spaces, env, observation, info)
     return Transition(arrays, reward, bool(terminated), ended, info)
 
 
 def read_observation(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
-    """An episode's first."""
+    """Return an episode's first observation, and warn of keys that its space lacks."""
     arrays = _read(spaces, env, observation, info)
     if isinstance(observation, dict | tuple) and (warning := spaces.undeclared(observation)):
         warnings.warn(warning, stacklevel=1)
@@ -67,7 +67,7 @@ def read_observation(spaces: Spaces, env: Env, observation: Any, info: State) ->
 
 
 def scalars_of(info: State) -> State:
-    """The finite scalars of an `info`, and a table of achievements, as JSON values."""
+    """Return the finite scalars of an `info`, and any table of achievements, as JSON values."""
     plain = _scalars(info)
     if isinstance(info.get("achievements"), dict):
         plain["achievements"] = _scalars(info["achievements"])
@@ -104,14 +104,14 @@ def with_sums(last: State, earlier: Mapping[Any, float], signals: Container[str]
 
 
 def excess_of(info: State) -> str | None:
-    """A warning, if an `info` is too large to log."""
+    """Return a warning if an `info` is too large to log."""
     if len(info) <= MAX_INFO:
         return None
     return f"info has over {MAX_INFO:,} entries, and the rest are not logged. Put yours first."
 
 
 def _read(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
-    """A copy, made at once: an environment may reuse its buffer."""
+    """Return a copy of the observation, since an environment may reuse its buffer."""
     arrays = spaces.read_one(observation)
     if MASK in info and not spaces.masked and spaces.actions.sizes:
         raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
@@ -120,12 +120,14 @@ def _read(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
     return arrays
 
 
-def _read_last(spaces: Spaces, env: Env, observation: Any, info: State, is_over: bool) -> Arrays:
-    """Nobody acts on it, so it needs no mask. Only one that is cut short is valued."""
+def _read_final(
+    spaces: Spaces, env: Env, observation: Any, info: State, terminated: bool
+) -> Arrays:
+    """Return a final observation. It needs no mask, and must be valid only if truncated."""
     try:
         arrays = spaces.read_one(observation) | {UNREAD: np.zeros(1, bool)}
     except MisfitError as error:
-        if not is_over:
+        if not terminated:
             raise MisfitError(
                 f"{error} The last observation of a truncated episode is needed, for its value."
             ) from None

@@ -16,7 +16,7 @@ from outrider.types import Array, Arrays, Progress, State
 
 
 class SubprocessBackend:
-    """Gives exactly what one back end of that `kind` would, whatever the number of processes."""
+    """Splits a back end of some `kind` over processes, without changing its results."""
 
     def __init__(self, kind: type, task: Task, count: int, seeds: Seeds, processes: int) -> None:
         self.seeds, self.envs = seeds, list[Any]()
@@ -25,13 +25,13 @@ class SubprocessBackend:
         names = [f"the subprocess of environments {part[0]} to {part[-1]}" for part in parts]
         self.children = [Child(name, task.settings.timeout, "env.timeout") for name in names]
         try:
-            self._ask(kind, [(task, part.tolist(), seeds, False) for part in parts])
+            self._call_all(kind, [(task, part.tolist(), seeds, False) for part in parts])
         except BaseException:
             self.close()
             raise
 
     def reset(self) -> Arrays:
-        return concatenate(self._ask("reset"))
+        return concatenate(self._call_all("reset"))
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
         ids, busy = np.arange(len(actions)) if ids is None else ids, []
@@ -46,13 +46,13 @@ class SubprocessBackend:
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
         self.seeds = seeds
-        self._ask("restart", [(seeds, limit)] * len(self.children))
+        self._call_all("restart", [(seeds, limit)] * len(self.children))
 
     def ask(self, order: Order) -> list[Any]:
         for child in self.children:
             child.send("ask", order)
         answers, errors = [], []
-        for child in self.children:  # each is heard out, so that the run can still be saved
+        for child in self.children:  # read every answer, so that the run can still be saved
             try:
                 answers += child.receive()
             except (UsageError, RunError) as error:
@@ -62,7 +62,7 @@ class SubprocessBackend:
         return answers
 
     def state_dict(self) -> State:
-        states = self._ask("state_dict")
+        states = self._call_all("state_dict")
         return {key: [item for state in states for item in state[key]] for key in states[0]}
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
@@ -78,7 +78,7 @@ class SubprocessBackend:
     def close(self) -> None:
         end_all(self.children)
 
-    def _ask(self, method: str | type, arguments: Sequence[tuple[Any, ...]] = ()) -> list[Any]:
+    def _call_all(self, method: str | type, arguments: Sequence[tuple[Any, ...]] = ()) -> list[Any]:
         for i, child in enumerate(self.children):
             child.send(method, *(arguments[i] if arguments else ()))
         return [child.receive() for child in self.children]

@@ -1,5 +1,6 @@
 """Actions of any space as one flat row: the discrete ones first, then the continuous ones."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Actions:
         self.sizes: list[int] = []  # how many options each discrete action has
         self.num_continuous = 0
         self.parts: dict[Path, DiscreteActions | ContinuousActions] = {}
-        for path, leaf in sorted(leaves(space), key=lambda each: isinstance(each[1], spaces.Box)):
+        for path, leaf in sorted(leaves(space), key=lambda pair: isinstance(pair[1], spaces.Box)):
             if isinstance(leaf, spaces.Box):
                 self.parts[path] = ContinuousActions(leaf, self.width, scale)
                 self.num_continuous += leaf.low.size
@@ -40,13 +41,13 @@ class Actions:
         return len(self.sizes) + self.num_continuous
 
     def decode(self, rows: Array) -> Any:
-        """A batch of actions, nested like the space with the batch axis first in each leaf."""
+        """Return a batch of actions, nested like the space, with the batch axis first."""
         if whole := self.parts.get(()):
             return whole.decode(rows)
         return assemble(self.space, lambda path: self.parts[path].decode(rows))
 
     def decode_each(self, rows: Array) -> list[Any]:
-        """One action a row, each as `env.step` takes it."""
+        """Return a list with one action for each row, as `env.step` takes it."""
         batches = {path: part.decode_each(rows) for path, part in self.parts.items()}
         if () in batches:
             return batches[()]
@@ -54,7 +55,7 @@ class Actions:
         return [assemble(self.space, single.__getitem__) for single in singles]
 
     def encode(self, actions: Any) -> Array:
-        """The rows that `decode` would turn into this batch. A ValueError if there are none."""
+        """Return the rows that `decode` would turn into this batch, or raise a ValueError."""
         columns = [part.encode(np.asarray(dig(actions, path))) for path, part in self.parts.items()]
         return np.column_stack(columns).astype(np.float32)
 
@@ -63,14 +64,15 @@ class Actions:
         return np.asarray(np.take_along_axis(masks, chosen, axis=1).all(axis=1))
 
     def sample(self, rng: np.random.Generator, count: int, masks: Array | None = None) -> Array:
-        """Uniformly random rows, legal under `masks`."""
+        """Return uniformly random rows that are legal under `masks`."""
         scores = rng.uniform(1, 2, (count, sum(self.sizes))) * (1 if masks is None else masks)
         options = np.split(scores, np.cumsum(self.sizes), axis=1)[:-1]
-        numbers = rng.uniform(-1, 1, (count, self.num_continuous))
-        return np.column_stack([*(each.argmax(1) for each in options), numbers]).astype(np.float32)
+        discrete = [option.argmax(1) for option in options]
+        continuous = rng.uniform(-1, 1, (count, self.num_continuous))
+        return np.column_stack([*discrete, continuous]).astype(np.float32)
 
     def stuck(self, masks: Array) -> Array:
-        """The rows of `masks` that leave some choice without a legal option."""
+        """Return the rows of `masks` that leave some discrete action without a legal option."""
         return np.flatnonzero(~np.logical_or.reduceat(masks, self.offsets, axis=1).all(axis=1))
 
 
@@ -123,12 +125,12 @@ class ContinuousActions:
         self._tiled: tuple[Array, ...] = ()
 
     def decode(self, rows: Array) -> Array:
-        numbers = rows[:, self.columns].astype(float)
+        values = rows[:, self.columns].astype(float)
         centre, scale, low, high = self._repeated(len(rows))
-        numbers = np.minimum(np.maximum(centre + scale * numbers, low), high)
+        values = np.minimum(np.maximum(centre + scale * values, low), high)
         if self.dtype.kind != "f":
-            numbers = np.rint(numbers)
-        return np.asarray(numbers, self.dtype).reshape(self.shape)
+            values = np.rint(values)
+        return np.asarray(values, self.dtype).reshape(self.shape)
 
     def decode_each(self, rows: Array) -> list[Any]:
         return list(map(np.asarray, self.decode(rows)))  # an array, also of no axes
@@ -136,12 +138,44 @@ class ContinuousActions:
     def encode(self, actions: Array) -> Array:
         if not np.isfinite(actions).all():
             raise ValueError("an action is not finite")
-        numbers = actions.reshape(len(actions), self.low.size).clip(self.low, self.high)
-        return np.asarray((numbers - self.centre) / np.where(self.scale, self.scale, 1))
+        values = actions.reshape(len(actions), self.low.size).clip(self.low, self.high)
+        return np.asarray((values - self.centre) / np.where(self.scale, self.scale, 1))
 
     def _repeated(self, count: int) -> tuple[Array, ...]:
-        """A row for each action, since broadcasting takes longer than the arithmetic."""
+        """Return the centre, scale and bounds tiled to `count` rows, since broadcasting is slow."""
         if not self._tiled or len(self._tiled[0]) != count:
             rows = self.centre, self.scale, self.low, self.high
-            self._tiled = tuple(np.tile(each, (count, 1)) for each in rows)
+            self._tiled = tuple(np.tile(row, (count, 1)) for row in rows)
         return self._tiled
+
+
+def flatten_masks(masks: Any, space: Space, count: int) -> Array:
+    """Return action masks, which may be nested like the space, as `count` rows of booleans."""
+    if masks is None:  # a part without a mask allows everything
+        return np.ones((count, sum(Actions(space).sizes)), np.bool_)
+    if parts := _parts_of_masks(masks, space):
+        return np.concatenate([flatten_masks(*part, count) for part in parts], axis=1)
+    if np.size(masks) % count:
+        raise UsageError(f"the action masks have shape {np.shape(masks)}. Give {count} of them.")
+    given = np.asarray(masks)
+    if given.dtype.kind == "f" and not (given >= 0).all():  # as booleans, these would be legal
+        raise UsageError(f"an action mask holds {given.min()}. Give 1 where legal, and else 0.")
+    return given.astype(np.bool_).reshape(count, -1)
+
+
+def _parts_of_masks(masks: Any, space: Space) -> list[tuple[Any, Space]]:
+    """Return nested masks with their spaces, in the order of `space`. A flat mask has no parts."""
+    if isinstance(masks, Mapping):
+        if not isinstance(space, spaces.Dict):
+            return [(mask, space) for mask in masks.values()]
+        if unknown := masks.keys() - space.keys():
+            raise UsageError(f"the action mask has the keys {unknown}, which {space} lacks.")
+        return [(masks.get(key), part) for key, part in space.items()]
+    if not isinstance(masks, tuple | list):
+        return []
+    is_ragged = len({np.shape(m) for m in masks if not isinstance(m, Mapping | tuple)}) > 1
+    if not is_ragged and (isinstance(masks, list) or np.isscalar(masks[0])):
+        return []
+    if isinstance(space, spaces.Tuple) and len(space) == len(masks):
+        return list(zip(masks, space, strict=True))
+    return [(mask, space) for mask in masks if mask is not None]

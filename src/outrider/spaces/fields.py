@@ -1,7 +1,7 @@
 """Observations as flat, named arrays: one field for each leaf of the space."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypedDict
@@ -36,7 +36,7 @@ class Reading(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Field:
-    """One leaf of an observation, in the form that the pool stores and networks read.
+    """One leaf of an observation, in the form that a rollout stores and networks read.
 
     Images and grids are channels-first, categories count from 0, text is the hashes of its
     tokens padded with zeros, and a mask is true where an action is legal.
@@ -63,7 +63,7 @@ class Field:
 
     @property
     def options(self) -> str:
-        """The values of its categories, in words."""
+        """The values that its categories can take, for a message."""
         ranges = zip(self.starts or [0] * len(self.sizes), self.sizes[:8], strict=False)
         text = ", ".join(f"{start} to {start + size - 1}" for start, size in ranges)
         return f"the whole numbers {text}{', …' * (len(self.sizes) > 8)}"
@@ -77,7 +77,7 @@ class Field:
         return self.kind == "vector" or (self.kind == "image" and self.dtype == np.float32)
 
     def is_invalid(self, batch: Array) -> Array | None:
-        """Which rows that were read no network can take, or None if it can take them all."""
+        """Return which rows are not finite or outside their categories, or None if none is."""
         if self.dtype.kind == "f":
             valid = np.isfinite(batch)
         elif self.kind == "category":
@@ -89,7 +89,7 @@ class Field:
         return np.asarray(~valid.reshape(len(batch), -1).all(axis=1))
 
     def complaint(self, row: Array, where: str = "") -> str:
-        """What is wrong with an invalid row."""
+        """Return a message that says what is wrong with an invalid row."""
         if self.kind != "category":
             return f"non-finite {self.title}{where}: it is NaN, infinite or beyond float32."
         given = f"{(row + np.array(self.starts or 0)).tolist()}"
@@ -116,7 +116,7 @@ def reading_of(space: Space, layout: Layout) -> Reading:
 
 
 def field_of(path: Path, space: Space, reading: Reading) -> Field:
-    """The field for one leaf of an observation space."""
+    """Return the field for one leaf of an observation space."""
     name, casts = name_of(path, "observation"), reading.get("casts", False)
     field = partial(Field, name, path, declared=space.shape or (), casts=casts)
     if isinstance(space, spaces.Text):
@@ -124,7 +124,7 @@ def field_of(path: Path, space: Space, reading: Reading) -> Field:
         return field("text", (reading["length"],), np.dtype(np.int32))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        sizes, starts = (tuple(np.ravel(each).tolist()) for each in (counts, space.start))
+        sizes, starts = (tuple(np.ravel(values).tolist()) for values in (counts, space.start))
         return field("category", (len(sizes),), np.dtype(np.int32), sizes, starts * any(starts))
     if isinstance(space, spaces.MultiBinary):
         return field("vector", space.shape, np.dtype(np.uint8))
@@ -143,3 +143,24 @@ def field_of(path: Path, space: Space, reading: Reading) -> Field:
     sides = shape[-3:-1] if layout == "hwc" else shape[-2:]
     shape = (math.prod(shape) // math.prod(sides), *sides)  # a stack's frames become channels
     return field("image", shape, dtype, channels_last=layout == "hwc", peak=reading["peak"])
+
+
+def stacked(field: Field, count: int) -> Field:
+    """Return the field of a frame stack, which repeats this one along its first axis."""
+    shape = (count * field.shape[0], *field.shape[1:])
+    return replace(field, shape=shape, sizes=field.sizes * count, starts=field.starts * count)
+
+
+def stacked_space(leaf: Space, field: Field, count: int) -> Space:
+    """Return the space of that frame stack, from which a user's network takes its sizes."""
+    whole = stacked(field, count)
+    if isinstance(leaf, spaces.Text):
+        return spaces.Text(count * (leaf.max_length + 1), min_length=0, charset=leaf.characters)
+    if isinstance(leaf, spaces.MultiBinary):
+        return spaces.MultiBinary(whole.shape)
+    if not isinstance(leaf, spaces.Box):
+        return spaces.MultiDiscrete([*whole.sizes], start=[*whole.starts] or None)
+    axis = -1 if field.channels_last and len(leaf.shape) == 3 else 0
+    ends = [np.array(bound, ndmin=len(field.shape)) for bound in (leaf.low, leaf.high)]
+    low, high = (np.concatenate([bound] * count, axis) for bound in ends)
+    return spaces.Box(low, high, dtype=low.dtype.type)

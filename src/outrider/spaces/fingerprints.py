@@ -7,10 +7,10 @@ from outrider.types import Arrays
 
 
 def fingerprints(batch: Arrays) -> list[int]:
-    """A 64-bit hash of each row. Among 100,000 different rows, a clash has a chance of 3e-10."""
+    """Return a 64-bit hash of each row. Among 100,000 rows, a collision has a chance of 3e-10."""
     arrays = [*batch.values()]
     if len(arrays) > 1:
-        arrays = [np.hstack([each.reshape(len(each), -1).view(np.uint8) for each in arrays])]
+        arrays = [np.hstack([part.reshape(len(part), -1).view(np.uint8) for part in arrays])]
     data = arrays[0].tobytes()
     size = len(data) // max(len(arrays[0]), 1)
     return [xxh3_64_intdigest(data[i * size : (i + 1) * size]) for i in range(len(arrays[0]))]

@@ -11,7 +11,7 @@ CAMERA_SIDE = 64
 
 
 def layout_of(space: spaces.Box, asked: Layout) -> Layout:
-    """One of chw, hwc, grid and flat. An image of four axes is a stack along the first."""
+    """Return chw, hwc, grid or flat. An image with four axes is a stack along the first."""
     shape = space.shape
     if asked == "grid" and len(shape) == 3 and shape[2] == 3 and max(shape) <= 32:
         return "grid"
@@ -23,6 +23,7 @@ def layout_of(space: spaces.Box, asked: Layout) -> Layout:
 
 
 def by_shape(space: spaces.Box) -> Layout:
+    """Return the layout that the shape alone suggests, whatever the bounds are."""
     shape = space.shape
     if len(shape) == 2 and min(shape) >= (16 if space.dtype == np.uint8 else 36):
         return "chw"
@@ -40,7 +41,7 @@ def _of_stack(shape: tuple[int, ...], asked: Layout) -> Layout:
 
 
 def _has_pixels(space: spaces.Box, layout: Layout) -> bool:
-    """Pixels share one small range. The columns of a table have their own, or none."""
+    """Return whether the values share one small range, unlike the columns of a table."""
     if space.dtype in (np.uint8, np.bool_):
         return True
     shape = space.shape

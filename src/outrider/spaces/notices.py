@@ -24,7 +24,7 @@ class Notice(NamedTuple):
 
 
 def notices(spaces: Spaces) -> Iterator[Notice]:
-    """For `check`, and for the start of a run."""
+    """Yield what was guessed from the spaces, for `check` and for the start of a run."""
     yield from islice(_of_layouts(spaces), MOST)
     yield from islice(_of_actions(spaces), MOST)
     yield from islice(_of_readings(spaces), MOST)
@@ -77,7 +77,7 @@ def _of_actions(spaces: Spaces) -> Iterator[Notice]:
         stated = np.where(spans < NO_BOUND, spans, -1)
         is_warning = bool(stated.max() >= WIDE / 2)
         i = np.argmax(stated if is_warning else spans)
-        low, high, centre, scale = (e[i] for e in (part.low, part.high, part.centre, part.scale))
+        low, high, centre, scale = (v[i] for v in (part.low, part.high, part.centre, part.scale))
         if is_warning or max(-low, high) >= HUGE:
             yield Notice(
                 f"The bounds of {name_of(path, 'the action')} are {low:g} to {high:g}, and the"

@@ -29,7 +29,7 @@ def part_of(observation: Any, field: Field) -> Any:
 
 
 def as_array(field: Field, values: Any) -> Array:
-    """Numbers from an array, a scalar, a tensor or lists of those, and texts as objects."""
+    """Return an array from a scalar, an array, a tensor, a text, or lists of those."""
     if field.kind == "text":
         return np.asarray(values, object)
     try:
@@ -40,14 +40,14 @@ def as_array(field: Field, values: Any) -> Array:
         if array.dtype.kind in "biuf":
             return array
         if array.dtype == object:  # such as a row of a table with mixed columns
-            return np.reshape([each + 0.0 for each in array.flat], array.shape).astype(float)
+            return np.reshape([item + 0.0 for item in array.flat], array.shape).astype(float)
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
     raise misfit(field, f"it is {reprlib.repr(values)}", "numbers", "Give an array of numbers.")
 
 
 def fits(field: Field, shape: tuple[int, ...]) -> bool:
-    """Whether a shape is the declared one, but for axes of size 1."""
+    """Return whether a shape is the declared one, apart from axes of size 1."""
     return [n for n in shape if n != 1] == [n for n in field.declared if n != 1]
 
 
@@ -92,7 +92,7 @@ def wrong_shape(field: Field, shape: tuple[int, ...], remedy: str = "") -> Misfi
 
 def _listed(values: Any) -> Any:
     if isinstance(values, list | tuple):
-        return [_listed(each) for each in values]
+        return [_listed(item) for item in values]
     return values.tolist() if hasattr(values, "tolist") else values
 
 

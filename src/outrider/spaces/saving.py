@@ -8,6 +8,7 @@ from outrider.types import State
 
 
 def describe(space: Space) -> State:
+    """Return a space as plain values, from which `rebuild` makes it again."""
     state: State
     match space:
         case spaces.Dict():

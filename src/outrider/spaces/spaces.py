@@ -10,13 +10,20 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.errors import UsageError, suggest
-from outrider.spaces.actions import Actions
-from outrider.spaces.fields import MASK, Field, Kind, Reading, field_of, reading_of
+from outrider.spaces.actions import Actions, flatten_masks
+from outrider.spaces.fields import (
+    MASK,
+    Field,
+    Kind,
+    Reading,
+    field_of,
+    reading_of,
+    stacked,
+    stacked_space,
+)
 from outrider.spaces.layouts import Layout
-from outrider.spaces.masks import flatten_masks
 from outrider.spaces.reading import MisfitError, as_array, part_of, read
 from outrider.spaces.saving import describe, rebuild
-from outrider.spaces.stacking import stacked, stacked_space
 from outrider.spaces.trees import Path, Space, branches, children, dig, leaves, name_of
 from outrider.types import Array, Arrays, State
 
@@ -79,9 +86,9 @@ class Spaces:
             return self.given_fields
         return tuple(
             replace(
-                e, shape=(e.shape[0] // self.frame_stack, *e.shape[1:]), declared=e.declared[1:]
+                f, shape=(f.shape[0] // self.frame_stack, *f.shape[1:]), declared=f.declared[1:]
             )
-            for e in self.fields
+            for f in self.fields
         )
 
     @cached_property
@@ -116,7 +123,7 @@ class Spaces:
         return any(len(box.shape) in (2, 3, 4) for box in boxes)
 
     def for_modules(self, without: tuple[str, ...] = ()) -> Space:
-        """The observation space of a user's class: stacked, and without these fields."""
+        """Return the observation space for a user's network: stacked, and without these fields."""
         frames = {field.path: field for field in self.frames if self.keeps_frames}
 
         def convert(space: Space, path: Path) -> Space:
@@ -130,7 +137,7 @@ class Spaces:
                 if name_of((*path, key), "") not in without
             ]
             is_dict = isinstance(space, spaces.Dict)
-            return spaces.Dict(cast(Any, parts)) if is_dict else spaces.Tuple(e for _, e in parts)
+            return spaces.Dict(cast(Any, parts)) if is_dict else spaces.Tuple(p for _, p in parts)
 
         return convert(self.observation, ()) if frames or without else self.observation
 
@@ -138,18 +145,18 @@ class Spaces:
         return any(field.kind == kind for field in self.fields)
 
     def read_batch(self, observations: Any) -> Arrays:
-        """The fields of a simulator's batch, which is nested like the space."""
+        """Return the fields of a simulator's batch, which is nested like the space."""
         return self._read(observations, slice(None))
 
     def read_one(self, observation: Any) -> Arrays:
-        """The fields of a simulator's observation, as a batch of one."""
+        """Return the fields of a simulator's observation, as a batch of one."""
         arrays = self._read(observation, np.newaxis)
         if self._tuples:
             self.refuse_longer_tuples(observation)
         return arrays
 
     def refuse_longer_tuples(self, observation: Any) -> None:
-        """With a part too many, there is no telling which is which."""
+        """Raise if a tuple has more parts than its space, since they cannot then be matched up."""
         for path, length in self._tuples:
             if isinstance(given := dig(observation, path), Sized) and len(given) > length:
                 raise MisfitError(
@@ -158,7 +165,7 @@ class Spaces:
                 )
 
     def undeclared(self, observation: Any) -> str | None:
-        """A warning, if an observation that was read has keys that its space lacks."""
+        """Return a warning if an observation has keys that its space lacks."""
         names = [
             name_of((*path, key), "")
             for path, space in (() if self.keys else branches(self.observation))
@@ -175,7 +182,7 @@ class Spaces:
         )
 
     def is_valid(self, batch: Arrays, within_bounds: bool) -> Array | None:
-        """Which rows a network can take, and are also `within_bounds`. None if all are."""
+        """Return which rows are valid, and within their bounds if asked, or None if all are."""
         valid: Array | None = None
         for field in self.frames:
             values = batch[field.name]
@@ -190,17 +197,18 @@ class Spaces:
         return valid
 
     def read_masks(self, masks: Any, count: int) -> Array:
-        """`count` flat masks, from an array or from a tuple or dict with one mask a choice."""
+        """Return `count` flat masks, from an array or from masks nested like the action space."""
         flat = flatten_masks(masks, self.action, count)
         if flat.shape[1:] != self.mask.shape:
             raise UsageError(
                 f"an action mask has {flat.shape[1]} entries, but {self.action} has"
-                f" {self.mask.shape[0]} options. Give one entry for each option of each choice."
+                f" {self.mask.shape[0]} options. Give one entry for each option of each"
+                " discrete action."
             )
         return flat
 
     def signature(self) -> tuple[Any, ...]:
-        """Equal for two tasks if an agent of one can act in the other."""
+        """Return a value that is equal for two tasks if an agent of one can act in the other."""
         inputs = [(field.name, field.kind, field.shape, field.sizes) for field in self.fields]
         return inputs, self.actions.sizes, self.actions.num_continuous
 
@@ -249,7 +257,7 @@ def privileged(observation: Space) -> tuple[str, ...]:
 
 
 def select(fields: tuple[Field, ...], keys: tuple[str, ...], setting: str) -> tuple[Field, ...]:
-    """The fields that `keys` name, or all of them if there are no keys."""
+    """Return the fields that `keys` name, or all of them if there are no keys."""
     names = [field.name for field in fields]
     if len(set(names)) < len(names):
         raise UsageError(f"two parts of the observation share a name, in {names}. Rename one.")

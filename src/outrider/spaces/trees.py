@@ -14,10 +14,10 @@ MAX_DEPTH, MAX_PARTS = 64, 10_000
 
 
 def refuse_sprawling(space: Space, name: str) -> None:
-    """Before anything else walks a space. Its cost is bounded, even if the space holds itself."""
+    """Raise if a space is too deep or has too many parts. This ends even if it contains itself."""
     level, parts = [space], 0
     for _ in range(MAX_DEPTH + 1):
-        nests = [each for each in level if isinstance(each, spaces.Dict | spaces.Tuple)]
+        nests = [part for part in level if isinstance(part, spaces.Dict | spaces.Tuple)]
         if not nests:
             return
         if (parts := parts + sum(map(len, nests))) > MAX_PARTS:
@@ -30,7 +30,7 @@ def refuse_sprawling(space: Space, name: str) -> None:
 
 
 def branches(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
-    """Every Dict and Tuple, with the keys that lead to it."""
+    """Yield every Dict and Tuple, with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         yield path, space
         for key, child in children(space):
@@ -38,7 +38,7 @@ def branches(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
-    """Every space that is neither a Dict nor a Tuple, with the keys that lead to it."""
+    """Yield every space that is neither a Dict nor a Tuple, with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in children(space):
             yield from leaves(child, (*path, key))
@@ -47,7 +47,7 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
 
 
 def assemble(space: Space, leaf: Callable[[Path], Any], path: Path = ()) -> Any:
-    """A value nested like `space`, whose leaves come from `leaf`."""
+    """Return a value nested like `space`, whose leaves come from `leaf`."""
     if isinstance(space, spaces.Dict):
         return {key: assemble(child, leaf, (*path, key)) for key, child in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -56,14 +56,14 @@ def assemble(space: Space, leaf: Callable[[Path], Any], path: Path = ()) -> Any:
 
 
 def dig(value: Any, path: Path) -> Any:
-    """The part of a nested value at `path`."""
+    """Return the part of a nested value at `path`."""
     for key in path:
         value = value[key]
     return value
 
 
 def name_of(path: Path, root: str) -> str:
-    """A path as a dotted name; a space without nesting is called `root`."""
+    """Return a path as a dotted name. A space without nesting is called `root`."""
     return ".".join(map(str, path)) or root
 
 

@@ -133,7 +133,7 @@ class Atari(Family):
 
 
 class _Noops(gym.Wrapper[Any, Any, Any, Any]):
-    """The no-ops of a reset, for a game in which action 0 is not one. The emulator's always is."""
+    """Starts episodes with the emulator's own no-ops, for a game whose action 0 is not one."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         first, ale = self.env.reset(**kwargs), self.get_wrapper_attr("ale")

@@ -19,7 +19,7 @@ Env = gym.Env[Any, Any]
 
 
 def envpool() -> Any:
-    """EnvPool, or None on a platform that lacks it."""
+    """Return EnvPool's module, or None on a platform that lacks it."""
     return importlib.import_module("envpool") if importlib.util.find_spec("envpool") else None
 
 
@@ -65,7 +65,7 @@ class Family:
 
     @property
     def is_unknown_to_gymnasium(self) -> bool:
-        """So only EnvPool can have it, if anything does."""
+        """Whether Gymnasium lacks this id, so that only EnvPool can have it."""
         return type(self) is Family and self.id not in gym.registry
 
     @property
@@ -74,7 +74,7 @@ class Family:
 
     @property
     def scouting_preset(self) -> str | None:
-        """With --scout, if it differs."""
+        """The preset for a run with --scout, if it differs."""
         return None
 
     @property
@@ -87,7 +87,7 @@ class Family:
         return None if flag is None else bool(flag)
 
     def notices(self) -> Iterator[str]:
-        """Which keywords do not do what they seem to."""
+        """Yield a notice for each keyword that does not do what it seems to."""
         if self.settings.max_episode_steps and "max_episode_steps" in self.settings.kwargs:
             yield "--max-episode-steps replaces the max_episode_steps in --env-kwargs."
 
@@ -98,7 +98,7 @@ class Family:
             require(module, package, f"{self.id} on Gymnasium")
 
     def make(self) -> Env:
-        """One environment. If frames are stacked, it gives the newest alone."""
+        """Return one environment. If frames are stacked, it gives only the newest."""
         return self._make(self.id, self.settings.kwargs)
 
     def read_signals(self, env: Env, info: dict[str, Any]) -> list[Any]:
@@ -118,11 +118,11 @@ class Family:
         return next((flaw for ids, flaw in flaws if re.fullmatch(ids, self.id)), None)
 
     def pool_task(self) -> tuple[str, dict[str, Any]]:
-        """EnvPool's id and options for this task."""
+        """Return EnvPool's id and options for this task."""
         return self.id, dict(self.settings.kwargs)
 
     def pool_spaces(self, observation: Space, action: Space) -> tuple[Space, Space]:
-        """EnvPool's spaces as Gymnasium's version has them."""
+        """Return EnvPool's spaces as Gymnasium's version has them."""
         return observation, action
 
     def pool_observations(self, observations: Any) -> Any:
@@ -135,7 +135,7 @@ class Family:
         return terminated
 
     def pool_info(self, info: dict[str, Any]) -> Arrays:
-        """The signals, and the scalars that are worth logging at an episode's end."""
+        """Return the signals, and the scalars that are worth logging at an episode's end."""
         return {
             key: value
             for key, value in info.items()

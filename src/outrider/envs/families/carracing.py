@@ -19,7 +19,7 @@ SHRINK = np.eye(96, dtype=np.float32).repeat(7, axis=0).reshape(84, 8, 96).mean(
 
 
 def shrink(frames: Array) -> Array:
-    """96×96 colour frames as 84×84 grey ones, by area."""
+    """Return 96×96 colour frames as 84×84 grey ones, averaged by area."""
     grey: Array = np.rint(SHRINK @ (frames @ LUMA) @ SHRINK.T).astype(np.uint8)
     return grey
 

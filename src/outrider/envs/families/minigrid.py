@@ -34,7 +34,7 @@ def is_mission(space: Space) -> bool:
 
 
 def _descends_from(value: object, name: str) -> bool:
-    """`isinstance`, without importing MiniGrid to ask."""
+    """Return what `isinstance` would, without importing MiniGrid."""
     return any(base.__name__ == name for base in type(value).__mro__)
 
 
@@ -114,7 +114,7 @@ def _cell(positions: Array) -> Array:
 
 
 class _QuietReset(gym.Wrapper[Any, Any, Any, Any]):
-    """BabyAI prints every layout that it rejects."""
+    """Silences a reset, since BabyAI prints every layout that it rejects."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         try:

@@ -15,7 +15,7 @@ RENAMED = {"Taxi-v3": "Taxi-v4"}
 
 
 def plain_id(settings: EnvSettings) -> str:
-    """The id without its module, which must have been imported, and with its version."""
+    """Return the id with its version and without its module, which must have been imported."""
     name = (settings.id or "").rpartition(":")[2]
     if name in gym.registry:
         return name
@@ -26,12 +26,12 @@ def plain_id(settings: EnvSettings) -> str:
 
 
 def is_home(where: object) -> bool:
-    """Whether a module or an entry point is in one of the known families' packages."""
+    """Return whether a module or an entry point is in one of the known families' packages."""
     return not str(where).endswith(".py") and re.split(r"[.:]", str(where))[0] in HOMES
 
 
 def newest(env_id: str) -> str:
-    """The highest registered version of an id; the id itself if there is none."""
+    """Return the highest registered version of an id, or the id itself if there is none."""
     name = VERSION.sub("", env_id)
     specs = [spec for key, spec in gym.registry.items() if VERSION.sub("", key) == name]
     return max(specs, key=lambda spec: spec.version or 0).id if specs else env_id
