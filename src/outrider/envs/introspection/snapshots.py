@@ -106,14 +106,14 @@ class Snapshot:
         while self._queue:
             name, kind, value, self._attribute = self._queue.popleft()
             is_new = name in originals.references and name not in originals.hashes
-            for key, entry in self._entries(name, kind, value):
-                self._note(key, entry, is_new)
+            self._note(name, [kind, self._content(name, kind, value, is_new)], is_new)
 
-    def _note(self, key: str, entry: Any, is_new_original: bool) -> None:
+    def _note(self, key: str, entry: Any, is_new: bool) -> None:
+        """Add an entry to the changes unless it is as it first was. A new original's is kept."""
         originals, is_array = self.originals, isinstance(entry, np.ndarray)
-        if is_new_original or key in originals.hashes:
+        if is_new or key in originals.hashes:
             found = xxh3_64_intdigest(entry if is_array else marshal.dumps(entry, 2))
-            if is_new_original:
+            if is_new:
                 originals.hashes[key], size = found, entry.nbytes if is_array else 0
                 if size <= originals.spare_bytes:
                     originals.entries[key] = entry.copy() if is_array else entry
@@ -123,32 +123,31 @@ class Snapshot:
                 return
         self.changes[key] = entry.copy() if is_array else entry
 
-    def _entries(self, name: str, kind: str, value: Any) -> Iterator[tuple[str, Any]]:
-        content: Any
+    def _content(self, name: str, kind: str, value: Any, is_new: bool) -> Any:
+        """Return the content of an object's entry, and note those of its attributes or bytes."""
         self.cost += 1
         if kind in ("ndarray", "Tensor"):
             array = np.asarray(value.numpy() if kind == "Tensor" else value, order="C")
             self.cost += array.nbytes // BYTES_PER_COST
-            content = [array.dtype.str, [*array.shape]]
-            yield f"{name}@", array.reshape(-1).view(np.uint8)
-        elif isinstance(value, COLLECTIONS):
-            content = [self._items([*value], name), getattr(value, "maxlen", None)]
-        elif isinstance(value, dict):
-            keys, values = (
-                self._items([*value], f"{name}.key"),
-                self._items([*value.values()], name),
-            )
-            factory = getattr(value, "default_factory", None)
-            content = [keys, values, self._encode(factory, f"{name}.factory")]
-        elif ":" in kind:
-            content = sorted(own := attributes(value))
-            for key in content:
+            self._note(f"{name}@", array.reshape(-1).view(np.uint8), is_new)
+            return [array.dtype.str, [*array.shape]]
+        if isinstance(value, COLLECTIONS):
+            return [self._items([*value], name), getattr(value, "maxlen", None)]
+        if isinstance(value, dict):
+            keys = self._items([*value], f"{name}.key")
+            factory = self._encode(getattr(value, "default_factory", None), f"{name}.factory")
+            return [keys, self._items([*value.values()], name), factory]
+        if ":" not in kind:
+            return generator_state(value)
+        own, first, always = attributes(value), self.originals.entries, self.originals.always_saved
+        for key in (keys := sorted(own)):
+            if type(item := own[key]) not in SCALARS:
                 if name in self.originals.references:
                     self._attribute = value, key
-                yield f"{name}@{key}", self._encode(own[key], f"{name}.{key}")
-        else:
-            content = generator_state(value)
-        yield name, [kind, content]
+                self._note(f"{name}@{key}", self._encode(item, f"{name}.{key}"), is_new)
+            elif first.get(f"{name}@{key}", own) is not item or key in always:  # a quick first test
+                self._note(f"{name}@{key}", item, is_new)
+        return keys
 
     def _items(self, items: list[Any], name: str) -> Any:
         self.cost += len(items) // ITEMS_PER_COST
