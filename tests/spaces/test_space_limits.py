@@ -44,7 +44,9 @@ def pass_each_limit():
     with pytest.warns(UserWarning, match="info has over 1,000 entries"):
         last = rows(train(Talkative, total_steps=64), "episodes")[-1]
     assert last["success"] is True
-    assert MAX_INFO - 5 < len(last) < MAX_INFO + 5
+    sums = sum(key.endswith("_sum") for key in last)  # each entry is also logged as its sum
+    assert MAX_INFO - 5 < len(last) - sums < MAX_INFO + 5
+    assert MAX_INFO - 5 < sums <= MAX_INFO
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
