@@ -10,10 +10,10 @@ from outrider.tools.sweep.file import SweepSettings
 
 INTRODUCTION = """# Settings
 
-Later wins: the defaults below, the preset, a `--config` file, flags. Each setting is a flag
-(`--ppo.clip 0.1`), a key of a TOML table (`clip = 0.1` under `[ppo]`) and a keyword in Python
-(`ppo={"clip": 0.1}`). Some also have a short name, which works in all three places. A setting that
-would have no effect is refused. A run's `config.toml` shows what each `auto` became.
+Flags override a `--config` file, which overrides the preset and these defaults. Each setting is
+a flag (`--ppo.clip 0.1`), a key of a TOML table (`clip = 0.1` under `[ppo]`) and a keyword in
+Python (`ppo={"clip": 0.1}`). Some also have a short name, which works in all three places. A
+setting that would have no effect is refused. A run's `config.toml` shows what each `auto` became.
 
 Dashes, underscores and letter case do not matter in a name. A config file may be UTF-8 or UTF-16,
 with any line endings, and up to 256 KiB.
@@ -36,7 +36,7 @@ over the first, key by key; together they replace those of a config file.
 
 ## Presets
 
-`outrider presets NAME` prints one in full.
+`outrider presets NAME` prints one in full, as a file that works with `--config`.
 
 | Preset | Purpose |
 |---|---|"""
@@ -46,10 +46,10 @@ HEADING = "\n## {}\n\n| Setting | Default | Meaning |\n|---|---|---|"
 def row(setting, default):
     meaning, name = setting.text, setting.key.rpartition(".")[2]
     if setting.choices:
-        meaning += f" One of {', '.join(f'`{each}`' for each in setting.choices)}."
-    names = dict.fromkeys([name, *[setting.short] * (setting.short != setting.key)])
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in setting.choices)}."
+    names = dict.fromkeys([name, *setting.short_names[:1]])
     shown = default if isinstance(default, str) else json.dumps(default)
-    return f"| {', '.join(f'`{each}`' for each in names)} | `{shown}` | {meaning} |"
+    return f"| {', '.join(f'`{alias}`' for alias in names)} | `{shown}` | {meaning} |"
 
 
 def page():

@@ -1,9 +1,9 @@
 """Settings that name code, and the rule that only code which this user named is imported.
 
-| The reference comes | It runs | Afterwards it is trusted |
-| as a flag, a keyword of its own, or a callable | yes | wherever it means the same code |
-| in a Config or a section, which may be a file's | yes | in the run that the call wrote |
-| from a file or a checkpoint | if trusted, or with --trust-code | no more than it was |
+Code that is given as a flag, a keyword or a callable runs, and is trusted from then on. Code that
+is named in a Config or a section runs too, but those may have been read from a file, so it is
+trusted only in the run that the call writes. Code that a file or a checkpoint names runs only if
+it is trusted already, or with --trust-code.
 """
 
 import json
@@ -47,14 +47,14 @@ IDENTITIES = "code.json"  # in a run's folder: which unnamed code it was given, 
 
 
 def code_key(key: str) -> str | None:
-    """The keyword under which a setting's code is kept, or None if the setting names no code."""
+    """Return the keyword under which a setting's code is kept, or None if it names no code."""
     return setting_at(key).short if has(key, Trait.CODE) else None
 
 
 def entries(key: str, value: Any) -> dict[str, Any]:
-    """A setting's value by its `code_key`. Each item of a list has its own: wrappers[0]."""
+    """Return a setting's value by its `code_key`. A list has a key per item: wrappers[0]."""
     if isinstance(value, list | tuple):
-        return {f"{key}[{i}]": each for i, each in enumerate(value)}
+        return {f"{key}[{i}]": item for i, item in enumerate(value)}
     return {key: value}
 
 
@@ -63,11 +63,11 @@ def setting_of(entry: str) -> str:
 
 
 def references_of(config: Config) -> dict[str, str]:
-    """The code that a run uses, as `entries`."""
+    """Return the code that a run uses, as `entries`."""
     values = values_of(config)
     keys = [for_algorithm(general(key), config.algo) for key in keys_with(Trait.CODE)]
     found = [entries(setting_at(key).short, values[key]) for key in keys]
-    return {name: value for each in found for name, value in each.items() if is_reference(value)}
+    return {name: value for part in found for name, value in part.items() if is_reference(value)}
 
 
 def identities_in(run: Path) -> dict[str, str]:
@@ -91,7 +91,7 @@ class Code:
     task: Values = field(default_factory=dict)  # a saved agent's settings that make its environment
 
     def take(self, key: str, value: Any, is_typed: bool = True) -> Any:
-        """Note a value that the caller has just given, and give what the config should hold."""
+        """Note a value that the caller has just given, and return what the config holds."""
         if callable(value) or hasattr(value, "on_update"):  # or a Callback
             name = reference_to if key.endswith("env") else reference_to_part
             self.given[key], value, is_typed = value, name(value), True
@@ -115,11 +115,10 @@ class Code:
             return
         if reference.startswith(UNNAMED):
             name = setting_of(key)
+            hint = " To go on without any, use --callback none." if name == "callbacks" else ""
             raise UsageError(
                 f"this run's {key} was the Python object {reference.removeprefix(UNNAMED)}, which"
-                f" cannot be imported. Give it again: {name}=... in Python, or file.py:name."
-                + " To go on without any, use --callback none."
-                * (name == "callbacks")
+                f" cannot be imported. Give it again: {name}=... in Python, or file.py:name.{hint}"
             )
         if not self._trusts(reference):
             absent = "" if home_of(reference) else " It is not found from this folder either."
@@ -139,7 +138,7 @@ class Code:
         return replace(self, given={key: self.given[key]} if key in self.given else {})
 
     def without(self, key: str) -> Self:
-        given = {name: each for name, each in self.given.items() if setting_of(name) != key}
+        given = {name: code for name, code in self.given.items() if setting_of(name) != key}
         return replace(self, given=given)
 
     def remember_for(self, run: Path) -> None:
@@ -152,7 +151,7 @@ class Code:
                 write_atomically(run / IDENTITIES, json.dumps(identities, indent=2).encode())
 
     def keep_identities(self) -> None:
-        """Call this when a run ends, so that the next seed may be given the same objects."""
+        """Note the unnamed objects' identities at a run's end, so the next seed may reuse them."""
         for key, identity in self.identities.items():
             keep_identity(self.given[key], identity)
 
@@ -164,10 +163,10 @@ class Code:
 
 
 def trust_flag(config: Config, run: Path) -> str:
-    """What a later command on this run has to add."""
+    """Return the flag that a later command on this run needs, if its code is not trusted."""
     references = filter(_is_importable, references_of(config).values())
     code = Code(runs={run})
-    return "" if all(code._trusts(split_call(each)[0]) for each in references) else " --trust-code"
+    return "" if all(code._trusts(split_call(name)[0]) for name in references) else " --trust-code"
 
 
 def _is_importable(value: Any) -> bool:
@@ -190,7 +189,7 @@ def _is_remembered(reference: str, run: Path | None = None) -> bool:
 
 
 def _entry(reference: str, run: Path | None) -> str:
-    """With the code's home, since `my_env:Env` is other code in a stranger's folder."""
+    """Identify code by its place too, since `my_env:Env` is other code in another folder."""
     return json.dumps([absolute(reference), home_of(reference), run and str(run.resolve())])
 
 

@@ -1,4 +1,4 @@
-"""Settings by dotted key, with what their fields say of them."""
+"""Settings by dotted key, such as ppo.clip, with their descriptions and traits."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Setting:
     @property
     def short_names(self) -> list[str]:
         own = self.key.rpartition(".")[2]
-        return [each.name or own for each in self.traits if isinstance(each, Short)]
+        return [trait.name or own for trait in self.traits if isinstance(trait, Short)]
 
     @property
     def short(self) -> str:
@@ -38,9 +38,9 @@ class Setting:
 
     @property
     def choices(self) -> list[str]:
-        for each in self.traits:
-            if isinstance(each, OneOf):
-                return [*each.names, *[each.form] * each.or_class]
+        for trait in self.traits:
+            if isinstance(trait, OneOf):
+                return [*trait.names, trait.form] if trait.or_class else [*trait.names]
         return [*get_args(kind)] if get_origin(kind := self.field.annotation) is Literal else []
 
     @property
@@ -52,17 +52,16 @@ def settings_of(section: type[Section], prefix: str = "", *shared: object) -> It
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             chosen = Needs(f"--algo {name}", lambda c, name=name: c.algo == name)  # type: ignore[misc]
-            yield from settings_of(
-                type(field.default), f"{name}.", *[chosen] * (name in ALGORITHMS)
-            )
+            needs = [chosen] if name in ALGORITHMS else []
+            yield from settings_of(type(field.default), f"{name}.", *needs)
         else:  # a field that is declared again keeps its traits
             fields = [getattr(base, "model_fields", {}).get(name) for base in section.__mro__]
-            own = [trait for each in fields if each for trait in each.metadata]
+            own = [trait for info in fields if info for trait in info.metadata]
             yield Setting(prefix + name, field, (*shared, *section.traits, *own))
 
 
 def general(key: str) -> str:
-    """An algorithm's key as it stands for whichever is chosen."""
+    """Return ALGO.name for a key that every algorithm has, and any other key unchanged."""
     section, _, name = key.partition(".")
     is_common = section in ALGORITHMS and name in UpdateSettings.model_fields
     return f"{ALGORITHM}.{name}" if is_common else key
@@ -70,11 +69,11 @@ def general(key: str) -> str:
 
 SETTINGS = {setting.key: setting for setting in settings_of(Config)}
 SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
-SHORT_NAMES = {name: general(key) for key, each in SETTINGS.items() for name in each.short_names}
+SHORT_NAMES = {name: general(key) for key in SETTINGS for name in SETTINGS[key].short_names}
 
 
 def setting_at(key: str) -> Setting:
-    return SETTINGS.get(key) or next(SETTINGS[each] for each in SETTINGS if general(each) == key)
+    return SETTINGS.get(key) or next(SETTINGS[full] for full in SETTINGS if general(full) == key)
 
 
 def has(key: str, trait: Trait) -> bool:
@@ -94,7 +93,7 @@ def for_algorithm(key: str, algo: str) -> str:
 
 
 def spell(name: str) -> str:
-    """Dashes, underscores and letter case do not matter in a name."""
+    """Normalise a name, in which dashes, underscores and letter case do not matter."""
     return name.strip().lower().replace("-", "_")
 
 
@@ -103,7 +102,7 @@ def is_section(name: str, value: Any) -> bool:
 
 
 def flatten(settings: Mapping[str, Any], source: str) -> Values:
-    """Values by full key, from any mix of sections, dotted keys and short names."""
+    """Return values by full key, from any mix of sections, dotted keys and short names."""
     flat: Values = {}
     for name, value in settings.items():
         if isinstance(value, Section):
@@ -128,7 +127,7 @@ def nest(flat: Values) -> dict[str, Any]:
 
 
 def values_of(config: Config) -> Values:
-    """Every setting by full key, as it is written in a file."""
+    """Return every setting by full key, as it is written in a file."""
     flat: Values = {}
     for name, value in config.model_dump().items():
         flat |= (
@@ -142,7 +141,7 @@ def replace(config: Config, changes: Values) -> Config:
 
 
 def fill(config: Config, choices: Values) -> Config:
-    """With these values wherever the config says auto."""
+    """Return the config with these values wherever it says auto."""
     values = values_of(config)
     return replace(config, {key: value for key, value in choices.items() if values[key] == "auto"})
 

@@ -1,4 +1,4 @@
-"""Later wins: built-in defaults, preset, config file, flags."""
+"""Layers of settings. A later one overrides an earlier: defaults, preset, config file, flags."""
 
 import re
 import reprlib

@@ -13,7 +13,7 @@ from outrider.settings.traits import Needs, NeedsTask, Trait
 
 
 def unmet_needs(config: Config, task: object = None) -> dict[str, str]:
-    """The keys that have no effect, each with what it needs. Without a task, any will do."""
+    """Return what each setting that has no effect would need. Without a task, any is assumed."""
     needs: dict[str, str] = {}
     for key, setting in SETTINGS.items():
         for need in () if Trait.SWITCH in setting.traits else setting.traits:
@@ -36,8 +36,8 @@ def refuse_ignored(config: Config, layers: Sequence[Layer], task: object) -> Non
         for key, value in layer.for_algorithm(config.algo).items():
             if str(value).lower() in ("false", "none", "auto"):
                 continue
-            in_vain = layer.typed or (key in unmet_in_layer and values[key] != beneath[key])
-            if key in needs and in_vain:
+            is_deliberate = layer.typed or (key in unmet_in_layer and values[key] != beneath[key])
+            if key in needs and is_deliberate:
                 raise UsageError(
                     f"{key} in {layer.source} would have no effect: it needs {needs[key]}."
                     " Remove it, or change that."
@@ -51,7 +51,7 @@ def refuse_ignored(config: Config, layers: Sequence[Layer], task: object) -> Non
 
 
 def to_toml(config: Config, task: object = None, only: Collection[str] = SETTINGS) -> str:
-    """Every setting that has an effect."""
+    """Return a config file with every setting that has an effect."""
     keys = set(only) - set(unmet_needs(config, task))
     values = {key: value for key, value in values_of(config).items() if key in keys}
     return tomli_w.dumps({"format": FORMAT, **nest(values)})

@@ -47,13 +47,13 @@ class Config(Section):
     @property
     def imitation_weight(self) -> float:
         """`imitation.weight`, with auto settled."""
-        if self.imitation.weight is None:
-            return exploring.WEIGHT * bool(self.imitation.demonstrations or self.scout.steps)
-        return self.imitation.weight
+        if self.imitation.weight is not None:
+            return self.imitation.weight
+        return exploring.WEIGHT if self.imitation.demonstrations or self.scout.steps else 0.0
 
     @property
     def aids(self) -> tuple[str, ...]:
-        """What the agent had beyond playing the task. Its scores are not those of one without."""
+        """The help that training had, such as demonstrations. Scores are marked with it."""
         own = {"restores": self.scout.steps, "demonstrations": self.imitation.demonstrations}
         return tuple(aid for aid, used in own.items() if used or aid in self.run.inherited_aids)
 

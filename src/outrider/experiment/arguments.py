@@ -31,11 +31,11 @@ def path_for(name: str, given: Any) -> Path:
 
 
 def saved_at(name: str, given: Any) -> Path:
-    """The path of what should be a run, a published agent or a checkpoint."""
+    """Return the path of what should be a run, a published agent or a checkpoint."""
     if hasattr(given, "predict"):
         raise UsageError(
-            f"{name} should be a run, but got an agent. Pass what outrider.train gave, or the run's"
-            " directory."
+            f"{name} should be a run, but got an agent. Pass what outrider.train returned, or"
+            " the run's directory."
         )
     path = path_for(name, given)
     try:
@@ -70,7 +70,7 @@ def refuse_as_environment(given: Any) -> None:
 
 
 def output_file(given: Any, *suffixes: str) -> Path:
-    """Refuses a name that promises another format. A version or a draft's ending promises none."""
+    """Return an output's path. Raise if its suffix names another format, as .v2 or .tmp do not."""
     path = path_for("--out", given)
     suffix = path.suffix.lower()
     if suffix not in suffixes and re.fullmatch(r"\.(?!v\d+$|tmp$|part$)[a-z][a-z0-9]*", suffix):

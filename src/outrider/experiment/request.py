@@ -38,7 +38,7 @@ class Request:
     ) -> Self:
         request = cls([], Code(trust_all=trust_code))
         if isinstance(config, Config):
-            # A Config may be a whole saved one, so like a file it may hold settings that are idle.
+            # A Config may be a whole saved one, so like a file it may hold settings with no effect.
             request._add(config.model_dump(exclude_unset=True), "the Config", typed=False)
         elif isinstance(config, str | os.PathLike):
             request.layers.append(Layer.from_file(as_path(config)))
@@ -55,7 +55,7 @@ class Request:
         if asked.run.init_from:
             _refuse_without_arguments_of(saved_at("init_from", asked.run.init_from), asked)
         stored = [values_of(asked)[key] for key in ("env.kwargs", "eval.env_kwargs")]
-        if sum(len(json.dumps(each)) for each in stored if each) > MAX_KWARGS_BYTES:
+        if sum(len(json.dumps(kwargs)) for kwargs in stored if kwargs) > MAX_KWARGS_BYTES:
             raise UsageError(
                 f"env_kwargs is over the limit of {MAX_KWARGS_BYTES // 1024} KiB. Keep the data in"
                 " a file, and pass its path."

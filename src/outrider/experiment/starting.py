@@ -26,7 +26,7 @@ WARM_UP_ENVS, WARM_UP_STEPS = 32, 64  # at most this many environments, in rollo
 def warm_up(
     trainer: Trainer, config: Config, processes: int, console: Console, network_too: bool
 ) -> None:
-    """Seed statistics by random play, in environments of its own that count in no score."""
+    """Start the running statistics by random play, in separate environments that are not scored."""
     total = config.rollout.warmup_steps * config.rollout.num_envs
     if not total or not (trainer.bonuses or (network_too and trainer.network.statistics.names)):
         return
@@ -71,13 +71,13 @@ def start_from(trainer: Trainer, source: TrainerState, config: Config) -> None:
         elif name.endswith(".log_std") and config.policy.initial_std and name in saved:
             saved[name] = torch.full_like(saved[name], math.log(config.policy.initial_std))
         elif ".numbers.shift." in name and config.policy.initial_std and name in saved:
-            saved[name] = value  # what a state adds to that deviation
+            saved[name] = value  # the state-dependent part of the standard deviation
         elif name.startswith("value_head."):
             saved[name] = _first_stream(saved[name], value)
     # A normaliser without its statistics, or a layer too many, would silently be another policy.
     unused = [name for name in saved if name not in own and not name.startswith("critic_trunk.")]
     for name in [*unused, *own]:
-        shapes = [getattr(each.get(name), "shape", each.get(name) is None) for each in (saved, own)]
+        shapes = [getattr(net.get(name), "shape", net.get(name) is None) for net in (saved, own)]
         if shapes[0] != shapes[1]:
             raise UsageError(
                 f"the network of --init-from does not fit this run's, at {name}. Leave the network"
@@ -88,7 +88,7 @@ def start_from(trainer: Trainer, source: TrainerState, config: Config) -> None:
 
 
 def _first_stream(saved: State | torch.Tensor, own: State | torch.Tensor) -> State | torch.Tensor:
-    """The value head with the task's column from `saved`. A bonus's column stays fresh."""
+    """Return the value head with the task's column from `saved`, and a new one for any bonus."""
     if isinstance(own, dict):
         return own
     assert isinstance(saved, torch.Tensor)

@@ -21,7 +21,7 @@ TOO_LARGE = "it is too large. Keep the data in a file, and pass its path"
 
 
 def read(given: Any) -> Any:
-    """A copy of a mapping, or what JSON text stands for."""
+    """Return a deep copy of a mapping, or the value that JSON text stands for."""
     try:
         if isinstance(given, str):
             given = json.loads(given, object_hook=_untag)
@@ -34,7 +34,7 @@ def read(given: Any) -> Any:
 
 def store(keywords: dict[str, Any]) -> dict[str, Any] | str:
     text = as_text(keywords)
-    fits = all(_fits_table(each, MAX_TABLE_DEPTH) for each in keywords.values())
+    fits = all(_fits_table(value, MAX_TABLE_DEPTH) for value in keywords.values())
     return keywords if fits and len(text) <= MAX_TABLE_CHARACTERS else text
 
 
@@ -55,14 +55,14 @@ def _tag(value: Any, depth: int, counter: Iterator[int]) -> Any:
     if isinstance(value, PurePath):
         return {"$path": str(value)}
     if isinstance(value, Mapping):
-        pairs = [[_tag(each, depth + 1, counter) for each in pair] for pair in value.items()]
+        pairs = [[_tag(item, depth + 1, counter) for item in pair] for pair in value.items()]
         is_plain = all(isinstance(key, str) and not key.startswith("$") for key in value)
         return dict(pairs) if is_plain else {"$dict": pairs}
     if isinstance(value, list | tuple | set | frozenset):
-        items = [_tag(each, depth + 1, counter) for each in value]
+        items = [_tag(item, depth + 1, counter) for item in value]
         if isinstance(value, set | frozenset):  # their order differs between processes
             items.sort(key=json.dumps)
-        return next(({k: items} for k, e in COLLECTIONS.items() if isinstance(value, e)), items)
+        return next(({k: items} for k, v in COLLECTIONS.items() if isinstance(value, v)), items)
     raise ValueError(
         f"a {type(value).__name__} cannot be saved with the run. Use plain data, or pass it in a"
         " function that makes the environment"
@@ -86,16 +86,16 @@ def _untag(table: dict[str, Any]) -> Any:
 def _fits_table(value: Any, depth: int) -> bool:
     if type(value) is dict:
         # TOML writes tables after all else, which would reorder the keys.
-        are_tables = [isinstance(each, dict) or _holds_tables(each) for each in value.values()]
+        are_tables = [isinstance(item, dict) or _holds_tables(item) for item in value.values()]
         if not all(type(key) is str and not key.startswith("$") for key in value):
             return False
         return not any(are_tables[:-1]) and _fits_table([*value.values()], depth)
     if type(value) is list:
-        return depth > 0 and all(_fits_table(each, depth - 1) for each in value)
+        return depth > 0 and all(_fits_table(item, depth - 1) for item in value)
     if type(value) is str:
         return value.isprintable()
     return type(value) in (bool, int, float) and value == value
 
 
 def _holds_tables(value: Any) -> bool:
-    return isinstance(value, list) and any(isinstance(each, dict) for each in value)
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)

@@ -41,11 +41,11 @@ def scheduled(name: str) -> Needs:
 
 class RolloutSettings(v.Section):
     num_envs: Annotated[v.Count, Short(), Trait.COMMON] = 8
-    """How many copies of the environment are played at once."""
+    """How many environments are stepped in parallel."""
     num_steps: Annotated[v.Count, Short()] = 128
-    """Steps of each copy between two updates. A rollout has num_envs times as many."""
+    """Steps of each environment between updates. A rollout has num_envs times as many."""
     warmup_steps: Annotated[v.Whole, STATISTICS] = 64
-    """Random steps of each copy before training, to start the normalisers' and bonus's
+    """Random steps of each environment before training, to start the normalisers' and bonus's
     statistics."""
 
 
@@ -53,7 +53,7 @@ class NetworkSettings(v.Section):
     encoder: Annotated[v.Text, v.OneOf(ENCODERS, True), Short(), Trait.CODE, Trait.INHERITED] = (
         "auto"
     )
-    """The network that reads observations. auto is nature for pictures, grid for cells, else
+    """The network that reads observations. auto is nature for images, grid for cells, else
     mlp."""
     hidden: Annotated[v.OrAuto[v.Items[v.Size]], BUILT_IN, Trait.INHERITED] = None
     """The width of each dense layer. auto is 64,64 for mlp, and 512, 256, 128 for nature, impala,
@@ -65,8 +65,8 @@ class NetworkSettings(v.Section):
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
     """Add LayerNorm to the dense layers, and with impala before every convolution."""
     tile: Annotated[v.Whole, NATURE, Trait.INHERITED] = 0
-    """If pictures are drawn from square tiles, a tile's side in pixels. The convolutions then read
-    whole tiles, which learns sooner. 0 is for any other picture."""
+    """If images are drawn from square tiles, a tile's side in pixels. The convolutions then read
+    whole tiles, which learns sooner. 0 is for any other image."""
     normalize_observations: Annotated[bool, FLOATS, Trait.INHERITED] = False
     """Standardise vectors and float images by their running mean and standard deviation."""
     vocabulary_size: Annotated[v.Size, BUILT_IN, TEXT, Trait.INHERITED] = 256

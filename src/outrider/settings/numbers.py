@@ -69,11 +69,13 @@ def seconds(value: Any) -> Any:
 
 
 def items(value: Any) -> Any:
-    """A list may be typed as `64,64`, `[64, 64]` or a single item."""
+    """Read a list, which may be typed as `64,64`, `[64, 64]` or a single item."""
     if not isinstance(value, str):
         return [value] if isinstance(value, int | Dotted) else value
     # 64,128 is surely a list. 1,024 and 1,536 may be one number, the latter unless in brackets.
-    grouped = r"(?<![\w.])\d+,0\d\d\b" + r"|(?<![\w.])[1-9],\d{3}\b" * ("[" not in value)
+    grouped = r"(?<![\w.])\d+,0\d\d\b"
+    if "[" not in value:
+        grouped += r"|(?<![\w.])[1-9],\d{3}\b"
     if match := re.search(grouped, value):
         first, second = match[0].split(",")
         raise ValueError(

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from outrider.settings import values as v
+from outrider.settings.learning import CONTINUOUS
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 BACKENDS = ("envpool", "gymnasium")  # each is envs/NAME_backend.py; auto asks them in this order
@@ -14,7 +15,6 @@ PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spac
 SINGLE = NeedsTask(
     "an environment that is not a vector", lambda task, _: not task.capabilities.is_vector
 )
-NUMBERS = NeedsTask("continuous actions", lambda task, _: task.spaces().actions.num_continuous)
 
 
 class EnvSettings(v.Section):
@@ -28,9 +28,9 @@ class EnvSettings(v.Section):
     """The library that runs the environment. auto is EnvPool, the faster, if it has the same
     task."""
     max_episode_steps: Annotated[v.OrNone[v.Count], Short(), Trait.COMMON] = None
-    """Cut episodes after this many steps, in place of the registered limit."""
+    """Truncate episodes after this many steps, in place of the registered limit."""
     patience: Annotated[v.OrNone[v.Count], SINGLE] = None
-    """Cut a training episode this many steps after its last positive reward, if it has had one, so
+    """Truncate a training episode this many steps after its last positive reward, if it had one, so
     that an agent which then idles still practises the start. Evaluations play whole episodes."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
@@ -42,7 +42,7 @@ class EnvSettings(v.Section):
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
     """How an array observation is read: as an image with channels first (chw) or last (hwc), as
     MiniGrid's cells (grid), or as plain numbers (flat)."""
-    action_scale: Annotated[v.OrAuto[v.Positive], NUMBERS, Trait.INHERITED] = None
+    action_scale: Annotated[v.OrAuto[v.Positive], CONTINUOUS, Trait.INHERITED] = None
     """The size of a useful continuous action. auto is half the range of its bounds, or else 1."""
     sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
     """Atari: the chance that a frame repeats the last action. auto follows the id."""

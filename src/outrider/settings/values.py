@@ -34,13 +34,13 @@ class OneOf:
         if self.or_class and isinstance(value, str) and ":" in value:
             return value
         if (name := _choice(value)) not in list(self.names):
-            names = ", ".join(self.names) + f" or {self.form}" * self.or_class
+            names = ", ".join(self.names) + (f" or {self.form}" if self.or_class else "")
             raise ValueError(f"choose {names}.{suggest(str(name), self.names)}")
         return name
 
 
 def _absent_as(word: str) -> tuple[BeforeValidator, PlainSerializer]:
-    """TOML has no null, so a word stands for it."""
+    """Let a word stand for None, since TOML has no null."""
     return (
         BeforeValidator(lambda value: None if _choice(value) == word else value),
         PlainSerializer(lambda value: word if value is None else value),
@@ -48,17 +48,17 @@ def _absent_as(word: str) -> tuple[BeforeValidator, PlainSerializer]:
 
 
 def _printable(value: str) -> str:
-    if any(unicodedata.category(each) in ("Cc", "Cs") for each in value):
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in value):
         raise ValueError("expected valid Unicode without control characters")
     return value
 
 
 def _references(value: Any) -> Any:
-    """One reference stands for a list of it. Commas do not separate, since arguments have them."""
+    """Read one reference or a list. Commas do not separate them, since arguments have commas."""
     listed = value if isinstance(value, list | tuple) else [value]
-    for each in (listed := [each for each in listed if _choice(each) != "none"]):
-        if not (isinstance(each, str) and ":" in each):
-            raise ValueError("expected a list of classes, each as module:Class or file.py:Class")
+    listed = [item for item in listed if _choice(item) != "none"]
+    if not all(isinstance(item, str) and ":" in item for item in listed):
+        raise ValueError("expected a list of classes, each as module:Class or file.py:Class")
     return listed
 
 
@@ -90,7 +90,7 @@ class Section(BaseModel):
 
 
 def resolved(value: T | None) -> T:
-    """An `auto` setting, once the plan has chosen it."""
+    """Return an `auto` setting's value, which planning must have chosen."""
     if value is None:
         raise ValueError("a setting that should be resolved is still auto")
     return value
