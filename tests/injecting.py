@@ -27,8 +27,8 @@ FAULTS = [
     (
         "both flags bootstrap",
         "envs/reading.py",
-        "reward, bool(terminated), ended",
-        "reward, bool(terminated and not truncated), ended",
+        "reward, bool(terminated), done",
+        "reward, bool(terminated and not truncated), done",
         "a_cut_bootstraps",
     ),
     (

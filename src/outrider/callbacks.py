@@ -16,7 +16,7 @@ from outrider.agent import Agent, Origin
 from outrider.config.code import Code
 from outrider.config.keys import values_of
 from outrider.config.schema import Config
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.errors import RunError, UsageError, suggest
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.encoding import on_host, refuse_unsaveable
@@ -66,20 +66,20 @@ class Environments:
     Names are looked up through wrappers. Evaluation's environments are not changed.
     """
 
-    def __init__(self, ask: Callable[[Order], list[Any]]) -> None:
-        self._ask = ask
+    def __init__(self, call: Callable[[EnvCall], list[Any]]) -> None:
+        self._call = call
 
     def get_attr(self, name: str) -> list[Any]:
         """Return each environment's attribute `name`."""
-        return self._ask(Order("get", name))
+        return self._call(EnvCall("get", name))
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set the existing attribute `name` of each environment to a copy of `value`, at once."""
-        self._ask(Order("set", name, (value,)))
+        self._call(EnvCall("set", name, (value,)))
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call each environment's method `name`, and return the results. A resume repeats it."""
-        return self._ask(Order("call", name, args, kwargs))
+        return self._call(EnvCall("call", name, args, kwargs))
 
 
 class Training:
@@ -93,7 +93,7 @@ class Training:
     """
 
     def __init__(self, controls: "Hooks", step: int, total_steps: int, metrics: Metrics) -> None:
-        self._hooks, self.envs = controls, Environments(controls.ask)
+        self._hooks, self.envs = controls, Environments(controls.call)
         self.step, self.total_steps, self.metrics = step, total_steps, dict(metrics)
 
     @property
@@ -201,20 +201,20 @@ class Hooks:
         for name in sorted(state["states"].keys() - states.keys()):
             self.warn(f"the run goes on without its callback {name}. What that changed stays.")
 
-    def ask(self, order: Order) -> list[Any]:
+    def call(self, request: EnvCall) -> list[Any]:
         """Carry out a `get_attr`, `set_attr` or `call` in every environment."""
-        if order.kind == "get":
-            return self.learner.ask(order)
+        if request.kind == "get":
+            return self.learner.call(request)
         if self.config.scout.steps:
             raise UsageError(
                 "--scout would undo what a callback does to training.envs. Leave one out."
             )
-        if (text := order.text()) is None:
+        if (text := request.text()) is None:
             self.warn(
-                f"what a callback gives to {order.name} is not plain data, so it is not saved. A"
+                f"what a callback gives to {request.name} is not plain data, so it is not saved. A"
                 " resume will not repeat it."
             )
-        return list(self.change(text, partial(self.learner.ask, order)))
+        return list(self.change(text, partial(self.learner.call, request)))
 
     def change(self, text: str | None, apply: Callable[[], Any]) -> Any:
         """Apply the change that `text` describes, unless `on_start` made it before a resume."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.bonuses.base import Bonus
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.envs.contract import why_not_replayed
 from outrider.envs.episodes import Episode
 from outrider.errors import fitting_checkpoint
@@ -65,7 +65,7 @@ class Learner(Protocol):
 
     def begin(self) -> None: ...
     def update(self, step: int, total_steps: int) -> Outcome: ...
-    def ask(self, order: Order) -> list[Any]: ...
+    def call(self, request: EnvCall) -> list[Any]: ...
     def hold(self, values: Metrics) -> None: ...
     def capture(self) -> TrainerState: ...
     def restore(self, state: TrainerState, report: Progress) -> str | None: ...
@@ -133,8 +133,8 @@ class Trainer(Stateful, Synchronized, Learner):
     def begin(self) -> None:
         self.collector.reset()
 
-    def ask(self, order: Order) -> list[Any]:
-        return self.collector.envs.ask(order)
+    def call(self, request: EnvCall) -> list[Any]:
+        return self.collector.envs.call(request)
 
     @property
     def held(self) -> Metrics:

@@ -12,7 +12,7 @@ from toys import Counting, Match, Phases, Sprite, Toy
 import outrider
 from outrider.bonuses.etd import later_steps, quasimetric
 from outrider.bonuses.snd import vicreg
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 
 
 def rnd_errors(bonus, frames, clip=5):
@@ -163,7 +163,7 @@ def test_a_daring_bonus_outlasts_a_termination_as_far_as_the_task_has_lately_pai
             share = min(1, 2 * (1 - 0.95**rollouts)) if daring and reward > 0 else 0
             to_come = 0.9 * each.values[t + 1] * [0, share]
             np.testing.assert_allclose(each.returns[t], each.rewards[t] + to_come, atol=1e-5)
-        trainer.collector.envs.ask(Order("set", "reward", (0.0,)))
+        trainer.collector.envs.call(EnvCall("set", "reward", (0.0,)))
         for _ in range(60):
             experience_of(trainer)
         assert trainer.streams["bonus"].terminal_bootstrap < 0.06

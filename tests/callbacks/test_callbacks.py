@@ -11,7 +11,7 @@ from helpers import SMALL, assert_same_run, envs_of, flags, plan, rows, saved, s
 from toys import Counting, Match
 
 import outrider
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 
 
 class Levels(Counting):
@@ -174,7 +174,7 @@ def test_an_environment_that_does_not_replay_still_gets_its_changes():
 def test_values_that_no_episode_has_met_are_forgotten():
     with envs_of(partial(Counting, length=2)) as envs:
         for reward in range(100):
-            envs.ask(Order("set", "reward", (reward,)))
+            envs.call(EnvCall("set", "reward", (reward,)))
             envs.step(np.zeros((1, 1), np.float32))
         assert len(envs.state_dict()["changes"]["lines"].tobytes().splitlines()) <= 3
 

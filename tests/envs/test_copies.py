@@ -69,7 +69,9 @@ def test_more_environments_than_seats_are_refused_with_the_remedy():
     with pytest.raises(UsageError, match=r"no licence is left.*--num-envs 1"):
         train(Licensed)
     assert not Path("run").exists()
-    with pytest.raises(UsageError, match=r"copy 4 of .*no licence is left.*lower --num-envs"):
+    with pytest.raises(
+        UsageError, match=r"environment 4 of .*no licence is left.*lower --num-envs"
+    ):
         train(lambda: Licensed(3))
 
 

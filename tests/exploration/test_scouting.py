@@ -372,7 +372,7 @@ def test_an_archive_that_is_not_crowded_keeps_its_detail():
 def test_shortening_cuts_a_detour():
     with learner_for(Corridor, scout=10) as learner:
         simulator, rng = learner.exploration.env, np.random.default_rng(0)
-        with simulator.backend.copies.kept_apart():
+        with simulator.backend.guard.private_generators():
             root = simulator.reset(0)
             actions = np.float32([1] * 5 + [0] * 9 + [1, 0] * 6 + [1] * 12)[:, None]
             simulator.play(actions)
@@ -389,7 +389,7 @@ def test_shortening_cuts_a_detour():
 def test_shortening_begins_at_the_leg_in_which_a_record_leaves_the_last(best, is_cut):
     with learner_for(Keyed, scout=10) as learner:
         simulator, rng, found = learner.exploration.env, np.random.default_rng(0), []
-        with simulator.backend.copies.kept_apart():
+        with simulator.backend.guard.private_generators():
             for each in ([1, 0] * 4 + [1] * 12 + [0, 1] + [0] * 12, best):
                 root, actions = simulator.reset(0), np.float32(each)[:, None]
                 simulator.play(actions)

@@ -14,10 +14,8 @@ from gymnasium import spaces
 from outrider.config.keys import spell
 from outrider.errors import UsageError
 from outrider.settings import keywords
-from outrider.spaces.fields import Reading
-from outrider.spaces.layouts import by_shape, layout_of
-from outrider.spaces.saving import rebuild
-from outrider.spaces.trees import Space, leaves, name_of
+from outrider.spaces.fields import Reading, by_shape, layout_of
+from outrider.spaces.trees import Space, leaves, name_of, rebuild
 from outrider.types import State
 
 FORMAT = 3  # of configs, checkpoints and sweeps

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.envs.episodes import Episode
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
@@ -30,7 +30,7 @@ class Capabilities:
         device: Where its tensors are, or None if it gives arrays.
         has_env_objects: Whether each environment is a `gymnasium.Env` that Outrider makes, and so
             can wrap or put into a subprocess.
-        has_attributes: Whether `Backend.ask` can get and set attributes and call methods.
+        has_attributes: Whether `Backend.call` can get and set attributes and call methods.
         can_make_second: Whether a second one can surely be made while the first is in use.
         can_restore: Whether it can be played in, and then put back as it was.
         can_truncate: Whether Outrider can end one environment's episode at a time limit.
@@ -85,7 +85,7 @@ class Backend(Protocol):
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
         """Play these seeds' episodes from the next `reset` on. `limit` needs `can_truncate`."""
 
-    def ask(self, order: Order) -> list[Any]:
+    def call(self, request: EnvCall) -> list[Any]:
         """Get or set an attribute, or call a method, and return each environment's answer."""
 
     def state_dict(self) -> State:
@@ -94,7 +94,7 @@ class Backend(Protocol):
     def replay(self, state: State, report: Progress) -> Arrays | None:
         """Replay a state, and return the observations reached, or None if play went another way.
 
-        The state's `orders` are carried out in either case, each at its step if possible.
+        The state's `calls` are made in either case, each at its step if possible.
         """
 
     def close(self) -> None: ...

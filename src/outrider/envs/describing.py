@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from gymnasium import spaces
 
-from outrider.envs.copies import watchdog_for
 from outrider.envs.families.base import Family
 from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
+from outrider.envs.guard import watchdog_for
 from outrider.envs.introspection.objects import users_layers
 from outrider.envs.making import (
     OLD_API,

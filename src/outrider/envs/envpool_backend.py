@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from outrider.envs.changes import NO_ATTRIBUTES, Order
+from outrider.envs.calls import NO_ATTRIBUTES, EnvCall
 from outrider.envs.contract import Backend, Capabilities, Step, join_steps, put, take
 from outrider.envs.families.base import Family, envpool, envpool_ids
 from outrider.envs.making import Factory, bad_kwargs, similar
@@ -104,7 +104,7 @@ class EnvPoolBackend:
         self.limit: int | None = None
         self.envs: list[Any] = []
 
-    def ask(self, order: Order) -> list[Any]:
+    def call(self, request: EnvCall) -> list[Any]:
         raise UsageError(NO_ATTRIBUTES)
 
     def reset(self) -> Arrays:

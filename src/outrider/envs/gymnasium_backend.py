@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from outrider.envs.changes import BEFORE_RESET, Order, Schedule
+from outrider.envs.calls import BEFORE_RESET, EnvCall, Schedule
 from outrider.envs.contract import Backend, Step, concatenate
-from outrider.envs.copies import Copies
 from outrider.envs.describing import describe
 from outrider.envs.families.base import Family, envpool_ids
+from outrider.envs.guard import EnvGuard
 from outrider.envs.introspection.carried import CarriedState
 from outrider.envs.introspection.objects import users_layers
 from outrider.envs.making import Factory, Sized, registered
@@ -88,8 +88,8 @@ class GymnasiumBackend:
         self, task: Task, indices: Sequence[int], seeds: Seeds, is_watched: bool = True
     ) -> None:
         self.task, self.indices, self.spaces = task, indices, task.spaces()
-        self.copies = Copies(task, [seeds.integer(index, 0) for index in indices], is_watched)
-        self.envs = list(self.copies.envs)
+        self.guard = EnvGuard(task, [seeds.integer(index, 0) for index in indices], is_watched)
+        self.envs = list(self.guard.envs)
         self.carried: list[CarriedState] = []  # only a user's environments have any
         is_alone, has_played = len(self.envs) == 1, isinstance(task.factory, Instance)
         for env in self.envs if users_layers(self.envs[0]) else ():
@@ -111,11 +111,11 @@ class GymnasiumBackend:
         self.calls = [{} for _ in self.envs]
 
     def reset(self) -> Arrays:
-        with self.copies.kept_apart():
+        with self.guard.private_generators():
             return concatenate([self._start(i, n + 1) for i, n in enumerate(self.episodes)])
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
-        with self.copies.kept_apart():
+        with self.guard.private_generators():
             if ids is None:
                 return self._step_all(actions, range(len(self.envs)))
             return self._step_all(actions[ids], ids.tolist())
@@ -145,9 +145,9 @@ class GymnasiumBackend:
             signals=dict(zip(signals, np.array(readings).T, strict=True)),
         )
 
-    def ask(self, order: Order) -> list[Any]:
-        with self.copies.kept_apart():
-            return [self._carry_out(i, order) for i in range(len(self.envs))]
+    def call(self, request: EnvCall) -> list[Any]:
+        with self.guard.private_generators():
+            return [self._apply(i, request) for i in range(len(self.envs))]
 
     def state_dict(self) -> State:
         width = self.spaces.actions.width
@@ -163,9 +163,9 @@ class GymnasiumBackend:
     def replay(self, state: State, report: Progress) -> Arrays | None:
         """Put the carried state back, and then play the logged seeds, actions and calls."""
         (calls, fallback), self._lent = self._lent or ([{} for _ in self.envs], []), None
-        calls, reached = state.get("orders") or calls, None
+        calls, reached = state.get("calls") or calls, None
         saved = [snapshot for snapshot in state["carried"] if snapshot and self.carried]
-        with self.copies.kept_apart():
+        with self.guard.private_generators():
             for i, schedule in enumerate(calls):
                 self._catch_up(i, schedule, BEFORE_RESET)
             for i, snapshot in enumerate(saved):
@@ -224,19 +224,19 @@ class GymnasiumBackend:
         return observation if self.episodes[i] == last else None
 
     def _catch_up(self, i: int, calls: Schedule, length: int) -> None:
-        for order in calls.pop(length, ()):
-            self._carry_out(i, order)
+        for request in calls.pop(length, ()):
+            self._apply(i, request)
 
     def close(self) -> None:
         self.carried.clear()
         self.envs.clear()  # one that has no close() lets go of its port when it is freed
-        self.copies.close()
+        self.guard.close()
 
-    def _carry_out(self, i: int, order: Order) -> Any:
-        if self.carried and order.kind != "get":
-            self.calls[i].setdefault(self.lengths[i], []).append(order)
-        own = deepcopy(order)  # as in subprocesses, no two environments share an argument
-        return self.copies.call(i, lambda: own.carry_out(self.envs[i]))
+    def _apply(self, i: int, request: EnvCall) -> Any:
+        if self.carried and request.kind != "get":
+            self.calls[i].setdefault(self.lengths[i], []).append(request)
+        own = deepcopy(request)  # as in subprocesses, no two environments share an argument
+        return self.guard.run(i, lambda: own.apply(self.envs[i]))
 
     def _count_anew(self, i: int, episode: int) -> None:
         self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
@@ -267,13 +267,13 @@ class GymnasiumBackend:
     def _begin(self, i: int, episode: int) -> Arrays:
         self._count_anew(i, episode)
         env, seed = self.envs[i], self.seeds.integer(self.indices[i], episode)
-        return self.copies.call(
+        return self.guard.run(
             i, lambda: read_observation(self.spaces, env, *env.reset(seed=seed)), seed
         )
 
     def _step(self, i: int, row: Array, action: Any) -> Transition:
         env = self.envs[i]
-        outcome = self.copies.call(i, lambda: read_step(self.spaces, env, env.step(action)))
+        outcome = self.guard.run(i, lambda: read_step(self.spaces, env, env.step(action)))
         self.scores[i] += outcome.reward
         self.lengths[i] += 1
         if self.lengths[i] * row.nbytes <= self._max_bytes:
@@ -283,7 +283,7 @@ class GymnasiumBackend:
         if self.patience and outcome.reward > 0:
             self.deadlines[i] = self.lengths[i] + self.patience
         is_truncated = self.lengths[i] in (self.limit, self.deadlines[i])
-        return outcome.cut_short() if is_truncated else outcome
+        return outcome.as_final() if is_truncated else outcome
 
     def _is_legal(self, row: Array, observation: Arrays) -> bool:
         actions, mask = self.spaces.actions, observation.get(MASK)

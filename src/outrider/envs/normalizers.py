@@ -82,7 +82,8 @@ def _by_experiment(envs: VectorEnv, backend: GymnasiumBackend) -> str | None:
             counts.append([np.sum(getattr(owner, key)) for owner, key in counters])
         tape.is_playing = True
         for wrapper in reversed(wrappers):
-            with suppress(Exception), backend.copies.kept_apart():  # it may reject made-up data
+            # A wrapper may reject the made-up data.
+            with suppress(Exception), backend.guard.private_generators():
                 if _adapts(wrapper, tape, backend):
                     return type(wrapper).__name__
     # A simulator that normalises has nothing inside it to replace, so its statistics must be found.
@@ -113,8 +114,8 @@ def _adapts(wrapper: Env, tape: "_Tape", backend: GymnasiumBackend) -> bool:
 
     def outputs(scale: float = 1) -> Any:
         tape.scale, tape.time = scale, 0
-        backend.copies.call(0, partial(wrapper.reset, seed=0), 0)
-        steps = (backend.copies.call(0, partial(wrapper.step, action)) for action in actions)
+        backend.guard.run(0, partial(wrapper.reset, seed=0), 0)
+        steps = (backend.guard.run(0, partial(wrapper.step, action)) for action in actions)
         return np.array([[*_numbers(step[0]), float(step[1])] for step in steps])
 
     before = [(carried, carried.now()) for carried in backend.carried]

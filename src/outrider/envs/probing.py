@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 from outrider.envs.contract import why_not_replayed
-from outrider.envs.copies import CannotCopyError
 from outrider.envs.families.base import Env
+from outrider.envs.guard import TooManyEnvsError
 from outrider.envs.gymnasium_backend import GymnasiumBackend
 from outrider.envs.introspection.objects import GENERATORS, attributes, digest, users_layers
 from outrider.envs.introspection.snapshots import SCALARS
@@ -116,15 +116,15 @@ def _probe_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
         return Probe(independent, [warnings[0] + hint])
     sharing = f"{sharing}: {trial.conflict}."
     if obstacle:
-        raise CannotCopyError(
+        raise TooManyEnvsError(
             f"{sharing} They cannot use subprocesses: {obstacle}. Use --num-envs 1."
         )
     if (apart := _try_together(task, processes=1)).conflict and (apart.has_failed or not warnings):
-        raise CannotCopyError(
+        raise TooManyEnvsError(
             f"{name} share state, even in separate processes: {apart.conflict}. Use --num-envs 1."
         )
     if not has_room:
-        raise CannotCopyError(
+        raise TooManyEnvsError(
             f"{sharing} Each needs a process of its own: leave --env.processes at auto, with"
             f" --num-envs {MAX_ISOLATED} at most."
         )

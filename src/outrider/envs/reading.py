@@ -31,12 +31,12 @@ class Transition(NamedTuple):
     observation: Arrays  # a batch of one
     reward: float
     terminated: bool
-    ended: bool
+    done: bool
     info: State
 
-    def cut_short(self) -> "Transition":
+    def as_final(self) -> "Transition":
         """Return this transition as the last of its episode."""
-        return self._replace(observation={UNREAD: np.zeros(1, bool)} | self.observation, ended=True)
+        return self._replace(observation={UNREAD: np.zeros(1, bool)} | self.observation, done=True)
 
 
 def read_step(spaces: Spaces, env: Env, outcome: Any) -> Transition:
@@ -51,11 +51,11 @@ def read_step(spaces: Spaces, env: Env, outcome: Any) -> Transition:
         info = {}
     if not isinstance(info, dict):
         raise UsageError(f"step gave the info {info!r:.80}. Return a dict, such as {{}}.")
-    if ended := bool(terminated or truncated):
+    if done := bool(terminated or truncated):
         arrays = _read_final(spaces, env, observation, info, bool(terminated))
     else:
         arrays = _read(spaces, env, observation, info)
-    return Transition(arrays, reward, bool(terminated), ended, info)
+    return Transition(arrays, reward, bool(terminated), done, info)
 
 
 def read_observation(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:

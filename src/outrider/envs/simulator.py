@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from outrider.envs.batches import device_of, each_leaf, is_tensor
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.envs.contract import Capabilities
 from outrider.envs.conventions import (
     ISAAC_LAB,
@@ -149,9 +149,9 @@ class Simulator:
         masks = attribute(self.env, "action_masks")
         return masks() if callable(masks) else masks
 
-    def ask(self, order: Order) -> list[Any]:
+    def call(self, request: EnvCall) -> list[Any]:
         """Of each environment, if they are objects that have the name. Or else of the vector."""
-        kind, name, arguments, keywords = order
+        kind, name, arguments, keywords = request
         if self._each_has(name):
             if kind == "call":
                 return self._each(name, *arguments, **keywords or {})

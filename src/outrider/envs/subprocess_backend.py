@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.envs.contract import Step, concatenate, join_steps
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
@@ -48,9 +48,9 @@ class SubprocessBackend:
         self.seeds = seeds
         self._call_all("restart", [(seeds, limit)] * len(self.children))
 
-    def ask(self, order: Order) -> list[Any]:
+    def call(self, request: EnvCall) -> list[Any]:
         for child in self.children:
-            child.send("ask", order)
+            child.send("call", request)
         answers, errors = [], []
         for child in self.children:  # read every answer, so that the run can still be saved
             try:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from outrider.envs.changes import BEFORE_RESET, Changes, Order, by_episode_step
+from outrider.envs.calls import BEFORE_RESET, CallLog, EnvCall, by_episode_step
 from outrider.envs.contract import Backend, DeviceSteps, Step, put, take, why_not_replayed
 from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.envs.reading import UNREAD
@@ -32,7 +32,7 @@ class VectorEnv(Stateful):
     def __init__(self, task: Task, num_envs: int, start: Callable[[], Backend]) -> None:
         self.task, self.num_envs, self._start, self.spaces = task, num_envs, start, task.spaces()
         self._step = 0  # the run's, to date episodes and errors
-        self.changes, self.time = Changes(), BEFORE_RESET  # time counts this batch's own steps
+        self.changes, self.time = CallLog(), BEFORE_RESET  # time counts this batch's own steps
         self.observations: Arrays = {}
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, int)
@@ -92,15 +92,15 @@ class VectorEnv(Stateful):
         """Let the back end leave these environments inactive until the next reset."""
         self._unpaused = np.flatnonzero(~paused) if paused.any() else None
 
-    def ask(self, order: Order) -> list[Any]:
-        """Return each environment's answer, and note the order in case it changes them."""
-        answers = self.backend.ask(order)
-        self.note(order)
+    def call(self, request: EnvCall) -> list[Any]:
+        """Return each environment's answer, and note the call in case it changes them."""
+        answers = self.backend.call(request)
+        self.note(request)
         return answers
 
-    def note(self, order: Order) -> None:
-        """Keep an order, so that a replay repeats it."""
-        self.changes.note(order, self.time, oldest_start=self.time - int(self.ages.max()))
+    def note(self, request: EnvCall) -> None:
+        """Keep a call, so that a replay repeats it."""
+        self.changes.note(request, self.time, oldest_start=self.time - int(self.ages.max()))
 
     def state_dict(self) -> State:
         return super().state_dict() | {"backend": self.backend.state_dict()} | self.changes_state()
@@ -117,14 +117,14 @@ class VectorEnv(Stateful):
         """Apply now all the changes that the environments of another state have had."""
         if "changes" in state:
             self._load_changes(state)
-        for _, order in self._missed_changes():
-            self.backend.ask(order)
+        for _, request in self._missed_changes():
+            self.backend.call(request)
 
     def replay(self, state: State, report: Progress) -> bool:
         """Bring the simulators back to a loaded state, and return whether they arrived."""
         own = state["backend"]
         if missed := self._missed_changes():
-            own = {**own, "orders": by_episode_step(missed, self.time - self.ages)}
+            own = {**own, "calls": by_episode_step(missed, self.time - self.ages)}
         reached = self.backend.replay(own, report)
         return reached is not None and all(
             np.array_equal(reached[name], saved) for name, saved in self.observations.items()
@@ -170,9 +170,9 @@ class VectorEnv(Stateful):
             self.changes.load_state_dict(state["changes"])
         self.time = state["time"]
 
-    def _missed_changes(self) -> list[tuple[int, Order]]:
+    def _missed_changes(self) -> list[tuple[int, EnvCall]]:
         missed = self.changes.catch_up()
-        if any(order.kind == "call" and time != BEFORE_RESET for time, order in missed):
+        if any(request.kind == "call" and time != BEFORE_RESET for time, request in missed):
             self.backend.reset()  # a method may rely on there having been an episode
         return missed
 

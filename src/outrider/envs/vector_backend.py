@@ -15,9 +15,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from outrider.envs.batches import copy_to_host, each_leaf, on_host, rows_of
-from outrider.envs.changes import BEFORE_RESET, Order
+from outrider.envs.calls import BEFORE_RESET, EnvCall
 from outrider.envs.contract import Step, concatenate, put, take
-from outrider.envs.copies import watchdog_for
+from outrider.envs.guard import watchdog_for
 from outrider.envs.infos import InfoSums, columns_of, final_of, last_values
 from outrider.envs.reading import UNREAD
 from outrider.envs.simulator import DECLARE, NO_FINAL, Simulator
@@ -119,8 +119,8 @@ class VectorBackend:
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
         self.seeds, self.resets, self.limit = seeds, 0, limit or self._own_limit
 
-    def ask(self, order: Order) -> list[Any]:
-        return self._call(partial(self.simulator.ask, deepcopy(order)))
+    def call(self, request: EnvCall) -> list[Any]:
+        return self._call(partial(self.simulator.call, deepcopy(request)))
 
     @property
     def age(self) -> int:
@@ -135,16 +135,16 @@ class VectorBackend:
         return state | {"log": np.frombuffer(bytes(self.log), "f").reshape(shape)}
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
-        (due,), self.resets = state.get("orders", [{}]), state["resets"]
+        (due,), self.resets = state.get("calls", [{}]), state["resets"]
         reached = self._replay(state["log"], due, report) if "log" in state else None
-        for order in chain(*due.values()):  # if play went another way
-            self.ask(order)
+        for request in chain(*due.values()):  # if play went another way
+            self.call(request)
         return reached
 
-    def _replay(self, log: Array, due: dict[int, list[Order]], report: Progress) -> Arrays | None:
+    def _replay(self, log: Array, due: dict[int, list[EnvCall]], report: Progress) -> Arrays | None:
         def catch_up(age: int) -> None:
-            for order in due.pop(age, ()):
-                self.ask(order)
+            for request in due.pop(age, ()):
+                self.call(request)
 
         self.resets -= 1
         catch_up(BEFORE_RESET)

@@ -9,8 +9,8 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from outrider.envs.autoreset import settle_mode
-from outrider.envs.copies import watchdog_for
 from outrider.envs.families.base import Family
+from outrider.envs.guard import watchdog_for
 from outrider.envs.making import Factory, Sized, construct
 from outrider.envs.simulator import Simulator
 from outrider.envs.task import Task

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from outrider.config.schema import Config
-from outrider.envs.copies import CannotCopyError
 from outrider.envs.episodes import achievement_scores, summarize, unlocked
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
+from outrider.envs.guard import TooManyEnvsError
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import probe
 from outrider.envs.task import Task
@@ -117,7 +117,7 @@ class Evaluator:
         if self.task.copies == "unknown" and self._is_separate and not self.training:
             try:
                 self.task = probe(self.task, 2).task
-            except CannotCopyError as error:
+            except TooManyEnvsError as error:
                 self._make_no_more_envs(error)
 
     def _num_envs(self) -> int:

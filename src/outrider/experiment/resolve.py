@@ -16,7 +16,7 @@ from outrider.nets.convolutions import NATURE_MIN_SIDE, TILES_READ, is_picture
 from outrider.nets.encoder import encoder_for
 from outrider.settings.running import DEVICES
 from outrider.settings.values import resolved
-from outrider.spaces.layouts import by_shape
+from outrider.spaces.fields import by_shape
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import dig
 from outrider.system.devices import choose_device, kind_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from outrider.config.schema import Config
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.errors import UsageError
 from outrider.experiment.exploring import conflicts_of_scouting
 from outrider.explore.go_explore import paths
@@ -53,8 +53,8 @@ class ScoutingLearner(Learner):
     def begin(self) -> None:
         self.trainer.begin()
 
-    def ask(self, order: Order) -> list[object]:
-        return self.trainer.ask(order)
+    def call(self, request: EnvCall) -> list[object]:
+        return self.trainer.call(request)
 
     def hold(self, values: Metrics) -> None:
         self.trainer.hold(values)

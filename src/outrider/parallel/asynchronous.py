@@ -15,7 +15,7 @@ from statistics import fmean
 from typing import Any
 
 from outrider.config.schema import Config
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.errors import RunError
 from outrider.parallel.outcomes import join_outcomes
 from outrider.parallel.shared_memory import SharedMemory, nameless_file
@@ -51,8 +51,8 @@ class Worker:
         self.comm = SharedMemory(self.trainer, file)
         self.trainer.join(self.comm)
 
-    def ask(self, order: Order) -> list[Any]:
-        return self.trainer.ask(order)
+    def call(self, request: EnvCall) -> list[Any]:
+        return self.trainer.call(request)
 
     def update(self, steps: int, total: int, held: Metrics) -> Outcome:
         self.trainer.hold(held)
@@ -129,16 +129,16 @@ class Supervisor(Learner):
         metrics["time/sps"] = (len(self._arrivals) - 1) * self.config.rollout_size / seconds
         return Outcome(steps, metrics, [replace(each, step=step + steps) for each in episodes])
 
-    def ask(self, order: Order) -> list[Any]:
+    def call(self, request: EnvCall) -> list[Any]:
         """Call every worker's environments between updates, or its own before any has started."""
         with self._asking, ExitStack() as stack:
             for turn in self._turns:
                 stack.enter_context(turn)
             if not self._ready:
-                return self.trainer.ask(order)
+                return self.trainer.call(request)
             children = [self._ready[worker] for worker in sorted(self._ready)]
-            answers = [answer for child in children for answer in child.call("ask", order)]
-            self.trainer.collector.envs.note(order)  # for replacements, and a resume
+            answers = [answer for child in children for answer in child.call("call", request)]
+            self.trainer.collector.envs.note(request)  # for replacements, and a resume
             return answers
 
     def hold(self, values: Metrics) -> None:
@@ -204,7 +204,7 @@ class Supervisor(Learner):
                 outcome = child.call("update", slot.steps, total, self.trainer.held)
             self._reports.put(_Report(slot.worker, outcome, time.monotonic()))
             slot.steps, slot.updates = self._hand_out(), slot.updates + 1
-        self._closed.wait()  # a callback may still ask about its environments
+        self._closed.wait()  # a callback may still read its environments
 
     @contextmanager
     def _turn(self, worker: int) -> Iterator[None]:

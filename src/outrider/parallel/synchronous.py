@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import cloudpickle
 
-from outrider.envs.changes import Order
+from outrider.envs.calls import EnvCall
 from outrider.errors import RunError, UsageError
 from outrider.parallel.all_reduce import AllReduce, LostRankError
 from outrider.parallel.outcomes import join_outcomes
@@ -53,8 +53,8 @@ class Leader(Learner):
         outcomes = [(rank, outcome) for rank, (outcome, _) in enumerate(answers)]
         return join_outcomes(outcomes, self.trainer.collector.envs.num_envs)
 
-    def ask(self, order: Order) -> list[Any]:
-        return [answer for answers in self._on_every_rank("ask", order) for answer in answers]
+    def call(self, request: EnvCall) -> list[Any]:
+        return [answer for answers in self._on_every_rank("call", request) for answer in answers]
 
     def hold(self, values: Metrics) -> None:
         self._on_every_rank("hold", values)

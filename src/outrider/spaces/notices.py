@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from outrider.spaces.actions import HUGE, ContinuousActions
-from outrider.spaces.layouts import by_shape
+from outrider.spaces.fields import by_shape
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import dig, name_of
 

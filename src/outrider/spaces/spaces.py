@@ -15,16 +15,25 @@ from outrider.spaces.fields import (
     MASK,
     Field,
     Kind,
+    Layout,
     Reading,
     field_of,
     reading_of,
     stacked,
     stacked_space,
 )
-from outrider.spaces.layouts import Layout
 from outrider.spaces.reading import MisfitError, as_array, part_of, read
-from outrider.spaces.saving import describe, rebuild
-from outrider.spaces.trees import Path, Space, branches, children, dig, leaves, name_of
+from outrider.spaces.trees import (
+    Path,
+    Space,
+    branches,
+    children,
+    describe,
+    dig,
+    leaves,
+    name_of,
+    rebuild,
+)
 from outrider.types import Array, Arrays, State
 
 LARGEST = float(np.finfo(np.float32).max)

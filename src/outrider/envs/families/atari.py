@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from outrider.envs.families.base import Env, Family, envpool
 from outrider.errors import UsageError
-from outrider.spaces.layouts import Layout
+from outrider.spaces.fields import Layout
 from outrider.spaces.trees import Space
 from outrider.types import Arrays
 

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from outrider.errors import require
 from outrider.settings.task import EnvSettings
-from outrider.spaces.layouts import Layout
+from outrider.spaces.fields import Layout
 from outrider.spaces.trees import Space
 from outrider.types import Array, Arrays
 

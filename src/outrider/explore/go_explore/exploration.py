@@ -39,7 +39,7 @@ class Exploration(Stateful):
     def run(self, steps: int) -> int:
         """Search and shorten for about this many steps, and return how many it took."""
         env, search, began = self.env, self.search, self.env.steps
-        with env.backend.copies.kept_apart():
+        with env.backend.guard.private_generators():
             while (left := self.budget - env.steps) > 0 and env.steps < began + steps:
                 if self.shortener:
                     self._shorten(self.shortener, left)
@@ -58,7 +58,7 @@ class Exploration(Stateful):
     def replays(self) -> Iterator[tuple[Path, list[SearchStep]]]:
         """Play each path again, and yield those that hold, with all that they showed."""
         for path in self.paths:
-            with self.env.backend.copies.kept_apart():
+            with self.env.backend.guard.private_generators():
                 visited = paths.play(self.env, path.seed, path.actions)
             if len(visited) > len(path):
                 yield path, visited

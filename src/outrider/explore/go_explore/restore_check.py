@@ -25,7 +25,7 @@ def choose_restore_method(env: SearchEnv, wanted: str) -> None:
     allowed = ["clone"] if task.family.is_atari else [*REMEDIES]
     if wanted not in ("auto", *allowed):
         raise UsageError("an Atari game is restored by its clone. Use --scout.restore auto.")
-    with env.backend.copies.kept_apart():
+    with env.backend.guard.private_generators():
         for method in allowed if wanted == "auto" else [wanted]:
             failures[method] = _failure(env, method, ROUNDS)
             if not failures[method]:
@@ -43,7 +43,7 @@ def choose_restore_method(env: SearchEnv, wanted: str) -> None:
 def _failure(env: SearchEnv, method: str, rounds: int) -> str | None:
     backend, seeds = env.backend, Seeds(0, Purpose.PROBE)
     backend.method, rng = method, seeds.generator()
-    if method == "clone" and not hasattr(backend.copies.envs[0].unwrapped, "clone_state"):
+    if method == "clone" and not hasattr(backend.guard.envs[0].unwrapped, "clone_state"):
         return "it has no clone_state()"
     for seed in map(seeds.integer, range(rounds)):
         env.reset(seed)

@@ -157,12 +157,12 @@ class RobustificationBackend(RestorableBackend):
         ended, is_behind = self._judge(practice, length, outcome)
         if _roams(i) and practice.judged_at:
             is_behind = length >= max(practice.gained_at, practice.judged_at) + PATIENCE
-            ended = outcome.ended or is_behind
+            ended = outcome.done or is_behind
         if not ended:
             return outcome
         # Falling behind is a failure. To bootstrap from there would let the critic drift.
         terminated = outcome.terminated or is_behind
-        return outcome.cut_short()._replace(terminated=terminated, info={PRACTICE: True, **info})
+        return outcome.as_final()._replace(terminated=terminated, info={PRACTICE: True, **info})
 
     def _judge(self, practice: Practice, length: int, outcome: Transition) -> tuple[bool, bool]:
         """Update the success rate, and return whether the episode is over and whether it lagged."""
@@ -174,7 +174,7 @@ class RobustificationBackend(RestorableBackend):
         is_due = start < due < len(collected)
         is_behind = is_due and practice.collected < _nearly(collected, start, due)
         is_done = 0 < practice.judged_at <= length - STEPS_AFTER_SUCCESS
-        ended = outcome.ended or has_died or is_behind or is_done or due >= len(collected)
+        ended = outcome.done or has_died or is_behind or is_done or due >= len(collected)
         next_gain = collected.searchsorted(collected[start], "right")
         has_gained = practice.collected >= _nearly(collected, start, next_gain)
         if (has_gained or ended) and not practice.judged_at:

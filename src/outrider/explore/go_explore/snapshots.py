@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 
 
 class RestorableBackend(GymnasiumBackend):
-    """Its methods are called within `copies.kept_apart`. `method` is clone, copy or replay."""
+    """Call its methods within `guard.private_generators`. `method` is clone, copy or replay."""
 
     resets_by_seed = False
 
@@ -43,8 +43,8 @@ class RestorableBackend(GymnasiumBackend):
         self.method = method
 
     def begin(self, i: int, seed: int) -> Arrays:
-        env = self.envs[i] = self.copies.envs[i]  # a reset is never that of a copy
-        return self.copies.call(
+        env = self.envs[i] = self.guard.envs[i]  # a reset is never that of a copy
+        return self.guard.run(
             i, lambda: read_observation(self.spaces, env, *env.reset(seed=seed)), seed
         )
 
@@ -57,12 +57,12 @@ class RestorableBackend(GymnasiumBackend):
         def take() -> Snapshot:
             state, size = (_clone if self.method == "clone" else _copy)(self.envs[i])
             size += sum(each.nbytes for each in observation.values())
-            if not self.copies.is_private:
+            if not self.guard.is_private:
                 return Snapshot(state, observation, None, size)
             generators = globals_state(), torch.get_rng_state()
             return Snapshot(state, observation, generators, size + 12_000)
 
-        return self.copies.call(i, take)
+        return self.guard.run(i, take)
 
     def load(self, i: int, snapshot: Snapshot) -> Arrays:
         def put_back() -> None:
@@ -74,7 +74,7 @@ class RestorableBackend(GymnasiumBackend):
                 load_globals(snapshot.generators[0])
                 torch.set_rng_state(snapshot.generators[1])
 
-        self.copies.call(i, put_back)
+        self.guard.run(i, put_back)
         return snapshot.observation
 
     def reseed(self, i: int, seed: int) -> None:
@@ -87,10 +87,10 @@ class RestorableBackend(GymnasiumBackend):
                 else:
                     each.seed(seed + n)
 
-        self.copies.call(i, seed_all, seed)
+        self.guard.run(i, seed_all, seed)
 
     def _begin(self, i: int, episode: int) -> Arrays:
-        self.envs[i] = self.copies.envs[i]
+        self.envs[i] = self.guard.envs[i]
         return super()._begin(i, episode)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from outrider.envs.copies import Copies
+from outrider.envs.guard import EnvGuard
 from outrider.envs.making import OLD_API
 from outrider.envs.opening import open_envs
 from outrider.envs.reading import UNREAD, excess_of, read_observation, read_step
@@ -107,8 +107,8 @@ def _play_backend(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
 def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
     """The bare environment, since the back end hides what is only worth a warning."""
     rng = seeds.generator()
-    with closing(Copies(task, [seeds.integer(0)])) as copies, copies.kept_apart():
-        (env,) = copies.envs
+    with closing(EnvGuard(task, [seeds.integer(0)])) as guard, guard.private_generators():
+        (env,) = guard.envs
 
         def watched(call: Callable[[], Any]) -> Any:
             if not task.is_users or len(play.rewards) > REPEATED_STEPS:
@@ -119,7 +119,7 @@ def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
 
         for seed in map(seeds.integer, itertools.count()):
             reset, ended = partial(env.reset, seed=seed), False
-            observation, info = copies.call(0, partial(watched, reset), seed)
+            observation, info = guard.run(0, partial(watched, reset), seed)
             with warnings.catch_warnings(action="ignore"):  # it is a finding here
                 arrays = read_observation(spaces, env, observation, info)
             while not ended:
@@ -129,7 +129,7 @@ def _play_bare(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Game:
                     raise UsageError(NO_LEGAL_ACTION.format(""))
                 row = spaces.actions.sample(rng, 1, arrays.get(MASK))
                 step = partial(env.step, spaces.actions.decode_each(row)[0])
-                kept, outcome = _bytes(spaces, observation), copies.call(0, partial(watched, step))
+                kept, outcome = _bytes(spaces, observation), guard.run(0, partial(watched, step))
                 following, reward, terminated, ended, info = read_step(spaces, env, outcome)
                 if not ended and _bytes(spaces, observation) != kept:
                     text = "step reuses its observation buffer. Outrider copies it, but others"

@@ -36,7 +36,7 @@ def film_best_path(saved: SavedRun, file: Path) -> str:
                 env.step(row)
                 yield recorders[-1].frames.popleft()
 
-    with closing(env.backend), env.backend.copies.kept_apart():
+    with closing(env.backend), env.backend.guard.private_generators():
         fps = recorders[-1].fps(task.family.action_repeat)
         chosen = itertools.islice(frames(), 0, None, math.ceil(len(actions) / MAX_FRAMES))
         video.show(map(video.enlarge, chosen), file, None, fps)

@@ -1,4 +1,4 @@
-"""Reading and changing environments from outside, and the record that lets a resume repeat it."""
+"""A callback's `get_attr`, `set_attr` and `call`, and the log from which a resume repeats them."""
 
 import json
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ NO_ATTRIBUTES = "EnvPool's environments have no attributes. Start a run with --b
 BEFORE_RESET = -1
 
 
-class Order(NamedTuple):
-    """For every environment of a back end. The value of a `set` is its one argument."""
+class EnvCall(NamedTuple):
+    """A `get_attr`, `set_attr` or `call` for every environment. A set's value is its argument."""
 
     kind: Literal["get", "set", "call"]
     name: str
@@ -23,14 +23,14 @@ class Order(NamedTuple):
     keywords: dict[str, Any] | None = None
 
     def text(self) -> str | None:
-        """As it is saved, or None if it holds more than plain data."""
+        """Return it as it is saved, or None if it holds more than plain data."""
         try:
             return keywords.as_text([*self])
         except ValueError:
             return None
 
-    def carry_out(self, env: Any) -> Any:
-        """On a Gymnasium environment: in the outermost layer that has the name."""
+    def apply(self, env: Any) -> Any:
+        """Apply it to the outermost layer of a Gymnasium environment that has the name."""
         if not env.has_wrapper_attr(self.name):
             hint = suggest(self.name, dir(env.unwrapped), cutoff=0.7)
             raise UsageError(
@@ -43,71 +43,71 @@ class Order(NamedTuple):
         return found if self.kind == "get" else found(*self.arguments, **self.keywords or {})
 
 
-Schedule = dict[int, list[Order]]  # by the length that an episode had, or BEFORE_RESET
+Schedule = dict[int, list[EnvCall]]  # by the length that an episode had, or BEFORE_RESET
 
 
-class _Change(NamedTuple):
+class _Entry(NamedTuple):
     number: int
     time: int  # the steps that each environment had taken, or BEFORE_RESET
     name: str | None  # of the attribute, if it is a `set`
     line: bytes
 
     @property
-    def order(self) -> Order:
-        return Order(*keywords.read(self.line.split(b" ", 2)[2].decode()))
+    def request(self) -> EnvCall:
+        return EnvCall(*keywords.read(self.line.split(b" ", 2)[2].decode()))
 
 
-class Changes:
-    """Each `set` and `call` of a run. A value is forgotten once no episode in play has met it."""
+class CallLog:
+    """Each set and call of a run. An overwritten value is dropped once no replay can need it."""
 
     def __init__(self) -> None:
         self.applied = 0  # the number of the last one that these environments have had
-        self._settled: list[_Change] = []  # older than every episode in play
-        self._recent: list[_Change] = []
+        self._settled: list[_Entry] = []  # older than every episode in play
+        self._recent: list[_Entry] = []
 
     def __bool__(self) -> bool:
         return bool(self._settled or self._recent)
 
-    def note(self, order: Order, time: int, oldest_start: int) -> None:
+    def note(self, request: EnvCall, time: int, oldest_start: int) -> None:
         while self._recent and self._recent[0].time < oldest_start:
             self._settle(self._recent.pop(0))
-        if order.kind != "get" and (text := order.text()):
+        if request.kind != "get" and (text := request.text()):
             self.applied += 1
-            self._recent.append(_change(f"{self.applied} {time} {text}".encode()))
+            self._recent.append(_parse(f"{self.applied} {time} {text}".encode()))
 
-    def catch_up(self) -> list[tuple[int, Order]]:
-        """Those that these environments have not had, with their times. They count as applied."""
-        missed = [each for each in self._settled + self._recent if each.number > self.applied]
+    def catch_up(self) -> list[tuple[int, EnvCall]]:
+        """Return the calls that these environments missed, with times, and mark them applied."""
+        missed = [entry for entry in self._settled + self._recent if entry.number > self.applied]
         self.applied = missed[-1].number if missed else self.applied
-        return [(each.time, each.order) for each in missed]
+        return [(entry.time, entry.request) for entry in missed]
 
     def state_dict(self) -> State:
-        lines = b"\n".join(each.line for each in self._settled + self._recent)
+        lines = b"\n".join(entry.line for entry in self._settled + self._recent)
         return {"lines": np.frombuffer(lines, np.uint8)}
 
     def load_state_dict(self, state: State) -> None:
-        self._settled, self._recent = [], [*map(_change, state["lines"].tobytes().splitlines())]
+        self._settled, self._recent = [], [*map(_parse, state["lines"].tobytes().splitlines())]
 
-    def _settle(self, change: _Change) -> None:
+    def _settle(self, entry: _Entry) -> None:
         for i in reversed(range(len(self._settled))):
-            if not (change.name and self._settled[i].name):
+            if not (entry.name and self._settled[i].name):
                 break  # a call may have read the old value
-            if self._settled[i].name == change.name:
+            if self._settled[i].name == entry.name:
                 del self._settled[i]
                 break
-        self._settled.append(change)
+        self._settled.append(entry)
 
 
-def by_episode_step(changes: Iterable[tuple[int, Order]], starts: Array) -> list[Schedule]:
+def by_episode_step(calls: Iterable[tuple[int, EnvCall]], starts: Array) -> list[Schedule]:
     """Return the schedule of each environment, whose episode began at its time in `starts`."""
     schedules: list[Schedule] = [{} for _ in starts]
-    for time, order in changes:
+    for time, request in calls:
         for schedule, start in zip(schedules, starts.tolist(), strict=True):
-            schedule.setdefault(max(time - start, BEFORE_RESET), []).append(order)
+            schedule.setdefault(max(time - start, BEFORE_RESET), []).append(request)
     return schedules
 
 
-def _change(line: bytes) -> _Change:
+def _parse(line: bytes) -> _Entry:
     number, time, text = line.split(b" ", 2)
     kind, name, *_ = json.loads(text)
-    return _Change(int(number), int(time), name if kind == "set" else None, line)
+    return _Entry(int(number), int(time), name if kind == "set" else None, line)

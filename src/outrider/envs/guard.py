@@ -1,4 +1,4 @@
-"""Copies of a Gymnasium environment in this process, kept from disturbing it and each other."""
+"""Guarding the Gymnasium environments in this process against hangs, and against each other."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -14,13 +14,15 @@ from outrider.system.watchdog import Watchdog
 T = TypeVar("T")
 
 
-class CannotCopyError(UsageError):
-    """So many copies cannot live at once, or not in the processes that were asked for."""
+class TooManyEnvsError(UsageError):
+    """So many environments cannot run at once, or not in the processes that were asked for."""
 
 
-class Copies:
-    """Calls go through `call`, within `kept_apart`. Each is watched for hangs and `sys.exit`, and
-    each copy of a user's environment finds its own stream in the global generators.
+class EnvGuard:
+    """Makes and closes environments, and runs their methods under a watchdog.
+
+    Each of a user's environments also has its own stream in the global random generators, so `run`
+    must be called within `private_generators`.
     """
 
     def __init__(self, task: Task, seeds: Sequence[int], is_watched: bool = True) -> None:
@@ -40,17 +42,17 @@ class Copies:
             made = len(self.envs)
             self.close()  # a licence must not stay taken
             if made and isinstance(error, Exception) and not isinstance(error, RunError):
-                raise CannotCopyError(
-                    f"copy {made + 1} of {task.settings.id} cannot be made: {error!r:.200}. If the"
-                    " simulator allows only so many, lower --num-envs."
+                raise TooManyEnvsError(
+                    f"environment {made + 1} of {task.settings.id} cannot be made: {error!r:.200}."
+                    " If the simulator allows only so many, lower --num-envs."
                 ) from error
             raise
 
-    def kept_apart(self) -> AbstractContextManager[None]:
+    def private_generators(self) -> AbstractContextManager[None]:
         return own_globals() if self.is_private else nullcontext()
 
-    def call(self, i: int, function: Callable[[], T], seed: int | None = None) -> T:
-        """`seed` begins that copy's stream anew."""
+    def run(self, i: int, function: Callable[[], T], seed: int | None = None) -> T:
+        """Run a function that uses environment `i`. A `seed` first reseeds its stream."""
         if not self.is_private:
             with self.watchdog:
                 return function()
@@ -70,6 +72,6 @@ class Copies:
 
 
 def watchdog_for(settings: EnvSettings, is_watched: bool = True) -> Watchdog:
-    """A subprocess is watched by its parent instead."""
+    """Return the environments' watchdog. It is off in a subprocess, whose parent watches it."""
     timeout = settings.timeout if is_watched else None
     return Watchdog(f"the environment {settings.id}", timeout, "env.timeout")
