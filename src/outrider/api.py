@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from outrider.callbacks import Callback, Watcher
     from outrider.experiment.saved import SavedRun
     from outrider.runs.directory import Run
-    from outrider.tools.check.playing import Finding
+    from outrider.tools.check import Finding
     from outrider.tools.sweep.trials import Trial
 
     AnyCallback: TypeAlias = Callback | Callable[..., Callback] | Watcher | str
@@ -219,7 +219,7 @@ def check(env: Environment, **settings: Any) -> list[Finding]:
     `train` that concern the environment, `seed` and `num_envs`.
     """
     request = Request.of({"env": env, **settings})
-    from outrider.tools.check.inspection import check_environment
+    from outrider.tools.check import check_environment
 
     return check_environment(request)
 

@@ -20,7 +20,6 @@ import outrider
 from outrider.api import check
 from outrider.spaces.actions import Actions
 from outrider.spaces.trees import assemble, dig, leaves
-from outrider.tools.check import inspection
 
 # Each leaf, with the defects that it can have.
 LEAVES = [
@@ -157,8 +156,8 @@ def refusal_of(use):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AGREEMENT_SEEDS", 3 * len(CASES)))))
 def test_check_train_predict_and_resume_agree(monkeypatch, seed):
-    monkeypatch.setattr(inspection, "MAX_STEPS", 20)
-    monkeypatch.setattr("outrider.tools.check.copies.REPEATED_STEPS", 5)
+    monkeypatch.setattr("outrider.tools.check.MAX_STEPS", 20)
+    monkeypatch.setattr("outrider.tools.check.REPEATED_STEPS", 5)
     design, is_broken = design_of(seed), False
 
     def make():

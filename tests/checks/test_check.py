@@ -25,13 +25,12 @@ from toys import (
 
 import outrider
 from outrider.api import check
-from outrider.tools.check import inspection
 
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
-    monkeypatch.setattr(inspection, "MAX_STEPS", 300)
-    monkeypatch.setattr(inspection, "RARE", 0.01)
+    monkeypatch.setattr("outrider.tools.check.MAX_STEPS", 300)
+    monkeypatch.setattr("outrider.tools.check.RARE", 0.01)
 
 
 class Outside(Counting):
@@ -155,7 +154,7 @@ def test_check_makes_no_second_copy_for_one_environment(command):
 
 
 def test_check_names_a_hang(monkeypatch):
-    monkeypatch.setattr("outrider.tools.check.inspection.TIMEOUT", 1.0)
+    monkeypatch.setattr("outrider.tools.check.TIMEOUT", 1.0)
     assert "hung: no answer in 1 s" in check(lambda: Faulty("hang"))[0].text
 
 

@@ -42,7 +42,7 @@ def frames_of(path):
 )
 def test_filming_never_changes_the_episode(env):
     task, played = find_task(EnvSettings(id=env, backend="gymnasium")), []
-    for each in (task.make(), camera := video.FrameRecorder(task.make(), task.spaces())):
+    for each in (task.make(), camera := video.FrameRecorder(task.make(), task)):
         each.action_space.seed(0)
         steps = [each.reset(seed=3)[:1]]
         if env == "CrafterReward-v1":
@@ -79,7 +79,7 @@ def test_training_films_each_evaluation_and_is_otherwise_the_same():
 
 def test_nothing_to_film_is_said_and_leaves_no_file(capsys):
     run = train(Match, eval_every=192, **{"eval.video": True})
-    assert "no video: the environment has nothing to film" in capsys.readouterr().err
+    assert "no video: the environment has nothing to record" in capsys.readouterr().err
     with pytest.raises(outrider.UsageError, match=r"render\(\)"):
         outrider.evaluate(run, video="films/a.mp4")
     assert not [*itertools.chain(Path("films").iterdir(), Path("run/videos").iterdir())]

@@ -18,7 +18,7 @@ from outrider.errors import RunError, UsageError
 from outrider.fast import tracing
 from outrider.parallel import asynchronous
 from outrider.system.devices import share_gpus, take_gpu
-from outrider.tools.sweep import pools
+from outrider.tools.sweep import executors
 
 
 @pytest.fixture
@@ -60,8 +60,8 @@ def test_workers_take_the_gpus_in_turn_unless_one_is_named(taken, monkeypatch):
 def test_a_sweeps_runs_get_gpus_of_their_own(taken, monkeypatch):
     together, given = Barrier(2, timeout=30), []
     child = SimpleNamespace(call=lambda _, gpus, *__: (given.append(gpus), together.wait()))
-    monkeypatch.setattr(pools, "Child", lambda _: MagicMock(call=child.call))
-    pool = pools.LocalPool(2, 9, 1)
+    monkeypatch.setattr(executors, "Child", lambda _: MagicMock(call=child.call))
+    pool = executors.LocalExecutor(2, 9, 1)
     for settings in ({}, {"run.device": "cuda"}, {"run.device": "cuda:1"}):
         with ThreadPoolExecutor(2) as threads:
             for _ in range(2):
@@ -78,14 +78,14 @@ def test_a_sweeps_runs_get_gpus_of_their_own(taken, monkeypatch):
 def test_ray_is_asked_for_a_share_of_its_gpus(gpus, device, share, monkeypatch):
     ray = MagicMock(cluster_resources=lambda: {"CPU": 6, "GPU": gpus}, get=lambda _: ({}, ""))
     monkeypatch.setitem(sys.modules, "ray", ray)
-    pools.RayPool("auto", None, 1).train({"run.device": device}, Code(), Path("run"), 1)
+    executors.RayExecutor("auto", None, 1).train({"run.device": device}, Code(), Path("run"), 1)
     assert ray.remote.call_args.kwargs["num_gpus"] == share
 
 
 def test_a_stopped_ray_sweep_starts_no_more_runs(monkeypatch):
     ray = MagicMock(cluster_resources=dict, is_initialized=lambda: False)
     monkeypatch.setitem(sys.modules, "ray", ray)
-    (pool := pools.RayPool("auto", None, 1)).close()
+    (pool := executors.RayExecutor("auto", None, 1)).close()
     with pytest.raises(RunError, match="stopped"):
         pool.train({}, Code(), Path("run"), 1)
     assert (ray.shutdown.call_count, ray.remote()().remote.call_count) == (1, 0)

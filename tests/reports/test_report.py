@@ -17,8 +17,7 @@ from toys import Counting, Forever, Match, Noise
 import outrider
 from outrider.runs.directory import RunDirectory
 from outrider.tools.report.diagnoses import diagnose
-from outrider.tools.report.history import History
-from outrider.tools.report.intervals import interquartile_band
+from outrider.tools.report.history import History, interquartile_band
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\x$ {{7*7}}"
 CUT_AT_8 = {"eval_every": 1280, "eval.max_episode_steps": 8}

@@ -13,7 +13,6 @@ import outrider
 from outrider import check, collect
 from outrider.bonuses import BONUSES
 from outrider.spaces.words import hash_tokens
-from outrider.tools.check import inspection
 
 NOTHING = {
     "none": None,
@@ -77,7 +76,7 @@ def test_a_valid_terminal_state_is_scored():
 
 @pytest.mark.parametrize("last", ["none", "nan", "overflow"])
 def test_a_truncated_state_must_be_valid(last, monkeypatch):
-    monkeypatch.setattr(inspection, "MAX_STEPS", 20)
+    monkeypatch.setattr("outrider.tools.check.MAX_STEPS", 20)
     assert check(lambda: Solver(last))[0].level == "ok"
     assert check(lambda: Solver(last, truncated=True))[0].level == "problem"
     with pytest.raises((outrider.UsageError, outrider.RunError), match="observation"):

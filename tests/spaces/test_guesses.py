@@ -12,7 +12,6 @@ from outrider.api import check
 from outrider.spaces.actions import Actions
 from outrider.spaces.notices import notices
 from outrider.spaces.spaces import Spaces
-from outrider.tools.check import inspection
 
 TWO, PRICES = spaces.Discrete(2), spaces.Box(0, np.inf, (50, 40))
 
@@ -77,7 +76,7 @@ def test_stacked_colour_frames_are_convolved_as_channels():
 
 @pytest.mark.parametrize(("low", "high"), [(-100, 100), (0, 1e9), (0, 5e8)])
 def test_wide_action_bounds_are_named_by_check_and_by_the_run(low, high, monkeypatch):
-    monkeypatch.setattr(inspection, "MAX_STEPS", 20)
+    monkeypatch.setattr("outrider.tools.check.MAX_STEPS", 20)
 
     class Wide(Aim):
         action_space = spaces.Box(low, high)

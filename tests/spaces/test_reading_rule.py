@@ -11,7 +11,6 @@ from toys import Match, Toy
 import outrider
 from outrider import check, export
 from outrider.spaces.spaces import Spaces
-from outrider.tools.check import inspection
 
 TABLE, BYTES = spaces.Box(0, 9, (3, 2)), spaces.Box(0, 255, (2,), np.uint8)
 FOUR, WIDE = spaces.Discrete(4, start=1), spaces.Box(-np.inf, np.inf, (2,), np.float64)
@@ -22,7 +21,7 @@ TINY = {"total_steps": 64, "epochs": 1}
 
 @pytest.fixture(autouse=True)
 def brief_checks(monkeypatch):
-    monkeypatch.setattr(inspection, "MAX_STEPS", 100)
+    monkeypatch.setattr("outrider.tools.check.MAX_STEPS", 100)
 
 
 def showing(space, show):

@@ -8,7 +8,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from outrider.tools.sweep import pools
+from outrider.tools.sweep import executors
 
 STORAGE = "sqlite:///shared.db"
 TINY = "env = 'CartPole-v1'\nnum_envs = 2\nnum_steps = 16\ntotal_steps = 32\neval_every = 0\n"
@@ -16,7 +16,9 @@ TINY = "env = 'CartPole-v1'\nnum_envs = 2\nnum_steps = 16\ntotal_steps = 32\neva
 
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
-    monkeypatch.setattr(pools.LocalPool, "train", lambda _, *given: pools.train_until(*given))
+    monkeypatch.setattr(
+        executors.LocalExecutor, "train", lambda _, *given: executors.train_until(*given)
+    )
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from helpers import (
 import outrider
 from outrider.cli import main
 from outrider.config.code import Code
-from outrider.tools.sweep import pools
+from outrider.tools.sweep import executors
 
 BASE = f"env = {f'{TOYS}:Match'!r}\nnum_envs = 4\nnum_steps = 16\neval_every = 0\ndevice = 'cpu'\n"
 SWEEP = ["sweep", "mine.toml", "--trust-code"]
@@ -47,9 +47,9 @@ def in_process(monkeypatch):
 
     def train_here(self, settings, code, folder, until):
         asked.append(folder)
-        pools.train_until({"run.threads": 1, **settings}, code, folder, until)
+        executors.train_until({"run.threads": 1, **settings}, code, folder, until)
 
-    monkeypatch.setattr(pools.LocalPool, "train", train_here)
+    monkeypatch.setattr(executors.LocalExecutor, "train", train_here)
     return asked
 
 
@@ -73,10 +73,12 @@ def test_a_search_prunes_and_goes_on_where_it_was(command, in_process, monkeypat
     search = "[search]\nlearning_rate = {low = 1e-7, high = 1e-6, log = true}\n"
     search += "seed = {low = 0, high = 999}\nepochs = {low = 1, high = 2}"
     write(f"[sweep]\ntrials = 12\njobs = 1\n{search}\npolicy.squash = [false]", steps=256)
-    real = pools.LocalPool.train
+    real = executors.LocalExecutor.train
     with monkeypatch.context() as patch:
         patch.setattr(
-            pools.LocalPool, "train", lambda *e: real(*e) if len(in_process) < 6 else sys.exit(9)
+            executors.LocalExecutor,
+            "train",
+            lambda *e: real(*e) if len(in_process) < 6 else sys.exit(9),
         )
         with pytest.raises(SystemExit):
             command(*SWEEP)
@@ -203,7 +205,7 @@ def test_a_trial_that_is_slow_to_start_and_to_exit_stops_quietly(capfd):
         Path("begun").touch()
         time.sleep(600)
 
-    pool, code = pools.LocalPool(jobs=1, runs=1, cpus_a_run=1), Code()
+    pool, code = executors.LocalExecutor(jobs=1, runs=1, cpus_a_run=1), Code()
     with ThreadPoolExecutor() as threads:
         trial = threads.submit(pool.train, {"env": code.take("env", slow)}, code, Path("run"), 1)
         wait_until(lambda: Path("begun").exists() or trial.done())

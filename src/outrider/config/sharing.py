@@ -49,14 +49,14 @@ def shareable(settings: Values) -> Values:
 
 
 def is_withheld(value: Any) -> bool:
-    """Whether a setting lacks its value, or one of its arguments."""
+    """Return whether a setting lacks its value, or one of its arguments."""
     return WITHHELD in str(value)
 
 
 def laid_over(saved: Values, given: Values) -> Values:
-    """Merge keyword arguments. A name that was withheld is made good by any name that is new."""
+    """Merge keyword arguments. Each new name replaces one name that was itself withheld."""
     replaced = [*filter(is_withheld, saved)][: len(given.keys() - saved.keys())]
-    return {name: each for name, each in saved.items() if name not in replaced} | given
+    return {name: value for name, value in saved.items() if name not in replaced} | given
 
 
 def flags_to_give(config: Config) -> dict[str, str]:
@@ -78,13 +78,13 @@ def _flag(key: str, value: Any) -> str:
     """Return the flag that gives a setting again, with dots for what was withheld."""
     flag = "--" + [key, *setting_at(key).short_names][-1].replace("_", "-")
     if key.endswith("kwargs"):
-        names = [name for name, each in keywords.read(value).items() if is_withheld(each)]
+        names = [name for name, argument in keywords.read(value).items() if is_withheld(argument)]
         pairs = ", ".join(f'"{"..." if is_withheld(name) else name}": ...' for name in names)
         return f"{flag} '{{{pairs}}}'"
     if not has(key, Trait.CODE):
         return f"{flag} ..."
     listed = value if isinstance(value, list | tuple) else [value]
-    return " ".join(f'{flag} "{each}"' for each in listed).replace(repr(WITHHELD), "...")
+    return " ".join(f'{flag} "{reference}"' for reference in listed).replace(repr(WITHHELD), "...")
 
 
 def _setting(key: str, value: Any) -> Any:
@@ -92,7 +92,7 @@ def _setting(key: str, value: Any) -> Any:
     if key.endswith("kwargs"):
         return keywords.store(_arguments(keywords.read(value)))
     if isinstance(value, list | tuple):
-        return type(value)(_setting(key, each) for each in value)
+        return type(value)(_setting(key, item) for item in value)
     words = ("auto", "none", *setting.choices, *_literals(setting.field.annotation))
     if isinstance(value, int | float) or value in words or key in NAMES:
         return value
@@ -104,7 +104,7 @@ def _setting(key: str, value: Any) -> Any:
 def _literals(kind: Any) -> list[Any]:
     if get_origin(kind) is Literal:
         return [*get_args(kind)]
-    return [word for each in get_args(kind) for word in _literals(each)]
+    return [word for member in get_args(kind) for word in _literals(member)]
 
 
 def _reference(reference: str) -> str:
@@ -113,13 +113,13 @@ def _reference(reference: str) -> str:
     if re.fullmatch(r"([^:]+\.py|[\w.<>]+):[\w.<>/#-]+", code):
         with suppress(UsageError):
             arguments = _arguments(keywords_of(call)).items() if call else ()
-            call = call and f"({', '.join(f'{name}={each!r}' for name, each in arguments)})"
+            call = call and f"({', '.join(f'{name}={argument!r}' for name, argument in arguments)})"
             return re.sub(r"#\w+$", "", code) + call
     return f"{WITHHELD}:{WITHHELD}"  # it was never used, or it would have been refused
 
 
 def _arguments(arguments: Mapping[str, Any]) -> Values:
-    """Keep each argument whole, or withhold it whole. A name that no parameter has is data too."""
+    """Keep or withhold each argument whole. A name that is no identifier is withheld too."""
     shown = {}
     for i, (name, value) in enumerate(arguments.items(), start=1):
         items = [*_items(value)]
@@ -136,7 +136,7 @@ def _items(value: Any) -> Iterator[Any]:
     if isinstance(value, np.ndarray | np.generic):
         yield from value.ravel().tolist()
     elif isinstance(value, list | tuple | set | frozenset):
-        yield from (item for each in value for item in _items(each))
+        yield from (item for part in value for item in _items(part))
     elif value != {}:
         yield value
 

@@ -22,7 +22,7 @@ from outrider.types import Array
 def read_demonstrations(
     folder: Path, spaces: Spaces, kept: KeptEpisodes, warn: Callable[[str], None]
 ) -> list[Stretch]:
-    """Those with the highest scores, as many as `kept` has room for."""
+    """Return the episodes with the highest returns, as many as the replay buffer holds."""
     chosen: list[Stretch] = []
     count = steps = held = 0
     for episode in _episodes(folder, spaces, kept):
@@ -41,7 +41,7 @@ def read_demonstrations(
 
 
 def _best(episodes: list[Stretch], steps: int) -> list[Stretch]:
-    return fitting(sorted(episodes, key=lambda each: -each.score), steps)
+    return fitting(sorted(episodes, key=lambda episode: -episode.score), steps)
 
 
 def _episodes(folder: Path, spaces: Spaces, kept: KeptEpisodes) -> Iterator[Stretch]:
@@ -111,7 +111,7 @@ def _read(episode: dict[str, Any], space: Space, spaces: Spaces, kept: KeptEpiso
         if field.is_invalid(frames[field.name]) is not None:
             raise ValueError(f"an {field.title} is not finite, or is outside its space")
     actions = spaces.actions.encode(episode["actions"])
-    if any(len(each) != count for each in (actions, *frames.values())):
+    if any(len(column) != count for column in (actions, *frames.values())):
         raise ValueError("its observations, actions and rewards differ in number")
     if spaces.masked:
         frames[MASK] = _masks(episode, spaces, actions)
@@ -121,7 +121,7 @@ def _read(episode: dict[str, Any], space: Space, spaces: Spaces, kept: KeptEpiso
 def _masks(episode: dict[str, Any], spaces: Spaces, actions: Array) -> Array:
     """Where none was recorded, every action counts as legal."""
     homes = episode["observations"], episode.get("infos")
-    given = next((e[MASK] for e in homes if isinstance(e, dict) and MASK in e), None)
+    given = next((home[MASK] for home in homes if isinstance(home, dict) and MASK in home), None)
     masks = spaces.read_masks(given, len(actions) + 1)[:-1]
     if not spaces.actions.are_legal(actions, masks).all():
         raise ValueError("it takes an action that its mask forbids")

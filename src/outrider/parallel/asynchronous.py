@@ -127,7 +127,9 @@ class Supervisor(Learner):
         self._arrivals.extend(sorted(report.time for report in reports))
         seconds = max(self._arrivals) - min(self._arrivals)
         metrics["time/sps"] = (len(self._arrivals) - 1) * self.config.rollout_size / seconds
-        return Outcome(steps, metrics, [replace(each, step=step + steps) for each in episodes])
+        return Outcome(
+            steps, metrics, [replace(episode, step=step + steps) for episode in episodes]
+        )
 
     def call(self, request: EnvCall) -> list[Any]:
         """Call every worker's environments between updates, or its own before any has started."""

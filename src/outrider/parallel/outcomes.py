@@ -16,10 +16,10 @@ def join_outcomes(outcomes: Sequence[tuple[int, Outcome]], num_envs: int) -> Out
     for worker, (_, metrics, finished) in outcomes:
         for key, value in metrics.items():
             values.setdefault(key, []).append(value)
-        episodes += [replace(each, env=worker * num_envs + each.env) for each in finished]
+        episodes += [replace(episode, env=worker * num_envs + episode.env) for episode in finished]
     joined: Metrics = {
-        key: max(each) if key.endswith("_max") or min(each) == max(each) else fmean(each)
-        for key, each in values.items()
+        key: max(column) if key.endswith("_max") or min(column) == max(column) else fmean(column)
+        for key, column in values.items()
     }
     steps = sum(outcome.steps for _, outcome in outcomes)
     return Outcome(steps, joined, sorted(episodes, key=lambda episode: episode.step))

@@ -47,17 +47,17 @@ class SharedMemory(Communicator):
     def __init__(self, trainer: Trainer, file: int) -> None:
         self._file, groups = file, _groups(trainer)
         shapes = [[torch.zeros((), dtype=torch.int64), *_tensors(group) * 2] for group in groups]
-        sizes = [-(-each.nbytes // 64) * 64 for group in shapes for each in group]
+        sizes = [-(-tensor.nbytes // 64) * 64 for group in shapes for tensor in group]
         if is_new := not os.fstat(file).st_size:
             os.ftruncate(file, sum(sizes))
         memory = torch.frombuffer(mmap.mmap(file, sum(sizes)), dtype=torch.uint8)
         blocks = iter(memory.split_with_sizes(sizes))
         self._regions: list[_Region] = []
         for owners, like in zip(groups, shapes, strict=True):
-            version, *both = [next(blocks)[: e.nbytes].view(e.dtype).view(e.shape) for e in like]
+            version, *both = [next(blocks)[: t.nbytes].view(t.dtype).view(t.shape) for t in like]
             copies = [both[: len(both) // 2], both[len(both) // 2 :]]
             self._regions.append(_Region(owners, version, copies))
-        self._homes = {id(owner): each for each in self._regions for owner in each.owners}
+        self._homes = {id(owner): region for region in self._regions for owner in region.owners}
         self.lags: list[int] = []  # at each step of the network: others' steps since `pull_all`
         for region in self._regions if is_new else ():
             self._write(region)
@@ -79,7 +79,7 @@ class SharedMemory(Communicator):
             self._read(region)
             region.seen = -1  # until it is published, what this worker holds is its own
             yield
-            if not all(math.isfinite(each.sum()) for each in _tensors(region.owners)):
+            if not all(math.isfinite(tensor.sum()) for tensor in _tensors(region.owners)):
                 raise NonFiniteError(f"non-finite {'gradient' if is_step else 'statistics'}")
             self._write(region)
         if is_step and region is self._regions[0]:
@@ -114,9 +114,11 @@ def _groups(trainer: Trainer) -> list[list[Any]]:
     head, optimizers = trainer.network.value_head, dict(trainer.optimizers)
     of_bonus = [optimizers.pop("bonus")] if "bonus" in optimizers else []
     modules: list[Any] = [*trainer.network.modules(), *trainer.add_ons.modules()]
-    fitted = [each for each in modules if each is not head and isinstance(each, Synchronized)]
+    fitted = [
+        module for module in modules if module is not head and isinstance(module, Synchronized)
+    ]
     singles = [*of_bonus, *fitted, *trainer.streams.values(), trainer.estimator]
-    return [[*optimizers.values(), head], *([each] for each in singles)]
+    return [[*optimizers.values(), head], *([owner] for owner in singles)]
 
 
 def _tensors(owners: list[Any]) -> list[Tensor]:

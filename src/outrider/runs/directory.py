@@ -125,7 +125,7 @@ class RunDirectory:
         return self.config.exists() and not (self.console.exists() or self.summary.exists())
 
     def holds_run(self) -> bool:
-        return any(each.exists() for each in (self.config, self.summary, self.metrics, self.latest))
+        return any(path.exists() for path in (self.config, self.summary, self.metrics, self.latest))
 
     def has_trained(self) -> bool:
         """Return whether there is anything that starting afresh would lose."""
@@ -159,8 +159,12 @@ class RunDirectory:
 
     def milestones(self) -> list[Path]:
         """Return the checkpoints step-N, the newest first."""
-        found = [e for e in self.checkpoints.glob("step-*.safetensors") if e.stem[5:].isdecimal()]
-        return sorted(found, key=lambda each: -int(each.stem[5:]))
+        found = [
+            path
+            for path in self.checkpoints.glob("step-*.safetensors")
+            if path.stem[5:].isdecimal()
+        ]
+        return sorted(found, key=lambda path: -int(path.stem[5:]))
 
     def read_latest(self, warn: Callable[[str], None]) -> Checkpoint:
         """Return the newest checkpoint that is not damaged."""
@@ -192,7 +196,7 @@ class RunDirectory:
         places = [self.checkpoints / f"{which}.safetensors", self.checkpoints / which, Path(which)]
         for path in filter(Path.is_file, places):
             return Checkpoint.read(path)
-        names = ", ".join(sorted(each.stem for each in self.checkpoints.glob("*.safetensors")))
+        names = ", ".join(sorted(path.stem for path in self.checkpoints.glob("*.safetensors")))
         why = " An evaluation during training writes it." if which == "best" else ""
         raise UsageError(f"{self.path} has no checkpoint {which}.{why} It has: {names or 'none'}.")
 

@@ -43,7 +43,7 @@ def upload(folder: Path, repository: str, replace: bool, private: bool) -> None:
         api = hub.HfApi()
         api.create_repo(repository, private=private or None, exist_ok=True)
         _refuse_unfit(api, repository, replace, private)  # one that exists keeps its visibility
-        files = [hub.CommitOperationAdd(each.name, each) for each in sorted(folder.iterdir())]
+        files = [hub.CommitOperationAdd(path.name, path) for path in sorted(folder.iterdir())]
         api.create_commit(repository, files, commit_message="Publish an Outrider agent")
 
 

@@ -56,16 +56,16 @@ def gpu_memory(device: str) -> int:
 
 def upload(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:
     """Copy arrays to a device in one transfer, without waiting. On the CPU they share memory."""
-    tensors = [torch.from_numpy(each) for each in arrays]
+    tensors = [torch.from_numpy(array) for array in arrays]
     if device.type == "cpu" or not tensors:
         return tensors
     starts = np.cumsum(
-        [0, *(-(-each.nbytes // ALIGNMENT) * ALIGNMENT for each in tensors)]
+        [0, *(-(-tensor.nbytes // ALIGNMENT) * ALIGNMENT for tensor in tensors)]
     ).tolist()
 
     def parts(whole: Tensor) -> list[Tensor]:
         places = zip(starts, tensors, strict=False)
-        return [whole[at : at + e.nbytes].view(e.dtype).view(e.shape) for at, e in places]
+        return [whole[at : at + t.nbytes].view(t.dtype).view(t.shape) for at, t in places]
 
     # CUDA copies in the background only from pinned memory, which torch keeps until it is read.
     packed = torch.empty(starts[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")

@@ -35,7 +35,7 @@ class Generators:
         torch = sys.modules.get("torch")  # a subprocess of environments need not have it
         self._numpy = np.random.get_bit_generator()  # type: ignore[attr-defined]
         self._torch = torch and torch.default_generator.get_state()
-        self._gpus = {name: each.get_state() for name, each in _on_gpus(torch).items()}
+        self._gpus = {name: gpu.get_state() for name, gpu in _on_gpus(torch).items()}
         # Copying Python's state costs more than all the rest. Its next word tells if it has moved.
         if (word := random.getrandbits(32)) != self._next_word:
             version, words, spare = random.getstate()
@@ -123,7 +123,7 @@ def callers_globals() -> Iterator[None]:
 def _on_gpus(torch: Any) -> dict[str, Any]:
     """Return the GPUs' generators by device. Their states are on the host, so no call waits."""
     if torch and torch.cuda.is_initialized():
-        return {f"cuda:{i}": each for i, each in enumerate(torch.cuda.default_generators)}
+        return {f"cuda:{i}": gpu for i, gpu in enumerate(torch.cuda.default_generators)}
     return _on_mps(torch) if torch else {}
 
 
@@ -137,7 +137,7 @@ def _on_mps(torch: Any) -> dict[str, Any]:
 
 def _gpu_states() -> State:
     generators = _on_gpus(sys.modules.get("torch"))
-    return {name: each.get_state().numpy() for name, each in generators.items()}
+    return {name: generator.get_state().numpy() for name, generator in generators.items()}
 
 
 @cache

@@ -1,6 +1,8 @@
 """The identity of code that has no name to import: a digest of what it does and holds.
 
-Equal code with equal values has one identity in every process, wherever it is written.
+Equal code with equal values has one identity in every process, wherever it is written, so reports
+can tell whether two runs of a lambda are seeds of one experiment. Pickles would not do: they hold
+line numbers and the order of sets, and all of `args` where a lambda reads only `args.size`.
 """
 
 import dis
@@ -48,7 +50,7 @@ def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
             raise OverflowError
         seen[id(value)] = value, "itself"  # keeping the object keeps its id from being used again
         parts = [value.hex()] if isinstance(value, bytes) else _parts(value)
-        digests = [_digest(each, seen) for each in parts]
+        digests = [_digest(part, seen) for part in parts]
         if isinstance(value, set | frozenset):  # their order differs between processes
             digests.sort()
         text = " ".join([type(value).__name__, *digests])
@@ -88,7 +90,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, GENERATORS):
         return []
     try:
-        state = [[*e] if isinstance(e, Iterator) else e for e in value.__reduce_ex__(4)]
+        state = [[*item] if isinstance(item, Iterator) else item for item in value.__reduce_ex__(4)]
     except Exception:  # a lock, a file, or a handle of compiled code
         state = [re.sub(r"0x[0-9a-fA-F]+", "", repr(value))]
     return [type(value), *state, getattr(value, "__dict__", None)]
@@ -99,7 +101,7 @@ def _reading(code: CodeType, scope: dict[str, Any]) -> Iterator[Any]:
     yield code.co_code, code.co_names, code.co_varnames
     for constant in code.co_consts:
         yield from _reading(constant, scope) if isinstance(constant, CodeType) else [constant]
-    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for i, step in enumerate(steps):
         if re.match("LOAD_(GLOBAL|NAME|.*DEREF)", step.opname) and step.argval in scope:
             yield _part_read(scope[step.argval], steps[i + 1 : i + 3])

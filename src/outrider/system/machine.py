@@ -25,7 +25,9 @@ def usable_cpus() -> int:
     """Return how many CPUs this process may use, given its affinity and any container's quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [allowed or 1]
-    old_style = [n for e in ("quota", "period") for n in _numbers(CGROUPS / f"cpu/cpu.cfs_{e}_us")]
+    old_style = [
+        n for name in ("quota", "period") for n in _numbers(CGROUPS / f"cpu/cpu.cfs_{name}_us")
+    ]
     for quota in [old_style, *(_numbers(group / "cpu.max") for group in _own_groups())]:
         if len(quota) == 2:
             limits.append(math.ceil(quota[0] / quota[1]))

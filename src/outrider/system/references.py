@@ -103,7 +103,7 @@ def home_of(reference: str) -> str | None:
     if spec is None:
         return None
     home = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "")).resolve()
-    installed = [Path(each).resolve() for each in site.getsitepackages()]
+    installed = [Path(folder).resolve() for folder in site.getsitepackages()]
     return "installed" if home.parent in installed else str(home)
 
 
@@ -131,7 +131,7 @@ def load_reference(reference: str) -> Callable[..., Any]:
     try:
         target: Callable[..., Any] = _attribute(module, name)
     except AttributeError:
-        hint = suggest(name, (each for each in vars(module) if not each.startswith("_")))
+        hint = suggest(name, (public for public in vars(module) if not public.startswith("_")))
         raise UsageError(f"{reference!r}: that module has no {name!r}.{hint}") from None
     if not callable(target):
         raise UsageError(f"{reference!r} is a {type(target).__name__}. Name a function or a class.")
@@ -164,8 +164,8 @@ def keywords_of(call: str) -> dict[str, Any]:
     """Return the arguments in a reference's brackets. Only literals are read, so nothing runs."""
     with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         match ast.parse(f"part{call}", mode="eval").body:
-            case ast.Call(ast.Name(), [], keywords) if all(each.arg for each in keywords):
-                found = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+            case ast.Call(ast.Name(), [], keywords) if all(keyword.arg for keyword in keywords):
+                found = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
                 if len(found) == len(keywords):
                     return found
     raise UsageError(

@@ -9,7 +9,7 @@ from typing import Any
 
 ALWAYS = (signal.SIGINT, signal.SIGTERM)
 # A closed terminal, and schedulers' warnings. These are left alone if the user has set them.
-WARNINGS = [e for e in signal.Signals if e.name in ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")]
+WARNINGS = [s for s in signal.Signals if s.name in ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")]
 SECONDS_OF_GRACE = 10  # torchrun and Kubernetes kill after 30
 
 
@@ -17,7 +17,7 @@ def stopping_signals() -> list[signal.Signals]:
     """Return the signals that this thread should handle."""
     if threading.current_thread() is not threading.main_thread():
         return []
-    return [*ALWAYS, *(e for e in WARNINGS if signal.getsignal(e) in (signal.SIG_DFL, exit_on))]
+    return [*ALWAYS, *(s for s in WARNINGS if signal.getsignal(s) in (signal.SIG_DFL, exit_on))]
 
 
 def usual_effect(number: int) -> BaseException:
@@ -26,7 +26,7 @@ def usual_effect(number: int) -> BaseException:
 
 
 def is_from_signal(error: SystemExit) -> bool:
-    return error.code in [128 + each for each in (*ALWAYS, *WARNINGS)]
+    return error.code in [128 + number for number in (*ALWAYS, *WARNINGS)]
 
 
 def exit_on(number: int, _: object) -> None:

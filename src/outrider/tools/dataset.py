@@ -66,12 +66,12 @@ def record_dataset(
     metadata = {**about, "seed": evaluator.seeds.seed, "greedy": config.eval.greedy, **metadata}
     dataset = Dataset(folder, dataset_id, task, metadata)
     return evaluator.score_wrapped(
-        lambda env, episodes: Recorder(env, dataset, episodes), MAX_ENVS, report
+        lambda env, episodes: EpisodeRecorder(env, dataset, episodes), MAX_ENVS, report
     )
 
 
 class Dataset:
-    """Lossless. Observations are those of `outrider.make_env`, with any captions."""
+    """A lossless dataset. Its observations are those of `outrider.make_env`, with any captions."""
 
     def __init__(self, folder: Path, dataset_id: str, task: Task, metadata: State) -> None:
         self.folder, self.task, self._minari = folder, task, import_minari()
@@ -100,8 +100,8 @@ class Dataset:
         columns += [dig(actions, path) for path, _ in leaves(storage.action_space)]
         columns += [episode[name] for name in ("rewards", "terminations", "truncations")]
         columns += infos.values()
-        room = sum(2 * np.asarray(each).nbytes + COLUMN_BYTES for each in columns)
-        _try_room(self.folder / "data" / "main_data.hdf5", room)
+        size = sum(2 * np.asarray(column).nbytes + COLUMN_BYTES for column in columns)
+        _check_disk_space(self.folder / "data" / "main_data.hdf5", size)
         storage.update_episodes([minari_module("data_collector").EpisodeBuffer(**episode)])
 
     def _create(self, has_captions: bool) -> Any:
@@ -118,7 +118,7 @@ class Dataset:
         return self._storage
 
 
-class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+class EpisodeRecorder(gym.Wrapper[Any, Any, Any, Any]):
     """Adds the environment's first `episodes` episodes to a dataset."""
 
     def __init__(self, env: Env, dataset: Dataset, episodes: int) -> None:
@@ -132,8 +132,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         observation, info = self.env.reset(**kwargs)
         lists = ("observations", "actions", "rewards", "terminations", "truncations", "masks")
         self._episode = {"seed": kwargs.get("seed"), **{name: [] for name in lists}}
-        self._note_mask(observation, info)
-        self._note(observation)
+        self._append_mask(observation, info)
+        self._append(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -141,24 +141,26 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = outcome = self.env.step(action)
         if self._left:
             flags = {"terminations": bool(terminated), "truncations": bool(truncated)}
-            self._note_mask(observation, info, is_last=terminated or truncated)
+            self._append_mask(observation, info, is_last=terminated or truncated)
             if terminated and not self._can_store(observation):
                 observation = self._newest
-            self._note(observation, actions=sent, rewards=np.asarray(reward, float).item(), **flags)
+            self._append(
+                observation, actions=sent, rewards=np.asarray(reward, float).item(), **flags
+            )
             if terminated or truncated:
                 self._dataset.add(self._episode, self._describe is not None)
                 self._left -= 1
         return outcome
 
     def _can_store(self, observation: Any) -> bool:
-        """Minari needs a last observation, which a terminated state need not have."""
+        """Return whether an observation is valid. That of a terminated state need not be."""
         try:
             arrays = self._spaces.read_one(observation)
         except UsageError:
             return False
         return self._spaces.is_valid(arrays, within_bounds=False) is None
 
-    def _note_mask(self, observation: Any, info: State, is_last: bool = False) -> None:
+    def _append_mask(self, observation: Any, info: State, is_last: bool = False) -> None:
         """Keep a mask that the observation does not hold, flat, as training reads it."""
         space = self._spaces.observation
         if not self._spaces.masked or (isinstance(space, spaces.Dict) and MASK in space.spaces):
@@ -171,7 +173,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             mask = self._spaces.read_masks(None, 1)
         self._episode["masks"].append(mask)
 
-    def _note(self, observation: Any, **more: Any) -> None:
+    def _append(self, observation: Any, **more: Any) -> None:
         self._newest = observation = deepcopy(observation)
         if self._describe:
             observation = with_description(observation, self._describe())
@@ -179,7 +181,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._episode[name].append(value)
 
 
-def _try_room(path: Path, size: int) -> None:
+def _check_disk_space(path: Path, size: int) -> None:
     """Raise unless the file can grow by `size`. HDF5 crashes the process when a write fails."""
     before, zeros = path.stat().st_size, bytes(COLUMN_BYTES)
     try:
@@ -190,7 +192,7 @@ def _try_room(path: Path, size: int) -> None:
 
 
 def _columns(space: Space, values: Sequence[Any]) -> Any:
-    """A list of nested values as one nest of arrays, or of lists where they are texts."""
+    """Turn a list of nested values into one nest of arrays, or of lists where they are texts."""
 
     def column(path: tuple[str | int, ...]) -> Any:
         items = [dig(value, path) for value in values]
@@ -204,7 +206,7 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
 
 
 def _spec(task: Task, is_shared: bool) -> Any:
-    """The registration, where `gymnasium.make` of it is the very environment that was played."""
+    """Return the registration, if `gymnasium.make` of it gives the environment that was played."""
     settings, spec = task.settings, gym.registry.get(task.family.id)
     is_changed = settings.kwargs or settings.max_episode_steps or settings.wrappers
     is_plain = not (is_changed or task.family.frame_stack > 1)
@@ -212,6 +214,6 @@ def _spec(task: Task, is_shared: bool) -> Any:
         return None
     parts: list[Any] = [spec, *spec.additional_wrappers]
     with suppress(ValueError):  # its arguments are not data
-        shown = [shareable({"env.kwargs": each.kwargs or {}}) for each in parts]
+        shown = [shareable({"env.kwargs": part.kwargs or {}}) for part in parts]
         return spec if is_shared or not is_withheld(shown) else None
     return None

@@ -1,5 +1,9 @@
-"""An agent with its card, settings and video, as a folder or on the Hub."""
+"""Publishing an agent with its model card, settings and video, as a folder or on the Hub."""
 
+import json
+import re
+import shlex
+import statistics
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,27 +12,37 @@ from pathlib import Path
 from typing import Any
 
 from outrider.bonuses import BONUSES
-from outrider.config.code import code_key, trust_flag
+from outrider.config.code import code_key, references_of, trust_flag
 from outrider.config.keys import defaults_with, keys_with, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
 from outrider.config.schema import Config
-from outrider.config.sharing import flags_to_give, shareable
+from outrider.config.sharing import WITHHELD, flags_to_give, shareable
 from outrider.errors import UsageError
 from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
 from outrider.runs import hub
 from outrider.runs.checkpoint import Checkpoint
-from outrider.runs.console import Console, describe_scores
+from outrider.runs.console import Console, describe_aids, describe_scores
 from outrider.runs.directory import RunDirectory
 from outrider.runs.finding import experiment_of, find_runs
 from outrider.settings.traits import Trait
 from outrider.system.atomic import as_path, staged
 from outrider.system.references import UNNAMED, without_folder
-from outrider.tools.card import eval_command, model_card
 from outrider.tools.video import record_video
+from outrider.types import State
 
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
+TRUNCATED = (
+    "**These returns are partial.** The task has no step limit of its own, and the episodes marked"
+    " as cut short had not ended after {:,} steps.\n"
+)
+AIDED = "**These returns come {}.** Do not rank them with those of agents that had none.\n"
+LACKING = (
+    "Some arguments are not published, since they may be private. Where the commands below have"
+    " `...`, give your own value.\n"
+)
+TO_PLAY = ("env.kwargs", "env.wrappers", "network.encoder")
 
 
 def publish_runs(
@@ -76,6 +90,7 @@ def _write(
     folder: Path,
     place: str,
 ) -> Config:
+    """Evaluate the runs, write the best one into `folder`, and return its published settings."""
     results = []
     for run in runs:
         saved = open_saved(run.path)
@@ -85,13 +100,13 @@ def _write(
         with saved.evaluator() as evaluator:
             results.append(about | evaluator.score())
         console.say(f"{run.path}: {describe_scores(results[-1])}.")
-    chosen = max(results, key=lambda each: each["return_mean"] - each["return_std"])
+    chosen = max(results, key=lambda result: result["return_mean"] - result["return_std"])
     run = runs[results.index(chosen)]
     saved, video = open_saved(run.path), VIDEO
     try:
         with saved.evaluator() as evaluator, staged(folder / VIDEO) as file:
             record_video(evaluator, file, max_frames=MAX_FRAMES)
-    except Exception as error:  # the agent is worth having, whatever its environment does
+    except Exception as error:  # publishing does not need a video
         console.warn(f"no video: {error}")
         video = ""
     agent, directory = _for_others(saved, share_strings), RunDirectory(folder)
@@ -135,3 +150,92 @@ def _holds_text(state: Any) -> bool:
     if isinstance(state, Mapping):
         return any(not k.isidentifier() or _holds_text(v) for k, v in state.items())
     return any(map(_holds_text, state)) if isinstance(state, list) else isinstance(state, str)
+
+
+def model_card(
+    config: Config, seeds: Sequence[State], chosen: State, place: str, video: str
+) -> str:
+    """Return the README. `seeds` has each run's seed, steps and scores; `place` is for `load`."""
+    env, algo = config.env.id or "", config.algo.upper()
+    bonus = "" if config.bonus.name == "none" else f" with the bonus {_code(config.bonus.name)}"
+    score = f"{chosen['return_mean']:.2f} +/- {chosen['return_std']:.2f}"
+    aids = describe_aids(config.aids)
+    metric = f"mean_reward{_truncation_note(chosen)}" + (f", {aids}" if aids else "")
+    result = {
+        "task": {"type": "reinforcement-learning"},
+        "dataset": {"name": env, "type": re.sub(r"[^\w.-]+", "-", env)},
+        "metrics": [{"type": "mean_reward", "name": metric, "value": score}],
+    }
+    metadata = {  # JSON is YAML, and quotes any name safely
+        "library_name": "outrider",
+        "pipeline_tag": "reinforcement-learning",
+        "tags": [env, config.algo, "deep-reinforcement-learning", "reinforcement-learning"],
+        "model-index": [{"name": algo, "results": [result]}],
+    }
+    means = [seed["return_mean"] for seed in seeds]
+    references = references_of(config).values()
+    paths = [config.run.init_from, config.imitation.demonstrations]
+    needs = [*references, *(path for path in paths if path not in (None, WITHHELD))]
+    trust = " --trust-code" if references else ""
+    lacking = flags_to_give(config)
+    train = " ".join(["outrider train --config config.toml", *lacking.values()])
+    again = [f"{train} --seed {seed['seed']}{trust}" for seed in seeds]
+    encoder = ""
+    if "network.encoder" in lacking:
+        encoder = f", encoder={lacking['network.encoder'].partition(' ')[2]}"
+    actions = "the most likely" if config.eval.greedy else "sampled"
+    is_truncated = any(seed.get("episodes_cut") for seed in seeds)
+    lines = [
+        "---",
+        *(f"{key}: {json.dumps(value)}" for key, value in metadata.items()),
+        "---\n",
+        f"# {algo} on {_code(env)}\n",
+        f"Trained with Outrider: {algo}{bonus}, for {chosen['steps']:,} steps.\n",
+        *([f"[Watch an episode]({video})\n"] if video else []),
+        "## Results\n",
+        *([AIDED.format(aids)] if aids else []),
+        "| Seed | Steps | Episodes | Return | Success |\n|---|---|---|---|---|",
+        *(_row(seed, seed is chosen) for seed in seeds),
+        f"\nOver {len(seeds)} seed{'s' if seeds[1:] else ''} the mean return is"
+        f" {statistics.fmean(means):.2f} ± {statistics.pstdev(means):.2f}, with {actions} actions."
+        " No training used the episodes' seeds."
+        " The published agent has the highest mean minus standard deviation.\n",
+        *([TRUNCATED.format(config.eval.max_episode_steps)] if is_truncated else []),
+        "## Use it\n",
+        *([LACKING] if lacking else []),
+        _block(f"import outrider\n\nagent = outrider.load({place!r}{encoder})"),
+        "or\n",
+        _block(eval_command(config, place) + trust),
+        "## Repeat it\n",
+        ", and ".join(["With `config.toml` from this folder", *map(_code, needs)]) + ":\n",
+        _block("\n".join(again)),
+    ]
+    return "\n".join(lines)
+
+
+def eval_command(config: Config, place: str) -> str:
+    """Return the command that plays a published agent, with `...` for each withheld value."""
+    flags = [flag for key, flag in flags_to_give(config).items() if key in TO_PLAY]
+    return " ".join(["outrider eval", shlex.quote(place), *flags])
+
+
+def _row(result: State, is_chosen: bool) -> str:
+    success = f"{result['success_rate']:.0%}" if "success_rate" in result else ""
+    score = f"{result['return_mean']:.2f} ± {result['return_std']:.2f}{_truncation_note(result)}"
+    seed = f"{result['seed']}{' (published)' if is_chosen else ''}"
+    return f"| {seed} | {result['steps']:,} | {result['episodes']} | {score} | {success} |"
+
+
+def _truncation_note(result: State) -> str:
+    count = result.get("episodes_cut")
+    return f" ({count} of {result['episodes']} episodes cut short)" if count else ""
+
+
+def _code(text: str) -> str:
+    """Return the text as a code span, in which Markdown and HTML mean nothing."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _block(text: str) -> str:
+    return "".join(f"    {line}".rstrip() + "\n" for line in text.splitlines())

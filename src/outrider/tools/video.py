@@ -29,8 +29,7 @@ from outrider.experiment.arguments import path_for
 from outrider.rollout.collector import Collector
 from outrider.spaces.fields import Field
 from outrider.spaces.reading import as_array, part_of, read
-from outrider.spaces.spaces import Spaces
-from outrider.types import Array, Metrics, PathLike
+from outrider.types import Array, PathLike
 
 MAX_FPS = 50  # the most that a GIF can show
 MIN_HEIGHT, PANEL_WIDTH, PANEL_STEPS = 320, 240, 100
@@ -40,6 +39,7 @@ ENCODINGS = {  # the codec, its pixel format, and further options
     ".gif": ("gif", "pal8", "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse"),
 }
 
+Plots: TypeAlias = dict[str, list[float]]
 Screen: TypeAlias = Callable[[Array], None]
 
 
@@ -53,11 +53,11 @@ def record_video(
     """Record one episode. `overlay` holds the reward's unit, and any bonus to plot."""
     task = on_gymnasium(evaluator.task)
     wrap, recorders = frame_recording(task)
+    reward_unit, bonus = overlay or (1, None)
     with evaluator.wrapped(wrap) as collector:
-        fps = recorders[-1].fps(task.family.action_repeat)
-        steps = moments(collector, recorders[-1], *(overlay or (1, None)))
-        frames = pictures(itertools.islice(steps, max_frames), overlay is not None)
-        show(frames, path, task.family.id if in_window else None, fps)
+        steps = itertools.islice(_play(collector, recorders[-1], reward_unit, bonus), max_frames)
+        frames = (with_plots(enlarge(frame), plots if overlay else {}) for frame, plots in steps)
+        write_video(frames, path, recorders[-1].fps, task.family.id if in_window else None)
 
 
 def frame_recording(task: Task) -> tuple[Callable[[Env], Env], list["FrameRecorder"]]:
@@ -65,7 +65,7 @@ def frame_recording(task: Task) -> tuple[Callable[[Env], Env], list["FrameRecord
     recorders: list[FrameRecorder] = []
 
     def wrap(env: Env) -> Env:
-        recorders.append(FrameRecorder(env, task.spaces()))
+        recorders.append(FrameRecorder(env, task))
         return recorders[-1]
 
     return wrap, recorders
@@ -77,40 +77,37 @@ def has_screen() -> bool:
 
 
 class FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
-    """Keeps a frame of each moment of the first episode, until it is taken from `frames`.
+    """Keeps each frame of the first episode in `frames`, without changing what happens in it.
 
-    An environment that cannot render is filmed through its image observation.
+    An environment that cannot render is recorded through its image observation.
     """
 
-    def __init__(self, env: Env, spaces: Spaces) -> None:
+    def __init__(self, env: Env, task: Task) -> None:
         super().__init__(env)
         self.frames: deque[Array] = deque()
-        self._image = next((field for field in spaces.frames if field.kind == "image"), None)
+        fps = (self.metadata or {}).get("render_fps") or 10
+        self.fps = float(min(fps / task.family.action_repeat, MAX_FPS))  # real time
+        self._image = next((part for part in task.spaces().frames if part.kind == "image"), None)
         self._is_over = False
-        self._size: tuple[int, int] | None = None
-        self._last: Array = np.empty(0)
+        self._last: Array | None = None
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        self._shoot(observation)
+        self._capture(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, _, terminated, truncated, _ = outcome = self.env.step(action)
         try:
-            self._shoot(observation)
+            self._capture(observation)
         except Exception:
-            if not terminated:
+            if not terminated or self._last is None:
                 raise
-            self.frames.append(self._last)  # a terminated state need not have a picture
+            self.frames.append(self._last)  # a terminated state need not have a frame
         self._is_over |= bool(terminated or truncated)
         return outcome
 
-    def fps(self, action_repeat: int) -> float:
-        """At which a film plays in the task's own time."""
-        return float(min(((self.metadata or {}).get("render_fps") or 10) / action_repeat, MAX_FPS))
-
-    def _shoot(self, observation: Any) -> None:
+    def _capture(self, observation: Any) -> None:
         if self._is_over:
             return
         frame = self._render()
@@ -118,11 +115,12 @@ class FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
             frame = _as_frame(self._image, observation)
         if frame is None:
             raise UsageError(
-                "the environment has nothing to film. Give it a render() that returns an RGB array."
+                "the environment has nothing to record. Give it a render() that returns RGB pixels."
             )
-        picture = _as_picture(np.asarray(frame))
-        self._size = self._size or picture.size  # a video has one size
-        self._last = np.asarray(picture.resize(self._size, Image.Resampling.NEAREST))
+        image = _as_image(np.asarray(frame))
+        if self._last is not None:  # a video has one size
+            image = image.resize(self._last.shape[1::-1], Image.Resampling.NEAREST)
+        self._last = np.asarray(image)
         self.frames.append(self._last)
 
     def _render(self) -> Any:
@@ -136,7 +134,7 @@ class FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
             return None
         except gym.error.DependencyNotInstalled:
             raise UsageError(
-                'filming needs pygame. Install it with: pip install "pygame-ce"'
+                'a video needs pygame. Install it with: pip install "pygame-ce"'
             ) from None
         except Exception as error:
             if not hasattr(self.env.unwrapped, "mujoco_renderer"):
@@ -152,7 +150,7 @@ class FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
 
 @contextmanager
 def _rendering(env: Any) -> Iterator[None]:
-    """Some environments step differently in a render mode, and some draw random numbers in it."""
+    """Set the render mode briefly, since it may change the steps or draw random numbers."""
     mode, generator = env.render_mode, env.np_random
     env.np_random = deepcopy(generator)
     with suppress(AttributeError):  # a mode that is fixed
@@ -166,14 +164,14 @@ def _rendering(env: Any) -> Iterator[None]:
 
 
 def _renderer(env: Env) -> Env:
-    """The outermost layer that draws. Gymnasium's own wrappers only check the mode."""
+    """Return the outermost layer that renders. Gymnasium's own wrappers only check the mode."""
     while isinstance(env, gym.Wrapper) and type(env).render.__module__.startswith("gymnasium."):
         env = env.env
     return env
 
 
 def _as_frame(field: Field, observation: Any) -> Array:
-    """An image observation from 0 to 255. Of a stack, the newest frame."""
+    """Return an image observation scaled from 0 to 255. Of a stack, it is the newest frame."""
     planes = read(replace(field, casts=True), as_array(field, part_of(observation, field))[None])
     if field.is_invalid(planes) is not None:
         raise UsageError(field.complaint(planes[0]))
@@ -183,7 +181,7 @@ def _as_frame(field: Field, observation: Any) -> Array:
     return np.asarray(255 * (frame - low) / (high - low or 1))
 
 
-def _as_picture(frame: Array) -> Image.Image:
+def _as_image(frame: Array) -> Image.Image:
     if frame.ndim == 3 and len(frame) in (1, 3) and frame.shape[2] > 4:
         frame = np.moveaxis(frame, 0, -1)
     is_shaped = frame.ndim in (2, 3) and np.atleast_3d(frame).shape[2] in (1, 3, 4)
@@ -195,36 +193,40 @@ def _as_picture(frame: Array) -> Image.Image:
     return Image.fromarray(rgb.clip(0, 255).astype(np.uint8))
 
 
-def moments(
+def _play(
     collector: Collector, recorder: FrameRecorder, reward_unit: float, bonus: Bonus | None
-) -> Iterator[tuple[Array, Metrics]]:
-    """Each frame of an episode, with the value there and the bonus for getting there."""
+) -> Iterator[tuple[Array, Plots]]:
+    """Yield each frame of an episode, with the values and the bonuses up to it."""
     collector.reset()
-    arrival = {"bonus": 0.0} if bonus else {}
+    plots: Plots = {"value": [], "bonus": [0.0]} if bonus else {"value": []}
     while True:
         rollout = collector.collect()
         with torch.no_grad():
             scores = torch.as_tensor(bonus.score(rollout)).ravel().tolist() if bonus else []
         for t, value in enumerate(rollout.values[:, 0, 0].tolist()):
-            yield recorder.frames.popleft(), {"value": value * reward_unit, **arrival}
-            arrival = {"bonus": scores[t] if rollout.has_next[t, 0] else 0.0} if bonus else {}
+            plots["value"].append(value * reward_unit)
+            yield recorder.frames.popleft(), plots
+            if bonus:
+                plots["bonus"].append(scores[t] if rollout.has_next[t, 0] else 0.0)
             if rollout.ended[t, 0]:
-                yield recorder.frames.popleft(), arrival
+                yield recorder.frames.popleft(), plots
                 return
 
 
 def enlarge(frame: Array) -> Array:
-    """By a whole factor, so that pixels stay sharp, and to the even sides that MP4 needs."""
+    """Scale up by a whole factor, so that pixels stay sharp, and pad to the even sides of MP4."""
     factor = math.ceil(MIN_HEIGHT / max(len(frame), frame.shape[1] // 2))
     frame = frame.repeat(factor, axis=0).repeat(factor, axis=1)
     return np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
 
 
-def with_panel(frame: Array, history: dict[str, list[float]]) -> Array:
-    """The frame, and beside it a plot of each quantity's last steps."""
+def with_plots(frame: Array, plots: Plots) -> Array:
+    """Return the frame, and beside it a plot of each quantity's latest steps."""
+    if not plots:
+        return frame
     panel = Image.new("RGB", (PANEL_WIDTH, len(frame)), "#14181f")
-    draw, height = ImageDraw.Draw(panel), len(frame) / len(history)
-    for i, (name, values) in enumerate(history.items()):
+    draw, height = ImageDraw.Draw(panel), len(frame) / len(plots)
+    for i, (name, values) in enumerate(plots.items()):
         low, high, colour = min(0, *values), max(0, *values), COLOURS[name]
         top, bottom = i * height + 36, (i + 1) * height - 12
         recent = np.array(values[-PANEL_STEPS:])
@@ -236,23 +238,17 @@ def with_panel(frame: Array, history: dict[str, list[float]]) -> Array:
     return np.concatenate([frame, np.asarray(panel)], axis=1)
 
 
-def pictures(film: Iterator[tuple[Array, Metrics]], overlay: bool) -> Iterator[Array]:
-    history: dict[str, list[float]] = {}
-    for frame, readings in film:
-        for name, value in readings.items():
-            history.setdefault(name, []).append(value)
-        yield with_panel(enlarge(frame), history) if overlay else enlarge(frame)
-
-
-def show(film: Iterator[Array], path: Path | None, title: str | None, fps: float) -> None:
-    """Into a file, a window with that `title`, or both."""
+def write_video(
+    frames: Iterator[Array], path: Path | None, fps: float, title: str | None = None
+) -> None:
+    """Send frames to a file, to a window with this `title`, or to both."""
     with ExitStack() as stack:
         screens = [stack.enter_context(window(title, fps))] if title else []
-        size = (first := next(film)).shape[1::-1]
+        size = (first := next(frames)).shape[1::-1]
         screens += [stack.enter_context(video_file(path, size, fps))] if path else []
-        for picture in itertools.chain([first], film):
+        for frame in itertools.chain([first], frames):
             for screen in screens:
-                screen(picture)
+                screen(frame)
 
 
 def video_path(given: PathLike) -> Path:
@@ -264,7 +260,7 @@ def video_path(given: PathLike) -> Path:
 
 @contextmanager
 def video_file(path: Path, size: tuple[int, ...], fps: float) -> Iterator[Screen]:
-    """Frames stream through ffmpeg, rather than pile up here."""
+    """Yield a function that streams a frame to ffmpeg."""
     codec, pixels, more = ENCODINGS[path.suffix.lower()]
     options: dict[str, object] = {"quality": None, "macro_block_size": 1}
     options |= {"codec": codec, "pix_fmt_out": pixels, "output_params": more.split()}
@@ -273,7 +269,7 @@ def video_file(path: Path, size: tuple[int, ...], fps: float) -> Iterator[Screen
         next(writer)
 
         def write(frame: Array) -> None:
-            with suppress(OSError, StopIteration):  # reading it back tells
+            with suppress(OSError, StopIteration):  # a failure shows when the file is read back
                 writer.send(frame.tobytes())
 
         yield write

@@ -9,8 +9,8 @@ import numpy as np
 from outrider.bonuses import PREDICTING, WHICH_BONUS
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
+from outrider.tools.report.baselines import Comparison, Played
 from outrider.tools.report.history import History
-from outrider.tools.report.progress import Played, Progress
 from outrider.types import Array
 
 MIN_UPDATES = 5
@@ -54,18 +54,18 @@ def diagnose(
             " partial.",
             "Raise --eval.max-episode-steps.",
         )
-    progress = Progress.of(run, config, trust_code, {} if played is None else played)
-    if _needs_no_learning(progress):
+    comparison = Comparison.of(run, config, trust_code, {} if played is None else played)
+    if _needs_no_learning(comparison):
         yield Diagnosis(
             "Random play already solves the task",
             "Every episode succeeds with the same return, whether the agent plays or chance does.",
             "There is nothing to learn, unless the reward should tell episodes apart.",
         )
         return
-    if verdict := _verdict(run, config, progress):
+    if verdict := _verdict(run, config, comparison):
         yield verdict
     # A task that is mastered leaves little entropy, novelty or variance, and that is no fault.
-    is_stalled = verdict and (progress.baseline or not progress.latest)
+    is_stalled = verdict and (comparison.baseline or not comparison.latest)
     if is_flat := is_stalled and _is_flat(run):
         paid = run.column("reward/raw_max")[0]
         yield Diagnosis(
@@ -79,21 +79,23 @@ def diagnose(
         evidence = f"One update in five moves the policy by {kl:.2g} nats or more; 0.01 is usual."
         yield Diagnosis("KL is too high", evidence, _either(*_smaller_updates(config)))
     if is_stalled:
-        yield from _of_exploration(run, config)
+        yield from _diagnose_exploration(run, config)
     if is_stalled and not is_flat:
-        yield from _of_reward(run, config, has_score=progress.latest is not None)
+        yield from _diagnose_reward(run, config, has_score=comparison.latest is not None)
 
 
-def _needs_no_learning(progress: Progress) -> bool:
-    if not (progress.is_random and (agent := progress.latest) and (random := progress.baseline)):
+def _needs_no_learning(comparison: Comparison) -> bool:
+    if not (
+        comparison.is_random and (agent := comparison.latest) and (random := comparison.baseline)
+    ):
         return False
     spread = max(agent.std, random.std, abs(agent.mean - random.mean))
     return agent.success_rate == random.success_rate == 1 and spread <= ROUNDING * abs(random.mean)
 
 
-def _verdict(run: History, config: Config, progress: Progress) -> Diagnosis | None:
+def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis | None:
     """Return what is wrong with the score, or why it cannot be judged."""
-    latest, baseline = progress.latest, progress.baseline
+    latest, baseline = comparison.latest, comparison.baseline
     if not (latest or run.column("episode/total").any()):
         advice = "Train for longer"
         if not config.env.max_episode_steps:
@@ -109,14 +111,14 @@ def _verdict(run: History, config: Config, progress: Progress) -> Diagnosis | No
             "The environment could not be made here, or too few random episodes ended in time.",
             f"Judge whether {latest.mean:.4g} is a good return, or report where it can be made.",
         )
-    name = "random play" if progress.is_random else "its first episodes"
+    name = "random play" if comparison.is_random else "its first episodes"
     scores = f"It scores {latest.mean:.4g} over {latest.episodes} episodes, against"
     scores += f" {baseline.mean:.4g} for {name}."
-    if progress.peak and progress.has_fallen_back:
-        evidence = f"{scores} It had reached {progress.peak.mean:.4g}."
+    if comparison.peak and comparison.has_fallen_back:
+        evidence = f"{scores} It had reached {comparison.peak.mean:.4g}."
         return Diagnosis("The return fell back", evidence, _either(*_smaller_updates(config)))
     advice = "Train for longer, and check that the reward depends on what the agent sees and does."
-    if not progress.has_learned:
+    if not comparison.has_learned:
         claim = "is not clearly better" if latest.mean > baseline.mean else "does no better"
         return Diagnosis(f"The agent {claim} than {name}", scores, advice)
     if latest.success_rate < RARE_SUCCESS:
@@ -126,7 +128,7 @@ def _verdict(run: History, config: Config, progress: Progress) -> Diagnosis | No
     return None
 
 
-def _of_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
+def _diagnose_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
     entropy, actions = run.column("train/entropy"), run.summary.get("actions", {})
     if len(entropy):
         numbers = actions.get("numbers")
@@ -143,7 +145,7 @@ def _of_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
     first, following = spread[:MIN_UPDATES], spread[MIN_UPDATES : 2 * MIN_UPDATES]
     early = max(float(np.median(following)), DEAD * first.max())
     if (late := _late(spread, quantile=0.9)) <= DEAD * early:
-        others = " or ".join(each for each in ("count", "e3b") if each != config.bonus.name)
+        others = " or ".join(name for name in ("count", "e3b") if name != config.bonus.name)
         yield Diagnosis(
             "The bonus died",
             f"Its spread is {late:.2g}, from {spread.max():.2g}: it no longer tells steps apart.",
@@ -154,8 +156,8 @@ def _of_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
         )
 
 
-def _of_reward(run: History, config: Config, has_score: bool) -> Iterator[Diagnosis]:
-    paid, length = _share_paid(run), _late(run.column("episode/length_mean"))
+def _diagnose_reward(run: History, config: Config, has_score: bool) -> Iterator[Diagnosis]:
+    paid, length = _share_rewarded(run), _late(run.column("episode/length_mean"))
     length = LONG_EPISODE if math.isnan(length) else length
     if 0 < paid < min(RARE_STEPS, RARE_EPISODES / length):  # so the critic has nothing to explain
         evidence = f"About one step in {1 / paid:,.0f} pays more than the rest."
@@ -176,7 +178,7 @@ def _of_reward(run: History, config: Config, has_score: bool) -> Iterator[Diagno
 
 def _either(*remedies: str | bool) -> str:
     """Return one sentence of the remedies that apply."""
-    text = ", or ".join(each for each in remedies if isinstance(each, str))
+    text = ", or ".join(remedy for remedy in remedies if isinstance(remedy, str))
     return f"{text[0].upper()}{text[1:]}."
 
 
@@ -195,7 +197,7 @@ def _to_explore(config: Config) -> str:
     return "Train for longer, raise --bonus.weight, or try another --bonus."
 
 
-def _share_paid(run: History) -> float:
+def _share_rewarded(run: History) -> float:
     """Return the share of steps that get their update's top reward, by Cantelli's inequality.
 
     It is exact for two values, and an upper bound for more. An update in which every step pays the

@@ -20,6 +20,7 @@ from outrider.runs.logs import read_rows
 from outrider.types import Array, State, Values
 
 COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #555555".split()  # noqa: SIM905
+RESAMPLES = 1000
 
 
 @dataclass
@@ -53,7 +54,7 @@ class History:
         return float(returns[-1]) if len(returns) else -np.inf
 
     def column(self, key: str) -> Array:
-        """A metric's values, from the rows that have it."""
+        """Return a metric's values, from the rows that have it."""
         return self.curve(key)[1]
 
     def curve(self, key: str, against: str = "step") -> tuple[Array, Array]:
@@ -106,7 +107,7 @@ def group_seeds(runs: Sequence[History], share_strings: bool = False) -> list[Gr
     groups = list(by_settings.values())
     # A setting that only some use follows from another, such as the bonus.
     used = [group.settings.keys() - unmet_needs(group.config) for group in groups]
-    telling = [key for key in differences(groups) if all(key in each for each in used)]
+    telling = [key for key in differences(groups) if all(key in keys for keys in used)]
     telling.sort(key=lambda key: "." in setting_at(key).short or key.startswith("run."))
     for i, group in enumerate(groups):
         keys = telling[:2] or ["algo", "bonus.name"]
@@ -124,7 +125,9 @@ def differences(groups: Sequence[Group]) -> dict[str, list[str]]:
         values = [str(group.settings.get(key, "")) for group in groups]
         shown = [str(group.shown.get(key, "")) for group in groups]
         if len(set(shown)) < len(kinds := [*dict.fromkeys(values)]):  # number those that look alike
-            shown = [f"{e} ({kinds.index(v) + 1})" for e, v in zip(shown, values, strict=True)]
+            shown = [
+                f"{text} ({kinds.index(v) + 1})" for text, v in zip(shown, values, strict=True)
+            ]
         if len(kinds) > 1:
             table[key] = shown
     return table
@@ -140,3 +143,18 @@ def _held_out(row: State) -> State:
     if "eval/from_training" not in row:
         return row
     return {key: value for key, value in row.items() if not key.startswith("eval/")}
+
+
+def interquartile_mean(values: Array) -> Array:
+    """Return the mean along the first axis, without the lowest and the highest quarter."""
+    cut = len(values) // 4
+    mean: Array = np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
+    return mean
+
+
+def interquartile_band(seeds: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Return the seeds' interquartile mean and its 95% bootstrap interval (Agarwal et al. 2021)."""
+    values = np.array(seeds)
+    draws = np.random.default_rng(0).integers(len(values), size=(len(values), RESAMPLES))
+    low, high = np.percentile(interquartile_mean(values[draws]), [2.5, 97.5], axis=0)
+    return interquartile_mean(values), low, high

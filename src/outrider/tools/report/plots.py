@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator, PercentFormatter
 
 from outrider.runs.logs import read_rows
-from outrider.tools.report.history import COLOURS, Group, History
-from outrider.tools.report.intervals import interquartile_band
+from outrider.tools.report.history import COLOURS, Group, History, interquartile_band
 from outrider.types import Array
 
 POINTS, MAP_STAGES, MAX_MAPS = 150, 5, 6
@@ -35,25 +34,25 @@ LEARNING = {
 }
 EXPLORATION = {
     "episode/rooms_total": "Rooms found",
-    "episode/rooms_mean": "Rooms a game",
+    "episode/rooms_mean": "Rooms per game",
     "episode/score": "Crafter score",
 }
 SCOUTING = {
     "scout/cells": "Cells in the archive",
     "scout/best_score": "Score of the best path",
     "scout/mastered": "Share of the paths that is mastered",
-    "imitation/log_prob": "Log-probability of kept actions",
+    "imitation/log_prob": "Log-probability of imitated actions",
 }
 BONUS = {
     "bonus/raw_mean": "Raw bonus",
-    "bonus/scaled_std": "Spread of the scaled bonus",
+    "bonus/scaled_std": "Std of the scaled bonus",
     "bonus/loss": "Loss of the bonus's networks",
 }
 OPTIMISATION = {
     "train/policy_loss": "Policy loss",
     "train/value_loss": "Value loss",
     "train/explained_variance": "Explained variance",
-    "train/kl": "KL an update",
+    "train/kl": "KL per update",
     "train/entropy": "Entropy",
     "train/grad_norm": "Gradient norm",
     "train/policy_lag": "Policy lag",
@@ -68,7 +67,7 @@ class Plot(NamedTuple):
 
 
 def sections(groups: Sequence[Group]) -> dict[str, list[Plot]]:
-    """The plots under each heading. What no run has logged is left out."""
+    """Return the plots under each heading. What no run has logged is left out."""
     with matplotlib.rc_context(STYLE):
         by_time = dict([*LEARNING.items()][:2])
         found = {
@@ -105,7 +104,9 @@ def _curves(
             if key.endswith(("success_rate", "mastered")):
                 axes.set_ylim(-0.03, 1.03)
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-            if key.startswith("bonus/") and all(np.min(e.get_ydata()) > 0 for e in axes.lines):
+            if key.startswith("bonus/") and all(
+                np.min(line.get_ydata()) > 0 for line in axes.lines
+            ):
                 axes.set_yscale("log")  # whose own labels are mathtext, which is off
                 axes.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
             if key.endswith("explained_variance"):
@@ -114,7 +115,7 @@ def _curves(
 
 
 def _align(curves: Sequence[tuple[Array, Array]]) -> tuple[Array, list[Array]]:
-    """On one grid. A curve is averaged down to it, and one that ends early keeps its last value."""
+    """Resample curves onto one grid, by averaging. One that ends early keeps its last value."""
     count = min(POINTS, max(len(xs) for xs, _ in curves))
     grid = np.linspace(max(xs[0] for xs, _ in curves), max(xs[-1] for xs, _ in curves), count)
     seeds = []
@@ -160,7 +161,9 @@ def _rooms(group: Group) -> Iterator[Plot]:
     figure = Figure((11.4, 1.4 + 0.16 * len(rooms)))
     axes, shares = figure.subplots(), np.ma.masked_equal(counts, 0) / np.maximum(played, 1)
     image = axes.pcolormesh(edges, np.arange(len(rooms) + 1) - 0.5, shares, vmin=0, vmax=1)
-    axes.set(xlabel="steps", yticks=range(len(rooms)), yticklabels=[f"room {e}" for e in rooms])
+    axes.set(
+        xlabel="steps", yticks=range(len(rooms)), yticklabels=[f"room {room}" for room in rooms]
+    )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.colorbar(image, format=PercentFormatter(1), label="of games")
     yield Plot(f"Rooms that the agent reached ({group.label})", _svg(figure), True)
@@ -169,7 +172,9 @@ def _rooms(group: Group) -> Iterator[Plot]:
 def _achievements(groups: Sequence[Group]) -> Iterator[Plot]:
     prefix = "episode/achievement_"
     having = [group for group in groups if "episode/score" in group.runs[0].rows[-1]]
-    keys = sorted({key for e in having for key in e.runs[0].rows[-1] if key.startswith(prefix)})
+    keys = sorted(
+        {key for group in having for key in group.runs[0].rows[-1] if key.startswith(prefix)}
+    )
     if not keys:
         return
     figure, width, scores = Figure((11.4, 3.4)), 0.8 / len(having), []
@@ -194,7 +199,9 @@ def _mean_final(runs: Sequence[History], key: str) -> float:
 def _time_split(groups: Sequence[Group]) -> Plot:
     figure = Figure((3.7, max(2.5, 1 + 0.2 * len(groups))))
     axes, left = figure.subplots(), np.zeros(len(groups))
-    parts = [*TIME_PARTS, *["scouting"] * any(group.settings["scout.steps"] for group in groups)]
+    parts = (
+        [*TIME_PARTS, "scouting"] if any(g.settings["scout.steps"] for g in groups) else TIME_PARTS
+    )
     columns = [f"time/{part}" for part in parts]
     seconds = np.array([[sum(r.column(c).sum() for r in g.runs) for g in groups] for c in columns])
     names = [group.label.partition(":")[0] if len(groups) > 1 else "" for group in groups]

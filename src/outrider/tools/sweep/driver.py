@@ -4,9 +4,8 @@ import json
 import math
 import shlex
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean, pstdev
 
@@ -22,13 +21,21 @@ from outrider.runs.logs import read_rows
 from outrider.system.atomic import reporting_full_disk, write_atomically
 from outrider.system.child import obstacle_to_sending
 from outrider.system.signals import returning_on_interrupt
+from outrider.tools.sweep.executors import Executor, LocalExecutor, RayExecutor
 from outrider.tools.sweep.file import SweepFile
-from outrider.tools.sweep.pools import LocalPool, Pool, RayPool
-from outrider.tools.sweep.trials import STUDY_NAME, Grid, Search, Trial, forget_study, has_trained
+from outrider.tools.sweep.trials import (
+    STUDY_NAME,
+    GridSampler,
+    OptunaSampler,
+    Sampler,
+    Trial,
+    forget_study,
+    has_trained,
+)
 from outrider.types import State
 
-STAGES = (0.25, 0.5, 0.75)  # where a search may prune, and where Ray brings a run home
-SECONDS_BETWEEN_LOOKS = 1
+STAGES = (0.25, 0.5, 0.75)  # where a search may prune, and where Ray sends a run's folder back
+POLL_SECONDS = 1
 RANKS = {"finished": 0, "pruned": 1, "failed": 2, "waiting": 3}
 
 
@@ -62,52 +69,44 @@ class Sweep:
                 " sweep on Linux (WSL will do) or macOS."
             )
         with locked(self.folder, "--out"), reporting_full_disk(self.folder):
-            self._take_up_folder()
-            source = Search(self.file, self.folder) if self.file.is_search else Grid(self.file)
-            self._record(source.known)
-            seeds = len(self.settings.seeds) or 1
-            pool = self._open_pool(source.total * seeds)
-            self.console.say(f"{source.total} trials of {seeds} seeds, {pool.jobs} runs at a time.")
-            with (
-                returning_on_interrupt(),
-                ThreadPoolExecutor(pool.jobs) as runs,
-                ThreadPoolExecutor(pool.jobs) as drivers,
-            ):
-                count = math.ceil(pool.jobs / seeds) if self.file.is_search else pool.jobs
-                with self._stopped_on_leaving(pool), self.console.bar("Sweep") as advance:
-                    busy = [drivers.submit(self._drive, source, pool, runs) for _ in range(count)]
-                    while True:
-                        ended = wait(busy, SECONDS_BETWEEN_LOOKS, "FIRST_EXCEPTION").done
-                        done = sum(each.status != "waiting" for each in source.known)
-                        advance(done, source.total, f"{done} of {source.total} trials")
-                        if len([each.result() for each in ended]) == count:
-                            break
-            ranked = sorted(source.known, key=self._rank)
+            self._open_folder()
+            kind = OptunaSampler if self.file.is_search else GridSampler
+            sampler = kind(self.file, self.folder)
+            self._record(sampler.known)
+            total, seeds = sampler.total, len(self.settings.seeds) or 1
+            jobs, cpus, ray = self.settings.jobs, self.file.cpus_a_run(), self.settings.ray
+            executor: Executor = (
+                RayExecutor(ray, jobs, cpus) if ray else LocalExecutor(jobs, total * seeds, cpus)
+            )
+            self.console.say(f"{total} trials of {seeds} seeds, {executor.jobs} runs at a time.")
+            count = math.ceil(executor.jobs / seeds) if self.file.is_search else executor.jobs
+            with returning_on_interrupt(), ExitStack() as stack:
+                runs = stack.enter_context(ThreadPoolExecutor(executor.jobs))
+                drivers = stack.enter_context(ThreadPoolExecutor(executor.jobs))
+                stack.callback(executor.close)
+                stack.callback(self._stopping.set)
+                advance = stack.enter_context(self.console.bar("Sweep"))
+                busy = {drivers.submit(self._drive, sampler, executor, runs) for _ in range(count)}
+                while busy:
+                    finished, busy = wait(busy, POLL_SECONDS, "FIRST_EXCEPTION")
+                    done = sum(trial.status != "waiting" for trial in sampler.known)
+                    advance(done, total, f"{done} of {total} trials")
+                    for future in finished:
+                        future.result()
+            ranked = sorted(sampler.known, key=self._rank)
             self._record(ranked)
             if ranked[0].status == "finished":
                 best = nest({"format": FORMAT, **self.file.settings_at(ranked[0].point)})
                 write_atomically(self.folder / "best.toml", tomli_w.dumps(best).encode())
-            elif self._failures and all(isinstance(each, UsageError) for each in self._failures):
+            elif self._failures and all(isinstance(error, UsageError) for error in self._failures):
                 raise self._failures[0]
             return ranked
 
-    @contextmanager
-    def _stopped_on_leaving(self, pool: Pool) -> Iterator[None]:
-        with closing(pool):
+    def _drive(self, sampler: Sampler, executor: Executor, runs: ThreadPoolExecutor) -> None:
+        """Train one trial after another, until the sampler has no more."""
+        while not self._stopping.is_set() and (trial := sampler.ask()):
             try:
-                yield
-            finally:
-                self._stopping.set()
-
-    def _open_pool(self, runs: int) -> Pool:
-        jobs, cpus = self.settings.jobs, self.file.cpus_a_run()
-        ray = self.settings.ray
-        return RayPool(ray, jobs, cpus) if ray else LocalPool(jobs, runs, cpus)
-
-    def _drive(self, source: Grid | Search, pool: Pool, runs: ThreadPoolExecutor) -> None:
-        while not self._stopping.is_set() and (trial := source.ask()):
-            try:
-                status = self._try(trial, source, pool, runs)
+                status = self._train(trial, sampler, executor, runs)
             except (RunError, UsageError) as error:
                 self._failures.append(error)
                 status, trial.scores, trial.reason = "failed", [], str(error)
@@ -115,28 +114,31 @@ class Sweep:
                 trial.reason = ""  # its runs were only stopped
                 return
             trial.status = status
-            source.tell(trial, fmean(trial.scores) if trial.scores else None)
+            sampler.tell(trial, fmean(trial.scores) if trial.scores else None)
             self.console.say(f"{trial.name} {status}: {trial.reason or _score(trial)}")
 
-    def _try(
-        self, trial: Trial, source: Grid | Search, pool: Pool, runs: ThreadPoolExecutor
+    def _train(
+        self, trial: Trial, sampler: Sampler, executor: Executor, runs: ThreadPoolExecutor
     ) -> str:
+        """Train a trial's seeds, stage by stage if it may be pruned, and return its status."""
         settings = self.file.settings_at(trial.point)
         prunes = self.file.is_search and self.settings.prune
         seeds = self.settings.seeds or [merge([Layer.of(settings, "the sweep")]).run.seed]
         folders = {seed: self.folder / trial.name / f"seed-{seed}" for seed in seeds}
         for stage, until in enumerate((*STAGES, 1) if prunes or self.settings.ray else (1,)):
             started = [
-                runs.submit(pool.train, {**settings, "run.seed": seed}, self.file.code, path, until)
+                runs.submit(
+                    executor.train, {**settings, "run.seed": seed}, self.file.code, path, until
+                )
                 for seed, path in folders.items()
                 if not _has_reached(RunDirectory(path), until)
             ]
-            for each in wait(started).done:
-                each.result()
+            for future in wait(started).done:
+                future.result()
             scores = [self._score_of(folder, is_final=until == 1) for folder in folders.values()]
             trial.scores = [score for score in scores if score is not None]
             if prunes and until < 1 and trial.scores:  # noqa: SIM102
-                if source.is_hopeless(trial, stage, fmean(trial.scores)):
+                if sampler.should_prune(trial, stage, fmean(trial.scores)):
                     return "pruned"
         return "finished"
 
@@ -154,7 +156,7 @@ class Sweep:
         return RANKS[trial.status], sign * fmean(trial.scores or [0])
 
     def _identity(self) -> State:
-        """What the runs in the folder depend on. A grid may grow, and a search go on longer."""
+        """Return what the folder's runs depend on. A grid may grow, and a search go on longer."""
         identity: State = {"settings": self.file.base}
         if self.file.is_search:
             ranges = {key: span.model_dump() for key, span in self.file.ranges.items()}
@@ -167,8 +169,8 @@ class Sweep:
         record["aliases"] = self._aliases
         write_atomically(self.folder / "sweep.json", json.dumps(record, indent=1).encode())
 
-    def _take_up_folder(self) -> None:
-        """Refuse one that holds anything but this sweep."""
+    def _open_folder(self) -> None:
+        """Read the folder's record, and refuse a folder that holds anything but this sweep."""
         if RunDirectory(self.folder).holds_run():
             raise UsageError(f"{self.folder} holds a run. Choose another --out.")
         if not (path := self.folder / "sweep.json").exists():
@@ -191,12 +193,12 @@ class Sweep:
 
 
 def table(trials: list[Trial], metric: str) -> list[str]:
-    """The ranking, as lines of aligned columns."""
+    """Return the ranking, as lines of aligned columns."""
     keys = list(trials[0].point)
     rows = [["rank", metric, "status", *(setting_at(key).short for key in keys), "folder"]]
     for rank, trial in enumerate(trials, start=1):
         point = [trial.point[key] for key in keys]
-        values = [f"{each:.4g}" if isinstance(each, float) else str(each) for each in point]
+        values = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in point]
         rows.append([str(rank), _score(trial), trial.status, *values, trial.name])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

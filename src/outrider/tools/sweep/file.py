@@ -60,14 +60,16 @@ class SweepFile:
     ranges: dict[str, Range]
     is_search: bool
     code: Code  # what its runs may import
-    _idle_on_line: dict[str, frozenset[str]] = field(default_factory=dict)
+    _unused_on_line: dict[str, frozenset[str]] = field(default_factory=dict)
     _distinct: dict[frozenset[str], frozenset[str]] = field(default_factory=dict)  # few, so shared
 
     @classmethod
     def read(cls, path: Path, flags: Values, trust_code: bool) -> Self:
-        """`flags` override [sweep]."""
+        """Read and check a sweep file. `flags` override its table [sweep]."""
         content = _table({"": read_toml(path)}, "", path)
-        options, grid, search = (_table(content, e, path) for e in ("sweep", "grid", "search"))
+        options, grid, search = (
+            _table(content, name, path) for name in ("sweep", "grid", "search")
+        )
         if grid and search:
             raise UsageError(f"{path} has [grid] and [search]. In [search], a list is a choice.")
         if (
@@ -84,7 +86,9 @@ class SweepFile:
         choices, ranges = {}, {}
         for key, values in flatten(grid or search, str(path)).items():
             if search and isinstance(values, dict):
-                ends = {e: _end(key, values[e], path) for e in ("low", "high") if e in values}
+                ends = {
+                    end: _end(key, values[end], path) for end in ("low", "high") if end in values
+                }
                 ranges[key] = span = _validate(
                     Range, values | ends, f"the range of {key} in {path}"
                 )
@@ -93,7 +97,7 @@ class SweepFile:
             elif isinstance(values, list) and values:
                 choices[key] = values
             else:
-                form = "a list of values" + ", or {low = ..., high = ...}" * bool(search)
+                form = "a list of values" + (", or {low = ..., high = ...}" if search else "")
                 raise UsageError(f"{key} in {path} should be {form}.")
         base = Layer.of(content, str(path)).values
         code = Code(trust_all=trust_code)
@@ -107,7 +111,7 @@ class SweepFile:
         return [dict(zip(self.choices, point, strict=True)) for point in points]
 
     def cpus_a_run(self) -> int:
-        """The most that any trial asks for."""
+        """Return the most CPUs that any trial asks for."""
         needs = [1]
         for key, value in self._every_value():
             layers = self._layers({key: value})
@@ -117,32 +121,34 @@ class SweepFile:
         return max(needs)
 
     def settings_at(self, point: Values) -> Values:
-        """Without those that this trial has no use for but another has, like a bonus's weight."""
+        """Return a trial's settings, without those that only other trials use."""
         layers = self._layers(point)
         algo = merge(layers).algo
-        values = {key: value for e in layers for key, value in e.for_algorithm(algo).items()}
-        if idle := self._idle_at(point) & values.keys():
-            for key in idle - idle.intersection(
-                *(self._idle_along(e, point) for e in self.choices)
+        values = {
+            key: value for layer in layers for key, value in layer.for_algorithm(algo).items()
+        }
+        if unused := self._unused_at(point) & values.keys():
+            for key in unused - unused.intersection(
+                *(self._unused_along(varied, point) for varied in self.choices)
             ):
                 del values[key]
         return values
 
-    def _idle_at(self, point: Values) -> frozenset[str]:
+    def _unused_at(self, point: Values) -> frozenset[str]:
         return frozenset(unmet_needs(merge(self._layers(point))))
 
-    def _idle_along(self, key: str, point: Values) -> frozenset[str]:
-        """The keys that no value of `key` gives a use. Trials on one line share them."""
+    def _unused_along(self, key: str, point: Values) -> frozenset[str]:
+        """Return the settings that no value of `key` uses. It is cached along the grid's lines."""
         line = repr(point | {key: None})
-        if line not in self._idle_on_line:
-            idle = self._idle_at(point)
+        if line not in self._unused_on_line:
+            unused = self._unused_at(point)
             for value in self.choices[key]:
-                idle &= self._idle_at(point | {key: value})
-            self._idle_on_line[line] = self._distinct.setdefault(idle, idle)
-        return self._idle_on_line[line]
+                unused &= self._unused_at(point | {key: value})
+            self._unused_on_line[line] = self._distinct.setdefault(unused, unused)
+        return self._unused_on_line[line]
 
     def _refuse_too_many(self) -> None:
-        """Counted, since building a grid that large would take gigabytes."""
+        """Count the runs without building the grid, which could take gigabytes."""
         seeds = len(self.settings.seeds) or 1
         if seeds > MAX_SEEDS:
             raise UsageError(f"{self.path} has {seeds:,} seeds, over the limit of {MAX_SEEDS:,}.")
@@ -157,7 +163,7 @@ class SweepFile:
         return [Layer(str(self.path), self.base), Layer.of(point, str(self.path))]
 
     def _check(self) -> None:
-        """A mistake should not wait for its trial."""
+        """Raise now for any mistake that would otherwise wait for its trial."""
         try:
             json.dumps([self.base, self.choices])  # as sweep.json will hold them
         except TypeError:
@@ -193,7 +199,7 @@ class SweepFile:
         return self._aids_at({})
 
     def _aids_at(self, changes: Values) -> frozenset[str]:
-        """Of the first trial, with these changes."""
+        """Return the aids of the first trial, with these changes."""
         first = {key: values[0] for key, values in self.choices.items()}
         first |= {key: span.low for key, span in self.ranges.items()}
         point = {key: value for key, value in (first | changes).items() if key in AIDING}
@@ -210,7 +216,9 @@ class SweepFile:
 
     def _varied(self) -> Iterator[tuple[str, Any]]:
         yield from ((key, value) for key, values in self.choices.items() for value in values)
-        yield from ((key, end) for key, e in self.ranges.items() for end in (e.low, e.high))
+        yield from (
+            (key, end) for key, span in self.ranges.items() for end in (span.low, span.high)
+        )
 
 
 def _table(content: Values, name: str, path: Path) -> Values:
@@ -225,7 +233,7 @@ def _table(content: Values, name: str, path: Path) -> Values:
 
 
 def _end(key: str, given: Any, path: Path) -> Any:
-    """Text in a range is read as its setting reads it: 10m may be steps or minutes."""
+    """Read one end of a range as its setting would, since 10m may be steps or minutes."""
     if not isinstance(given, str):
         return given
     config = merge([Layer.of({key: given}, str(path))])

@@ -41,8 +41,8 @@ class Trial:
     reason: str = ""
 
 
-class Grid:
-    def __init__(self, sweep: SweepFile) -> None:
+class GridSampler:
+    def __init__(self, sweep: SweepFile, folder: Path) -> None:
         self.known = [Trial(_name(point), point) for point in sweep.grid()]
         self.total = len(self.known)
         self._waiting: Iterator[Trial] = iter(self.known)
@@ -50,15 +50,15 @@ class Grid:
     def ask(self) -> Trial | None:
         return next(self._waiting, None)
 
-    def is_hopeless(self, trial: Trial, stage: int, score: float) -> bool:
+    def should_prune(self, trial: Trial, stage: int, score: float) -> bool:
         return False
 
     def tell(self, trial: Trial, score: float | None) -> None:
         pass
 
 
-class Search:
-    """The study remembers every trial, so a sweep that is run again goes on where it was."""
+class OptunaSampler:
+    """Trials from an Optuna study, which stores them so that a sweep can continue."""
 
     def __init__(self, sweep: SweepFile, folder: Path) -> None:
         self.sweep, self.total, settings = sweep, sweep.settings.trials, sweep.settings
@@ -86,7 +86,7 @@ class Search:
                 return self._unfinished.pop(0)
             return self._open(self._study.ask()) if len(self.known) < self.total else None
 
-    def is_hopeless(self, trial: Trial, stage: int, score: float) -> bool:
+    def should_prune(self, trial: Trial, stage: int, score: float) -> bool:
         with self._guard:
             handle = self._handles[trial.name]
             if stage in self._study.trials[handle.number].intermediate_values:
@@ -102,7 +102,7 @@ class Search:
             self._study.tell(self._handles[trial.name], value, self._optuna.trial.TrialState[state])
 
     def _open(self, handle: Any) -> Trial:
-        """A trial that already has its values gives them again."""
+        """Sample a trial's settings. An unfinished trial gets the same values again."""
         point = {}
         for key, span in self.sweep.ranges.items():
             if _is_whole(key):
@@ -116,18 +116,21 @@ class Search:
         return trial
 
 
+Sampler = GridSampler | OptunaSampler
+
+
 def has_trained(folder: Path) -> bool:
     return any(folder.glob("*/*/checkpoints/*"))
 
 
 def forget_study(folder: Path) -> None:
-    """So that a search starts afresh. Nothing is deleted from a storage that others may use."""
+    """Make a search start afresh. Nothing is deleted from a storage that others may use."""
     for name in (OWN_STUDY, STUDY_NAME):
         (folder / name).unlink(missing_ok=True)
 
 
 def _open_study(optuna: Any, settings: SweepSettings, folder: Path) -> Any:
-    """In a shared storage, a new sweep takes the first name that is free, and notes it."""
+    """Open the sweep's study. In a shared storage, a new sweep takes the first free name."""
     create = partial(
         optuna.create_study,
         direction="maximize" if settings.goal == "max" else "minimize",
@@ -154,7 +157,7 @@ def _is_whole(key: str) -> bool:
 
 
 def _name(point: Values) -> str:
-    """From its values, so that a grid which grows finds the trials that it has already run."""
+    """Return a trial's name, made from its values so that a growing grid finds its old trials."""
     words = "-".join(map(str, point.values())) or "trial"
     digest = hashlib.sha256(json.dumps(point, sort_keys=True).encode()).hexdigest()
     return f"{re.sub(r'[^A-Za-z0-9.]+', '-', words).strip('-.')[-60:]}-{digest[:6]}"

@@ -29,7 +29,7 @@ from outrider.types import State, Values
 Files = dict[str, bytes]
 
 
-class Pool(Protocol):
+class Executor(Protocol):
     jobs: int
 
     def train(self, settings: Values, code: Code, folder: Path, until: float) -> None:
@@ -42,30 +42,29 @@ def train_until(settings: Values, code: Code, folder: Path, until: float) -> Non
     request = Request([Layer.of(settings, "the sweep")], code)
     limits: list[float] = []
 
-    def go_on(metrics: State) -> bool:
+    def is_below_limit(metrics: State) -> bool:
         if not limits:  # the budget may come from a preset, so it is known only now
             limits.append(until * merge([Layer.from_file(folder / "config.toml")]).run.total_steps)
         return bool(metrics["step"] < limits[0])
 
-    launch(request, folder, "auto", [go_on], Console(quiet=True), RECORDERS)
+    launch(request, folder, "auto", [is_below_limit], Console(quiet=True), RECORDERS)
 
 
 def _device_of(settings: Values) -> str:
-    return merge(
-        [Layer("the sweep", {"run.device": settings.get("run.device", "auto")})]
-    ).run.device
+    layer = Layer("the sweep", {"run.device": settings.get("run.device", "auto")})
+    return merge([layer]).run.device
 
 
 def _train_here(gpus: str, *arguments: Any) -> None:
     if gpus:  # its own workers inherit this
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-    # Until there is something to save. A handler that raised would do so again while exiting.
+    # Die at once until there is something to save. A handler would raise again while exiting.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     train_until(*arguments)
 
 
-class LocalPool:
-    """A new process for each run, so that a crash costs no other."""
+class LocalExecutor:
+    """Trains each run in a new process, so that a crash stops no other."""
 
     def __init__(self, jobs: int | None, runs: int, cpus_a_run: int) -> None:
         self.jobs = min(jobs or max(usable_cpus() // cpus_a_run, 1), runs)
@@ -90,7 +89,7 @@ class LocalPool:
             self._children.discard(child)
 
     def close(self) -> None:
-        """Runs in progress save and stop."""
+        """Make the runs in progress save and stop."""
         with self._guard:
             self._is_closed = True
         while children := [*self._children]:  # one that is just starting does not listen yet
@@ -99,8 +98,8 @@ class LocalPool:
             time.sleep(0.2)
 
 
-class RayPool:
-    """A run's folder travels with its task, so the cluster needs no shared disk."""
+class RayExecutor:
+    """Trains on Ray. A run's folder travels with its task, so no shared disk is needed."""
 
     def __init__(self, address: str, jobs: int | None, cpus_a_run: int) -> None:
         self._ray, self._cpus = require("ray", "ray", "A sweep on a cluster"), cpus_a_run
@@ -134,7 +133,7 @@ class RayPool:
             raise RunError(failure)
 
     def close(self) -> None:
-        """Cancel the runs in progress, and disconnect if this pool connected."""
+        """Cancel the runs in progress, and disconnect if this executor connected."""
         with self._guard:
             self._is_closed = True
         with self._connection:
@@ -189,7 +188,7 @@ def _may_name(ray: Any, address: str, cluster: str) -> bool:
 def _train_elsewhere(
     settings: Values, code: Code, files: Files, until: float, version: str
 ) -> tuple[Files, str]:
-    """Gives the run's files, and why it failed if it did."""
+    """Train on a node. Return the run's files, and the error if it failed."""
     if version != outrider.__version__:
         return {}, f"the cluster has Outrider {outrider.__version__}. Install {version} there."
     with tempfile.TemporaryDirectory() as scratch:

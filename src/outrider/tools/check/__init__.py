@@ -1,1 +1,0 @@
-"""Trying an environment before training on it."""
