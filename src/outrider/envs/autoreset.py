@@ -51,7 +51,7 @@ def settle_mode(task: Task) -> None:
 
 
 class _Moments:
-    """Of some features. A batch counts as one sample, since its rows may share a random draw."""
+    """Means and variances. A batch counts as one sample, since its rows may share a draw."""
 
     def __init__(self) -> None:
         self.batches, self.rows, self.sums = 0, 0, np.zeros((2, 1))
@@ -65,14 +65,14 @@ class _Moments:
         """Return the largest difference between the two's means, in standard errors."""
         if not (self.rows and other.rows):
             return 0.0
-        means, squares = np.stack([each.sums / each.rows for each in (self, other)], axis=1)
+        means, squares = np.stack([side.sums / side.rows for side in (self, other)], axis=1)
         variance = (squares - means**2).max(0).clip(0) + 1e-10 * squares.max(0) + 1e-12
         error = np.sqrt(variance * (1 / self.batches + 1 / other.batches))
         return float((np.abs(means[0] - means[1]) / error).max(initial=0))
 
 
 class _Experiment:
-    """The back end is in same-step mode here, in which it passes every step on as it comes."""
+    """Random play in a back end that assumes same-step autoreset, and so alters no step."""
 
     def __init__(self, simulator: Simulator, backend: VectorBackend) -> None:
         self.backend, self.declared = backend, simulator.declared
@@ -105,16 +105,16 @@ class _Experiment:
     def _play_two_episodes(self) -> bool:
         """Play from a reset. Return whether a final observation has settled the question."""
         starts = [self.backend.reset() for _ in range(RESETS)]
-        for each in starts:
-            self.moments["observation", None].add(self._features(each))
+        for start in starts:
+            self.moments["observation", None].add(self._features(start))
         seen, (first, second), t = starts[-1], np.zeros((2, self.count), int), 0
         while self.steps < self.budget and not (second.all() and t > first.max() + 1):
             step = self._step(seen)
             if self.backend.has_given_final and self.declared is not AutoresetMode.NEXT_STEP:
                 return True
-            seen, ended, t = step.observations, step.done[: self.count], t + 1
-            second[ended & (first > 0) & (second == 0)] = t
-            first[ended & (first == 0)] = t
+            seen, done, t = step.observations, step.done[: self.count], t + 1
+            second[done & (first > 0) & (second == 0)] = t
+            first[done & (first == 0)] = t
             self._note(step, t, first)
         self.first_lengths += first[first > 0].tolist()
         self.has_second_end |= bool(second.any())
@@ -143,8 +143,8 @@ class _Experiment:
 
     def _features(self, observations: Arrays) -> Array:
         """Return each number's difference from a usual start, and the size of that difference."""
-        parts = [each[: self.count].reshape(self.count, -1) for each in observations.values()]
-        numbers = np.hstack([each[:, :: 1 + each.shape[1] // NUMBERS] for each in parts])
+        parts = [part[: self.count].reshape(self.count, -1) for part in observations.values()]
+        numbers = np.hstack([part[:, :: 1 + part.shape[1] // NUMBERS] for part in parts])
         numbers = np.nan_to_num(numbers.astype(float), nan=1e30, posinf=1e30, neginf=-1e30)
         self.centre = np.median(numbers, axis=0) if self.centre is None else self.centre
         return np.hstack([numbers - self.centre, np.abs(numbers - self.centre)])

@@ -31,13 +31,13 @@ def leaves_of(batch: Any) -> list[Any]:
 
 
 def device_of(batch: Any) -> str | None:
-    return next((str(each.device) for each in leaves_of(batch) if is_tensor(each)), None)
+    return next((str(leaf.device) for leaf in leaves_of(batch) if is_tensor(leaf)), None)
 
 
 def on_host(value: Any) -> Any:
     """Return an array of torch or JAX as NumPy's, and anything else as it is."""
     if isinstance(value, list):
-        return [each_leaf(on_host, each) for each in value]
+        return [each_leaf(on_host, item) for item in value]
     if not is_tensor(value):
         return np.asarray(value) if hasattr(value, "__dlpack__") else value
     value = value.detach().cpu()

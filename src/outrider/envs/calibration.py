@@ -51,7 +51,7 @@ def _sample(task: Task, fields: list[Field]) -> Arrays:
             seen.append(envs.step(actions)[0].observations)
             if t < EPISODES // count:
                 seen.append(envs.reset())
-            seen[-2:] = [{f.name: e[f.name][:ENVS].copy() for f in fields} for e in seen[-2:]]
+            seen[-2:] = [{f.name: o[f.name][:ENVS].copy() for f in fields} for o in seen[-2:]]
     return concatenate(seen)
 
 
@@ -76,13 +76,13 @@ def _reading(task: Task, field: Field, seen: Array) -> Reading:
 
 
 def _is_dim(images: Array, peak: int) -> bool:
-    """Whether the faintest channel in use would be close to 0 once divided by `peak`."""
+    """Return whether the faintest channel in use would be close to 0 once divided by `peak`."""
     brightest = images.reshape(*images.shape[:2], -1).max(axis=(0, 2)).tolist()
     return bool(DIM * min(filter(None, brightest), default=1) <= peak)
 
 
 def _has_new_words(texts: Array) -> bool:
-    """Whether many texts have a word that no other has, as in a code or a map of letters."""
+    """Return whether many texts have a word that no other has, as in a code or a map of letters."""
     distinct = np.unique(texts, axis=0).tolist()
     counts = Counter(token for text in distinct for token in set(text))
     with_own_word = sum(any(counts[token] == 1 for token in text) for text in distinct)

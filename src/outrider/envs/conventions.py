@@ -23,7 +23,7 @@ def layers(env: Any) -> Iterator[Any]:
         seen.append(id(env))
         held = getattr(env, "__dict__", {})
         named = (held[name] for name in ("env", "venv", "_env") if name in held)
-        vectors = (e for e in held.values() if hasattr(type(e), "step") and hasattr(e, "num_envs"))
+        vectors = (v for v in held.values() if hasattr(type(v), "step") and hasattr(v, "num_envs"))
         env = next(chain(named, vectors), None)
 
 
@@ -57,7 +57,8 @@ def with_conventions(step: Stepper, env: Any) -> Stepper:
     if "mani_skill" in packages or attribute(env, "ignore_terminations") is not None:
         modes = {getattr(layer, "reward_mode", None) for layer in layers(env)}
         return partial(_maniskill, step, not modes & {"sparse", "none"})
-    if any(getattr(getattr(e, "cfg", None), "is_finite_horizon", False) for e in layers(env)):
+    configs = (getattr(layer, "cfg", None) for layer in layers(env))
+    if any(getattr(config, "is_finite_horizon", False) for config in configs):
         return partial(_finite_horizon, step)
     if "gymnax" in packages and attribute(env, "env_state") is not None:
         return partial(_gymnax, step, env)
@@ -68,7 +69,7 @@ def _maniskill(step: Stepper, is_dense: bool, actions: Any) -> Outcome:
     """Bootstrap at a success where each step pays, or hovering near the goal would pay more."""
     observations, rewards, terminated, truncated, info = step(actions)
     if isinstance(final := info.get("final_info"), Mapping):  # the step's own, for every row
-        info = {k: each for k, each in info.items() if not k.startswith("_")} | {**final}
+        info = {k: v for k, v in info.items() if not k.startswith("_")} | {**final}
     if is_dense and "success" in info:
         goes_on = terminated & (info["success"] != 0) & (rewards > 0)
         terminated, truncated = terminated & ~goes_on, truncated | goes_on

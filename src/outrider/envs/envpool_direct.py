@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any
 
 import psutil
 
@@ -76,7 +76,8 @@ def on_one_cpu(envs: VectorEnv) -> Iterator[None]:
 
     That is whichever the system last chose, so runs that share a machine still spread out.
     """
-    pools = [each.pool for each in cast(EnvPoolBackend, envs.backend).generations]
+    generations = envs.backend.generations if isinstance(envs.backend, EnvPoolBackend) else []
+    pools = [generation.pool for generation in generations]
     with ExitStack() as stack:
         with suppress(OSError):
             for pool in (each for each in pools if getattr(each, "followers", None)):

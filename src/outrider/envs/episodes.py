@@ -15,7 +15,7 @@ MAP_SIDE = 64  # cells beyond this are counted at the edge
 
 @dataclass(frozen=True)
 class Episode:
-    """One whole game, with the task's raw score."""
+    """One whole episode, with the task's raw score."""
 
     env: int  # the index of the environment that played it
     step: int  # the run's, when it ended
@@ -48,7 +48,7 @@ def summarize(episodes: Sequence[Episode], summed: Iterable[str] = ()) -> Metric
     summed = summed_keys(episodes).union(summed)
     extras: dict[str, list[float]] = {}
     for episode in episodes:
-        numbers = {k: each for k, each in episode.extras.items() if isinstance(each, int | float)}
+        numbers = {k: v for k, v in episode.extras.items() if isinstance(v, int | float)}
         for key, value in numbers.items():
             if key in summed or not key.endswith(SUM):
                 extras.setdefault(f"{key}_last" if key in summed else key, []).append(value)
@@ -67,7 +67,7 @@ def summarize(episodes: Sequence[Episode], summed: Iterable[str] = ()) -> Metric
 
 
 def unlocked(episodes: Sequence[Episode]) -> Counter[str]:
-    """How many of the episodes unlocked each achievement."""
+    """Return how many of the episodes unlocked each achievement."""
     counts: Counter[str] = Counter()
     for episode in episodes:
         if isinstance(table := episode.extras.get("achievements"), dict):
@@ -76,7 +76,7 @@ def unlocked(episodes: Sequence[Episode]) -> Counter[str]:
 
 
 def achievement_scores(counts: Counter[str], episodes: int) -> Metrics:
-    """Each achievement's rate, and Crafter's score exp(mean(ln(1 + percentage))) - 1."""
+    """Return each achievement's rate, and Crafter's score exp(mean(ln(1 + percentage))) - 1."""
     if not counts:
         return {}
     rates = {f"achievement_{name}": count / episodes for name, count in counts.items()}

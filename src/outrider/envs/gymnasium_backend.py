@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
+from outrider.envs.action_log import ActionLog
 from outrider.envs.calls import BEFORE_RESET, EnvCall, Schedule
 from outrider.envs.contract import Backend, Step, concatenate
 from outrider.envs.describing import describe
@@ -34,7 +35,7 @@ from outrider.system.references import Instance
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
 
-MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 100_000, 16 << 20  # of one episode's actions
+MAX_REPLAY_STEPS = 100_000  # of one episode
 
 
 def find(family: Family, factory: Factory | None) -> Task:
@@ -97,7 +98,6 @@ class GymnasiumBackend:
             self.carried.append(CarriedState(env, sibling, is_alone, has_played))
         self.calls: list[Schedule] = []  # that each current episode has had
         self._lent: tuple[list[Schedule], list[State]] | None = None  # from a restart to the replay
-        self._max_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
         self.restart(seeds)
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
@@ -106,7 +106,9 @@ class GymnasiumBackend:
         self.seeds, self.limit, count = seeds, limit, len(self.envs)
         self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
         self.patience, self.deadlines = self.task.patience(seeds), [np.inf] * count
-        self.actions = [bytearray() for _ in self.envs]  # of each current episode, as flat rows
+        self.actions = [
+            ActionLog((self.spaces.actions.width,), MAX_REPLAY_STEPS) for _ in self.envs
+        ]
         self.sums: list[dict[Any, float]] = [{} for _ in self.envs]  # of its infos so far
         self.calls = [{} for _ in self.envs]
 
@@ -150,8 +152,7 @@ class GymnasiumBackend:
             return [self._apply(i, request) for i in range(len(self.envs))]
 
     def state_dict(self) -> State:
-        width = self.spaces.actions.width
-        logs = [np.frombuffer(bytes(log), np.float32).reshape(-1, width) for log in self.actions]
+        logs = [log.array() for log in self.actions]
         return {
             "episodes": list(self.episodes),
             "scores": list(self.scores),
@@ -259,7 +260,7 @@ class GymnasiumBackend:
         # A replay can play through the last episode only if its seed and actions say all about it.
         if self.carried and self.resets_by_seed and self.actions[i] and not self.calls[i]:
             earlier = self.carried[i].earlier_actions
-            earlier += self.actions[i]
+            earlier += self.actions[i].data
             if not self.carried[i].is_due(len(earlier) // (4 * self.spaces.actions.width)):
                 return self._begin(i, self.episodes[i] + 1)
         return self._start(i, self.episodes[i] + 1)
@@ -276,10 +277,7 @@ class GymnasiumBackend:
         outcome = self.guard.run(i, lambda: read_step(self.spaces, env, env.step(action)))
         self.scores[i] += outcome.reward
         self.lengths[i] += 1
-        if self.lengths[i] * row.nbytes <= self._max_bytes:
-            self.actions[i] += row.tobytes()
-        else:  # too long to replay
-            self.actions[i].clear()
+        self.actions[i].append(row)
         if self.patience and outcome.reward > 0:
             self.deadlines[i] = self.lengths[i] + self.patience
         is_truncated = self.lengths[i] in (self.limit, self.deadlines[i])

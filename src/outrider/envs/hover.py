@@ -50,17 +50,21 @@ class Hover(gym.vector.VectorEnv[Any, Any, Any]):
         left, right = actions.clamp(-1, 1).unbind(1)
         pose, rates = self.state[:, :3], self.state[:, 3:]
         lift, tilt = GRAVITY * (1 + (left + right) / 2), pose[:, 2]
-        pull = [-lift * tilt.sin(), lift * tilt.cos() - GRAVITY, TURNING * (right - left) / 2]
-        rates = rates + SECONDS_A_STEP * (torch.stack(pull, 1) - DRAG * rates)
+        accelerations = [
+            -lift * tilt.sin(),
+            lift * tilt.cos() - GRAVITY,
+            TURNING * (right - left) / 2,
+        ]
+        rates = rates + SECONDS_A_STEP * (torch.stack(accelerations, 1) - DRAG * rates)
         pose = pose + SECONDS_A_STEP * rates
         final, age = torch.cat([pose, rates], 1), self.age + 1
 
         distance = pose[:, 0].hypot(pose[:, 1])
         terminated, truncated = (distance > REACH) | (pose[:, 2].abs() > np.pi / 2), age >= STEPS
-        ended = terminated | truncated
-        self.place = (self.place + STRIDE * ended) % STARTS
-        self.state = torch.where(ended[:, None], self.starts.index_select(0, self.place), final)
-        self.age = age * ~ended
+        done = terminated | truncated
+        self.place = (self.place + STRIDE * done) % STARTS
+        self.state = torch.where(done[:, None], self.starts.index_select(0, self.place), final)
+        self.age = age * ~done
         info = {"final_obs": final, "is_success": distance < NEAR}
         return self.state, (-distance).exp(), terminated, truncated, info
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,12 @@ def as_table(info: Any, size: int) -> State:
         return dict(info)
     if info is None or len(info) != size:
         return {}
-    rows = [each or {} for each in info]
-    table: State = {"final_info": [each.get("final_info") or each for each in rows]}
-    if any(each is not None for each in map(final_of, rows)):
+    rows = [row or {} for row in info]
+    table: State = {"final_info": [row.get("final_info") or row for row in rows]}
+    if any(final_of(row) is not None for row in rows):
         table["final_obs"] = [*map(final_of, rows)]
-    if all(MASK in each for each in rows):
-        table[MASK] = [each[MASK] for each in rows]
+    if all(MASK in row for row in rows):
+        table[MASK] = [row[MASK] for row in rows]
     return table
 
 
@@ -42,8 +43,8 @@ def is_reported(key: object) -> bool:
 def log_of(info: State) -> State:
     """Return Isaac Lab's `extras["log"]`: means over the episodes that have just ended."""
     log = info["log"] if isinstance(info.get("log"), Mapping) else {}
-    is_number = {key: getattr(each, "shape", None) == () for key, each in log.items()}
-    return {str(k): e for k, e in log.items() if is_number[k] or isinstance(e, int | float)}
+    is_number = {key: getattr(value, "shape", None) == () for key, value in log.items()}
+    return {str(k): v for k, v in log.items() if is_number[k] or isinstance(v, int | float)}
 
 
 def last_values(info: State, env: int, size: int, was_reset: bool) -> State:
@@ -62,7 +63,7 @@ def columns_of(info: State, size: int) -> Arrays:
         if is_reported(key) and getattr(given, "shape", None) in ((size,), (size, 1)):
             values = on_host(given).reshape(size)
             if values.dtype == object:  # as Gymnasium stores NumPy's booleans
-                values = np.array([e if isinstance(e, NUMBERS) else np.nan for e in values], float)
+                values = np.array([v if isinstance(v, NUMBERS) else np.nan for v in values], float)
             if values.dtype.kind in "biuf":
                 columns[str(key)] = np.where(on_host(info.get(f"_{key}", True)), values, np.nan)
     for env, row in enumerate(rows if isinstance(rows := info.get("final_info"), list) else ()):
@@ -94,7 +95,7 @@ class InfoSums:
         """Return the last values of these environments' episodes with the sums, and start anew."""
         totals, self.totals[:, envs] = self.totals[:, envs].T.tolist(), np.nan
         return [
-            with_sums(last, {k: e for k, e in zip(self.rows, own, strict=True) if e == e}, ())
+            with_sums(last, {k: v for k, v in zip(self.rows, own, strict=True) if not isnan(v)}, ())
             for last, own in zip(lasts, totals, strict=True)
         ]
 

@@ -1,4 +1,4 @@
-"""Starting copies of a task's environment."""
+"""Starting a task's environments."""
 
 import time
 from contextlib import closing
@@ -41,7 +41,7 @@ def open_envs(
 
 
 def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
-    """How many subprocesses to use. A timing may decide, since results are the same either way."""
+    """Return how many subprocesses to use. A timing may decide, since no result depends on it."""
     wanted = task.settings.processes
     if task.size and wanted:
         raise UsageError(f"{task.settings.id} is stepped where it is made. Use --env.processes 0.")
@@ -64,7 +64,7 @@ def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
 
 
 def _step_seconds(task: Task) -> float:
-    """Of the simulator alone, without the checks around it."""
+    """Return the median time of the simulator's own step, without the checks around it."""
     seeds = Seeds(0, Purpose.PROBE)
     times: list[float] = []
     rng = seeds.generator()

@@ -1,4 +1,4 @@
-"""A Stable-Baselines3 `VecEnv`, speaking as a Gymnasium vector that resets in the same step."""
+"""A Stable-Baselines3 `VecEnv`, adapted to a Gymnasium vector with same-step autoreset."""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,37 +43,37 @@ class FromSB3:
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, State]:
         if isinstance(actions, dict | tuple):  # it takes one action after another
             actions = [*iterate(batch_space(self.single_action_space, self.num_envs), actions)]
-        observations, rewards, ended, infos = self.venv.step(actions)
-        ended = np.asarray(ended, bool)
-        cut = ended & [bool(each.get("TimeLimit.truncated")) for each in infos]
+        observations, rewards, done, infos = self.venv.step(actions)
+        done = np.asarray(done, bool)
+        truncated = done & [bool(row.get("TimeLimit.truncated")) for row in infos]
         own = ("TimeLimit.truncated", "terminal_observation")
         info = {
             "final_obs": [*map(final_of, infos)],
-            "final_info": [{k: v for k, v in each.items() if k not in own} for each in infos],
+            "final_info": [{k: v for k, v in row.items() if k not in own} for row in infos],
         }
-        pairs = zip(ended, self._reset_infos(), infos, strict=True)
+        pairs = zip(done, self._reset_infos(), infos, strict=True)
         current = [first if is_new else last for is_new, first, last in pairs]
-        return observations, rewards, ended & ~cut, cut, info | self._masks(current)
+        return observations, rewards, done & ~truncated, truncated, info | self._masks(current)
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        """Only Stable-Baselines3's own vectors are known to hold Gymnasium environments."""
+        """Call a method of each environment, if the vector is known to hold Gymnasium's."""
         kinds = {kind.__name__ for kind in type(self.venv.unwrapped).__mro__}
         if not kinds & {"DummyVecEnv", "SubprocVecEnv"}:
             return [None] * self.num_envs
         return list(self.venv.env_method(method, *arguments, **keywords))
 
     def _reset_infos(self) -> list[State]:
-        """Only the innermost vector keeps them."""
+        """Return each environment's `info` from its last reset, which the innermost vector has."""
         return list(getattr(self.venv.unwrapped, "reset_infos", [{}] * self.num_envs))
 
     def _masks(self, infos: list[State]) -> State:
-        if all(MASK in each for each in infos):
-            return {MASK: [each[MASK] for each in infos]}
+        if all(MASK in info for info in infos):
+            return {MASK: [info[MASK] for info in infos]}
         return {}
 
 
 def _marking_truncations(step_wait: Callable[[], Any]) -> Any:
     *outcome, terminated, truncated, infos = step_wait()
-    rows = zip(infos, terminated, truncated, strict=True)
-    infos = [{**info, "TimeLimit.truncated": bool(cut and not over)} for info, over, cut in rows]
+    rows = zip(infos, np.logical_and(truncated, np.logical_not(terminated)).tolist(), strict=True)
+    infos = [{**info, "TimeLimit.truncated": is_truncated} for info, is_truncated in rows]
     return *outcome, terminated, truncated, infos

@@ -38,7 +38,7 @@ NO_FINAL = (
 
 
 def is_vector(env: Any) -> bool:
-    """Isaac Lab's are of the class `gymnasium.Env`, so the attributes decide."""
+    """Return whether it is a vector. Isaac Lab's is a `gymnasium.Env`, so attributes decide."""
     if isinstance(env, gym.vector.VectorEnv) or is_sb3(env):
         return True
     if not isinstance(env, gym.Env):
@@ -51,10 +51,10 @@ class Simulator:
     """The vector and its conventions. A worker that is sent one makes a vector of its own.
 
     Attributes:
-        mode: When it resets an environment whose episode has ended. Until `is_mode_settled`, it
-            is SAME_STEP, under which every step is passed on as it comes.
+        mode: Its autoreset mode. Until `is_mode_settled`, this is SAME_STEP, under which every
+            step is passed on as it comes.
         declared: The mode that it claims, if any.
-        doubt: Why its mode cannot be found out, with the remedy.
+        doubt: Why its mode could not be found out, with the remedy, or "".
         device: Of its tensors, or None if it gives arrays.
         dtypes: Of the tensors of an observation, nested like it.
     """
@@ -63,8 +63,8 @@ class Simulator:
     _step: Any
     _closing: Callable[[], Any] | None
 
-    def __init__(self, env: Any, again: Callable[[], Any], is_lent: bool, seed: int) -> None:
-        self._again, self.is_lent = again, is_lent
+    def __init__(self, env: Any, make: Callable[[], Any], is_instance: bool, seed: int) -> None:
+        self._make, self.is_instance = make, is_instance
         self.warn: Callable[[str], None] = lambda _: None
         self._hold(env)
         env = self.env
@@ -74,7 +74,7 @@ class Simulator:
         _refuse_unusable(env, self.size)
         first, info = self.reset(seed=seed)
         self.device, self._seed = device_of(first), seed
-        self.dtypes = each_leaf(lambda e: str(e.dtype) if is_tensor(e) else None, first)
+        self.dtypes = each_leaf(lambda leaf: str(leaf.dtype) if is_tensor(leaf) else None, first)
         self.declared, self.doubt = _declared_mode(env), ""
         is_known = (
             isinstance(env, FromSB3) or {*map(stepping_package, layers(env))} <= KEEP_THEIR_MODE
@@ -83,14 +83,14 @@ class Simulator:
         self.is_mode_settled = is_known and self.declared is not None
         self.mode = self.declared if self.declared and is_known else AutoresetMode.SAME_STEP
         self._is_gymnasiums = type(env) in (SyncVectorEnv, AsyncVectorEnv)
-        self._each_has_masks = self._each_has("action_masks")
-        has_choices = not isinstance(self.action_space, gym.spaces.Box)
-        self.masked = has_choices and self.masks(first, info) is not None
+        self._envs_have_masks = self._envs_have("action_masks")
+        is_discrete = not isinstance(self.action_space, gym.spaces.Box)
+        self.masked = is_discrete and self.masks(first, info) is not None
 
     @property
     def env(self) -> Any:
         if self._env is None:
-            self._hold(self._again())
+            self._hold(self._make())
             self.device = device_of(self.reset(seed=self._seed)[0])  # a worker has its own GPU
         return self._env
 
@@ -111,10 +111,10 @@ class Simulator:
     def allows_a_second(self) -> bool:
         """Whether another can surely be made. A vector of one may hold a robot or a licence."""
         is_known = stepping_package(_innermost(self.env)) in ALLOW_A_SECOND
-        return is_known and not self.is_lent and self.size > 1
+        return is_known and not self.is_instance and self.size > 1
 
     @property
-    def idles(self) -> bool:
+    def has_inactive_rows(self) -> bool:
         """Whether an environment spends the step after an episode's end on its reset."""
         return self.mode is AutoresetMode.NEXT_STEP and not self.can_reset_some
 
@@ -126,7 +126,7 @@ class Simulator:
             can_make_second=self.allows_a_second,
             can_restore=self.is_restorable,
             can_truncate=self.can_reset_some,
-            has_inactive_rows=self.idles,
+            has_inactive_rows=self.has_inactive_rows,
         )
 
     def reset(self, **arguments: Any) -> tuple[Any, State]:
@@ -140,22 +140,22 @@ class Simulator:
         return outcome
 
     def masks(self, observations: Any, info: State) -> Any:
-        """The action masks, from whichever of their homes they are in; None if there are none."""
+        """Return the action masks from the observations, `info` or the vector, or else None."""
         for home in (observations, info):
             if isinstance(home, Mapping) and MASK in home:
                 return home[MASK]
-        if self._each_has_masks:
-            return self._each("action_masks")
+        if self._envs_have_masks:
+            return self._call_envs("action_masks")
         masks = attribute(self.env, "action_masks")
         return masks() if callable(masks) else masks
 
     def call(self, request: EnvCall) -> list[Any]:
-        """Of each environment, if they are objects that have the name. Or else of the vector."""
+        """Ask each environment, if they are objects that have the name, or else the vector."""
         kind, name, arguments, keywords = request
-        if self._each_has(name):
+        if self._envs_have(name):
             if kind == "call":
-                return self._each(name, *arguments, **keywords or {})
-            return self._each(f"{kind}_wrapper_attr", name, *arguments)
+                return self._call_envs(name, *arguments, **keywords or {})
+            return self._call_envs(f"{kind}_wrapper_attr", name, *arguments)
         if not hasattr(owner := owner_of(getattr(self.env, "venv", self.env), name), name):
             raise UsageError(f"the vector has no attribute {name!r}. Set it in __init__.")
         found = getattr(owner, name)
@@ -171,14 +171,14 @@ class Simulator:
 
     def second(self) -> "Simulator":
         """Make another one from the factory."""
-        made, twin = self._again(), self._unmade()
-        if _worlds(made) & _worlds(self.env):
+        made, twin = self._make(), self._unmade()
+        if _object_ids(made) & _object_ids(self.env):
             raise UsageError("the factory returns the same environments each time")
         twin._hold(made)
         return twin
 
     def close(self) -> None:
-        """An instance that the user made stays open."""
+        """Close the vector, unless it is an instance that the user made."""
         if self._closing:
             self._env = self._step = None
             self._closing()
@@ -191,18 +191,18 @@ class Simulator:
         vars(twin).update(vars(self), _env=None, _step=None, _closing=None)
         return twin
 
-    def _each_has(self, name: str) -> bool:
+    def _envs_have(self, name: str) -> bool:
         inner = getattr(self.env, "unwrapped", None)
         has_objects = isinstance(inner, SyncVectorEnv | AsyncVectorEnv | FromSB3)
-        return has_objects and all(self._each("has_wrapper_attr", name))
+        return has_objects and all(self._call_envs("has_wrapper_attr", name))
 
-    def _each(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+    def _call_envs(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         return list(self.env.unwrapped.call(method, *arguments, **keywords))
 
     def _hold(self, env: Any) -> None:
         self._env = FromSB3(env) if is_sb3(env) else env
         self._step = with_conventions(partial(_step, self._env), self._env)
-        is_ours = hasattr(env, "close") and not self.is_lent
+        is_ours = hasattr(env, "close") and not self.is_instance
         self._closing = weakref.finalize(self, env.close) if is_ours else None
 
 
@@ -223,11 +223,11 @@ def _innermost(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def _worlds(env: Any) -> set[int]:
+def _object_ids(env: Any) -> set[int]:
     """Return the ids of the vector within any wrappers, and of the environments that it holds."""
     inner = _innermost(env)
     held = getattr(inner, "envs", None)
-    return {id(_innermost(each)) for each in [inner, *(held if isinstance(held, list) else ())]}
+    return {id(_innermost(part)) for part in [inner, *(held if isinstance(held, list) else ())]}
 
 
 def _single_space(env: Any, name: str) -> gym.Space[Any]:
@@ -256,9 +256,7 @@ def _refuse_unusable(env: Any, size: int) -> None:
 
 def _declared_mode(env: Any) -> AutoresetMode | None:
     metadata = attribute(env, "metadata") or {}
-    if (
-        metadata is gym.vector.VectorEnv.metadata
-    ):  # every subclass shares it, and ale-py writes there
+    if metadata is gym.vector.VectorEnv.metadata:  # all subclasses share it, and ale-py writes it
         metadata = {}
     if not (declared := attribute(env, "autoreset_mode") or metadata.get("autoreset_mode")):
         return AutoresetMode.SAME_STEP if packages_of(env) & ISAAC_LAB else None

@@ -21,7 +21,7 @@ from outrider.system.seeds import Purpose, Seeds
 
 @dataclass(frozen=True)
 class Task:
-    """Everything needed to make copies of one environment, here or in a subprocess."""
+    """Everything needed to make a task's environments, in this process or in another."""
 
     family: Family
     factory: Factory | None  # the user's own, if the id is not a registered one
@@ -30,13 +30,13 @@ class Task:
     action_space: Space
     masked: bool = False
     registered_limit: int | None = None
-    is_users: bool = False  # it has classes that nothing is known about
+    is_users: bool = False  # it has code that Outrider knows nothing about
     copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
-    wrap: Callable[[Env], Env] | None = None  # put around each one, to film or record it
+    wrap: Callable[[Env], Env] | None = None  # put around each environment, to record it
     capabilities: Capabilities = field(default_factory=Capabilities)
     simulator: Simulator | None = None  # a user's live vector, which only its adapter may use
     shortcut: Callable[..., Any] | None = None  # a fast path, through which each EnvPool is made
-    readings: Mapping[str, Reading] = field(default_factory=dict)  # that its spaces do not imply
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # those its spaces do not imply
 
     @property
     def size(self) -> int | None:
@@ -49,15 +49,15 @@ class Task:
 
     @property
     def limit(self) -> int | None:
-        """The steps after which an episode is cut, apart from any limit in the simulator."""
+        """The steps after which an episode is truncated, apart from any limit in the simulator."""
         return self.settings.max_episode_steps or self.registered_limit
 
     def patience(self, seeds: Seeds) -> int | None:
-        """The steps that an episode on these seeds may go on after its last positive reward."""
+        """Return how long an episode on these seeds may go on after its last positive reward."""
         return self.settings.patience if seeds.purpose == Purpose.TRAINING else None
 
     def with_settings(self, settings: EnvSettings) -> Self:
-        """The same task under settings that leave its id, arguments and back end alone."""
+        """Return the task under other settings, which keep its id, arguments and back end."""
         return replace(self, family=self.family.with_settings(settings))
 
     def with_limit(self, limit: int | None) -> Self:
@@ -101,7 +101,7 @@ class Task:
 
     def reading(self, changes: Mapping[str, Reading]) -> Self:
         """Return the task with these changes to how its fields are read."""
-        changed = {k: self.readings.get(k, {}) | each for k, each in changes.items() if each}
+        changed = {k: self.readings.get(k, {}) | new for k, new in changes.items() if new}
         return replace(self, readings={**self.readings, **changed})
 
     def read_as(self, agent: Spaces) -> Self:
@@ -114,7 +114,7 @@ class Task:
         alike = [
             f for f in agent.fields if own.get(f.path) == outline(dig(agent.observation, f.path))
         ]
-        return self.reading({each.name: agent.reading(each.path) for each in alike})
+        return self.reading({f.name: agent.reading(f.path) for f in alike})
 
     def make(self) -> Env:
         env = make(self.family, self.factory)

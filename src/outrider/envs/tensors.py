@@ -19,7 +19,7 @@ from outrider.envs.infos import final_of, is_reported, log_of
 from outrider.envs.reading import ALWAYS_READ
 from outrider.envs.simulator import NO_FINAL
 from outrider.envs.task import Task
-from outrider.envs.vector_backend import UserVectorEnv, VectorBackend, one_each
+from outrider.envs.vector_backend import UserVectorEnv, VectorBackend, wrong_row_count
 from outrider.errors import UsageError
 from outrider.spaces.actions import Actions, ContinuousActions
 from outrider.spaces.fields import Field
@@ -72,7 +72,7 @@ class TensorEnv(UserVectorEnv):
         columns = [torch.as_tensor(column, device=self.device) for column in given]
         for column in columns:
             if column.numel() != self.num_envs:
-                raise UsageError(one_each(self.num_envs, column.shape))
+                raise UsageError(wrong_row_count(self.num_envs, column.shape))
         running = last = self._add_extras(info, columns)
         if isinstance(final_info := info.get("final_info"), Mapping):
             last = self._add_extras(final_info, columns)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from outrider.envs.action_log import ActionLog
 from outrider.envs.batches import copy_to_host, each_leaf, on_host, rows_of
 from outrider.envs.calls import BEFORE_RESET, EnvCall
 from outrider.envs.contract import Step, concatenate, put, take
@@ -31,7 +32,7 @@ from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
 T = TypeVar("T")
-MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 500_000, 16 << 20  # of all environments together
+MAX_REPLAY_STEPS = 500_000  # of all environments together
 TOO_LONG = "the vector has too many steps behind it to replay, so its episodes start anew"
 PLAYED_ON = (
     "the vector ended an episode in the step after another's end, which next-step autoreset spends"
@@ -50,11 +51,11 @@ class VectorBackend:
         self.resets, self.has_given_final = 0, False
         with own_globals(seeds.integer(0)):
             self._generators = Generators()
-        self.log: bytearray | None = None  # the actions since the last reset, unless too many
-        self._most_bytes = min(MAX_REPLAY_STEPS * 4 * self.spaces.actions.width, MAX_REPLAY_BYTES)
+        self.log = ActionLog((self.size, self.spaces.actions.width), MAX_REPLAY_STEPS // self.size)
 
     def reset(self) -> Arrays:
-        self.resets, self.log = self.resets + 1, bytearray()
+        self.resets += 1
+        self.log.clear()
         self.lengths, self.sums = np.zeros(self.size, int), InfoSums(self.size)
         self._resetting = np.zeros(self.size, bool)  # the rows that the next step only resets
         seed = self.seeds.integer(self.resets)
@@ -63,10 +64,8 @@ class VectorBackend:
         return take(self._last, np.arange(self.size))
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
-        if self.log is not None:
-            self.log += actions.astype(np.float32).tobytes()
-            self.log = self.log if len(self.log) <= self._most_bytes else None
-        sent = self.as_its_own(self.spaces.actions.decode(actions))
+        self.log.append(actions.astype(np.float32))
+        sent = self.to_simulator(self.spaces.actions.decode(actions))
         given, *outcome, info = self._call(partial(self.simulator.step, sent))
         rewards, terminated, truncated = map(self._column, outcome, (float, bool, bool))
         inactive = self._resetting
@@ -74,25 +73,27 @@ class VectorBackend:
             raise UsageError(PLAYED_ON)
         rewards[inactive] = 0
         self.lengths += ~inactive
-        is_over = terminated | truncated
-        ended = is_over | (self.lengths == self.limit)
-        self.lengths[ended] = 0
+        has_ended = terminated | truncated
+        done = has_ended | (self.lengths == self.limit)
+        self.lengths[done] = 0
 
-        self.sums.add(columns_of(info, self.size), ~(ended | inactive))
-        was_reset = is_over & (self.simulator.mode is AutoresetMode.SAME_STEP)
+        self.sums.add(columns_of(info, self.size), ~(done | inactive))
+        was_reset = has_ended & (self.simulator.mode is AutoresetMode.SAME_STEP)
         given = each_leaf(on_host, given)
         step = Step(
-            {}, rewards, terminated, ended, {}, [], {}, active=~inactive if inactive.any() else None
+            {}, rewards, terminated, done, {}, [], {}, active=~inactive if inactive.any() else None
         )
-        if ended.any():
-            finals = final_of(info := each_leaf(on_host, info))
-            self.has_given_final |= finals is not None
-            lasts = rows_of(finals, was_reset) | rows_of(given, ended & ~was_reset)
-            rows = np.flatnonzero(ended).tolist()
-            step.final_obs = concatenate([self.read_last(lasts[i], i, terminated[i]) for i in rows])
+        if done.any():
+            final_obs = final_of(info := each_leaf(on_host, info))
+            self.has_given_final |= final_obs is not None
+            last_obs = rows_of(final_obs, was_reset) | rows_of(given, done & ~was_reset)
+            rows = np.flatnonzero(done).tolist()
+            step.final_obs = concatenate(
+                [self.read_last(last_obs[i], i, terminated[i]) for i in rows]
+            )
             infos = [last_values(info, i, self.size, was_reset[i]) for i in rows]
-            step.infos = self.sums.finish(np.flatnonzero(ended), infos)
-        self._last = self._following(given, info, ended & ~was_reset)
+            step.infos = self.sums.finish(np.flatnonzero(done), infos)
+        self._last = self._following(given, info, done & ~was_reset)
         step.observations = take(self._last, np.arange(self.size))
         return step
 
@@ -102,7 +103,7 @@ class VectorBackend:
         return self._read(*self._call(reset), only)
 
     def read_last(self, observation: Any, env: int, is_terminated: bool) -> Arrays:
-        """Without one, the observation before it stands in."""
+        """Read an episode's final observation. If there is none, use the one before it."""
         arrays = None
         if observation is not None:
             try:
@@ -122,17 +123,11 @@ class VectorBackend:
     def call(self, request: EnvCall) -> list[Any]:
         return self._call(partial(self.simulator.call, deepcopy(request)))
 
-    @property
-    def age(self) -> int:
-        """The steps that a replay would repeat."""
-        return len(self.log or b"") // (4 * self.size * self.spaces.actions.width)
-
     def state_dict(self) -> State:
         state = {"resets": self.resets, "autoreset_mode": self.simulator.mode.value}
-        if self.log is None:
-            return state | {"why_not": TOO_LONG}
-        shape = -1, self.size, self.spaces.actions.width
-        return state | {"log": np.frombuffer(bytes(self.log), "f").reshape(shape)}
+        if self.resets and self.log.is_whole:
+            return state | {"log": self.log.array()}
+        return state | {"why_not": TOO_LONG}
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
         (due,), self.resets = state.get("calls", [{}]), state["resets"]
@@ -160,11 +155,11 @@ class VectorBackend:
         return reached
 
     def close(self) -> None:
-        """The simulator belongs to the task."""
+        """Stop the watchdog. The simulator stays open, since it belongs to the task."""
         self.watchdog.close()
 
     def _call(self, function: Callable[[], T], seed: int | None = None) -> T:
-        """With a stream of its own in the global generators, which `seed` begins."""
+        """Call the simulator with its own state in the global generators, which `seed` begins."""
         with own_globals(seed):
             if seed is None:
                 self._generators.install()
@@ -174,21 +169,21 @@ class VectorBackend:
         return result
 
     def _following(self, given: Any, info: State, waiting: Array) -> Arrays:
-        """What is acted on next. The episodes of the `waiting` have ended, and none has begun."""
+        """Return the observations to act on next. The `waiting` rows are done, and not reset."""
         if not waiting.any():
             self._resetting = waiting
             return self._read(given, info)
         observations, going = take(self._last, np.arange(self.size)), ~waiting
         if going.any():
             put(observations, going, self._read(given, info, going))
-        if self.simulator.idles:  # the last ones stay, for an action that goes unused
+        if self.simulator.has_inactive_rows:  # the old observations stay, for an unused action
             self._resetting = waiting
         else:
             put(observations, waiting, self.reset_some(waiting, only=waiting))
         return observations
 
     def _read(self, given: Any, info: State, only: Array | None = None) -> Arrays:
-        """Of `only` some environments, since nothing is required of a terminated state."""
+        """Read a batch, or `only` some rows, since nothing is required of a terminated state."""
         spaces, rows = self.spaces, slice(None) if only is None else only
 
         def chosen(batch: Any) -> Any:
@@ -218,15 +213,15 @@ class VectorBackend:
             envs = np.arange(self.size)[rows]
             return np.concatenate([self.spaces.read_masks(masks[i], 1) for i in envs])
         if isinstance(masks, Mapping):
-            masks = {key: each for key, each in masks.items() if not key.startswith("_")}
+            masks = {key: mask for key, mask in masks.items() if not key.startswith("_")}
         return self.spaces.read_masks(masks, self.size)[rows]
 
     def _column(self, values: Any, dtype: type) -> Array:
         if np.size(values := on_host(values)) != self.size:
-            raise UsageError(one_each(self.size, np.shape(values)))
+            raise UsageError(wrong_row_count(self.size, np.shape(values)))
         return np.array(values, dtype).reshape(self.size)
 
-    def as_its_own(self, arrays: Any) -> Any:
+    def to_simulator(self, arrays: Any) -> Any:
         """Return arrays as the simulator takes them: as tensors, if it gives those."""
         if self.simulator.device is None:
             return arrays
@@ -241,17 +236,16 @@ class UserVectorEnv(VectorEnv):
     def __init__(self, task: Task, adapter: VectorBackend) -> None:
         super().__init__(task, adapter.size, start=lambda: adapter)
         self.adapter, self.simulator = adapter, adapter.simulator
-        self.has_inactive_rows = self.simulator.idles
+        self.has_inactive_rows = self.simulator.has_inactive_rows
         self.start()
 
     @property
     def ages(self) -> Array:
-        return np.array([self.adapter.age])
+        return np.array([len(self.adapter.log)])
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        log = state["backend"].get("log")
-        self.adapter.log = None if log is None else bytearray(log.tobytes())
+        self.adapter.log.data = bytearray(state["backend"].get("log", np.empty(0)).tobytes())
 
     def obstacle_to_restoring(self) -> str:
         return ""  # with `can_restore`, the simulator's own state holds everything
@@ -271,7 +265,7 @@ class UserVectorEnv(VectorEnv):
             yield envs
 
 
-def one_each(size: int, shape: tuple[int, ...]) -> str:
+def wrong_row_count(size: int, shape: tuple[int, ...]) -> str:
     return (
         f"the vector has {size} environments, but step gave rewards or ends of shape {(*shape,)}."
         " Give one value for each."

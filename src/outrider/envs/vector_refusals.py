@@ -53,7 +53,7 @@ def refuse_vector(task: Task) -> None:
 
 
 def _refusals(task: Task, env: Any, backend: VectorBackend) -> Iterator[str | None]:
-    chain = [each for each in layers(env) if not isinstance(each, FromSB3)]
+    chain = [layer for layer in layers(env) if not isinstance(layer, FromSB3)]
     yield from map(_of_known_normalizer, chain)
     for wrapper, inner in pairwise(chain):
         if _adapts(wrapper, inner, backend):
@@ -86,19 +86,19 @@ def _of_known_normalizer(layer: Any) -> str | None:
 def _adapts(wrapper: Any, inner: Any, backend: VectorBackend) -> bool:
     """Return whether, in a copy of the wrapper, large inputs shrink what it gives afterwards."""
     actions = backend.spaces.actions
-    sent = backend.as_its_own(
+    sent = backend.to_simulator(
         actions.decode(actions.sample(backend.seeds.generator(), backend.size))
     )
     with suppress(Exception):  # it need not bear being copied, or made-up data
-        tape = _Tape(inner)
-        copy = _copy_of(wrapper, {id(inner): tape})
+        fake = _FakeVector(inner)
+        copy = _copy_of(wrapper, {id(inner): fake})
 
         def spreads(scale: float) -> Any:
-            tape.scale, rows = scale, []
+            fake.scale, rows = scale, []
             copy.reset()
             for _ in range(STEPS):
                 parts = map(on_host, leaves_of(tuple(copy.step(sent)[:2])))
-                rows.append(np.concatenate([np.ravel(each[0])[:256] for each in parts]))
+                rows.append(np.concatenate([np.ravel(part[0])[:256] for part in parts]))
             return np.ptp(np.array(rows, float), axis=0)
 
         before, _, after = spreads(1), spreads(1e5), spreads(1)
@@ -116,7 +116,7 @@ def _copy_of(wrapper: Any, memo: dict[int, Any]) -> Any:
     return copy
 
 
-class _Tape:
+class _FakeVector:
     """Stands in for a vector. It gives made-up numbers, and passes no call on."""
 
     def __init__(self, env: Any) -> None:
@@ -132,7 +132,7 @@ class _Tape:
 
     def step(self, _: Any = None) -> Any:
         self._time, count = self._time + 1, self._env.num_envs
-        seen = each_leaf(lambda e: 0.0 * e + self.scale * (1 + self._time % 4), self._first)
+        seen = each_leaf(lambda leaf: 0.0 * leaf + self.scale * (1 + self._time % 4), self._first)
         rewards = leaves_of(seen)[0].reshape(count, -1)[:, 0] + 0
         if self._is_sb3:
             return seen, rewards, rewards < 0, [{} for _ in range(count)]
@@ -143,7 +143,7 @@ class _Tape:
 
 def _of_own_statistics(vector: Any, backend: VectorBackend) -> str | None:
     """Look for a count, mean and variance that grow, while one seed gives two different plays."""
-    counters = [(each, key) for each in held_objects(vector) if (key := counter_of(each))]
+    counters = [(held, key) for held in held_objects(vector) if (key := counter_of(held))]
     plays, counts = [], []
     for _ in range(2 if counters else 0):
         backend.restart(backend.seeds)
@@ -151,11 +151,11 @@ def _of_own_statistics(vector: Any, backend: VectorBackend) -> str | None:
         for _ in range(STEPS):
             step = backend.step(backend.spaces.actions.sample(rng, backend.size, seen.get(MASK)))
             seen = step.observations
-        plays.append([each.tobytes() for each in (step.rewards, *seen.values())])
-        counts.append([np.sum(on_host(getattr(each, key))) for each, key in counters])
-    for i, (each, _) in enumerate(counters):
+        plays.append([array.tobytes() for array in (step.rewards, *seen.values())])
+        counts.append([np.sum(on_host(getattr(held, key))) for held, key in counters])
+    for i, (held, _) in enumerate(counters):
         if counts[1][i] - counts[0][i] >= STEPS and plays[0] != plays[1]:
-            return REFUSAL.format(type(each).__name__)
+            return REFUSAL.format(type(held).__name__)
     return None
 
 
@@ -172,7 +172,7 @@ def _of_environments(vector: Any) -> list[str | None]:
 
 
 def _of_this_workers_environment() -> str | None:
-    """Neither library's worker offers to call a function on its environment, so it is looked up."""
+    """Inspect the environment of the worker that calls this, which no library hands over."""
     return _of_environment(sys._getframe(1).f_locals.get("env"))
 
 
@@ -195,7 +195,7 @@ def _of_atari_options(name: str, options: Any) -> str | None:
 
 
 def _of_ale(task: Task, backend: VectorBackend) -> str | None:
-    """Its vector keeps none of its options, so another is made, to see what it is given."""
+    """Find the options of ale-py's vector, which keeps none, by making another or by play."""
     if not isinstance(task.factory, Instance):
         ale = sys.modules["ale_py"]
         with patch.object(ale, "ALEVectorInterface", wraps=ale.ALEVectorInterface) as spy:

@@ -1,4 +1,4 @@
-"""The task of a user's vector, and what a run says about it."""
+"""The adapter for a user's vector: its task, its environments, and what a run says about it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -26,8 +26,9 @@ MANY = 256  # environments, from which on the preset `batched` suits a vector
 
 
 def describe_vector(env: Any, family: Family, factory: Factory | None, seed: int) -> Task:
-    is_lent = isinstance(factory, Instance)
-    simulator = Simulator(env, partial(construct, family, factory), is_lent, seed)
+    """Return the task of a vector that has just been made. The task keeps it until `close`."""
+    is_instance = isinstance(factory, Instance)
+    simulator = Simulator(env, partial(construct, family, factory), is_instance, seed)
     if family.settings.max_episode_steps and not simulator.can_reset_some:
         simulator.close()
         raise UsageError(
@@ -82,10 +83,11 @@ def notices_of_vector(task: Task) -> Iterator[str]:
     if simulator.mode is not simulator.declared and not simulator.doubt:
         claim = f", and not {simulator.declared.name} as it declares" if simulator.declared else ""
         yield f"Random play shows that the vector's autoreset mode is {simulator.mode.name}{claim}."
-    if simulator.idles:
+    if simulator.has_inactive_rows:
         yield (
-            "The vector spends a step on each reset. Those steps are left out, and so are a few"
-            " of the other environments', which do not count; SAME_STEP wastes none."
+            "The vector has next-step autoreset, which spends a step on each reset. Those steps are"
+            " left out, and so are a few of the other environments', which do not count; SAME_STEP"
+            " wastes none."
         )
     if simulator.device and (obstacle := obstacle_to_tensors(task)):
         yield f"The simulator's tensors go through the host at each step, since {obstacle}."

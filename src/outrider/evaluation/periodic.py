@@ -50,7 +50,7 @@ class PeriodicEvaluation:
     ) -> None:
         self.recorders = recorders
         self.evaluator, self.processes, self.directory = evaluator, processes, directory
-        self.training_scores, self.has_put_off = training_scores, False
+        self.training_scores, self.was_postponed = training_scores, False
         self.may_end_training, self._final = may_end_training, Metrics()
         self.settings, self.console = evaluator.config.eval, evaluator.console
         self._say_once = cache(self.console.say)
@@ -64,7 +64,7 @@ class PeriodicEvaluation:
         try:
             return self._play(step)
         except InUseError as error:
-            self.has_put_off = True
+            self.was_postponed = True
             if self.may_end_training():
                 return self.after_training(step)
             self._say_once(
@@ -88,10 +88,10 @@ class PeriodicEvaluation:
         with own_globals(evaluator.seeds.integer(0)):  # a torch simulator draws from the run's
             if self.settings.video:
                 path = self.directory.videos / f"{name}.mp4"
-                with self._forgiving("video"), staged(path, replace=True) as file:
+                with self._warning_on_failure("video"), staged(path, replace=True) as file:
                     self.recorders.video(evaluator, file)
             goes_on = "" if evaluator.is_training_over else ", and training goes on"
-            with self._forgiving(f"evaluation at step {step:,}{goes_on}"):
+            with self._warning_on_failure(f"evaluation at step {step:,}{goes_on}"):
                 if not self.settings.dataset:
                     return evaluator.score(self.processes)
                 with staged(self.directory.datasets / f"{name}-v0", replace=True) as folder:
@@ -100,7 +100,7 @@ class PeriodicEvaluation:
         return {}
 
     @contextmanager
-    def _forgiving(self, what: str) -> Iterator[None]:
+    def _warning_on_failure(self, what: str) -> Iterator[None]:
         try:
             yield
         except (InUseError, LostEnvsError):

@@ -12,7 +12,7 @@ from outrider.types import Metrics
 
 
 class TrainingScores:
-    """It reads the run's log of episodes, so a resumed run has the same scores as an unbroken one.
+    """Scores from the run's log of episodes, so that a resumed run has those of an unbroken one.
 
     Short episodes finish first, so a window always has at least `least` episodes.
     """
@@ -33,7 +33,7 @@ class TrainingScores:
                 logged.popleft()
         newest = outcome.episodes if (outcome := self.unlogged()) else []
         episodes = [*logged, *(Episode(0, step, e.score, e.length, e.success) for e in newest)]
-        count = sum(each.step > since for each in episodes)
+        count = sum(episode.step > since for episode in episodes)
         if not count or len(episodes) < self.least:
             return {}
         episodes = episodes[-max(count, self.least) :]

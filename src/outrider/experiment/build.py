@@ -96,7 +96,7 @@ def build_trainer(
         shares = MinibatchShares(size, config.bonus.share, engine.slice_size, rng)
         phases.append(Phase("bonus/", loss, [optimizer], shares, epochs, make_epoch=engine.epoch))
 
-    is_pinned = config.speed.fast_paths and config.speed.kernels and envs.task.backend == "envpool"
+    is_pinned = config.speed.fast_paths and config.speed.kernels
     pinned = partial(on_one_cpu, envs) if is_pinned else nullcontext
     actor = engine.actor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}

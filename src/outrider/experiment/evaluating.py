@@ -53,7 +53,7 @@ def periodic_evaluation(
     scores = TrainingScores(directory.episodes, config.eval.every, least, lambda: runner().unlogged)
 
     def may_end_training() -> bool:
-        """A vector's checkpoint is not read from it. A single environment's is, so that waits."""
+        """Return whether nothing is left to read from the environments, not even a checkpoint."""
         run = runner()
         is_last = run.step >= config.run.total_steps or run.scoreboard.goals_met(config.run)
         return bool(is_last and plan.task.capabilities.is_vector and not obstacle)
@@ -69,7 +69,7 @@ def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence
     task = plan.task
     if callbacks:
         return "a callback may use the environment"
-    if any(SEED_IT in each for each in cautions):
+    if any(SEED_IT in caution for caution in cautions):
         return "the environment does not repeat from a seed"
     is_lent = not choose_placement(plan.config, task).is_separate
     if is_lent and task.is_users and not task.capabilities.is_vector:
@@ -78,13 +78,13 @@ def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence
 
 
 def evaluate_after_training(evaluate: PeriodicEvaluation, run: RunDirectory, before: State) -> None:
-    """Play the evaluation that a finished run has put off, and add it to the summary.
+    """Play the evaluation that a finished run has postponed, and add it to the summary.
 
     `before` is the summary that a resume found. One that had nothing to train keeps its scores.
     """
     summary = run.read_summary()
     scores = before.get(FINAL) if before.get("steps") == summary.get("steps") else None
-    if evaluate.has_put_off and summary.get("status") == "finished":
+    if evaluate.was_postponed and summary.get("status") == "finished":
         scores = evaluate.after_training(summary["steps"])
     if scores:
         run.write_summary(summary | {FINAL: scores})

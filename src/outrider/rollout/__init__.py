@@ -1,1 +1,1 @@
-"""Collecting experience: the observation pool, the rollout that indexes it, the collector."""
+"""Collecting experience: the frame buffer, the rollout that indexes it, the collector."""

@@ -46,10 +46,10 @@ class Collector(Stateful):
         self._make_feed: Callable[[Array, Array, int, Clock], Feed]
         if envs.on_device:
             self.pool = DenseFrameBuffer(fields, frame_stack, capacity, device)
-            self._make_feed = partial(DeviceFeed, envs.on_device, self.pool)
+            self._make_feed = partial(DeviceFeed, self.pool, envs=envs.on_device)
         else:
             self.pool = FrameBuffer(fields, frame_stack, capacity, device)
-            self._make_feed = partial(HostFeed, envs, self.pool)
+            self._make_feed = partial(HostFeed, self.pool, envs=envs)
         self.clock = Clock()
         self.step = 0  # the run's step that the rollout in progress has reached
         self.current: State = {}  # the observations to act on next, packed by the frame buffer

@@ -1,6 +1,7 @@
 """A feed carries one rollout's steps from the environments into the frame buffer, for the actor."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,24 +16,26 @@ from outrider.system.clock import Clock
 from outrider.types import Array
 
 
+@dataclass
 class Feed(ABC):
-    """Up to `steps` steps of N environments, in the arrays that `Rollout` documents.
+    """Up to `steps` steps of N environments, in the arrays that `Rollout` documents."""
 
-    It begins with the observations `first`, as numbers of the frame buffer `pool`.
-    """
+    pool: FrameBuffer
+    first_stacks: Array
+    first_starts: Array
+    steps: int
+    clock: Clock
 
-    has_stacks = True  # whether an actor may read `stacks` and `pool` itself, and not call `read`
-
-    def __init__(
-        self, pool: FrameBuffer, first: Array, starts: Array, steps: int, clock: Clock
-    ) -> None:
-        self.pool, self.clock, shape = pool, clock, (steps, len(starts))
-        self.stacks = np.zeros((steps + 1, *first.shape), np.int64)
-        self.starts = np.zeros((steps + 1, len(starts)), bool)
-        self.stacks[0], self.starts[0] = first, starts
+    def __post_init__(self) -> None:
+        self.count = len(self.first_starts)
+        self.stacks = np.zeros((self.steps + 1, *self.first_stacks.shape), np.int64)
+        self.starts = np.zeros((self.steps + 1, self.count), bool)
+        self.stacks[0], self.starts[0] = self.first_stacks, self.first_starts
+        shape = self.steps, self.count
         self.rewards, self.terminated = np.empty(shape), np.empty(shape, bool)
         self.has_next, self.active = np.ones(shape, bool), np.ones(shape, bool)
         self.episodes: list[Episode] = []
+        self.has_stacks = True  # an actor may read `stacks` and `pool` itself, and not call `read`
 
     @abstractmethod
     def read(self, t: int) -> tuple[Tensors, Tensor]:
@@ -47,20 +50,15 @@ class Feed(ABC):
         """Complete the arrays, and return the stacks of the observation that followed each step."""
 
 
+@dataclass
 class HostFeed(Feed):
     """Reads each step into arrays as it comes."""
 
-    def __init__(
-        self,
-        envs: VectorEnv,
-        pool: FrameBuffer,
-        first: Array,
-        starts: Array,
-        steps: int,
-        clock: Clock,
-    ) -> None:
-        super().__init__(pool, first, starts, steps, clock)
-        self.envs, self._final_frames = envs, np.zeros(self.rewards.shape, np.int64)
+    envs: VectorEnv
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._final_frames = np.zeros(self.rewards.shape, np.int64)
 
     def read(self, t: int) -> tuple[Tensors, Tensor]:
         stacks, starts = self.pool.send(self.stacks[t], self.starts[t])
@@ -95,6 +93,7 @@ class HostFeed(Feed):
         return np.concatenate([self.stacks[:-1, :, 1:], following[..., None]], axis=2)
 
 
+@dataclass
 class DeviceFeed(Feed):
     """Leaves each step on the simulator's device, and reads rewards and episode ends at `finish`.
 
@@ -102,20 +101,13 @@ class DeviceFeed(Feed):
     """
 
     pool: DenseFrameBuffer
+    envs: DeviceSteps
 
-    def __init__(
-        self,
-        envs: DeviceSteps,
-        pool: DenseFrameBuffer,
-        first: Array,
-        starts: Array,
-        steps: int,
-        clock: Clock,
-    ) -> None:
-        super().__init__(pool, first, starts, steps, clock)
-        self.envs, self.count, self.has_stacks = envs, len(starts), pool.frame_stack == 1
-        self.stacks[:] = first + self.count * np.arange(steps + 1)[:, None, None]
-        self._starts, self._stack = pool.send(self.starts.copy(), self.stacks[0].copy())
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.has_stacks = self.pool.frame_stack == 1
+        self.stacks[:] = self.first_stacks + self.count * np.arange(self.steps + 1)[:, None, None]
+        self._starts, self._stack = self.pool.send(self.starts.copy(), self.stacks[0].copy())
 
     def read(self, t: int) -> tuple[Tensors, Tensor]:
         starts = self._starts[t]
@@ -134,7 +126,7 @@ class DeviceFeed(Feed):
         self.clock.lap("simulator")
 
     def finish(self) -> Array:
-        pool, stacks, steps = self.pool, self.stacks, len(self.rewards)
+        pool, stacks, steps = self.pool, self.stacks, self.steps
         pool.length = (steps + pool.frame_stack) * self.count
         outcomes = self.envs.settle(self._frames(pool.frame_stack, pool.frame_stack + steps))
         self.rewards, self.terminated, done, has_final_obs, final_obs, self.episodes = outcomes

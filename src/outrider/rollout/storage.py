@@ -21,11 +21,11 @@ class Rollout:
     Step t of environment n has the number t·N + n; `steps` below are arrays of such numbers.
 
     Attributes:
-        pool: Holds each distinct frame once, on the training device.
-        stacks: [T + 1, N, frames]: the pool's numbers of each observation that was acted on.
-        next_stacks: [T, N, frames]: of what followed; at an episode's end, the final observation.
+        pool: The frame buffer, which holds each distinct frame once, on the training device.
+        stacks: [T + 1, N, frames]: the frame numbers of each observation that was acted on.
+        next_stacks: [T, N, frames]: those of the next, or at an episode's end of the final one.
         starts: [T + 1, N]: whether an episode begins with this step.
-        carries: [T + 1, N, carry size]: the recurrent state before each step.
+        carries: [T + 1, N, hidden size]: the hidden state before each step.
         actions: [T, N, width]: each sample as it was drawn, with the discrete columns first.
         log_probs: [T, N]: of those samples.
         values: [T, N, streams]: the critic's, when acting.
@@ -68,21 +68,21 @@ class Rollout:
         return self.starts[1:]
 
     def observations(self, steps: Array | slice = slice(None)) -> Tensors:
-        """s of these steps, as [steps, *shape] by field name. Images are channels-first."""
+        """Return s of these steps, as [steps, *shape] by field name, with channels first."""
         return self.pool.observations(self.stacks[:-1].reshape(self.size, -1)[steps])
 
     def next_observations(self, steps: Array | slice = slice(None)) -> Tensors:
-        """s' of these steps, likewise. At an episode's end it is the true final observation."""
+        """Return s' of these steps, which at an episode's end is its final observation."""
         return self.pool.observations(self.next_stacks.reshape(self.size, -1)[steps])
 
     def actions_at(self, steps: Array) -> Tensor:
-        """a of these steps, as [steps, width]."""
+        """Return a of these steps, as [steps, width]."""
         return self.actions.flatten(0, 1).index_select(0, self.to_device(steps))
 
     def seen(
         self, chunk: int, newest_only: bool = False, terminal: bool = True
     ) -> Iterator[tuple[Tensors, Tensor]]:
-        """The distinct observations (or newest frames) that came, in chunks, with how often.
+        """Yield the distinct observations, or their newest frames, in chunks with their counts.
 
         Without `terminal`, an episode's first observation takes the place of a terminated state.
         """
@@ -105,7 +105,7 @@ class Rollout:
     def inputs(
         self, steps: Array, distinct: bool = False, pad: Callable[[int], int] = int
     ) -> Inputs:
-        """The network's inputs for [time, batch] step numbers, each column a run of steps.
+        """Return the network's inputs for [time, batch] step numbers, a sequence in each column.
 
         With `distinct`, the n distinct observations are given once, and repeated to `pad(n)` rows.
         """
@@ -119,7 +119,7 @@ class Rollout:
         return Inputs(self.observations(chosen), starts, carry, rows)
 
     def to_device(self, array: Array) -> Tensor:
-        """An array as a tensor on the training device."""
+        """Return an array as a tensor on the training device."""
         return self.pool.send(array)[0]
 
 
