@@ -2,8 +2,11 @@
 
 import itertools
 import random
+import threading
 from collections import Counter, defaultdict, deque, namedtuple
 from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
 from enum import Enum
 
 import gymnasium as gym
@@ -83,6 +86,24 @@ class Workshop(Shown):
         return sum(parts) + len(self.by_size[3]) + self.pair.left % 7 + self.weights[0]
 
 
+class Market(Shown):
+    """It shuffles functions, and keeps a date and a long order beside a handle in one dict."""
+
+    def __init__(self):
+        self.rules = [lambda x, n=n: x * n for n in range(5)]
+        self.books = {"lock": threading.Lock(), "day": date(2020, 1, 1), "cash": Decimal(1)}
+        self.order, self.sold = np.arange(99), set()
+
+    def advance(self):
+        self.np_random.shuffle(self.rules)
+        self.order = self.np_random.permutation(self.order)
+        with self.books["lock"]:
+            self.books["day"] += timedelta(1)
+            self.books["cash"] += Decimal("0.1")
+        self.sold.add(frozenset([int(self.order[0])]))
+        return self.rules[0](self.books["day"].day) + float(self.books["cash"]) + len(self.sold)
+
+
 class LargeData(Shown):
     """It loads 8 MB at its first reset, and counts visits in a few places of a large table."""
 
@@ -130,7 +151,7 @@ def seen(envs, steps):
     return [vars(step) for step, _ in random_steps(envs, steps)]
 
 
-KEEPERS = [Rows, Shuffled, Workshop, LargeData, Composed, Lander, lambda: Rising(Match())]
+KEEPERS = [Rows, Shuffled, Workshop, Market, LargeData, Composed, Lander, lambda: Rising(Match())]
 
 
 @pytest.mark.parametrize("env", KEEPERS)
