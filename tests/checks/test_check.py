@@ -79,7 +79,7 @@ def quitting(where):
         (Careless, "warning", "the global generators (random)"),
         (SeededOnce, "ok", "give the same episode"),
         (Curriculum, "ok", "give the same episode"),
-        (OneWorld, "warning", "probably through world. Each gets a process of its own"),
+        (OneWorld, "warning", "probably world: … Each environment gets a process of its own"),
         (Licensed, "problem", "Use --num-envs 1"),
         (lambda: Licensed(5), "problem", "copy 6 of"),
         (quitting("__init__"), "problem", "sys.exit(0)"),
@@ -97,7 +97,8 @@ def quitting(where):
 )
 def test_check_finds(env, level, text):
     findings = check(env)
-    assert any(each.level == level and text in each.text for each in findings), findings
+    texts = [each.text for each in findings if each.level == level]
+    assert any(all(part in each for part in text.split("…")) for each in texts), findings
 
 
 def paying(reward):
@@ -124,7 +125,8 @@ def paying(reward):
 )
 def test_a_penalty_is_no_reward(env, level, text):
     findings = check(env)
-    assert any(each.level == level and text in each.text for each in findings), findings
+    texts = [each.text for each in findings if each.level == level]
+    assert any(all(part in each for part in text.split("…")) for each in texts), findings
 
 
 def test_check_advises_only_what_is_off_and_can_be_turned_on():

@@ -1,4 +1,4 @@
-"""Filming."""
+"""Recording videos."""
 
 import ctypes.util
 import itertools
@@ -40,9 +40,9 @@ def frames_of(path):
         pytest.param("Hopper-v5", marks=NEEDS_EGL),
     ],
 )
-def test_filming_never_changes_the_episode(env):
+def test_recording_never_changes_the_episode(env):
     task, played = find_task(EnvSettings(id=env, backend="gymnasium")), []
-    for each in (task.make(), camera := video.FrameRecorder(task.make(), task)):
+    for each in (task.make(), recorder := video.FrameRecorder(task.make(), task)):
         each.action_space.seed(0)
         steps = [each.reset(seed=3)[:1]]
         if env == "CrafterReward-v1":
@@ -51,8 +51,8 @@ def test_filming_never_changes_the_episode(env):
         played.append(steps)
         each.close()
     assert_identical(*played)
-    assert len(camera.frames) >= 2
-    assert camera.frames[0].shape[2] == 3 and camera.frames[0].std() > 5
+    assert len(recorder.frames) >= 2
+    assert recorder.frames[0].shape[2] == 3 and recorder.frames[0].std() > 5
 
 
 def test_eval_writes_mp4_and_gif_and_scores_as_without(command, monkeypatch):
@@ -67,7 +67,7 @@ def test_eval_writes_mp4_and_gif_and_scores_as_without(command, monkeypatch):
         assert (gif.n_frames, gif.size) == (8, (560, 320))
 
 
-def test_training_films_each_evaluation_and_is_otherwise_the_same():
+def test_training_records_each_evaluation_and_is_otherwise_the_same():
     train("CartPole-v1", "plain", eval_every=128)
     train("CartPole-v1", "filmed", eval_every=128, **{"eval.video": True})
     assert sorted(e.name for e in Path("filmed/videos").iterdir()) == [
@@ -77,7 +77,7 @@ def test_training_films_each_evaluation_and_is_otherwise_the_same():
     assert_same_run("plain", "filmed")
 
 
-def test_nothing_to_film_is_said_and_leaves_no_file(capsys):
+def test_nothing_to_record_is_said_and_leaves_no_file(capsys):
     run = train(Match, eval_every=192, **{"eval.video": True})
     assert "no video: the environment has nothing to record" in capsys.readouterr().err
     with pytest.raises(outrider.UsageError, match=r"render\(\)"):
@@ -93,7 +93,7 @@ def test_nothing_to_film_is_said_and_leaves_no_file(capsys):
         lambda t: np.full((20 + t, 20 + t, 4), 255, np.uint8),
     ],
 )
-def test_any_picture_from_a_wrapper_is_filmed(draw):
+def test_any_picture_from_a_wrapper_is_recorded(draw):
     class Drawing(gym.Wrapper):
         def render(self):
             return draw(self.unwrapped.t)

@@ -542,7 +542,7 @@ def test_wherever_a_score_is_shown_it_says_so(command):
     table = page[page.index('id="results"') : page.index("</table>")]
     assert [said in row for row in table.split("<tr>")[2:]] == [True, False]
     assert all(f'alt="{title}' in page for title in ("Cells in", "Score of the best", "Share of"))
-    assert re.search(r"</video>\s*<small>The best scouted path: 1 in 6 steps", page)
+    assert re.search(r"</video>\s*<small>The best scouted trajectory: 1 in 6 steps", page)
 
     Path("sweep.toml").write_text(f'env = "{CHAIN}"\n[grid]\nscout = [0, 400]\n')
     assert "Make a sweep for each" in command("sweep", "sweep.toml")[2]

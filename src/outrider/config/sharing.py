@@ -1,7 +1,7 @@
 """What of a run's settings may leave its folder: in a published agent, report, dataset or tracker.
 
 Only what is listed here may, since no rule can tell a secret by its name or its look:
-Outrider's own numbers and choices, the names of code and of its arguments, and plain arguments.
+Outrider's own numbers and options, the names of code and of its arguments, and short numbers.
 """
 
 import math
@@ -61,8 +61,8 @@ def laid_over(saved: Values, given: Values) -> Values:
 
 def flags_to_give(config: Config) -> dict[str, str]:
     """Return the flag for each setting that has an effect and lacks what was withheld."""
-    idle, settings = unmet_needs(config), values_of(config).items()
-    return {k: _flag(k, value) for k, value in settings if k not in idle and is_withheld(value)}
+    unused, settings = unmet_needs(config), values_of(config).items()
+    return {k: _flag(k, value) for k, value in settings if k not in unused and is_withheld(value)}
 
 
 def refuse_withheld(key: str, value: Any) -> None:

@@ -24,7 +24,7 @@ PROGRESS_FORMS = {
     "episode/success_rate": "success {:.0%}",
     "episode/rooms_total": "rooms {}",
     "scout/cells": "cells {:,}",
-    "scout/best_score": "best path {:.6g}",
+    "scout/best_score": "best trajectory {:.6g}",
     "scout/mastered": "mastered {:.0%}",
 }
 
@@ -158,8 +158,8 @@ def describe_scores(scores: Metrics) -> str:
     text = f"return {scores['return_mean']:.4g} +/- {scores['return_std']:.3g}"
     if scores.get("success_rate") is not None:
         text += f", success {scores['success_rate']:.0%}"
-    if cut := scores.get("episodes_cut"):
-        text += f" ({cut:g} of the episodes were cut short)"
+    if truncated := scores.get("episodes_cut"):
+        text += f" ({truncated:g} of the episodes were truncated)"
     aids = [aid for aid in AIDS if scores.get(f"used_{aid}")]
     return f"{text}, {describe_aids(aids)}" if aids else text
 

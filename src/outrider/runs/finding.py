@@ -33,9 +33,9 @@ def find_runs(places: Sequence[PathLike]) -> list[RunDirectory]:
 def experiment_of(run: RunDirectory) -> Values:
     """Return the settings that seeds of one experiment share. Unnamed code ends in #IDENTITY."""
     config = merge([Layer.from_file(run.config)])  # a setting that the file lacks had its default
-    idle = unmet_needs(replace(config, defaults_with(Trait.INCIDENTAL)))  # the same for each seed
+    unused = unmet_needs(replace(config, defaults_with(Trait.INCIDENTAL)))  # alike for every seed
     settings = values_of(config).items()
-    shared = {k: value for k, value in settings if k not in idle and not has(k, Trait.INCIDENTAL)}
+    shared = {k: value for k, value in settings if k not in unused and not has(k, Trait.INCIDENTAL)}
     for key, value in shared.items():
         if name := code_key(key):
             found = [_identified(run, *entry) for entry in entries(name, value).items()]

@@ -197,7 +197,7 @@ def _judge_instances(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Ite
         if task.copies == "independent" and num_envs > 1:
             if is_quick:  # otherwise the probe's two environments are all that is tried
                 open_envs(task, num_envs, seeds).close()
-            yield Finding("ok", f"{num_envs if is_quick else 2} copies can live side by side.")
+            yield Finding("ok", f"{num_envs if is_quick else 2} environments can run side by side.")
     except (UsageError, RunError) as error:
         yield Finding("problem", str(error))
 
@@ -279,9 +279,10 @@ def _play_env(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Steps:
                     raise UsageError(NO_LEGAL_ACTION.format(""))
                 row = spaces.actions.sample(rng, 1, arrays.get(MASK))
                 step = partial(env.step, spaces.actions.decode_each(row)[0])
-                kept, outcome = _bytes(spaces, observation), guard.run(0, partial(watched, step))
+                before = _bytes(spaces, observation)
+                outcome = guard.run(0, partial(watched, step))
                 following, reward, terminated, done, info = read_step(spaces, env, outcome)
-                if not done and _bytes(spaces, observation) != kept:
+                if not done and _bytes(spaces, observation) != before:
                     text = "step reuses its observation buffer. Outrider copies it, but others"
                     play.note("buffer", "warning", f"{text} may not. Return a copy.")
                 if not np.isfinite(reward):

@@ -206,8 +206,8 @@ class _Lookup(nn.Module):
         self.hashes = hashes.long()
 
     def forward(self, words: Tensor) -> Tensor:
-        numbers = torch.arange(1, len(self.hashes) + 1)
-        return ((words[..., None] == self.hashes).long() * numbers).sum(-1)
+        ids = torch.arange(1, len(self.hashes) + 1)
+        return ((words[..., None] == self.hashes).long() * ids).sum(-1)
 
 
 def _blank(field: Field, count: int) -> Tensor:

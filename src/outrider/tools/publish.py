@@ -35,7 +35,7 @@ from outrider.types import State
 VIDEO, MAX_FRAMES = "replay.mp4", 3000
 TRUNCATED = (
     "**These returns are partial.** The task has no step limit of its own, and the episodes marked"
-    " as cut short had not ended after {:,} steps.\n"
+    " as truncated had not ended after {:,} steps.\n"
 )
 AIDED = "**These returns come {}.** Do not rank them with those of agents that had none.\n"
 LACKING = (
@@ -228,7 +228,7 @@ def _row(result: State, is_chosen: bool) -> str:
 
 def _truncation_note(result: State) -> str:
     count = result.get("episodes_cut")
-    return f" ({count} of {result['episodes']} episodes cut short)" if count else ""
+    return f" ({count} of {result['episodes']} episodes truncated)" if count else ""
 
 
 def _code(text: str) -> str:

@@ -80,5 +80,6 @@ def _record_trajectory(saved: SavedRun, file: Path) -> str:
         chosen = itertools.islice(frames(), 0, None, math.ceil(len(actions) / TRAJECTORY_FRAMES))
         video.write_video(map(video.enlarge, chosen), file, recorders[-1].fps)
     if env.now.score != score:
-        raise UsageError("the best path does not repeat from its seed.")
-    return f"The best scouted path: {score:.6g} in {len(actions):,} steps. This is not the agent."
+        raise UsageError("the best trajectory does not repeat from its seed.")
+    result = f"{score:.6g} in {len(actions):,} steps"
+    return f"The best scouted trajectory: {result}. This is not the agent."

@@ -16,7 +16,7 @@ from outrider.types import Array
 MIN_UPDATES = 5
 HIGH_KL = 0.1
 COLLAPSED = 0.05  # of the first entropy of discrete actions, or of a Gaussian's first std
-DEAD = 0.01  # of the bonus's spread once its first fall is over
+DEAD = 0.01  # of the bonus's std once its first fall is over
 RARE_STEPS, RARE_EPISODES = 0.02, 0.1  # a reward is rare if it comes in a smaller share of both
 RARE_SUCCESS = 0.05
 LONG_EPISODE = 1000  # stands for the length of episodes that never end
@@ -42,23 +42,23 @@ def diagnose(
         yield Diagnosis("The run failed", str(run.summary.get("reason")), "Fix that, then resume.")
     if config.scout.steps and not len(run.column("scout/best_score")):
         yield Diagnosis(
-            "Scouting has found no path",
-            "The search has come by no positive reward or success that could be repeated.",
+            "Scouting has found no trajectory",
+            "The search has reached no positive reward or success that could be repeated.",
             _either("raise --scout", config.bonus.name == "none" and "add a --bonus"),
         )
     evaluation = next((row for row in reversed(run.rows) if "eval/episodes" in row), {})
-    if cut := evaluation.get("eval/episodes_cut"):
+    if truncated := evaluation.get("eval/episodes_cut"):
         yield Diagnosis(
-            "Evaluation episodes were cut short",
-            f"{cut} of the last {evaluation['eval/episodes']} had not ended, so their returns are"
-            " partial.",
+            "Evaluation episodes were truncated",
+            f"{truncated} of the last {evaluation['eval/episodes']} had not ended, so their returns"
+            " are partial.",
             "Raise --eval.max-episode-steps.",
         )
     comparison = Comparison.of(run, config, trust_code, {} if played is None else played)
     if _needs_no_learning(comparison):
         yield Diagnosis(
             "Random play already solves the task",
-            "Every episode succeeds with the same return, whether the agent plays or chance does.",
+            "Every episode succeeds with the same return, with the agent's actions or random ones.",
             "There is nothing to learn, unless the reward should tell episodes apart.",
         )
         return
@@ -67,10 +67,10 @@ def diagnose(
     # A task that is mastered leaves little entropy, novelty or variance, and that is no fault.
     is_stalled = verdict and (comparison.baseline or not comparison.latest)
     if is_flat := is_stalled and _is_flat(run):
-        paid = run.column("reward/raw_max")[0]
+        reward = run.column("reward/raw_max")[0]
         yield Diagnosis(
-            "The reward never varies" if paid > 0 else "No reward was ever seen",
-            f"Every step paid {paid:.3g}, so there is nothing to learn from.",
+            "The reward never varies" if reward > 0 else "No reward was ever seen",
+            f"Every step's reward was {reward:.3g}, so there is nothing to learn from.",
             _to_explore(config),
         )
     if len(run.rows) < MIN_UPDATES:
@@ -89,8 +89,8 @@ def _needs_no_learning(comparison: Comparison) -> bool:
         comparison.is_random and (agent := comparison.latest) and (random := comparison.baseline)
     ):
         return False
-    spread = max(agent.std, random.std, abs(agent.mean - random.mean))
-    return agent.success_rate == random.success_rate == 1 and spread <= ROUNDING * abs(random.mean)
+    std = max(agent.std, random.std, abs(agent.mean - random.mean))
+    return agent.success_rate == random.success_rate == 1 and std <= ROUNDING * abs(random.mean)
 
 
 def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis | None:
@@ -123,7 +123,7 @@ def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis 
         return Diagnosis(f"The agent {claim} than {name}", scores, advice)
     if latest.success_rate < RARE_SUCCESS:
         evidence = f"{scores} But {latest.success_rate:.0%} of those episodes succeed."
-        advice = "Train for longer, and check that success pays more than any way of failing."
+        advice = "Train for longer, and check that success has a higher return than any failure."
         return Diagnosis("The agent rarely succeeds", evidence, advice)
     return None
 
@@ -131,24 +131,24 @@ def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis 
 def _diagnose_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
     entropy, actions = run.column("train/entropy"), run.summary.get("actions", {})
     if len(entropy):
-        numbers = actions.get("numbers")
-        floor = entropy[0] + numbers * math.log(COLLAPSED) if numbers else entropy[0] * COLLAPSED
+        dims = actions.get("numbers")  # of continuous actions
+        floor = entropy[0] + dims * math.log(COLLAPSED) if dims else entropy[0] * COLLAPSED
         if _late(entropy) < floor:
             yield Diagnosis(
                 "Entropy collapsed",
                 f"It fell from {entropy[0]:.2g} to {_late(entropy):.2g}, so little else is tried.",
                 "Raise --ent-coef, or lower --learning-rate.",
             )
-    if len(spread := run.column("bonus/scaled_std")) < 4 * MIN_UPDATES:
+    if len(std := run.column("bonus/scaled_std")) < 4 * MIN_UPDATES:
         return
     # A new predictor's error falls tenfold or more in its first updates, however much is unseen.
-    first, following = spread[:MIN_UPDATES], spread[MIN_UPDATES : 2 * MIN_UPDATES]
+    first, following = std[:MIN_UPDATES], std[MIN_UPDATES : 2 * MIN_UPDATES]
     early = max(float(np.median(following)), DEAD * first.max())
-    if (late := _late(spread, quantile=0.9)) <= DEAD * early:
+    if (late := _late(std, quantile=0.9)) <= DEAD * early:
         others = " or ".join(name for name in ("count", "e3b") if name != config.bonus.name)
         yield Diagnosis(
             "The bonus died",
-            f"Its spread is {late:.2g}, from {spread.max():.2g}: it no longer tells steps apart.",
+            f"Its std fell from {std.max():.2g} to {late:.2g}: it no longer tells steps apart.",
             _either(
                 config.bonus.name in PREDICTING and "lower --bonus.share or --bonus.learning-rate",
                 f"use --bonus {others}",
@@ -157,10 +157,12 @@ def _diagnose_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
 
 
 def _diagnose_reward(run: History, config: Config, has_score: bool) -> Iterator[Diagnosis]:
-    paid, length = _share_rewarded(run), _late(run.column("episode/length_mean"))
+    rewarded, length = _share_rewarded(run), _late(run.column("episode/length_mean"))
     length = LONG_EPISODE if math.isnan(length) else length
-    if 0 < paid < min(RARE_STEPS, RARE_EPISODES / length):  # so the critic has nothing to explain
-        evidence = f"About one step in {1 / paid:,.0f} pays more than the rest."
+    if (
+        0 < rewarded < min(RARE_STEPS, RARE_EPISODES / length)
+    ):  # so the critic has nothing to explain
+        evidence = f"About one step in {1 / rewarded:,.0f} has a higher reward than the rest."
         yield Diagnosis("Reward is too rare to learn from", evidence, _to_explore(config))
     elif has_score and (share := _late(run.column("train/explained_variance"))) < NOTHING_EXPLAINED:
         has_memory = config.network.memory != "none"
@@ -200,8 +202,8 @@ def _to_explore(config: Config) -> str:
 def _share_rewarded(run: History) -> float:
     """Return the share of steps that get their update's top reward, by Cantelli's inequality.
 
-    It is exact for two values, and an upper bound for more. An update in which every step pays the
-    same counts as unpaid, unless the top reward is ever the usual one: then the rest are penalties.
+    It is exact for two values, and an upper bound for more. An update whose rewards are all equal
+    counts as unrewarded, unless the top reward is ever the usual one: then the rest are penalties.
     """
     mean, std, top = (run.column(f"reward/raw_{name}") for name in ("mean", "std", "max"))
     varies = std > ROUNDING * np.abs(mean)
@@ -210,11 +212,11 @@ def _share_rewarded(run: History) -> float:
 
 
 def _is_flat(run: History) -> bool:
-    """Return whether all steps paid the same, and that made no episode better than another."""
-    top, spread = run.column("reward/raw_max"), run.column("episode/return_std")
+    """Return whether all rewards were equal, and that made no episode better than another."""
+    top, std = run.column("reward/raw_max"), run.column("episode/return_std")
     if len({*top}) != 1 or (run.column("reward/raw_std") > ROUNDING * abs(top[0])).any():
         return False
-    return not top[0] or bool(len(spread) and spread.max() <= ROUNDING * abs(top[0]))
+    return not top[0] or bool(len(std) and std.max() <= ROUNDING * abs(top[0]))
 
 
 def _late(values: Array, quantile: float = 0.5) -> float:

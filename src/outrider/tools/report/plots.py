@@ -39,8 +39,8 @@ EXPLORATION = {
 }
 SCOUTING = {
     "scout/cells": "Cells in the archive",
-    "scout/best_score": "Score of the best path",
-    "scout/mastered": "Share of the paths that is mastered",
+    "scout/best_score": "Score of the best trajectory",
+    "scout/mastered": "Share of the trajectories mastered",
     "imitation/log_prob": "Log-probability of imitated actions",
 }
 BONUS = {
