@@ -8,9 +8,9 @@ from torch import nn
 from toys import Counting, Match
 
 from outrider.errors import UsageError
-from outrider.experiment import resources
 from outrider.experiment.build import build_network
 from outrider.experiment.footprint import network_size
+from outrider.experiment.machine import Machine
 from outrider.learn.engine import TorchEngine
 
 
@@ -55,15 +55,13 @@ def test_the_estimate_of_the_weights_is_near_their_number(env, settings):
         (shaped(images(128, 128, 3)), {"encoder": "impala", "speed.slice_size": 512}, 9e9, "slice"),
     ],
 )
-def test_what_the_networks_need_is_counted(env, settings, fits, remedy, monkeypatch):
+def test_what_the_networks_need_is_counted(env, settings, fits, remedy):
     settings = {**SMALL, **settings, "minibatch_size": 64}
     if "encoder" in settings:
         settings |= {"num_steps": 128, "minibatch_size": 512}
-    monkeypatch.setattr(resources, "usable_memory", lambda: fits)
-    plan(env, **settings)
-    monkeypatch.setattr(resources, "usable_memory", lambda: 2e9)
+    plan(env, machine=Machine(cpus=1, memory=fits), **settings)
     with pytest.raises(UsageError, match=f"GB of memory.*{remedy}"):
-        plan(env, **settings)
+        plan(env, machine=Machine(cpus=1, memory=2e9), **settings)
 
 
 def test_a_users_encoder_counts_once_it_is_built(monkeypatch):
@@ -73,7 +71,7 @@ def test_a_users_encoder_counts_once_it_is_built(monkeypatch):
         made.append(nn.Sequential(nn.Linear(3, 2000), nn.Linear(2000, 2000)))
         return made[-1]
 
-    monkeypatch.setattr(resources, "usable_memory", lambda: 5e8)
+    monkeypatch.setattr("outrider.experiment.machine.usable_memory", lambda: 5e8)
     with pytest.raises(UsageError, match="GB of memory"):
         train(Match, encoder=encoder)
     assert len(made) == 1

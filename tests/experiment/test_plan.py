@@ -34,6 +34,25 @@ def test_a_plan_is_frozen_and_holds_its_notices_unprinted(capsys):
         planned.processes = 2
 
 
+@pytest.mark.parametrize(
+    ("machine", "settings", "chosen"),
+    [
+        (LAPTOP, {}, ("cpu", 4, 1)),
+        (LAPTOP, {"workers": 2}, ("cpu", 2, 2)),
+        (Machine(8, 10**10, has_mps=True), {}, ("mps", 8, 1)),
+        (Machine(64, 10**11, gpus=2, gpu_memory=lambda _: 10**10), {}, ("cuda", 16, 1)),
+        (
+            Machine(8, 10**10, rank=RankInfo(0, size=8, local_rank=0, local_size=4)),
+            {},
+            ("cpu", 2, 8),
+        ),
+    ],
+)
+def test_the_device_threads_and_workers_follow_the_machine(machine, settings, chosen):
+    config = plan(Match, machine=machine, **settings).config
+    assert (config.run.device, config.run.threads, config.parallel.workers) == chosen
+
+
 @pytest.mark.parametrize("change", [{"seed": 1}, {"gamma": 0.5}, {"bonus": "rnd"}, {"num_envs": 2}])
 def test_a_contradiction_is_refused_by_name(change):
     with pytest.raises(UsageError, match=f"{next(iter(change))}.* but the run in run has"):

@@ -23,7 +23,7 @@ from outrider.experiment.preparing import Prepared, prepare
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Runner
 from outrider.experiment.starting import demonstrations_for, learn_from, start_from, warm_up
-from outrider.experiment.workers import doubt_about_workers, follow_rank_zero, open_workers
+from outrider.experiment.workers import follow_rank_zero, open_workers
 from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
@@ -127,8 +127,6 @@ def _claim(
         write_atomically(directory.config, to_toml(plan.config, plan.task).encode())
     for notice in plan.notices:
         (console.warn if notice.is_warning else console.say)(notice.text)
-    if caution := doubt_about_workers(plan.config):
-        console.warn(caution)
     console.say(f"{'Writing to' if is_new else 'Resuming'} {directory.path}")
 
 

@@ -14,9 +14,11 @@ from outrider.experiment.machine import Machine
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
 from outrider.runs.console import describe_aids
+from outrider.settings.values import resolved
 from outrider.spaces.notices import Notice, notices
 from outrider.system.references import Instance
 
+SECONDS_TO_EXCHANGE = 1e-3  # a small gradient, between ranks on one machine
 CALLBACKS_NEED_GYMNASIUM = (
     "With a callback, --backend auto prefers Gymnasium, since training.envs needs it. If yours"
     " does not use that, --backend envpool may be faster."
@@ -46,7 +48,7 @@ def make_plan(
 
     `processes` and `warnings` are what probing the environment found.
     """
-    config = resolve(draft.config, task)
+    config = resolve(draft.config, task, machine)
     task = task.with_settings(config.env)
     refuse_ignored(config, draft.layers, task)
     if isinstance(task.factory, Instance) and config.eval.copies == "separate":
@@ -54,11 +56,12 @@ def make_plan(
             "--eval.copies separate needs a second environment, but this is an instance. Pass a"
             " function that makes one."
         )
-    refuse_too_large(config, task)
+    refuse_too_large(config, task, machine)
     told = [*_notices(config, task, processes)]
     if config.run.callbacks and draft.config.env.backend == "auto" and not task.is_users:
         told.append(Notice(CALLBACKS_NEED_GYMNASIUM))
-    told += [Notice(text, is_warning=True) for text in (*draft.warnings, *warnings)]
+    warnings = *draft.warnings, *warnings, *_slow_workers(config)
+    told += [Notice(text, is_warning=True) for text in warnings]
     return Plan(config, task, code, processes, tuple(told))
 
 
@@ -78,3 +81,18 @@ def _notices(config: Config, task: Task, processes: int) -> Iterator[Notice]:
         yield Notice(f"Its scores come {describe_aids(config.aids)}, and are marked so.")
     yield from map(Notice, notices_of_id(task))
     yield from notices(task.spaces())
+
+
+def _slow_workers(config: Config) -> Iterator[str]:
+    """Warn if exchanging gradients may cost synchronous ranks more than they gain."""
+    workers, update = resolved(config.parallel.workers), config.update
+    is_small = config.network.encoder in ("mlp", "grid") and config.run.device == "cpu"
+    cost = SECONDS_TO_EXCHANGE * update.epochs / resolved(update.minibatch_size)
+    if workers == 1 or config.parallel.mode != "sync" or not is_small or cost < 10e-6:
+        return
+    yield (
+        f"synchronous workers exchange a gradient at every minibatch, which adds about"
+        f" {cost * 1e6:,.0f} µs to each step. With so small a network they are slower than one"
+        " worker, unless the simulator takes longer than that. Use --worker-mode async, or a"
+        " larger --minibatch-size."
+    )

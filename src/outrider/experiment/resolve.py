@@ -12,6 +12,7 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment import exploring
+from outrider.experiment.machine import Machine
 from outrider.nets.convolutions import NATURE_MIN_SIDE, TILES_READ, is_picture
 from outrider.nets.encoder import encoder_for
 from outrider.settings.running import DEVICES
@@ -19,8 +20,7 @@ from outrider.settings.values import resolved
 from outrider.spaces.fields import by_shape
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import dig
-from outrider.system.devices import choose_device, kind_of
-from outrider.system.machine import local_workers, torchrun_rank, usable_cpus
+from outrider.system.devices import kind_of
 from outrider.system.references import is_reference
 from outrider.types import Values
 
@@ -45,10 +45,11 @@ def with_images(config: Config, task: Task) -> Task:
     return task.reading({name: {"layout": by_shape(box)} for name, box in boxes.items()})
 
 
-def resolve(config: Config, task: Task) -> Config:
-    spaces, workers = task.spaces(), _workers(config)
-    threads = min(max(usable_cpus() // local_workers(workers), 1), MAX_THREADS)
-    here = {"run.device": _device(config.run.device, task), "env.backend": task.backend}
+def resolve(config: Config, task: Task, machine: Machine) -> Config:
+    """Return the config with each `auto` chosen. Raise if its settings conflict."""
+    spaces, workers = task.spaces(), _workers(config, machine)
+    threads = min(max(machine.cpus // machine.local_workers(workers), 1), MAX_THREADS)
+    here = {"run.device": _device(config.run.device, task, machine), "env.backend": task.backend}
     config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
     config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
     config = fill(config, {"env.critic_keys": spaces.critic_keys})
@@ -70,17 +71,17 @@ def choose_speed(config: Config, spaces: Spaces) -> Config:
     return config
 
 
-def _device(asked: str, task: Task) -> str:
+def _device(asked: str, task: Task, machine: Machine) -> str:
     """Choose the device: a simulator's own, with cuda:0 as cuda so that workers take turns."""
     own = task.capabilities.device
     if asked == "auto" and own and kind_of(own) in DEVICES:
         return own if kind_of(own) == "cuda" and own != "cuda:0" else kind_of(own)
-    return choose_device(asked)
+    return machine.device(asked)
 
 
-def _workers(config: Config) -> int:
+def _workers(config: Config, machine: Machine) -> int:
     workers = config.parallel.workers
-    if (rank := torchrun_rank()) is None:
+    if (rank := machine.rank) is None:
         return workers or 1
     if config.parallel.mode == "async":
         raise UsageError("asynchronous workers share one machine. Start them without torchrun.")
@@ -122,7 +123,7 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
         yield f"the nature encoder needs images {NATURE_MIN_SIDE} pixels wide. Use --encoder auto."
     side = min((min(field.shape[1:]) for field in fields if is_picture(field)), default=0)
     if network.encoder == "nature" and network.tile * TILES_READ > side:
-        yield f"a picture must be {TILES_READ} tiles wide. Lower network.tile, or set it to 0."
+        yield f"an image must be {TILES_READ} tiles wide. Lower network.tile, or set it to 0."
     if network.encoder in ("impala", "grid") and not any(field.is_spatial for field in fields):
         yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
     if num_steps % length or length > resolved(config.update.minibatch_size):
@@ -130,6 +131,6 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
     if config.update.follows_kl() and config.parallel.mode == "async":
         yield "an asynchronous worker's KL includes the others' steps. Use --worker-mode sync."
     if config.eval.copies == "training" and (config.eval.env or config.eval.env_kwargs):
-        yield "another task cannot be played in training's copies. Use --eval.copies auto."
+        yield "another task cannot be played in training's environments. Use --eval.copies auto."
     if spaces.frame_stack > 1 and not spaces.keeps_frames and spaces.layout != "chw":
         yield "stacked frames are channels-first images. Leave env.image_layout at auto."

@@ -12,10 +12,11 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.footprint import BASE_BYTES, WEIGHTS, device_bytes, host_bytes
+from outrider.experiment.machine import Machine
 from outrider.settings.values import resolved
-from outrider.system.devices import gpu_memory, kind_of
+from outrider.system.devices import kind_of
 from outrider.system.generators import own_globals
-from outrider.system.machine import keep_freed_memory, local_workers, usable_memory
+from outrider.system.machine import keep_freed_memory
 from outrider.system.seeds import Purpose, Seeds
 
 
@@ -38,18 +39,20 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
         torch.set_num_threads(threads_before)
 
 
-def refuse_too_large(config: Config, task: Task, built: Iterable[torch.nn.Module] = ()) -> None:
+def refuse_too_large(
+    config: Config, task: Task, machine: Machine, built: Iterable[torch.nn.Module] = ()
+) -> None:
     """Raise if the run cannot fit in memory. Once networks are `built`, their weights count."""
     weights = sum(w.numel() for module in built for w in module.parameters() if w.requires_grad)
-    device, workers = config.run.device, local_workers(resolved(config.parallel.workers))
+    device, workers = config.run.device, machine.local_workers(resolved(config.parallel.workers))
     needs = device_bytes(config, task.spaces(), weights)
     if kind_of(device) == "cuda":  # MPS has no memory of its own
-        sharing = math.ceil(workers / torch.cuda.device_count()) if device == "cuda" else workers
-        _refuse_over(gpu_memory(device), f"GPU memory, and {device} has", needs, sharing)
+        sharing = math.ceil(workers / machine.gpus) if device == "cuda" else workers
+        _refuse_over(machine.gpu_memory(device), f"GPU memory, and {device} has", needs, sharing)
         needs = Counter({WEIGHTS: needs[WEIGHTS]})
     needs[WEIGHTS] += needs[WEIGHTS] // 2  # a checkpoint is encoded in the host's memory
     needs += host_bytes(config, task)
-    _refuse_over(usable_memory(), "memory, and this machine allows", needs, workers, BASE_BYTES)
+    _refuse_over(machine.memory, "memory, and this machine allows", needs, workers, BASE_BYTES)
 
 
 def _refuse_over(limit: int, place: str, needs: Counter[str], workers: int, base: int = 0) -> None:

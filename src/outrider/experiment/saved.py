@@ -18,6 +18,7 @@ from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
 from outrider.experiment.build import build_bonus, build_evaluation_engine, build_network
+from outrider.experiment.machine import Machine
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import choose_speed
 from outrider.experiment.resources import torch_fitted_to
@@ -30,8 +31,6 @@ from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
 from outrider.settings.values import resolved
-from outrider.system.devices import choose_device
-from outrider.system.machine import usable_cpus
 from outrider.system.references import UNNAMED, Instance, is_given_again
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import PathLike, Values
@@ -56,9 +55,10 @@ class SavedRun:
         request = Request.of(given, None, trust_code)
         path, own = _read(run, checkpoint, request)
         saved, asked = Layer.from_checkpoint(own.settings), merge(request.layers)
-        device, before = choose_device(asked.run.device), merge([saved])
+        machine = Machine.here()
+        device, before = machine.device(asked.run.device), merge([saved])
         here: Values = {"run.device": device, "env.processes": "auto"}
-        here["run.threads"] = min(before.run.threads or 1, usable_cpus())
+        here["run.threads"] = min(before.run.threads or 1, machine.cpus)
         if device != before.run.device:
             here |= defaults_with(Trait.HARDWARE)
         if "env.id" in request.layers[-1].values:
@@ -90,7 +90,7 @@ class SavedRun:
         return network
 
     def overlay(self) -> tuple[float, Bonus | None]:
-        """What a film draws beside its frames: the unit of values, and any bonus."""
+        """Return what a video draws beside its frames: the unit of values, and any bonus."""
         with torch_fitted_to(self.config):
             bonus = build_bonus(self.config, self.checkpoint.spaces, self.code, self._engine())
         add_ons = self.checkpoint.trainer["add_ons"].items()

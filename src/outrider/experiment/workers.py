@@ -14,6 +14,7 @@ from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.experiment.build import build_trainer
+from outrider.experiment.machine import Machine
 from outrider.experiment.plan import Plan
 from outrider.experiment.resources import refuse_too_large, torch_fitted_to
 from outrider.experiment.scouting import ScoutingLearner
@@ -29,7 +30,6 @@ from outrider.system.seeds import Purpose, Seeds
 from outrider.trainer import Learner, Trainer
 
 SECONDS_TO_TELL = 2  # between a failed rank's hanging up and its saying why
-SECONDS_TO_EXCHANGE = 1e-3  # a small gradient, between ranks on one machine
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def open_trainer(
         trainer = build_trainer(config, envs, plan.code, stream, say)
         if stream:  # the same weights everywhere, but other noise
             seed_globals(seeds.integer())
-        refuse_too_large(config, plan.task, [trainer.network, trainer.add_ons])
+        refuse_too_large(config, plan.task, Machine.here(), [trainer.network, trainer.add_ons])
         yield trainer
 
 
@@ -74,21 +74,6 @@ def open_workers(plan: Plan, console: Console) -> Iterator[tuple[Trainer, Learne
             supervisor = Supervisor(trainer, plan.config, partial(open_trainer, plan), console.warn)
             learner = stack.enter_context(closing(supervisor))
         yield trainer, learner
-
-
-def doubt_about_workers(config: Config) -> str | None:
-    """A warning, if exchanging gradients may cost synchronous ranks more than they gain."""
-    workers, update = resolved(config.parallel.workers), config.update
-    is_small = config.network.encoder in ("mlp", "grid") and config.run.device == "cpu"
-    cost = SECONDS_TO_EXCHANGE * update.epochs / resolved(update.minibatch_size)
-    if workers == 1 or config.parallel.mode != "sync" or not is_small or cost < 10e-6:
-        return None
-    return (
-        f"synchronous workers exchange a gradient at every minibatch, which adds about"
-        f" {cost * 1e6:,.0f} µs to each step. With so small a network they are slower than one"
-        " worker, unless the simulator takes longer than that. Use --worker-mode async, or a"
-        " larger --minibatch-size."
-    )
 
 
 def follow_rank_zero(

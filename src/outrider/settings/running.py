@@ -34,7 +34,7 @@ Device = v.Choice[Annotated[str, AfterValidator(_device)]]
 
 class RunSettings(v.Section):
     total_steps: Annotated[v.Count, Short(), Trait.CHANGEABLE, Trait.COMMON] = 1_000_000
-    """How many environment steps to train for, over all copies. The last update may go past it."""
+    """How many steps to train for, over all environments. The last update may go past it."""
     seed: Annotated[v.Whole, Short(), Trait.INCIDENTAL, Trait.COMMON] = 0
     """The same seed and settings repeat a run exactly."""
     device: Annotated[
@@ -76,14 +76,14 @@ class EvalSettings(v.Section):
     greedy: bool = False
     """Take the most likely action rather than a sample."""
     max_episode_steps: v.Count = 10_000
-    """Cut evaluation episodes here if the environment has no registered limit."""
+    """Truncate evaluation episodes here if the environment has no registered limit."""
     stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
     """Stop when an evaluation averages this return."""
     copies: EvalCopies = "auto"
     """Evaluate in separate environments, or in training's. auto is separate where that is safe, and
     else training's if they can be restored exactly. Otherwise training episodes are scored."""
     video: Annotated[bool, EVALUATED] = False
-    """Film an episode at each evaluation, as videos/step-N.mp4."""
+    """Record an episode at each evaluation, as videos/step-N.mp4."""
     dataset: Annotated[bool, EVALUATED] = False
     """Play each evaluation on Gymnasium, and keep it as the Minari dataset datasets/step-N-v0."""
 

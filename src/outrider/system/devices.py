@@ -1,4 +1,4 @@
-"""The devices that networks run on: choosing one, sharing GPUs out, and copying arrays there."""
+"""The devices that networks run on: sharing GPUs out, and copying arrays there."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.errors import UsageError
 from outrider.types import Array
 
 ALIGNMENT = 16  # bytes
@@ -16,24 +15,6 @@ ALIGNMENT = 16  # bytes
 def kind_of(device: str) -> str:
     """Return the device without its index: cuda for cuda:1."""
     return device.partition(":")[0]
-
-
-def is_present(device: str) -> bool:
-    kind, _, index = device.partition(":")
-    if kind == "cuda":
-        return torch.cuda.is_available() and (not index or int(index) < torch.cuda.device_count())
-    return kind != "mps" or torch.mps.is_available()
-
-
-def choose_device(name: str) -> str:
-    if name == "auto":
-        return next(filter(is_present, ("cuda", "mps", "cpu")))
-    if is_present(name):
-        return name
-    remedy = "Use --device cpu"
-    if is_present(kind_of(name)):
-        remedy = f"Its last GPU is cuda:{torch.cuda.device_count() - 1}"
-    raise UsageError(f"the device {name} is not available on this machine. {remedy}.")
 
 
 def take_gpu(device: str, worker: int) -> None:

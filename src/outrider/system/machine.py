@@ -101,11 +101,6 @@ def torchrun_rank() -> RankInfo | None:
     return RankInfo(int(found["RANK"]), int(found["WORLD_SIZE"]), *local)
 
 
-def local_workers(workers: int) -> int:
-    """Return how many of a run's workers are on this machine."""
-    return own.local_size if (own := torchrun_rank()) else workers
-
-
 def provenance() -> State:
     """Return the versions and the commit that a run's summary records."""
     return {"versions": dict(_versions()), "git_commit": _git_commit()}

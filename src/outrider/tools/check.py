@@ -26,6 +26,7 @@ from outrider.envs.vector import NO_LEGAL_ACTION
 from outrider.envs.vector_refusals import refuse_vector
 from outrider.envs.vectors import prepare_vector
 from outrider.errors import RunError, UsageError
+from outrider.experiment.machine import Machine
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
@@ -101,7 +102,8 @@ def check_environment(request: Request) -> list[Finding]:
             findings += _judge(task, play, config.bonus.name)
             findings += _judge_instances(task, seeds, config.rollout.num_envs, play)
     try:
-        refuse_too_large(resolve(config, task), task)
+        machine = Machine.here()
+        refuse_too_large(resolve(config, task, machine), task, machine)
     except UsageError as error:  # no problem, since other settings may fit
         findings.append(Finding("warning", f"with the preset {task.family.preset}, {error}"))
     findings.append(Finding("ok", f"{spaces.describe()}, on {task.backend}."))
