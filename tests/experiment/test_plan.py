@@ -7,7 +7,7 @@ import pytest
 from helpers import SMALL, plan
 from toys import Match
 
-from outrider import UsageError
+from outrider import Callback, UsageError
 from outrider.config.keys import values_of
 from outrider.config.layers import Layer
 from outrider.experiment.draft import draft_resumed
@@ -51,6 +51,20 @@ def test_a_plan_is_frozen_and_holds_its_notices_unprinted(capsys):
 def test_the_device_threads_and_workers_follow_the_machine(machine, settings, chosen):
     config = plan(Match, machine=machine, **settings).config
     assert (config.run.device, config.run.threads, config.parallel.workers) == chosen
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"workers": 2}, "exchange a gradient at every minibatch"),
+        ({"callback": [Callback]}, "--backend envpool may be faster"),
+    ],
+)
+def test_a_choice_that_costs_speed_is_pointed_out(settings, words):
+    def is_told(**settings):
+        return any(words in n.text for n in plan("CartPole-v1", machine=LAPTOP, **settings).notices)
+
+    assert is_told(**settings) and not is_told()
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"gamma": 0.5}, {"bonus": "rnd"}, {"num_envs": 2}])
