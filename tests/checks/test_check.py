@@ -125,8 +125,7 @@ def paying(reward):
 )
 def test_a_penalty_is_no_reward(env, level, text):
     findings = check(env)
-    texts = [each.text for each in findings if each.level == level]
-    assert any(all(part in each for part in text.split("…")) for each in texts), findings
+    assert any(each.level == level and text in each.text for each in findings), findings
 
 
 def test_check_advises_only_what_is_off_and_can_be_turned_on():
