@@ -2,14 +2,19 @@
 
 import re
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_run, rows, saved, train
+import torch
+from helpers import assert_same_run, plan, rows, saved, train
 from toys import Counting, Match, Toy
 
 import outrider
-from outrider.system.seeds import Purpose
+from outrider.envs.opening import open_envs
+from outrider.evaluation.playing import evaluate
+from outrider.rollout.actors import RandomActor
+from outrider.system.seeds import Purpose, Seeds
 
 
 class Unwell(Match):
@@ -77,12 +82,17 @@ def test_an_environment_that_has_played_its_share_rests_and_progress_is_shown(mo
     assert re.search(r"Evaluating .* [1-7] of 8 episodes", capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("settings", [{}, {"backend": "gymnasium", "env.processes": 2}])
-def test_resting_changes_no_score(settings, monkeypatch):
-    def scores(name):
-        run = train("CartPole-v1", name, total_steps=1, eval_every=1, **settings)
-        return run.summary["best_evaluation"]
+@pytest.mark.parametrize(("backend", "processes"), [("envpool", 0), ("gymnasium", 2)])
+def test_pausing_the_environments_that_have_finished_changes_no_episode(
+    backend, processes, monkeypatch
+):
+    def episodes():
+        envs.backend.restart(seeds)
+        actor = RandomActor(envs.spaces.actions, seeds.generator())
+        return evaluate(actor, envs, episodes=10, device=torch.device("cpu"))
 
-    resting = scores("resting")
-    monkeypatch.setattr("outrider.envs.vector.VectorEnv.pause", lambda *_: None)
-    assert resting == scores("stepping")
+    task, seeds = plan("CartPole-v1", backend=backend).task, Seeds(0, Purpose.VALIDATION)
+    with closing(open_envs(task, 8, seeds, processes=processes)) as envs:
+        paused = episodes()
+        monkeypatch.setattr(envs, "pause", lambda _: None)
+        assert paused == episodes() and len(paused) == 10
