@@ -85,7 +85,7 @@ class Collector(Stateful):
         return [*zip(played.episodes, terminated, strict=True)]
 
     def _run(self, wanted: int, most: int, stride: int) -> tuple[Rollout, Array]:
-        """Step until every environment has made `wanted` transitions, or for `most` steps.
+        """Take `wanted` steps, and up to `most` in all to make up for inactive ones.
 
         Returns all the steps, and which environments were active in each.
         """
@@ -94,10 +94,10 @@ class Collector(Stateful):
         start, t, skipped, lag = self.step, 0, np.zeros(self.envs.num_envs, int), 0
         with torch.no_grad(), _threads_for(self.envs.num_envs), self.pinned():
             acting = self.actor.begin(feed, self.carry)
-            while t - lag < wanted and t < most:
+            while t - lag < wanted:
                 self.step = start + (t - lag + 1) * stride
                 active = feed.step(t, acting.act(t), self.step)
-                if active is not None:
+                if active is not None and most > wanted:
                     skipped += ~active
                     lag = int(skipped.max())
                 t += 1
