@@ -54,14 +54,14 @@ FAULTS = [
     ),
     (
         "the predictor trains on the current frame",
-        "bonuses/rnd.py",
+        "explore/bonuses/rnd.py",
         "rollout.next_stacks[..., -1].ravel()[steps]",
         "rollout.stacks[:-1, :, -1].ravel()[steps]",
         "predictor_trains_on_the_inputs",
     ),
     (
         "the predictor trains under newer statistics",
-        "bonuses/base.py",
+        "explore/bonuses/base.py",
         "    raw = scores.detach()",
         "    bonus.observe(rollout)\n    raw = scores.detach()",
         "predictor_trains_on_the_inputs",

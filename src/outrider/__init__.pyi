@@ -10,12 +10,12 @@ from .api import report as report
 from .api import resume as resume
 from .api import sweep as sweep
 from .api import train as train
-from .bonuses.base import Bonus as Bonus
 from .callbacks import Callback as Callback
 from .callbacks import Training as Training
 from .config.schema import Config as Config
 from .errors import RunError as RunError
 from .errors import UsageError as UsageError
+from .explore.bonuses.base import Bonus as Bonus
 from .learn.extra_loss import Loss as Loss
 from .learn.minibatches import Batch as Batch
 from .nets.actor_critic import Outputs as Outputs

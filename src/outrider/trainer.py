@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.bonuses.base import Bonus
 from outrider.envs.calls import EnvCall
 from outrider.envs.contract import why_not_replayed
 from outrider.envs.episodes import Episode
 from outrider.errors import fitting_checkpoint
+from outrider.explore.bonuses.base import Bonus
+from outrider.explore.imitation.phase import Imitation
 from outrider.learn.advantages import AdvantageEstimator, Experience
-from outrider.learn.imitation import Imitation
 from outrider.learn.optimizer import Optimizer
 from outrider.learn.phase import Phase
 from outrider.learn.returns import explained_variance
@@ -32,13 +32,15 @@ OBSERVED_AT_ONCE = 1024
 
 
 class Outcome(NamedTuple):
-    steps: int  # that it took
+    """What one update did."""
+
+    steps: int
     metrics: Metrics
     episodes: list[Episode]
 
 
 class TrainerState(TypedDict, total=False):
-    """A published agent has only the first three."""
+    """A trainer in a checkpoint. A published agent has only the first three parts."""
 
     network: State
     add_ons: State
@@ -119,7 +121,7 @@ class Trainer(Stateful, Synchronized, Learner):
         return (step - self.first_step) / (total_steps - self.first_step)
 
     def observe(self, rollout: Rollout) -> None:
-        """Let the network's normalisers and vocabulary take a rollout in."""
+        """Update the network's normalisers and vocabulary from a rollout."""
         self.network.statistics.update(rollout.seen(OBSERVED_AT_ONCE, terminal=False))
 
     def join(self, comm: Communicator) -> None:
@@ -148,13 +150,13 @@ class Trainer(Stateful, Synchronized, Learner):
     def state_dict(self) -> State:
         state = super().state_dict()
         if self.imitation:
-            state["imitation"] = self.imitation.state_dict()
+            state["imitation"] = {"kept": self.imitation.buffer.state_dict()}
         return state | {"held": self.held} if self.held else state
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         if self.imitation:
-            self.imitation.load_state_dict(state["imitation"])
+            self.imitation.buffer.load_state_dict(state["imitation"]["kept"])
         self.hold(state.get("held", {}))
 
     def capture(self) -> TrainerState:
@@ -162,7 +164,7 @@ class Trainer(Stateful, Synchronized, Learner):
         return cast(TrainerState, self.state_dict() | generators)
 
     def restore(self, state: TrainerState, report: Progress) -> str | None:
-        """Go back to a saved moment. If episodes had to restart, gives the reason."""
+        """Go back to a checkpoint. If episodes had to restart, return the reason."""
         with fitting_checkpoint():
             self.load_state_dict({**state})
         arrived = self.collector.replay(state["collector"], report)

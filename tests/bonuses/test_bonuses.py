@@ -10,9 +10,9 @@ from helpers import batches_of, experience_of, rows, train, trainer_for
 from toys import Counting, Match, Phases, Sprite, Toy
 
 import outrider
-from outrider.bonuses.etd import later_steps, quasimetric
-from outrider.bonuses.snd import vicreg
 from outrider.envs.calls import EnvCall
+from outrider.explore.bonuses.etd import later_steps, quasimetric
+from outrider.explore.bonuses.snd import vicreg
 
 
 def rnd_errors(bonus, frames, clip=5):

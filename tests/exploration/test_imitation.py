@@ -39,8 +39,8 @@ class Mixed(Aim):
 def kept_after(env, rollouts, **settings):
     with trainer_for(env, self_imitation=1, gamma=0.5, **settings) as trainer:
         for _ in range(rollouts):
-            trainer.imitation.kept.add(trainer.collector.collect())
-        return trainer.imitation.kept
+            trainer.imitation.buffer.add(trainer.collector.collect())
+        return trainer.imitation.buffer
 
 
 def test_the_loss_by_hand():
@@ -102,12 +102,12 @@ def test_a_lesson_shows_the_network_what_it_acted_on(env, settings):
         for weights in trainer.network.policy_head.parameters():
             weights.data.normal_(std=0.05, generator=torch.Generator().manual_seed(0))
         rollout, imitation = experience_of(trainer).rollout, trainer.imitation
-        imitation.kept.add(rollout)
-        lesson = imitation.lesson([imitation.kept.own])
-        outputs, real = trainer.network.forward(lesson.inputs), lesson.shares > 0
+        imitation.buffer.add(rollout)
+        lesson = imitation.sample([imitation.buffer.own])
+        outputs, real = trainer.network.forward(lesson.inputs), lesson.weights > 0
     now = torch.stack([outputs.policy.log_prob(lesson.actions), outputs.values[:, 0]], 1)[real]
     then = torch.stack([rollout.log_probs.ravel(), rollout.values[..., 0].ravel()], 1)
-    assert lesson.shares.sum() == pytest.approx(1)
+    assert lesson.weights.sum() == pytest.approx(1)
     assert (now[:, None] - then).abs().amax(-1).amin(-1).max() < 1e-4
 
 

@@ -263,7 +263,7 @@ def test_neither_luck_nor_an_early_end_misleads_it():
 def test_with_signs_a_penalty_counts_as_its_share_of_the_prize():
     with scouted(Toll, 1500, reward={"scaling": "sign", "gamma": 0.5}) as learner:
         clipped = learner.trainer.streams["reward"].clip(np.array([-500, -2, 0, 0.1, 300]))
-        given = learner.imitation.kept.given[0]
+        given = learner.imitation.buffer.given[0]
     assert clipped.tolist() == [-1, -0.02, 0, 1, 1]
     assert given.returns[5] == pytest.approx(-0.02 + 0.5**6)
 

@@ -11,7 +11,7 @@ from toys import Masked, Sprite, Toy
 
 import outrider
 from outrider import check, collect
-from outrider.bonuses import BONUSES
+from outrider.explore.bonuses import BONUSES
 from outrider.spaces.words import hash_tokens
 
 NOTHING = {

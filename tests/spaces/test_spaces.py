@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from toys import Match, Noise, Sprite, Toy
 
 import outrider
-from outrider.bonuses import BONUSES
+from outrider.explore.bonuses import BONUSES
 from outrider.spaces.actions import Actions
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import leaves

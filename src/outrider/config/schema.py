@@ -5,7 +5,7 @@ from typing import Annotated
 from outrider.algorithms.base import Algorithm
 from outrider.algorithms.ppo import PPOSettings
 from outrider.algorithms.vpg import VPGSettings
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.settings import exploring, learning, running, task
 from outrider.settings.traits import Trait
 from outrider.settings.values import Choice, OneOf, OrAuto, Section, Text

@@ -10,7 +10,7 @@ from gymnasium import spaces as gym_spaces
 
 from outrider.config.migrate import check_format
 from outrider.errors import UsageError
-from outrider.rollout.kept import KeptEpisodes, Stretch, fitting
+from outrider.explore.imitation.replay_buffer import ReplayBuffer, Segment, fitting
 from outrider.runs.datasets import FORMAT, dataset_folder, import_minari, minari_module
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import as_array, read
@@ -20,10 +20,10 @@ from outrider.types import Array
 
 
 def read_demonstrations(
-    folder: Path, spaces: Spaces, kept: KeptEpisodes, warn: Callable[[str], None]
-) -> list[Stretch]:
+    folder: Path, spaces: Spaces, kept: ReplayBuffer, warn: Callable[[str], None]
+) -> list[Segment]:
     """Return the episodes with the highest returns, as many as the replay buffer holds."""
-    chosen: list[Stretch] = []
+    chosen: list[Segment] = []
     count = steps = held = 0
     for episode in _episodes(folder, spaces, kept):
         chosen.append(episode.part(0, min(len(episode), kept.room)))
@@ -40,11 +40,11 @@ def read_demonstrations(
     return chosen
 
 
-def _best(episodes: list[Stretch], steps: int) -> list[Stretch]:
+def _best(episodes: list[Segment], steps: int) -> list[Segment]:
     return fitting(sorted(episodes, key=lambda episode: -episode.score), steps)
 
 
-def _episodes(folder: Path, spaces: Spaces, kept: KeptEpisodes) -> Iterator[Stretch]:
+def _episodes(folder: Path, spaces: Spaces, kept: ReplayBuffer) -> Iterator[Segment]:
     data = folder if (folder / "metadata.json").is_file() else folder / "data"
     if not data.exists():  # `collect` may have added a version to the name
         data = dataset_folder(folder) / "data"
@@ -99,7 +99,7 @@ def _is_alike(theirs: Space | None, own: Space, field: Field) -> bool:
     return isinstance(theirs, gym_spaces.Text) if field.kind == "text" else theirs == own
 
 
-def _read(episode: dict[str, Any], space: Space, spaces: Spaces, kept: KeptEpisodes) -> Stretch:
+def _read(episode: dict[str, Any], space: Space, spaces: Spaces, kept: ReplayBuffer) -> Segment:
     rewards = np.asarray(episode["rewards"], float).reshape(len(episode["rewards"]))
     if not np.isfinite(rewards).all():
         raise ValueError("a reward is not finite")

@@ -10,8 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from outrider.bonuses import BONUSES
-from outrider.bonuses.base import Bonus, BonusLoss, bonus_reward
 from outrider.callbacks import Callback, is_callback
 from outrider.config.code import Code
 from outrider.config.keys import replace
@@ -20,6 +18,8 @@ from outrider.envs.envpool_direct import on_one_cpu
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
 from outrider.experiment.exploring import add_imitation
+from outrider.explore.bonuses import BONUSES
+from outrider.explore.bonuses.base import Bonus, BonusLoss, bonus_reward
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.builder import PhaseBuilder
 from outrider.learn.engine import Engine, TorchEngine
@@ -136,7 +136,9 @@ def build_bonus(config: Config, spaces: Spaces, code: Code, engine: Engine) -> B
     if (name := config.bonus.name) == "none":
         return None
     if name in BONUSES:
-        kind = getattr(importlib.import_module(f"outrider.bonuses.{name}"), BONUSES[name][0])
+        kind = getattr(
+            importlib.import_module(f"outrider.explore.bonuses.{name}"), BONUSES[name][0]
+        )
         bonus: Bonus = engine.variant(kind)(spaces, config.bonus, engine)
     else:
         bonus = _users_class(code, "bonus", name, Bonus, spaces.for_modules(), spaces.action)

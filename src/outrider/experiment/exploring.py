@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from outrider.config.schema import Config
 from outrider.envs.task import Task
-from outrider.learn.imitation import Imitation
+from outrider.explore.imitation.phase import Imitation
+from outrider.explore.imitation.replay_buffer import ReplayBuffer
 from outrider.learn.optimizer import Optimizer
 from outrider.rollout.frames import FrameBuffer
-from outrider.rollout.kept import KeptEpisodes
 from outrider.settings.values import resolved
 from outrider.trainer import Trainer
 
@@ -53,7 +53,7 @@ def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Optimiz
         config.imitation_weight,
         network,
         optimizers,
-        KeptEpisodes(spaces, config.rollout.num_envs, own.steps, own.megabytes, *returns),
+        ReplayBuffer(spaces, config.rollout.num_envs, own.steps, own.megabytes, *returns),
         stream,
         FrameBuffer(spaces.stored_fields, spaces.frame_stack, own.batch_size, network.device),
         resolved(config.network.sequence_length),

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from outrider.config.schema import Config
 from outrider.envs.task import Task
+from outrider.explore.imitation.replay_buffer import MAX_WINDOW
 from outrider.nets.convolutions import is_picture
 from outrider.nets.words import WordEncoder
-from outrider.rollout.kept import MAX_WINDOW
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from outrider.agent import Agent, Origin, origin_of
-from outrider.bonuses.base import Bonus
 from outrider.config.code import Code
 from outrider.config.keys import defaults_with, replace
 from outrider.config.layers import Layer, merge
@@ -23,6 +22,7 @@ from outrider.experiment.request import Request
 from outrider.experiment.resolve import choose_speed
 from outrider.experiment.resources import torch_fitted_to
 from outrider.experiment.tasks import open_task, played_by
+from outrider.explore.bonuses.base import Bonus
 from outrider.learn.engine import Engine, TorchEngine
 from outrider.nets.actor_critic import ActorCritic
 from outrider.runs import hub

@@ -88,7 +88,7 @@ class ScoutingLearner(Learner):
 
     def _clone_paths(self) -> None:
         """Give the paths to self-imitation, as far as its buffer has room."""
-        buffer, episodes = self.imitation.kept, []
+        buffer, episodes = self.imitation.buffer, []
         room = buffer.room - sum(map(len, buffer.given))
         for path, visited in self.exploration.replays() if room > 0 else ():
             rewards = np.array([step.reward for step in visited[1:]])

@@ -10,9 +10,9 @@ from outrider.config.schema import Config
 from outrider.envs.opening import open_envs
 from outrider.errors import UsageError
 from outrider.evaluation.demonstrations import read_demonstrations
+from outrider.explore.imitation.replay_buffer import Segment
 from outrider.rollout.actors import RandomActor
 from outrider.rollout.collector import Collector
-from outrider.rollout.kept import Stretch
 from outrider.runs.console import Console
 from outrider.settings.values import resolved
 from outrider.system.seeds import Purpose, Seeds
@@ -49,14 +49,14 @@ def warm_up(
             advance(collector.step, total, f"{collector.step:,} random steps")
 
 
-def demonstrations_for(trainer: Trainer, config: Config, console: Console) -> list[Stretch]:
+def demonstrations_for(trainer: Trainer, config: Config, console: Console) -> list[Segment]:
     if not (trainer.imitation and config.imitation.demonstrations):
         return []
     folder, spaces = Path(config.imitation.demonstrations), trainer.collector.envs.spaces
-    return read_demonstrations(folder, spaces, trainer.imitation.kept, console.warn)
+    return read_demonstrations(folder, spaces, trainer.imitation.buffer, console.warn)
 
 
-def learn_from(demonstrations: list[Stretch], trainer: Trainer, console: Console) -> None:
+def learn_from(demonstrations: list[Segment], trainer: Trainer, console: Console) -> None:
     if trainer.imitation and demonstrations:
         with console.bar("Cloning") as advance:
             trainer.imitation.learn_from(demonstrations, advance)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from outrider.bonuses.base import BonusLoss
 from outrider.config.schema import Config
+from outrider.explore.bonuses.base import BonusLoss
 from outrider.fast.kernels.acting import KernelActor, KernelCritic
 from outrider.fast.kernels.epochs import LOGGED_TERMS, KernelEpoch
 from outrider.fast.kernels.novelty import KERNEL_BONUSES, KernelRND, RNDEpoch

@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from outrider.bonuses import WHICH_BONUS
 from outrider.config.layers import Layer, merge
 from outrider.envs.calibration import calibrated
 from outrider.envs.finding import notices_of_id
@@ -31,6 +30,7 @@ from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
 from outrider.experiment.tasks import open_task
+from outrider.explore.bonuses import WHICH_BONUS
 from outrider.spaces.fields import MASK
 from outrider.spaces.notices import notices
 from outrider.spaces.reading import as_array, part_of

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from outrider.bonuses import BONUSES
 from outrider.config.code import code_key, references_of, trust_flag
 from outrider.config.keys import defaults_with, keys_with, values_of
 from outrider.config.layers import Layer, merge
@@ -21,6 +20,7 @@ from outrider.config.sharing import WITHHELD, flags_to_give, shareable
 from outrider.errors import UsageError
 from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
+from outrider.explore.bonuses import BONUSES
 from outrider.runs import hub
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_aids, describe_scores

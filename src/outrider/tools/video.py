@@ -19,13 +19,13 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from outrider.bonuses.base import Bonus
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.task import Task
 from outrider.errors import UsageError, require
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import path_for
+from outrider.explore.bonuses.base import Bonus
 from outrider.rollout.collector import Collector
 from outrider.spaces.fields import Field
 from outrider.spaces.reading import as_array, part_of, read

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.bonuses.count import Count
-from outrider.bonuses.noveld import NovelD
-from outrider.bonuses.rnd import RND
+from outrider.explore.bonuses.count import Count
+from outrider.explore.bonuses.noveld import NovelD
+from outrider.explore.bonuses.rnd import RND
 from outrider.fast.kernels import layers, losses
 from outrider.fast.kernels.epochs import descent
 from outrider.fast.kernels.graph import Graph, Matrix, Source, gradient_views

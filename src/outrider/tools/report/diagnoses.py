@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outrider.bonuses import PREDICTING, WHICH_BONUS
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
+from outrider.explore.bonuses import PREDICTING, WHICH_BONUS
 from outrider.tools.report.baselines import Comparison, Played
 from outrider.tools.report.history import History
 from outrider.types import Array

@@ -1,4 +1,4 @@
-"""Episodes that are kept beyond their rollout, to be imitated. They live on the host."""
+"""The replay buffer of self-imitation: episodes that outlive their rollout, on the host."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ MIN_WINDOW, MAX_WINDOW = 8, 1024  # steps of an unfinished episode that wait for
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Segment:
     """n consecutive steps of one episode. Step t saw the frames t to t + frame_stack - 1."""
 
     frames: Arrays  # [n + frame_stack - 1, *shape] by field
@@ -34,21 +34,21 @@ class Stretch:
 
     @property
     def lead(self) -> int:
-        """frame_stack - 1."""
+        """How many frames come before its first step's newest."""
         return len(next(iter(self.frames.values()))) - len(self)
 
     def part(self, start: int, stop: int) -> Self:
-        """A copy, so that the rest can be freed."""
+        """Return a copy of some steps, so that the rest can be freed."""
         frames = {name: e[start : stop + self.lead].copy() for name, e in self.frames.items()}
         columns = (e[start:stop].copy() for e in (self.actions, self.rewards, self.returns))
         return type(self)(frames, *columns)
 
-    def followed_by(self, other: "Stretch") -> "Stretch":
+    def followed_by(self, other: "Segment") -> "Segment":
         newer = {name: each[self.lead :] for name, each in other.frames.items()}
         return _joined([self, replace(other, frames=newer)])
 
 
-class KeptEpisodes:
+class ReplayBuffer:
     """The agent's `own` rewarded episodes, and those that it was `given`.
 
     Half of the room for its own goes to the highest scores, and the rest to the newest.
@@ -69,9 +69,9 @@ class KeptEpisodes:
         self.room = max(1, int(megabytes * 2**20) // (step_bytes + 4 * spaces.actions.width + 16))
         self.capacity = min(steps, self.room)
         self.window = int(np.clip(self.room // num_envs, MIN_WINDOW, MAX_WINDOW))
-        self.own: list[Stretch] = []  # oldest first
-        self.given: list[Stretch] = []  # demonstrations and scouted paths: `room` steps at most
-        self.unfinished: dict[int, Stretch] = {}  # by environment
+        self.own: list[Segment] = []  # oldest first
+        self.given: list[Segment] = []  # demonstrations and scouted paths: `room` steps at most
+        self.unfinished: dict[int, Segment] = {}  # by environment
 
     def add(self, rollout: Rollout) -> None:
         steps, count = rollout.shape
@@ -83,26 +83,26 @@ class KeptEpisodes:
                 stacks, rewards = rollout.stacks[start:stop, env], rollout.rewards[start:stop, env]
                 frames = rollout.pool.frames(np.concatenate([stacks[0, :-1], stacks[:, -1]]))
                 on_host = {name: each.cpu().numpy() for name, each in frames.items()}
-                new = Stretch(on_host, actions[start:stop, env].copy(), rewards.copy(), 0 * rewards)
+                new = Segment(on_host, actions[start:stop, env].copy(), rewards.copy(), 0 * rewards)
                 whole = self.unfinished.pop(env).followed_by(new) if env in self.unfinished else new
                 if over[stop - 1, env]:
-                    self._keep(whole, rollout.terminated[stop - 1, env], len(whole))
+                    self._store(whole, rollout.terminated[stop - 1, env], len(whole))
                 elif len(whole) > self.window:
-                    self._keep(whole, False, older := len(whole) - self.window // 2)
+                    self._store(whole, False, older := len(whole) - self.window // 2)
                     self.unfinished[env] = whole.part(older, len(whole))
                 else:
                     self.unfinished[env] = whole
         self._make_room()
 
-    def episode(self, frames: Arrays, actions: Array, rewards: Array, terminated: bool) -> Stretch:
-        """From an episode's start, with the one frame that each step added to its stack."""
+    def episode(self, frames: Arrays, actions: Array, rewards: Array, terminated: bool) -> Segment:
+        """Return a whole episode as a segment, given the newest frame of each step."""
         stacked = {name: np.concatenate([e[[0] * self.lead], e]) for name, e in frames.items()}
-        return Stretch(stacked, actions, rewards, self.returns(rewards, terminated))
+        return Segment(stacked, actions, rewards, self.returns(rewards, terminated))
 
     def returns(self, rewards: Array, terminated: bool) -> Array:
         """R_t = r_t + γ·R_{t+1}, before the stream's `unit` divides it.
 
-        What was cut short is taken to gain no more, and to go on losing at its mean rate.
+        A truncated episode is taken to gain no more, and to go on losing at its mean rate.
         """
         rewards = self.clip(rewards)
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else len(rewards)
@@ -121,11 +121,11 @@ class KeptEpisodes:
         )
         self.unfinished = dict(zip(state["envs"], unfinished, strict=True))
 
-    def _keep(self, stretch: Stretch, terminated: bool, stop: int) -> None:
-        """The steps before `stop` that any reward followed."""
-        if len(rewarded := np.flatnonzero(stretch.rewards)):
+    def _store(self, segment: Segment, terminated: bool, stop: int) -> None:
+        """Store the steps before `stop` that any reward followed."""
+        if len(rewarded := np.flatnonzero(segment.rewards)):
             stop = min(stop, rewarded[-1] + 1)
-            scored = replace(stretch, returns=self.returns(stretch.rewards, terminated))
+            scored = replace(segment, returns=self.returns(segment.rewards, terminated))
             self.own.append(scored.part(max(0, stop - self.capacity), stop))
 
     def _make_room(self) -> None:
@@ -138,27 +138,27 @@ class KeptEpisodes:
         self.own = [each for each in self.own if each in chosen]
 
 
-def fitting(stretches: Sequence[Stretch], steps: int) -> list[Stretch]:
-    """The first ones, as many as fit."""
-    count = np.searchsorted(np.cumsum([*map(len, stretches)]), steps, "right")
-    return list(stretches[: int(count)])
+def fitting(segments: Sequence[Segment], steps: int) -> list[Segment]:
+    """Return the first segments, as many as fit in so many steps."""
+    count = np.searchsorted(np.cumsum([*map(len, segments)]), steps, "right")
+    return list(segments[: int(count)])
 
 
-def _joined(stretches: Sequence[Stretch]) -> Stretch:
-    columns = zip(*((each.actions, each.rewards, each.returns) for each in stretches), strict=True)
-    return Stretch(concatenate([e.frames for e in stretches]), *map(np.concatenate, columns))
+def _joined(segments: Sequence[Segment]) -> Segment:
+    columns = zip(*((each.actions, each.rewards, each.returns) for each in segments), strict=True)
+    return Segment(concatenate([e.frames for e in segments]), *map(np.concatenate, columns))
 
 
-def _pack(stretches: Sequence[Stretch]) -> State:
-    """A few large arrays, which are quicker to save than many small ones."""
-    lengths = {"lengths": np.array([*map(len, stretches)], int)}
-    return lengths | vars(_joined(stretches)) if stretches else lengths
+def _pack(segments: Sequence[Segment]) -> State:
+    """Return a few large arrays, which are quicker to save than many small ones."""
+    lengths = {"lengths": np.array([*map(len, segments)], int)}
+    return lengths | vars(_joined(segments)) if segments else lengths
 
 
-def _unpack(state: State, lead: int) -> list[Stretch]:
-    stretches = []
+def _unpack(state: State, lead: int) -> list[Segment]:
+    segments = []
     for i, (start, stop) in enumerate(pairwise([0, *np.cumsum(state["lengths"])])):
         rows = slice(start + i * lead, stop + (i + 1) * lead)
         columns = (state[name][start:stop].copy() for name in ("actions", "rewards", "returns"))
-        stretches.append(Stretch({k: e[rows].copy() for k, e in state["frames"].items()}, *columns))
-    return stretches
+        segments.append(Segment({k: e[rows].copy() for k, e in state["frames"].items()}, *columns))
+    return segments

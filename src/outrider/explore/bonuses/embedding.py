@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.bonuses.base import BuiltInBonus
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.base import BuiltInBonus
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.nets.actor_critic import Statistics
 from outrider.nets.encoder import Encoder, encoder_for

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.bonuses.dynamics import InverseDynamics
-from outrider.bonuses.embedding import FEATURES
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.dynamics import InverseDynamics
+from outrider.explore.bonuses.embedding import FEATURES
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces

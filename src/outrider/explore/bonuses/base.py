@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outrider.bonuses.settings import BonusSettings
 from outrider.errors import UsageError
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.learn.minibatches import Steps
 from outrider.rollout.storage import Rollout

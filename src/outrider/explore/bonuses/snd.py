@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from outrider.bonuses.rnd import RND
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.rnd import RND
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from outrider.bonuses.embedding import FEATURES, HIDDEN, Embedded
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.embedding import FEATURES, HIDDEN, Embedded
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.nets.heads import PolicyHead
 from outrider.nets.layers import dense, join

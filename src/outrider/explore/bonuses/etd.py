@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.bonuses.embedding import FEATURES, HIDDEN, Embedded
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.embedding import FEATURES, HIDDEN, Embedded
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.nets.layers import Linear, dense
 from outrider.rollout.storage import Rollout

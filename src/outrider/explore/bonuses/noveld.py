@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.bonuses.rnd import RND
-from outrider.bonuses.settings import BonusSettings
-from outrider.bonuses.visits import EpisodicVisits
+from outrider.explore.bonuses.rnd import RND
+from outrider.explore.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.visits import EpisodicVisits
 from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces

@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor, nn
 
-from outrider.bonuses.dynamics import InverseDynamics
-from outrider.bonuses.embedding import FEATURES, HIDDEN
-from outrider.bonuses.settings import BonusSettings
+from outrider.explore.bonuses.dynamics import InverseDynamics
+from outrider.explore.bonuses.embedding import FEATURES, HIDDEN
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.learn.engine import Engine
 from outrider.nets.layers import Linear, dense, join
 from outrider.rollout.storage import Rollout

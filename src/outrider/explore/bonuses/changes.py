@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outrider.bonuses.visits import EpisodicVisits
+from outrider.explore.bonuses.visits import EpisodicVisits
 from outrider.rollout.storage import Rollout
 from outrider.spaces.fields import Field
 from outrider.types import Array, State

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from outrider.bonuses import BONUSES
+from outrider.explore.bonuses import BONUSES
 from outrider.settings import values as v
 from outrider.settings.learning import Scaling, StreamSettings
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait

@@ -1,0 +1,1 @@
+"""Learning from stored episodes: the agent's own, demonstrations, and Go-Explore's paths."""
