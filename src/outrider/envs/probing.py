@@ -33,7 +33,7 @@ RESETS = 16  # of a second environment: one alone may happen to leave a shared w
 MAX_ISOLATED = 64  # processes
 SEEDS, OTHER_SEEDS = Seeds(0, Purpose.PROBE), Seeds(1, Purpose.PROBE)
 SEED_IT = "Call super().reset(seed=seed), and draw all random numbers from self.np_random."
-ISOLATED = "Each environment gets a process of its own."
+ISOLATED = "Each gets a process of its own."
 
 
 class Probe(NamedTuple):
@@ -66,7 +66,8 @@ def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
     if not task.is_users or task.capabilities.is_vector:
         return Probe(task, [])
     if task.copies == "isolated":
-        return Probe(task, [f"{task.settings.id} can be made only once in a process. {ISOLATED}"])
+        name = f"the environments of {task.settings.id}"
+        return Probe(task, [f"{name} can start only once in a process. {ISOLATED}"])
     try:
         if num_envs == 1:
             return Probe(replace(task, copies="unknown"), _probe_seeding(task))
@@ -95,16 +96,17 @@ def _probe_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
     may_isolate = may_isolate and has_room and not obstacle
     trial = _try_together(task, processes=0, steps_if_shared=STEPS if may_isolate else LONG_STEPS)
     name, variables = f"the environments of {task.settings.id}", ", ".join([*trial.shared][:5])
-    sharing = f"{name} share state in one process" + (variables and f", probably {variables}")
+    sharing = f"{name} share state in one process" + (trial.conflict and f": {trial.conflict}")
+    sharing += f", probably through {variables}." if variables else "."
 
     if not trial.conflict:
         with suppress(_FailsAloneError):  # what they share may show at any later step
             if trial.shared and may_isolate and not _try_together(task, processes=1).has_failed:
-                return Probe(isolated, [f"{sharing}. {ISOLATED}"])
+                return Probe(isolated, [f"{sharing} {ISOLATED}"])
         unseeded = f"{name} give different episodes from one seed, so the run may not repeat."
         warnings = [] if trial.is_seeded else [f"{unseeded} {SEED_IT}"]
         if trial.shared:
-            warnings += [f"{sharing}. No harm showed. If each needs its own, set it in __init__."]
+            warnings += [f"{sharing} No harm showed. If each needs its own, set it in __init__."]
         return Probe(independent, warnings)
 
     if trial.shared and not may_isolate and {*map(type, trial.shared.values())} <= {*GENERATORS}:
@@ -114,7 +116,6 @@ def _probe_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
     if warnings and not (trial.has_failed or trial.shared):
         hint = f" If the environments share a world, also use --env.processes {num_envs}."
         return Probe(independent, [warnings[0] + hint])
-    sharing = f"{sharing}: {trial.conflict}."
     if obstacle:
         raise TooManyEnvsError(
             f"{sharing} They cannot use subprocesses: {obstacle}. Use --num-envs 1."
