@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,8 +57,21 @@ class Callback:
 
 def is_callback(given: object) -> bool:
     """Return whether this is a `Callback`, a subclass of it, or a `partial` of such a class."""
+    return issubclass(_class_of(given), Callback)
+
+
+def mentions_envs(given: object) -> bool:
+    """Return whether a callback's methods name `envs`. Only then does it cost the run EnvPool."""
+    members = [member for base in _class_of(given).__mro__ for member in vars(base).values()]
+    codes = [member.__code__ for member in members if hasattr(member, "__code__")]
+    for code in codes:  # the list grows by the functions and comprehensions within each
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return any("envs" in code.co_names for code in codes)
+
+
+def _class_of(given: object) -> type:
     target = given.func if isinstance(given, partial) else given
-    return issubclass(target if isinstance(target, type) else type(target), Callback)
+    return target if isinstance(target, type) else type(target)
 
 
 class Environments:

@@ -223,10 +223,15 @@ def test_auto_chooses_a_back_end_whose_environments_have_attributes():
     assert saved("pooled")["step"] == 64
 
 
-def test_a_callback_keeps_envpool_if_that_is_asked_for_or_alone_has_the_task():
-    assert plan("CartPole-v1", callback=[Doing(id)]).task.backend == "gymnasium"
-    assert plan("CartPole-v1", callback=[Doing(id)], backend="envpool").task.backend == "envpool"
-    assert plan("CartpoleBalance-v1", callback=[Doing(id)]).task.backend == "envpool"
+def test_only_a_callback_that_mentions_envs_moves_a_task_off_envpool():
+    class Reading(outrider.Callback):
+        def on_update(self, training):
+            self.found = [training.envs.get_attr(name) for name in ("gravity",)]
+
+    assert plan("CartPole-v1", callback=[Doing(id)]).task.backend == "envpool"
+    assert plan("CartPole-v1", callback=Reading).task.backend == "gymnasium"
+    assert plan("CartPole-v1", callback=Reading, backend="envpool").task.backend == "envpool"
+    assert plan("CartpoleBalance-v1", callback=Reading).task.backend == "envpool"
 
 
 def test_a_change_that_scouting_would_undo_is_refused():

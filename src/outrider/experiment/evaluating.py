@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from outrider.callbacks import Callback
+from outrider.callbacks import Callback, mentions_envs
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import SEED_IT, obstacle_to_replay
 from outrider.envs.task import Task
@@ -67,8 +67,8 @@ def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence
     It rehearses one even if evaluations are off, since playing may change the user's environment.
     """
     task = plan.task
-    if callbacks:
-        return "a callback may use the environment"
+    if any(map(mentions_envs, callbacks)):
+        return "a callback uses the environment"
     if any(SEED_IT in caution for caution in cautions):
         return "the environment does not repeat from a seed"
     is_lent = not choose_placement(plan.config, task).is_separate

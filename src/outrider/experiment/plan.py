@@ -19,10 +19,6 @@ from outrider.spaces.notices import Notice, notices
 from outrider.system.references import Instance
 
 SECONDS_TO_EXCHANGE = 1e-3  # a small gradient, between ranks on one machine
-CALLBACKS_NEED_GYMNASIUM = (
-    "With a callback, --backend auto prefers Gymnasium, since training.envs needs it. If yours"
-    " does not use that, --backend envpool may be faster."
-)
 
 
 @dataclass(frozen=True)
@@ -58,8 +54,6 @@ def make_plan(
         )
     refuse_too_large(config, task, machine)
     told = [*_notices(config, task, processes)]
-    if config.run.callbacks and draft.config.env.backend == "auto" and not task.is_users:
-        told.append(Notice(CALLBACKS_NEED_GYMNASIUM))
     warnings = *draft.warnings, *warnings, *_slow_workers(config)
     told += [Notice(text, is_warning=True) for text in warnings]
     return Plan(config, task, code, processes, tuple(told))

@@ -4,6 +4,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from outrider.callbacks import mentions_envs
 from outrider.config.code import references_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
@@ -85,7 +86,7 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
         asked = merge([Layer.from_preset(asked.preset), *request.layers])
     task = open_task(asked, request.code, request.layers)
     stack.callback(task.close)
-    task = _off_envpool(task, asked)
+    task = _off_envpool(task, asked, request.code)
     if asked.run.init_from:
         path = Path(asked.run.init_from)
         source = RunDirectory(path).read_checkpoint("latest", console.warn)
@@ -118,7 +119,7 @@ def open_resumed(
     return Opened(draft, _with_readings(task, config, checkpoint), checkpoint)
 
 
-def _off_envpool(task: Task, asked: Config) -> Task:
+def _off_envpool(task: Task, asked: Config, code: Code) -> Task:
     """Move the task to Gymnasium for scouting or callbacks, since EnvPool hides its state."""
     if task.capabilities.has_attributes:
         return task
@@ -126,8 +127,9 @@ def _off_envpool(task: Task, asked: Config) -> Task:
         if asked.env.backend == "envpool":
             raise UsageError("--scout restores states, and EnvPool has none. Use --backend auto.")
         return on_gymnasium(task)
-    if asked.run.callbacks and asked.env.backend == "auto":
-        with suppress(UsageError):  # a callback that leaves training.envs alone works anywhere
+    callbacks = code.get_all("callbacks", asked.run.callbacks)
+    if asked.env.backend == "auto" and any(map(mentions_envs, callbacks)):
+        with suppress(UsageError):  # if only EnvPool has the task, training.envs says so when used
             return on_gymnasium(task)
     return task
 
