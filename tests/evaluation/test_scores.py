@@ -56,7 +56,7 @@ def test_a_run_that_is_killed_in_an_evaluation_has_been_saved_and_makes_it_up(ev
 def test_a_score_says_when_episodes_were_cut(num_envs, capsys):
     settings = {"eval_every": 192, "eval.max_episode_steps": 30, "eval.episodes": 2}
     run = train(lambda: Counting(31, True, False), num_envs=num_envs, **settings)
-    assert "2 of 2 evaluation episodes were cut short at 30 steps" in capsys.readouterr().err
+    assert "2 of 2 evaluation episodes were truncated at 30 steps" in capsys.readouterr().err
     assert "2 of the episodes were truncated" in (run.dir / "console.log").read_text()
     assert outrider.evaluate(run)["episodes_cut"] == rows(run)[-1]["eval/episodes_cut"] == 2
     assert "episodes_cut" not in outrider.evaluate(run, max_episode_steps=40)

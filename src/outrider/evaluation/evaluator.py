@@ -106,7 +106,7 @@ class Evaluator:
         if cut := sum(game.length == self._limit and not terminated for game, terminated in played):
             scores["episodes_cut"] = cut
             self._warn_once(
-                f"{cut} of {count} evaluation episodes were cut short at {self._limit:,}"
+                f"{cut} of {count} evaluation episodes were truncated at {self._limit:,}"
                 " steps, so their returns are partial. Raise --eval.max-episode-steps in training,"
                 " or --max-episode-steps afterwards."
             )

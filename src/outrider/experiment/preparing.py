@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outrider.callbacks import mentions_envs
-from outrider.config.code import references_of
+from outrider.config.code import Code, references_of
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
 from outrider.envs.calibration import calibrated
