@@ -47,8 +47,8 @@ def describe_vector(env: Any, family: Family, factory: Factory | None, seed: int
     )
 
 
-def prepare_vector(task: Task, warn: Callable[[str], None], saved: State | None = None) -> None:
-    """Settle the autoreset mode of a task's vector, if it has one, and send its warnings to `warn`.
+def prepare_vector(task: Task, warn: Callable[[str], None], saved: State | None = None) -> Task:
+    """Return the task with its vector's autoreset mode settled, and its warnings sent to `warn`.
 
     Where random play cannot tell the mode, it is taken from the back end's `saved` state.
     """
@@ -57,6 +57,8 @@ def prepare_vector(task: Task, warn: Callable[[str], None], saved: State | None 
         if simulator.doubt and saved:
             simulator.mode = AutoresetMode(saved["autoreset_mode"])
         simulator.warn = cache(warn)
+        return replace(task, capabilities=simulator.capabilities())
+    return task
 
 
 def open_vector(task: Task, simulator: Simulator, seeds: Seeds) -> VectorEnv:

@@ -68,7 +68,7 @@ def prepare(
         for opened in filter(None, (task, evaluation_task)):
             refuse_normalizers(opened)
             refuse_vector(opened)
-    prepare_vector(task, console.warn, checkpoint.simulators if checkpoint else None)
+    task = prepare_vector(task, console.warn, checkpoint.simulators if checkpoint else None)
     num_envs = config.rollout.num_envs
     # Scouting restores environments in this process.
     task, warnings = probe(task, num_envs, may_isolate=not config.scout.steps)
