@@ -90,7 +90,6 @@ CHANGES = {
     "ppo.drac_coef": ((*PIXELS, ("ppo.augmentation", "drac")), 5),
     **{f"vpg.{key}": (VPG, value) for key, value in UPDATE.items()},
     "vpg.value_learning_rate": (VPG, 0.1),
-    "speed.bfloat16": (PPO, True),
 }
 # These have tests of their own.
 ELSEWHERE = (

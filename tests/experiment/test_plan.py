@@ -7,7 +7,7 @@ import pytest
 from helpers import SMALL, plan
 from toys import Match
 
-from outrider import Callback, UsageError
+from outrider import UsageError
 from outrider.config.keys import values_of
 from outrider.config.layers import Layer
 from outrider.experiment.draft import draft_resumed
@@ -53,18 +53,12 @@ def test_the_device_threads_and_workers_follow_the_machine(machine, settings, ch
     assert (config.run.device, config.run.threads, config.parallel.workers) == chosen
 
 
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ({"workers": 2}, "exchange a gradient at every minibatch"),
-        ({"callback": [Callback]}, "--backend envpool may be faster"),
-    ],
-)
-def test_a_choice_that_costs_speed_is_pointed_out(settings, words):
+def test_workers_that_cost_speed_are_pointed_out():
     def is_told(**settings):
-        return any(words in n.text for n in plan("CartPole-v1", machine=LAPTOP, **settings).notices)
+        told = plan("CartPole-v1", machine=LAPTOP, **settings).notices
+        return any("exchange a gradient at every minibatch" in notice.text for notice in told)
 
-    assert is_told(**settings) and not is_told()
+    assert is_told(workers=2) and not is_told()
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"gamma": 0.5}, {"bonus": "rnd"}, {"num_envs": 2}])

@@ -45,7 +45,8 @@ def test_a_card_says_when_its_score_counts_cut_episodes(length, command):
     train(lambda: Counting(length, True, False), total_steps=64, **{"eval.max_episode_steps": 8})
     assert command("publish", "run", "--to", "out", "--episodes", 3)[0] == 0
     card = ModelCard.load("out/README.md")
-    said = ["3 of 3 episodes cut" in e for e in (card.text, card.data.eval_results[0].metric_name)]
+    places = card.text, card.data.eval_results[0].metric_name
+    said = ["3 of 3 episodes truncated" in place for place in places]
     assert [*said, "not ended after 8 steps" in card.text] == [length == 9] * 3
 
 

@@ -44,7 +44,7 @@ class Fading(outrider.Bonus):
     [
         ("No reward", lambda: Counting(reward=0), {}),
         ("No reward", "MountainCar-v0", {}),
-        ("Evaluation episodes were cut", lambda: Counting(9), CUT_AT_8),
+        ("Evaluation episodes were truncated", lambda: Counting(9), CUT_AT_8),
         ("Entropy collapsed", Coin, {"learning_rate": 1, "ent_coef": 0}),
         ("The bonus died", Noise, {"bonus": Fading}),
         ("KL is too high", Noise, {"learning_rate": 0.01, "epochs": 30, "ppo.clip": 3}),
