@@ -19,6 +19,9 @@ from outrider.envs.making import Factory, bad_kwargs, similar
 from outrider.envs.reading import with_sums
 from outrider.envs.task import Task
 from outrider.errors import UsageError
+from outrider.spaces.actions import Actions
+from outrider.spaces.fields import MASK
+from outrider.spaces.trees import Space
 from outrider.system.seeds import Seeds
 from outrider.types import Array, Arrays, Progress, State
 
@@ -89,9 +92,19 @@ def _task(family: Family) -> Task:
         "envpool",
         observation,
         action,
+        masked=_has_mask(observation, action),
         registered_limit=limit,
         capabilities=CAPABILITIES,
     )
+
+
+def _has_mask(observation: Space, action: Space) -> bool:
+    """Return whether the observation has a mask with an entry for each option of each action."""
+    if not isinstance(observation, spaces.Dict) or MASK not in observation.spaces:
+        return False
+    sizes = Actions(action).sizes
+    by_action = (len(sizes), sizes[0]) if len(set(sizes)) == 1 else ()
+    return bool(sizes) and observation[MASK].shape in ((sum(sizes),), by_action)
 
 
 class EnvPoolBackend:
@@ -254,7 +267,11 @@ class _Generation:
         return outcome
 
     def _read(self, observations: Any) -> Arrays:
-        return self.spaces.read_batch(self.family.pool_observations(observations))
+        arrays = self.spaces.read_batch(self.family.pool_observations(observations))
+        if self.spaces.masked:
+            masks = observations[MASK]
+            arrays[MASK] = masks.reshape(len(masks), -1).astype(bool)
+        return arrays
 
 
 def _interleave(ids: Array, step: Step, other_ids: Array, other: Step) -> Step:
