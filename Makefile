@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-all lint docs site compat unchanged faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth bench-sizes results
+.PHONY: demo test test-all lint docs site compat unchanged faults soak gpu bench bench-steadiness bench-scaling bench-backends bench-growth bench-sizes results suite
 
 demo: .venv/base
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
@@ -58,6 +58,12 @@ ROWS ?= keycorridor-s3r3
 results: $(INSTALLED)
 	$(BIN)/python benchmarks/learning.py $(ROWS)
 	$(BIN)/python benchmarks/document.py
+
+# MinAtar's own requirements are only for its window.
+suite: $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps minatar==1.0.15
+	$(BIN)/python benchmarks/suite.py $(ARGS)
+	$(BIN)/python benchmarks/tables.py
 
 .venv/base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -28,15 +28,26 @@ def current_commit():
     return git("rev-parse", "--short", "HEAD") + ("-dirty" if is_dirty else "")
 
 
-def load(file):
+def load(file, folder=RESULTS):
     """Return the results of `results/FILE.json` by name."""
-    path = RESULTS / f"{file}.json"
+    path = folder / f"{file}.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def save(file, name, *, command, commit, **figures):
+def save(file, name, folder=RESULTS, *, command, commit, **figures):
     """Add or replace one result in `results/FILE.json`, with six digits to a number."""
     figures = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.6g}"))
-    results = load(file) | {name: {"command": command, "commit": commit, **figures}}
+    result = {"command": command, "commit": commit, **figures}
+    _write(folder / f"{file}.json", load(file, folder) | {name: result})
+
+
+def forget(file, prefix):
+    """Remove the results whose names begin with `prefix`."""
+    kept = {name: result for name, result in load(file).items() if not name.startswith(prefix)}
+    _write(RESULTS / f"{file}.json", kept)
+
+
+def _write(path, results):
     lines = [f"{json.dumps(key)}: {json.dumps(result)}" for key, result in results.items()]
-    (RESULTS / f"{file}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

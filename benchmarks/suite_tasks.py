@@ -1,0 +1,84 @@
+"""The suite: third-party tasks of the kinds that users bring, each with a budget.
+
+Defaults are chosen on the tuning half. The held-out half is only for reporting.
+"""
+
+from typing import NamedTuple
+
+import gymnasium as gym
+
+K, M = 1000, 1_000_000
+
+
+class Task(NamedTuple):
+    """A normalised score is 0 at `random`, about that of random play, and 1 at `good`."""
+
+    env: str
+    steps: int
+    random: float
+    good: float
+    episodes: int = 100  # of the final evaluation
+    kwargs: dict | None = None
+
+
+def minatar(game):
+    from minatar.gym import BaseEnv
+
+    return gym.wrappers.TimeLimit(BaseEnv(game, use_minimal_action_set=True), 2500)
+
+
+def cartpoles(count=1024):
+    """Return Gymnasium's CartPole that is vectorised in NumPy."""
+    return gym.make_vec("CartPole-v1", count, vectorization_mode="vector_entry_point")
+
+
+def dm_control(name):
+    return {name: Task(f"{name}-v1", 500 * K, 0, 1000, episodes=16)}
+
+
+def game(name, good):
+    task = Task(f"{__file__}:minatar", 300 * K, 0.5, good, episodes=50, kwargs={"game": name})
+    return {f"MinAtar-{name}": task}
+
+
+def registered(env, *figures):
+    return {env.rpartition("-")[0]: Task(env, *figures)}
+
+
+TUNING = {
+    **dm_control("CartpoleSwingup"),
+    **dm_control("FingerSpin"),
+    **dm_control("ReacherHard"),
+    **dm_control("CheetahRun"),
+    **dm_control("WalkerWalk"),
+    **registered("HalfCheetah-v5", M, -280, 7000, 16),
+    **registered("Hopper-v5", M, 20, 3600, 16),
+    **registered("Walker2d-v5", M, 0, 5000, 16),
+    **registered("Swimmer-v5", M, 0, 360, 16),
+    **registered("LunarLander-v3", 300 * K, -180, 280, 50),
+    **registered("Pendulum-v1", 100 * K, -1230, -150),
+    **registered("CartPole-v1", 100 * K, 22, 500, 50),
+    **game("breakout", 20),
+    **registered("Taxi-v4", 200 * K, -180, 8),
+    **registered("Knapsack-v1", 200 * K, 12.5, 20),
+}
+HELD_OUT = {
+    **dm_control("BallInCupCatch"),
+    **dm_control("CartpoleBalanceSparse"),
+    **dm_control("FingerTurnEasy"),
+    **dm_control("HopperStand"),
+    **dm_control("PendulumSwingup"),
+    **dm_control("PointMassEasy"),
+    **registered("Reacher-v5", 200 * K, -43, -4),
+    **registered("InvertedDoublePendulum-v5", 100 * K, 50, 9360, 16),
+    **registered("BipedalWalker-v3", 300 * K, -100, 300, 16),
+    **registered("LunarLanderContinuous-v3", 300 * K, -210, 280, 50),
+    **registered("Acrobot-v1", 100 * K, -500, -70),
+    **game("space_invaders", 60),
+    **registered("FrozenLake-v1", 100 * K, 0.01, 0.74, 500),
+    **registered("Game2048-v1", 300 * K, 1000, 5000),
+    "CartPole-vector": Task(f"{__file__}:cartpoles", M, 22, 500, episodes=1024),
+}
+TASKS = TUNING | HELD_OUT
+# These take about ten minutes for three seeds on two cores.
+QUICK = [name for name in TUNING if name not in ("WalkerWalk", "Hopper", "Walker2d", "Swimmer")]
