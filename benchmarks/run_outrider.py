@@ -26,7 +26,9 @@ settings = {
     "threads": threads,
 }
 if workload.network == "mlp":
-    settings |= {"recompute_advantages": False}
+    settings |= {"network.hidden": "64,64", "network.activation": "tanh", "ppo.optimizer": "adam"}
+    settings |= {"network.layer_norm": False, "gamma": 0.99, "reward.value_lambda": "auto"}
+    settings |= {"recompute_advantages": False, "rollout.stagger": False}
 if workload.network == "nature":
     settings |= {"network.layer_norm": False}
 settings |= dict(word.split("=") for word in [*workload.own, *sys.argv[3:]])

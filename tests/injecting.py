@@ -97,15 +97,15 @@ FAULTS = [
     (
         "the critic is fitted to advantages",
         "learn/advantages.py",
-        "advantages + values, advantages @",
-        "advantages, advantages @",
+        "return advantages, values + (",
+        "return advantages, (",
         "lambda_returns",
     ),
     (
         "the critic is fitted to one step",
         "learn/advantages.py",
-        "advantages + values, advantages @",
-        "rewards + discounts * next_values, advantages @",
+        "return advantages, values + (",
+        "return advantages, rewards + discounts * next_values + 0 * (",
         "lambda_returns",
     ),
     (

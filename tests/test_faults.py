@@ -89,7 +89,7 @@ def test_every_transition_obeys_the_physics(backend):
 
 def test_the_return_filter_runs_along_time():
     class Rollout:
-        starts = np.zeros((3, 3), bool)
+        starts, ended = np.zeros((3, 3), bool), np.zeros((2, 3), bool)
 
     def scaled(rewards):
         stream = Stream("bonus", task_reward, StreamSettings(gamma=0.5, scaling="running"), False)

@@ -87,6 +87,7 @@ class Trainer(Stateful, Synchronized, Learner):
     phases: Sequence[Phase[Any]]
     rng: np.random.Generator  # of the phases' minibatches
     imitation: Imitation | None = None  # one of the phases
+    stagger: int = 0  # the most steps by which one environment starts ahead of another
     first_step: int = 0  # the run's step at which learning begins
 
     @property
@@ -134,6 +135,7 @@ class Trainer(Stateful, Synchronized, Learner):
 
     def begin(self) -> None:
         self.collector.reset()
+        self.collector.stagger(self.stagger)
 
     def call(self, request: EnvCall) -> list[Any]:
         return self.collector.envs.call(request)
@@ -187,4 +189,6 @@ class Trainer(Stateful, Synchronized, Learner):
             values, returns = experience.values[..., i], experience.returns[..., i]
             metrics[f"{section}/explained_variance"] = explained_variance(values, returns)
             metrics[f"{section}/value_mean"] = float(values.mean())
+        if horizons := self.estimator.horizons:
+            metrics["train/gamma"] = horizons.gamma
         return metrics

@@ -190,7 +190,7 @@ def test_encoding_undoes_decoding():
         "pair": spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary([2, 2])]),
         "many": spaces.MultiDiscrete([2, 4], start=[5, 0]),
     }
-    for scale in (None, 0.5):
+    for scale in ((), [0.5], [0.1, 2, 3]):
         actions = Actions(spaces.Dict(parts), scale)
         given = actions.decode(actions.sample(np.random.default_rng(0), 50))
         again = actions.decode(actions.encode(given))

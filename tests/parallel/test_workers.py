@@ -36,6 +36,7 @@ import outrider
 from outrider import RunError
 from outrider.errors import NonFiniteError
 from outrider.parallel.shared_memory import SharedMemory, nameless_file
+from outrider.settings.learning import RewardSettings
 from outrider.system.child import Child
 from outrider.system.machine import RankInfo
 from outrider.system.seeds import Purpose
@@ -276,7 +277,7 @@ def test_workers_share_steps_and_statistics_but_never_a_non_finite_gradient(kern
         good, phase = one.optimizers["network"].weights.clone(), other.phases[0]
         run = phase.run
         phase.run = lambda given: run(replace(given, returns=given.returns * np.inf))
-        other.estimator.normalize_values = False
+        other.estimator.reward = RewardSettings()  # without PopArt, which rescales the weights
         with pytest.raises(NonFiniteError, match="non-finite"):
             other.update(0, 1)
         for trainer in (one, other):

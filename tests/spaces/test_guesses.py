@@ -92,5 +92,5 @@ def test_wide_action_bounds_are_named_by_check_and_by_the_run(low, high, monkeyp
 
 def test_an_action_scale_stays_within_the_bounds_and_near_zero():
     low, high = np.float32([-100, 0, 4, -np.inf]), np.float32([100, 1e9, 5, np.inf])
-    decoded = Actions(spaces.Box(low, high), 2).decode(np.float32([[-1] * 4, [1] * 4]))
+    decoded = Actions(spaces.Box(low, high), [2]).decode(np.float32([[-1] * 4, [1] * 4]))
     assert decoded.tolist() == [[-2, 0, 4, -2], [2, 4, 5, 2]]

@@ -67,7 +67,9 @@ def migrate_checkpoint(tree: State, version: int) -> None:
     for trainer in (tree["trainer"], *tree["trainer"].get("ranks", ())):
         for stream in trainer.get("streams", {}).values():
             stream.setdefault("paid", 0.0)
+            stream["outlier_clip"] = {"largest": 0.0, "episodes": 0, "outliers": 0}
         if "collector" in trainer:  # a published agent has none
+            trainer["estimator"]["horizons"] = None
             trainer.setdefault("global_rngs", _fresh_generators())
             _migrate_envs(trainer["collector"]["envs"])
 
@@ -116,6 +118,7 @@ def _migrate_spaces(state: State) -> None:
         for path, leaf in leaves(rebuild(state["observation"]))
     }
     state |= {"action_scale": None, "critic_keys": [], "keeps_frames": False} | state
+    state["action_scale"] = [state["action_scale"]] if state["action_scale"] else []
 
 
 def _reading(leaf: Space, asked: Any, guess: str) -> Reading:

@@ -1,10 +1,11 @@
-"""Choosing how to read a user's observations, where their space alone would lose a signal."""
+"""Choosing how to read a user's task, where its spaces alone would lose a signal."""
 
 from collections import Counter
 from contextlib import closing
 
 import numpy as np
 
+from outrider.envs.action_scale import with_action_scale
 from outrider.envs.contract import concatenate
 from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
@@ -23,7 +24,8 @@ MIN_TEXTS = 8  # fewer cannot show whether words recur
 
 
 def calibrated(task: Task) -> Task:
-    """Return the task with the readings that a little random play calls for."""
+    """Return the task with the action scale and the readings that a little random play suggests."""
+    task = with_action_scale(task)
     fields = [field for field in task.spaces().frames if field.kind in ("vector", "image", "text")]
     fields = [field for field in fields if 0 < np.prod(field.shape) <= MAX_NUMBERS]
     if not task.is_users or task.given_stack > 1 or not fields:

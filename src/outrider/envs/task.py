@@ -93,7 +93,7 @@ class Task:
             frame_stack=stack,
             keys=keys,
             masked=self.masked,
-            action_scale=self.settings.action_scale,
+            action_scale=self.settings.action_scale or (),
             critic_keys=critic_keys,
             keeps_frames=stack > self.given_stack,
             readings=missions | dict(self.readings),
@@ -114,7 +114,9 @@ class Task:
         alike = [
             f for f in agent.fields if own.get(f.path) == outline(dig(agent.observation, f.path))
         ]
-        return self.reading({f.name: agent.reading(f.path) for f in alike})
+        task = self.reading({f.name: agent.reading(f.path) for f in alike})
+        # An agent that learned one of EnvPool's tasks without its masks plays on without them.
+        return task if self.backend != "envpool" or agent.masked else replace(task, masked=False)
 
     def make(self) -> Env:
         env = make(self.family, self.factory)

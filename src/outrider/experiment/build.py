@@ -110,6 +110,7 @@ def build_trainer(
         optimizers=builder.optimizers,
         phases=phases,
         rng=rng,
+        stagger=_stagger(config, envs),
     )
     if config.imitation_weight:
         optimizers = [
@@ -122,12 +123,13 @@ def build_trainer(
 def build_network(config: Config, spaces: Spaces, code: Code, engine: Engine) -> ActorCritic:
     trunk = _trunk(config, spaces, code, engine, without=spaces.critic_keys)
     critic_trunk = None if config.update.shares_trunk() else _trunk(config, spaces, code, engine)
+    heads = 1 + (config.bonus.name != "none") + (config.reward.gamma is None)
     network = ActorCritic(
         Statistics(spaces.fields, config.network, engine.variant),
         trunk,
         critic_trunk,
         PolicyHead(trunk.width, spaces.actions, config.policy),
-        ValueHead((critic_trunk or trunk).width, streams=1 if config.bonus.name == "none" else 2),
+        ValueHead((critic_trunk or trunk).width, heads),
     )
     return _deploy(network, config)
 
@@ -154,6 +156,13 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
             refuse_unfit(f"the callback {reference}", given)
         made.append(given if isinstance(given, Callback) else given())
     return made
+
+
+def _stagger(config: Config, envs: VectorEnv) -> int:
+    """Return the largest head start. On average it adds a twentieth to the budget, at most."""
+    if not config.rollout.stagger or envs.task.capabilities.is_vector or config.scout.steps:
+        return 0
+    return config.run.total_steps // (10 * envs.num_envs * resolved(config.parallel.workers))
 
 
 def _deploy(module: M, config: Config) -> M:

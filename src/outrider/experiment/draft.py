@@ -11,17 +11,20 @@ from outrider.config.code import code_key
 from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
-from outrider.config.schema import Config
+from outrider.config.schema import ALGORITHMS, Config
 from outrider.envs.task import Task
 from outrider.envs.vectors import MANY
 from outrider.errors import UsageError
 from outrider.experiment.machine import Machine
+from outrider.nets.convolutions import is_picture
 from outrider.settings.traits import Trait
 from outrider.system.devices import kind_of
 from outrider.system.references import UNNAMED
 from outrider.types import Values
 
 NUM_ENVS, NUM_STEPS = "rollout.num_envs", "rollout.num_steps"
+RECIPE = ("default", "classic", "box2d", "mujoco", "batched")  # the presets that size themselves
+ROLLOUT, MIN_STEPS, MINIBATCHES = 1024, 16, 4
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,20 @@ def draft_new(layers: Sequence[Layer], task: Task, asked: Config, source: Values
 def _preset_for(task: Task, asked: Config, layers: Sequence[Layer]) -> Layer:
     name = asked.preset or (task.family.scouting_preset if asked.scout.steps else None)
     name = name or ("batched" if (task.size or 0) >= MANY else task.family.preset)
+    if name == "default" and not asked.preset:
+        fields = task.with_settings(asked.env).spaces().fields
+        name = "pictures" if any(map(is_picture, fields)) else name
     preset = Layer.from_preset(name)
-    if not task.size:
-        return preset
-    rollout, fitted = merge([preset]).rollout, {NUM_ENVS: task.size}
-    if task.size < rollout.num_envs and not any(NUM_ENVS in layer.values for layer in layers):
+    rollout, wanted = merge([preset]).rollout, merge([preset, *layers]).rollout
+    fitted: Values = {NUM_ENVS: task.size} if task.size else {}
+    num_envs = task.size or wanted.num_envs
+    if name in RECIPE:
+        fitted[NUM_STEPS] = max(ROLLOUT // num_envs // MIN_STEPS, 1) * MIN_STEPS
+        has_steps = any(NUM_STEPS in layer.values for layer in layers)
+        size = num_envs * (wanted.num_steps if has_steps else fitted[NUM_STEPS])
+        for algo in ALGORITHMS:
+            fitted[f"{algo}.minibatch_size"] = -(-max(size, ROLLOUT) // MINIBATCHES)
+    elif task.size and task.size < rollout.num_envs == wanted.num_envs:
         # With fewer environments than the preset's, each takes more steps to fill the rollout.
         fitted[NUM_STEPS] = rollout.num_steps * (rollout.num_envs // task.size)
     return Layer(preset.source, preset.values | fitted)

@@ -47,7 +47,7 @@ def conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
 def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Optimizer]) -> Imitation:
     own, network, spaces = config.imitation, trainer.network, trainer.collector.envs.spaces
     stream = trainer.streams["reward"]
-    returns = config.reward.gamma, stream.clip
+    returns = stream.gamma, stream.clip
     trainer.imitation = Imitation(
         own,
         config.imitation_weight,

@@ -14,7 +14,7 @@ from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference
 
 BASE_BYTES = 400_000_000  # Python, torch and the simulators' libraries
-WEIGHT_BYTES = 24  # a weight, Adam's two moments and three copies of its gradient
+WEIGHT_BYTES = 32  # a weight, Adam's two moments, and five copies of its gradient or step
 ACTIVATION_BYTES = 8  # a float and its gradient
 STEPS = "--num-envs or --num-steps"
 WEIGHTS = "--network.hidden or --network.memory-size, or the size of observations or actions"

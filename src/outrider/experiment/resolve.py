@@ -53,6 +53,7 @@ def resolve(config: Config, task: Task, machine: Machine) -> Config:
     config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
     config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
     config = fill(config, {"env.critic_keys": spaces.critic_keys})
+    config = fill(config, {"env.action_scale": spaces.action_scale or "auto"})
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
     config = fill(config, {"env.processes": 0} if config.scout.steps else {})
     conflicts = *_conflicts(config, spaces), *config.update.conflicts(spaces)

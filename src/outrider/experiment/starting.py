@@ -20,6 +20,7 @@ from outrider.trainer import Trainer, TrainerState
 from outrider.types import State
 
 WARM_UP_ENVS, WARM_UP_STEPS = 32, 64  # at most this many environments, in rollouts of this length
+STAGGERED_ENVS = 4  # few and long, to see the later phases at which staggered episodes begin
 
 
 @torch.no_grad()
@@ -31,7 +32,8 @@ def warm_up(
     if not total or not (trainer.bonuses or (network_too and trainer.network.statistics.names)):
         return
     task, seeds = trainer.collector.envs.task, Seeds(config.run.seed, Purpose.WARM_UP)
-    count = task.size or min(config.rollout.num_envs, WARM_UP_ENVS)
+    most = STAGGERED_ENVS if config.rollout.stagger else WARM_UP_ENVS
+    count = task.size or min(config.rollout.num_envs, most)
     with (
         closing(open_envs(task, count, seeds, resolved(config.run.threads), processes)) as envs,
         console.bar("Warm-up") as advance,
@@ -88,7 +90,7 @@ def start_from(trainer: Trainer, source: TrainerState, config: Config) -> None:
 
 
 def _first_stream(saved: State | torch.Tensor, own: State | torch.Tensor) -> State | torch.Tensor:
-    """Return the value head with the task's column from `saved`, and a new one for any bonus."""
+    """Return the value head with the task's column from `saved`, and new ones for the others."""
     if isinstance(own, dict):
         return own
     assert isinstance(saved, torch.Tensor)

@@ -16,7 +16,7 @@ from outrider.learn.advantages import Critic
 from outrider.learn.phase import Epoch, Phase
 from outrider.nets.actor_critic import ActorCritic
 from outrider.nets.moments import Moments
-from outrider.nets.normalizer import Normalizer
+from outrider.nets.normalizer import RobustNormalizer
 from outrider.rollout.actors import NetworkActor
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
@@ -28,7 +28,7 @@ class KernelEngine(FastTorchEngine):
     def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
         super().__init__(config, spaces, say)
         self.threads = resolved(config.run.threads)
-        self.variants[Normalizer] = NumpyNormalizer
+        self.variants[RobustNormalizer] = NumpyNormalizer
         if not spaces.has("image"):
             self.variants |= KERNEL_BONUSES
 
@@ -50,10 +50,10 @@ class KernelEngine(FastTorchEngine):
         return super().epoch(phase, reads)
 
 
-class NumpyNormalizer(Normalizer):
+class NumpyNormalizer(RobustNormalizer):
     """For a few short vectors, calling torch costs more than the sums."""
 
-    def measure(self, samples: Tensor, counts: Tensor) -> Moments:
+    def _measure(self, samples: Tensor, counts: Tensor) -> Moments:
         values, weights = samples.numpy().reshape(len(samples), -1), counts.numpy().astype(float)
         size = float(weights.sum())
         mean = weights @ values / size

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.learn.discount import LONG_GAMMA, TwoHorizons
 from outrider.learn.returns import generalized_advantages
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
@@ -20,6 +21,9 @@ from outrider.state import Stateful
 from outrider.system.communicator import SINGLE_PROCESS, Communicator, Synchronized
 from outrider.types import Array
 
+RECENT = 0.98  # how much of the advantages' statistics each rollout keeps, with `recent`
+QUIET = 0.5  # a rollout is quiet if its advantages are smaller than this, over the recent ones
+
 
 @dataclass
 class Experience:
@@ -27,9 +31,10 @@ class Experience:
 
     rollout: Rollout
     rewards: Array  # [T, N, streams], scaled
-    values: Array  # [T, N, streams]
-    returns: Array  # [T, N, streams]
+    values: Array  # [T, N, heads]: one for each stream, and then any for the long horizon
+    returns: Array  # [T, N, heads]
     advantages: Array  # [T, N]
+    pace: float = 1.0  # the share of the learning rate at which the policy learns from it
 
 
 Critic: TypeAlias = Callable[[FrameBuffer, Array, Array, Tensor], Array]
@@ -53,7 +58,7 @@ class TorchCritic:
 
 
 class AdvantageEstimator(Stateful, Synchronized):
-    saved = ("moments",)
+    saved = ("moments", "horizons")
 
     def __init__(
         self,
@@ -63,37 +68,46 @@ class AdvantageEstimator(Stateful, Synchronized):
         reward: RewardSettings,
         normalization: str,
     ) -> None:
-        self.network, self.critic = network, critic
+        self.network, self.critic, self.reward = network, critic, reward
         self.streams, self.normalization = streams, normalization
-        self.gae_lambda, self.normalize_values = reward.gae_lambda, reward.normalize_values
         # Without a bonus there is nothing to learn until reward comes, and that raises σ again.
         self.max_value_gain = reward.max_value_gain if len(streams) > 1 else None
-        self.gammas = np.array([stream.settings.gamma for stream in streams])
-        self.weights = np.array([stream.settings.weight for stream in streams])
-        self.episodic = np.array([stream.episodic for stream in streams])
-        self.moments = RunningMoments()  # of advantages
+        self.moments = RunningMoments(decay=RECENT if normalization == "recent" else 1)
+        self.horizons = TwoHorizons() if reward.gamma is None else None
+        # Each value head's stream. The long horizon's head has the task's reward again.
+        self.heads = [*range(len(streams)), *([0] if self.horizons else [])]
+        self.gammas = np.array([s.gamma for s in streams] + ([LONG_GAMMA] if self.horizons else []))
+        self.episodic = np.array([streams[i].episodic for i in self.heads])
 
     def estimate(self, rollout: Rollout, rewards: Array) -> Experience:
         """Estimate advantages from the values when acting, and update the running statistics."""
-        experience = self._estimate(rollout, rewards, rollout.values.cpu().numpy())
-        if self.normalization == "running":
+        values = rollout.values.cpu().numpy()
+        by_head, returns = self._estimate(rollout, rewards, values)
+        if self.horizons:
+            self.horizons.observe(rewards[..., 0], by_head[..., 0], by_head[..., -1], self.comm)
+        advantages = by_head @ self._weights()
+        if self.normalization in ("recent", "running"):
             with self.comm.exclusive(self):
-                self.moments.update(Moments.of(experience.advantages.ravel()), self.comm)
-        if self.normalize_values:
-            returns = experience.returns.reshape(rollout.size, -1)
-            self.network.value_head.standardize_to(returns, self.max_value_gain)
-        return self._normalize(experience)
+                self.moments.update(Moments.of(advantages.ravel()), self.comm)
+        if self.reward.normalize_values:
+            targets = returns.reshape(rollout.size, -1)
+            self.network.value_head.standardize_to(targets, self.max_value_gain)
+        standard = self._normalize(advantages)
+        return Experience(rollout, rewards, values, returns, standard, self._pace(standard))
 
     def reestimate(self, experience: Experience) -> Experience:
         """Estimate them again with the current critic, from the hidden states when acting."""
-        rollout = experience.rollout
+        rollout, rewards = experience.rollout, experience.rewards
         stacks, starts = rollout.stacks[:-1].reshape(rollout.size, -1), rollout.starts[:-1].ravel()
         values = self.critic(rollout.pool, stacks, starts, rollout.carries[:-1].flatten(0, 1))
-        values_now = values.reshape(experience.values.shape)
-        return self._normalize(self._estimate(rollout, experience.rewards, values_now))
+        values = values.reshape(experience.values.shape)
+        by_head, returns = self._estimate(rollout, rewards, values)
+        advantages = self._normalize(by_head @ self._weights())
+        return Experience(rollout, rewards, values, returns, advantages, experience.pace)
 
-    def _estimate(self, rollout: Rollout, rewards: Array, values: Array) -> Experience:
-        pool, hidden = rollout.pool, rollout.carries
+    def _estimate(self, rollout: Rollout, rewards: Array, values: Array) -> tuple[Array, Array]:
+        """Return each head's advantages and λ-returns."""
+        pool, hidden, rewards = rollout.pool, rollout.carries, rewards[..., self.heads]
         last = self.critic(pool, rollout.stacks[-1], rollout.starts[-1], hidden[-1])
         next_values = np.concatenate([values[1:], last[None]])
         # At a truncation, an episodic stream bootstraps from the true final observation.
@@ -103,20 +117,41 @@ class AdvantageEstimator(Stateful, Synchronized):
             stacks, starts = rollout.next_stacks[truncated], np.zeros(truncated.sum(), bool)
             final = self.critic(pool, stacks, starts, hidden[1:][rollout.to_device(truncated)])
             next_values[truncated] = np.where(self.episodic, final, next_values[truncated])
-        at_termination = [stream.terminal_bootstrap for stream in self.streams]
+        at_termination = [self.streams[i].terminal_bootstrap for i in self.heads]
         discounts = self.gammas * np.where(rollout.terminated[..., None], at_termination, 1)
-        traces = self.gae_lambda * discounts * ~(truncated[..., None] & self.episodic)
-        advantages = generalized_advantages(rewards, values, next_values, discounts, traces)
-        return Experience(rollout, rewards, values, advantages + values, advantages @ self.weights)
+        traces = discounts * ~(truncated[..., None] & self.episodic)
 
-    def _normalize(self, experience: Experience) -> Experience:
-        raw = experience.advantages
+        def gae(lam: float) -> Array:
+            return generalized_advantages(rewards, values, next_values, discounts, lam * traces)
+
+        advantages, value_lambda = gae(self.reward.gae_lambda), self.reward.value_lambda
+        return advantages, values + (advantages if value_lambda is None else gae(value_lambda))
+
+    def _pace(self, advantages: Array) -> float:
+        """Slow down on a rollout in which far less is at stake than in recent ones.
+
+        Adam and clipping take steps of one size whatever the advantages' scale. So the many
+        rollouts without a rare disaster or jackpot would outvote the few that have it.
+        """
+        if self.normalization != "recent":
+            return 1.0
+        return min(1.0, math.sqrt(np.mean(self.comm.all_gather(advantages.var()))) / QUIET)
+
+    def _weights(self) -> Array:
+        weights = np.array([self.streams[i].settings.weight for i in self.heads])
+        if self.horizons:
+            weights[[0, -1]] *= 1 - self.horizons.share, self.horizons.share
+        return weights
+
+    def _normalize(self, raw: Array) -> Array:
         if self.normalization == "rollout":
-            return replace(experience, advantages=standardize([raw], self.comm)[0])
+            return standardize([raw], self.comm)[0]
+        if self.normalization == "recent":
+            centered = raw - np.mean(self.comm.all_gather(raw.mean()))
+            return np.asarray(centered / (self.moments.std + 1e-8))
         if self.normalization == "running":
-            standard = (raw - self.moments.mean) / (self.moments.std + 1e-8)
-            return replace(experience, advantages=standard)
-        return experience
+            return np.asarray((raw - self.moments.mean) / (self.moments.std + 1e-8))
+        return raw
 
 
 def standardize(groups: Sequence[Array], comm: Communicator = SINGLE_PROCESS) -> list[Array]:

@@ -1,12 +1,13 @@
 """What an algorithm builds its phases from: schedules, optimisers and minibatches."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 
+from outrider.learn import losses
 from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.augmentation import shifted
@@ -16,13 +17,26 @@ from outrider.learn.minibatches import Batch, Minibatches
 from outrider.learn.optimizer import Optimizer
 from outrider.learn.phase import Phase
 from outrider.learn.schedules import Schedule, rate_for_kl
+from outrider.learn.soap import SOAP
 from outrider.learn.surrogate import as_loss
 from outrider.nets.actor_critic import Outputs
+from outrider.nets.heads import GaussianHead
 from outrider.settings.learning import UpdateSettings
 from outrider.spaces.spaces import Spaces
 from outrider.types import Metrics
 
 Terms: TypeAlias = dict[str, Callable[[Batch, Outputs], Tensor]]  # to add to a loss, by name
+OPTIMIZERS = {"adam": Adam, "soap": SOAP}
+
+
+@dataclass
+class BoundPenalty:
+    head: GaussianHead
+    coef: float
+
+    def __call__(self, batch: Batch, outputs: Outputs) -> Tensor:
+        means = outputs.policy.parts[-1].mean  # type: ignore[union-attr]
+        return self.coef * losses.bound_excess(means, self.head.low, self.head.high)
 
 
 class PhaseBuilder:
@@ -48,6 +62,8 @@ class PhaseBuilder:
         self.shifted = partial(shifted, [f.name for f in spaces.fields if f.kind == "image"])
         self._reestimate = estimator.reestimate if settings.recompute_advantages else None
         self.extra_losses: Terms = {}
+        if settings.bound_coef and (head := self.network.policy_head.numbers) is not None:
+            self.extra_losses["bound_loss"] = BoundPenalty(head, settings.bound_coef)
         self._actor_parameters = self.network.actor_parameters()
         self._modules = nn.ModuleList([self.network])  # all that a loss may run
         if extra_loss is not None:
@@ -81,6 +97,7 @@ class PhaseBuilder:
             target_kl=target_kl,
             on_end=partial(self._adapt_rate, desired_kl) if desired_kl else None,
             make_epoch=partial(self._engine.epoch, reads=reads),
+            is_paced=True,
         )
 
     def minibatches(self, size: int | None = None, augment: bool = False) -> Minibatches:
@@ -109,7 +126,8 @@ class PhaseBuilder:
         value = self.schedule(f"{prefix}learning_rate", start, main.learning_rate_schedule, end)
         if prefix:
             self.schedules[f"{prefix}learning_rate"].leader = self.schedules["learning_rate"]
-        self.optimizers[name] = Adam(weights, value, main.adam_epsilon, main.max_grad_norm)
+        kind = Adam if name == "bonus" else OPTIMIZERS[main.optimizer]
+        self.optimizers[name] = kind(weights, value, main.adam_epsilon, main.max_grad_norm)
         return self.optimizers[name]
 
     def schedule(self, name: str, start: float, shape: str, end: float) -> Tensor:

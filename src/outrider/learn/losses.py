@@ -47,6 +47,11 @@ def clipped_value_error(values: Tensor, returns: Tensor, old: Tensor, clip: floa
     return (values - returns).square().maximum((clipped - returns).square()).sum(-1).mean()
 
 
+def bound_excess(means: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """E[Σ_actions (μ - clip(μ, low, high))²], from `means` [B, actions] and the bounds."""
+    return (means - means.detach().clamp(low, high)).square().sum(-1).mean()
+
+
 def self_imitation(
     log_probs: Tensor, values: Tensor, returns: Tensor, shares: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -31,6 +31,9 @@ class Optimizer(Stateful, ABC):
     def update(self, gradient: Tensor) -> None:
         """Change `weights` in place, given the clipped gradient. `steps` counts this step."""
 
+    def refresh(self) -> None:
+        """Do any work that is too slow for each step. It is called once after each phase."""
+
     def step(self, gradient: Tensor) -> Tensor:
         """Clip a flat gradient in place and descend it. Return its norm before clipping."""
         self.check_parameters()

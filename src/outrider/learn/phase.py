@@ -32,6 +32,7 @@ class Phase(Synchronized, Generic[B]):
         target_kl: The phase stops after an epoch whose mean KL is over 1.5 times this.
         on_end: Is called with the phase's means.
         make_epoch: An engine's `epoch`. Without it, the phase runs in plain torch.
+        is_paced: Whether its learning rate is multiplied by each experience's `pace`.
     """
 
     def __init__(
@@ -45,9 +46,10 @@ class Phase(Synchronized, Generic[B]):
         target_kl: float | None = None,
         on_end: Callable[[Metrics], None] | None = None,
         make_epoch: "Callable[[Phase[B]], Epoch] | None" = None,
+        is_paced: bool = False,
     ) -> None:
         self.prefix, self.loss, self.optimizers = prefix, loss, optimizers
-        self.minibatches, self.epochs = minibatches, epochs
+        self.minibatches, self.epochs, self.is_paced = minibatches, epochs, is_paced
         self.reestimate, self.target_kl, self.on_end = reestimate, target_kl, on_end
         self.parameters = [weight for optimizer in optimizers for weight in optimizer.parameters]
         self.epoch: Epoch = make_epoch(self) if make_epoch else TorchEpoch(self)
@@ -55,6 +57,9 @@ class Phase(Synchronized, Generic[B]):
     def run(self, experience: Experience) -> Metrics:
         """Train, and return the mean of each term over all gradient steps."""
         history: list[Metrics] = []
+        rates = [optimizer.rate.clone() for optimizer in self.optimizers]
+        for optimizer in self.optimizers if self.is_paced else ():
+            optimizer.rate.mul_(experience.pace)
         for epoch in range(self.epochs):
             if epoch and self.reestimate:
                 experience = self.reestimate(experience)
@@ -62,6 +67,10 @@ class Phase(Synchronized, Generic[B]):
             self._check_finite(history[-1])
             if self.target_kl and history[-1]["kl"] > 1.5 * self.target_kl:
                 break
+        with self.comm.exclusive(self.optimizers[0]):
+            for optimizer, rate in zip(self.optimizers, rates, strict=True):
+                optimizer.rate.copy_(rate)
+                optimizer.refresh()
         means = {name: sum(row[name] for row in history) / len(history) for name in history[0]}
         means["epochs"] = len(history)
         if self.on_end:

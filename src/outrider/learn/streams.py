@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from outrider.errors import NonFiniteError
+from outrider.learn.outliers import OutlierClip
 from outrider.learn.returns import discounted_sums
 from outrider.nets.moments import Moments, RunningMoments
 from outrider.rollout.storage import Rollout
-from outrider.settings.learning import StreamSettings
+from outrider.settings.learning import GAMMA, StreamSettings
 from outrider.state import Stateful
 from outrider.system.communicator import Synchronized
 from outrider.types import Array, Metrics, State
@@ -17,7 +18,7 @@ RECENT = 0.05  # the weight of the newest rollout in `Stream.paid`
 
 
 class Stream(Stateful, Synchronized):
-    saved = ("sums", "moments", "paid")
+    saved = ("sums", "moments", "paid", "outlier_clip")
 
     def __init__(
         self,
@@ -33,6 +34,8 @@ class Stream(Stateful, Synchronized):
         self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
         self.moments = RunningMoments()  # of those sums
         self.paid = 0.0  # if daring, the share of recent rollouts with a positive extrinsic reward
+        self.gamma = GAMMA if settings.gamma is None else settings.gamma
+        self.outlier_clip = OutlierClip()
         self.prize = 0.0  # the largest reward along a scouted trajectory
 
     @property
@@ -71,6 +74,8 @@ class Stream(Stateful, Synchronized):
             self.paid += RECENT * (has_paid - self.paid)
         rewards = self.clip(raw)
         if self.settings.scaling == "running":
+            if self.source is task_reward:
+                rewards = self.outlier_clip(rewards, rollout.ended, self.comm)
             self._update_return_moments(rewards, rollout.starts[:-1])
         if self.centered:
             rewards = rewards - np.mean(self.comm.all_gather(rewards.mean()))
@@ -82,7 +87,7 @@ class Stream(Stateful, Synchronized):
         return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`
 
     def _update_return_moments(self, rewards: Array, starts: Array) -> None:
-        discounts = self.settings.gamma * ~(starts & self.episodic)
+        discounts = self.gamma * ~(starts & self.episodic)
         sums = discounted_sums(rewards, discounts, self.sums)
         self.sums = sums[-1]
         with self.comm.exclusive(self):

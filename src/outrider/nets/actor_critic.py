@@ -10,7 +10,7 @@ from outrider.nets.distributions import Policy
 from outrider.nets.heads import PolicyHead, ValueHead
 from outrider.nets.layers import Tensors, Variant, join
 from outrider.nets.memory import Memory
-from outrider.nets.normalizer import Normalizer
+from outrider.nets.normalizer import RobustNormalizer
 from outrider.nets.words import Vocabulary
 from outrider.settings.learning import NetworkSettings
 from outrider.spaces.fields import MASK, Field
@@ -33,7 +33,8 @@ class Outputs(NamedTuple):
 
     Attributes:
         policy: The action distribution, with `log_prob(actions)` and `entropy()`, each [B].
-        values: [B, streams]. The task's stream is first, and any bonus's second.
+        values: [B, heads]. The task's stream is first, and any bonus's second. With gamma at
+            auto, the last is the task's at the long horizon.
         features: [B, features]: what the policy's head saw.
         carries: [B, carry size]: the hidden state after each step.
     """
@@ -65,7 +66,7 @@ class Statistics(nn.Module):
                 layers[field.name] = variant(Vocabulary)(settings.vocabulary_size)
             elif settings.normalize_observations and field.is_normalizable:
                 shape = (field.shape[0], 1, 1) if field.is_spatial else field.shape
-                layers[field.name] = variant(Normalizer)(shape, clip=10)
+                layers[field.name] = variant(RobustNormalizer)(shape, clip=10)
         self.names, self.layers = list(layers), nn.ModuleList(layers.values())
 
     def forward(self, observations: Tensors) -> Tensors:

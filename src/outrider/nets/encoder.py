@@ -19,7 +19,7 @@ from outrider.settings.learning import NetworkSettings
 from outrider.settings.values import resolved
 from outrider.spaces.fields import Field
 
-ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
+ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
 
 
 def encoder_for(fields: Sequence[Field]) -> str:

@@ -15,6 +15,7 @@ from outrider.types import Array
 
 ILLEGAL = -1e9  # a logit with probability 0 whose products with that 0 stay finite
 LOG_STD_RANGE = (-7.0, 4.0)
+SQUASHED = 3.0  # where tanh is all but flat
 
 
 class PolicyHead(nn.Module):
@@ -23,7 +24,7 @@ class PolicyHead(nn.Module):
         # Checkpoints know the discrete head as `choices`, and the continuous one as `numbers`.
         self.choices = CategoricalHead(features, actions.sizes) if actions.sizes else None
         num_continuous = actions.num_continuous
-        self.numbers = GaussianHead(features, num_continuous, settings) if num_continuous else None
+        self.numbers = GaussianHead(features, actions, settings) if num_continuous else None
         self.squash_from = len(actions.sizes) if num_continuous and settings.squash else None
         # gSDE allows no discrete actions, so holding its noise never holds theirs.
         self.resample_every = settings.resample_every if settings.deviation == "gsde" else 1
@@ -75,8 +76,15 @@ class CategoricalHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    def __init__(self, features: int, num_continuous: int, settings: PolicySettings) -> None:
+    low: Tensor  # the bounds, in the policy's units
+    high: Tensor
+
+    def __init__(self, features: int, actions: Actions, settings: PolicySettings) -> None:
         super().__init__()
+        num_continuous, limits = actions.num_continuous, torch.tensor(actions.limits).float()
+        low, high = limits * (SQUASHED if settings.squash else 1)
+        self.register_buffer("low", low, persistent=False)
+        self.register_buffer("high", high, persistent=False)
         self.mean = Linear(features, num_continuous, 0.01)
         self.is_gsde = settings.deviation == "gsde"
         shape = (features, num_continuous) if self.is_gsde else (num_continuous,)

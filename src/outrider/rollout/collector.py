@@ -61,6 +61,24 @@ class Collector(Stateful):
         self.current = self.pool.pack_first(self.envs.reset())
         self.starts[:] = True
 
+    def stagger(self, most: int) -> None:
+        """Spread newly reset environments evenly over an episode, or over its first `most` steps.
+
+        The first environment plays an episode alone, to find its length. The others then join one
+        by one. The agent plays, so an episode that goes on into training is whole and its own.
+        """
+        count, length = self.envs.num_envs, 1
+        if count == 1 or most <= self.num_steps:
+            return
+        self.envs.pause(np.arange(count) > 0)
+        while length < most and not self.play(1):
+            length += 1
+        for newest in range(1, count):
+            for _ in range(length * newest // count - length * (newest - 1) // count):
+                self.play(1)
+            self.envs.pause(np.arange(count) > newest)
+        self.step = 0
+
     def replay(self, state: State, report: Progress) -> bool:
         """Bring the environments to a loaded state. If that fails, reset them and return False."""
         if not (arrived := self.envs.replay(state["envs"], report)):

@@ -92,10 +92,10 @@ class Rollout:
             stacks = self.stacks[0]
         numbers = stacks[:, -1] if newest_only else _number_rows(stacks)
         _, rows, counts = np.unique(numbers, return_index=True, return_counts=True)
-        for start in range(0, len(rows), chunk):
-            part, pool = rows[start : start + chunk], self.pool
+        for own in np.array_split(np.arange(len(rows)), -(-len(rows) // chunk)):
+            part, pool = rows[own], self.pool
             found = pool.frames(numbers[part]) if newest_only else pool.observations(stacks[part])
-            yield found, self.to_device(counts[start : start + chunk].astype(np.float32))
+            yield found, self.to_device(counts[own].astype(np.float32))
 
     @cached_property
     def observation_ids(self) -> Array:

@@ -7,11 +7,13 @@ from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
 
+GAMMA = 0.99
 ENDING = ("linear", "floor")  # the schedules that have an end
 
 Shape = v.Choice[Literal["constant", "linear", "floor"]]
 Scaling = v.Choice[Literal["none", "sign", "running"]]
-Normalization = v.Choice[Literal["minibatch", "rollout", "running", "none"]]
+Normalization = v.Choice[Literal["minibatch", "rollout", "recent", "running", "none"]]
+Activation = v.Choice[Literal["auto", "tanh", "relu", "silu"]]
 
 BUILT_IN = Needs("a built-in encoder", lambda c: c.network.encoder in ENCODERS)
 NATURE = Needs("--encoder nature", lambda c: c.network.encoder == "nature")
@@ -47,6 +49,9 @@ class RolloutSettings(v.Section):
     warmup_steps: Annotated[v.Whole, STATISTICS] = 64
     """Random steps of each environment before training, to start the normalisers' and bonus's
     statistics."""
+    stagger: bool = False
+    """Start the environments at different times of an episode, so that each rollout has all of its
+    phases. A vector that steps its environments together cannot be staggered."""
 
 
 class NetworkSettings(v.Section):
@@ -58,9 +63,7 @@ class NetworkSettings(v.Section):
     hidden: Annotated[v.OrAuto[v.Items[v.Size]], BUILT_IN, Trait.INHERITED] = None
     """The width of each dense layer. auto is 64,64 for mlp, and 512, 256, 128 for nature, impala,
     grid."""
-    activation: Annotated[v.Choice[Literal["auto", "tanh", "relu"]], BUILT_IN, Trait.INHERITED] = (
-        "auto"
-    )
+    activation: Annotated[Activation, BUILT_IN, Trait.INHERITED] = "auto"
     """The dense layers' activation function. auto is tanh for mlp and relu otherwise."""
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
     """Add LayerNorm to the dense layers, and with impala before every convolution."""
@@ -99,7 +102,7 @@ class PolicySettings(v.Section):
 
 
 class StreamSettings(v.Section):
-    gamma: v.Fraction = 0.99
+    gamma: v.Fraction = GAMMA
     """The discount of future reward. The agent looks about 1 / (1 - gamma) steps ahead."""
     weight: v.Weight = 1.0
     """How much this reward counts: the policy follows a weighted sum of task and bonus
@@ -114,11 +117,14 @@ class StreamSettings(v.Section):
 class RewardSettings(StreamSettings):
     """The task's reward."""
 
-    gamma: Annotated[v.Fraction, Short(), Trait.COMMON] = 0.99
-    """The discount of future reward. The agent looks about 1 / (1 - gamma) steps ahead."""
+    gamma: Annotated[v.OrAuto[v.Fraction], Short(), Trait.COMMON] = GAMMA  # type: ignore[assignment]
+    """The discount of future reward. The agent looks about 1 / (1 - gamma) steps ahead. auto
+    moves between 0.99 and 0.999, as far as the critic can follow, and is logged as train/gamma."""
     gae_lambda: v.Fraction = 0.95
     """λ of generalised advantage estimation. A lower one trusts the critic more, and is less
     noisy."""
+    value_lambda: v.OrAuto[v.Fraction] = None
+    """λ of the critic's targets. auto follows gae_lambda."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
     max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS] = 4.0
@@ -129,8 +135,11 @@ class RewardSettings(StreamSettings):
 class UpdateSettings(v.Section):
     """What every algorithm has. Each may give other defaults and texts, and keeps the traits."""
 
+    optimizer: v.Choice[Literal["adam", "soap"]] = "adam"
+    """soap runs Adam in a basis that decorrelates each layer's gradient. It learns more from each
+    step, and costs more."""
     learning_rate: Annotated[v.Positive, Short(), Trait.COMMON] = 3e-4
-    """The learning rate of Adam, at the start of the run."""
+    """The optimiser's learning rate, at the start of the run."""
     learning_rate_schedule: Shape = "constant"
     """linear moves it to learning_rate_end over the run; floor moves toward 0 until it meets
     that."""
@@ -143,6 +152,9 @@ class UpdateSettings(v.Section):
     """linear moves it to ent_coef_end over the run; floor moves toward 0 until it meets that."""
     ent_coef_end: Annotated[v.Weight, scheduled("ent_coef")] = 0.0
     """Where the entropy weight's schedule ends."""
+    bound_coef: Annotated[v.Weight, CONTINUOUS] = 0.0
+    """The weight of a penalty on a mean action beyond its bounds, where clipping would leave it
+    without a gradient."""
     advantages: Normalization = "minibatch"
     """Standardise advantages within each minibatch, each rollout or the whole run, or not at
     all."""

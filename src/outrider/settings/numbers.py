@@ -71,7 +71,7 @@ def seconds(value: Any) -> Any:
 def items(value: Any) -> Any:
     """Read a list, which may be typed as `64,64`, `[64, 64]` or a single item."""
     if not isinstance(value, str):
-        return [value] if isinstance(value, int | Dotted) else value
+        return [value] if isinstance(value, int | float | Dotted) else value
     # 64,128 is surely a list. 1,024 and 1,536 may be one number, the latter unless in brackets.
     grouped = r"(?<![\w.])\d+,0\d\d\b"
     if "[" not in value:

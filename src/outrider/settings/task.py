@@ -42,8 +42,9 @@ class EnvSettings(v.Section):
     image_layout: Annotated[ImageLayout, PLANES, Trait.INHERITED] = "auto"
     """How an array observation is read: as an image with channels first (chw) or last (hwc), as
     MiniGrid's cells (grid), or as plain numbers (flat)."""
-    action_scale: Annotated[v.OrAuto[v.Positive], CONTINUOUS, Trait.INHERITED] = None
-    """The size of a useful continuous action. auto is half the range of its bounds, or else 1."""
+    action_scale: Annotated[v.OrAuto[v.Items[v.Positive]], CONTINUOUS, Trait.INHERITED] = None
+    """The size of a useful continuous action: one number, or one for each. auto is half the range
+    of its bounds, or else 1, unless random play in your own environment finds a better size."""
     sticky_actions: Annotated[v.OrAuto[v.Fraction], ATARI] = None
     """Atari: the chance that a frame repeats the last action. auto follows the id."""
     life_loss_ends_episode: Annotated[bool, ATARI] = False

@@ -1,6 +1,6 @@
 """Actions of any space as one flat row: the discrete ones first, then the continuous ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from outrider.spaces.trees import Path, Space, assemble, dig, leaves, name_of
 from outrider.types import Array
 
 HUGE = 1e9  # a bound this large stands for "no bound", and is no scale for actions
+WIDE = 10  # from this half-range on, bounds are as often a safety limit as a scale
 
 
 class Actions:
@@ -18,16 +19,25 @@ class Actions:
 
     A discrete action counts from 0. A continuous one spans its bounds, if any, from -1 to 1.
     With a `scale`, it spans that much on each side of 0, or as near to 0 as its bounds allow.
+    There is one scale for all continuous actions, or one for each.
     """
 
-    def __init__(self, space: Space, scale: float | None = None) -> None:
+    def __init__(self, space: Space, scale: Sequence[float] = ()) -> None:
         self.space = space
+        count = sum(leaf.low.size for _, leaf in leaves(space) if isinstance(leaf, spaces.Box))
+        if count and len(scale) not in (0, 1, count):
+            raise UsageError(
+                f"env.action_scale has {len(scale)} numbers. Give one, or one for each of the"
+                f" {count} continuous actions."
+            )
+        scales = np.resize(scale, count)
         self.sizes: list[int] = []  # how many options each discrete action has
         self.num_continuous = 0
         self.parts: dict[Path, DiscreteActions | ContinuousActions] = {}
         for path, leaf in sorted(leaves(space), key=lambda pair: isinstance(pair[1], spaces.Box)):
             if isinstance(leaf, spaces.Box):
-                self.parts[path] = ContinuousActions(leaf, self.width, scale)
+                own = scales[self.num_continuous :][: leaf.low.size] if scale else None
+                self.parts[path] = ContinuousActions(leaf, self.width, own)
                 self.num_continuous += leaf.low.size
             else:
                 self.parts[path] = discrete = DiscreteActions(leaf, path, self.width)
@@ -39,6 +49,24 @@ class Actions:
     @property
     def width(self) -> int:
         return len(self.sizes) + self.num_continuous
+
+    @property
+    def continuous(self) -> list["ContinuousActions"]:
+        return [part for part in self.parts.values() if isinstance(part, ContinuousActions)]
+
+    @property
+    def scales(self) -> Array:
+        return np.hstack([part.scale for part in self.continuous])
+
+    @property
+    def bounds(self) -> Array:
+        """The lowest and highest actions, as [2, continuous actions]."""
+        return np.hstack([np.stack([part.low, part.high]) for part in self.continuous])
+
+    @property
+    def limits(self) -> Array:
+        """The bounds in the policy's units, where `decode` clips."""
+        return np.hstack([p.in_units(np.stack([p.low, p.high])) for p in self.continuous])
 
     def decode(self, rows: Array) -> Any:
         """Return a batch of actions, nested like the space, with the batch axis first."""
@@ -110,7 +138,7 @@ class DiscreteActions:
 
 
 class ContinuousActions:
-    def __init__(self, space: spaces.Box, offset: int, scale: float | None) -> None:
+    def __init__(self, space: spaces.Box, offset: int, scale: Array | None) -> None:
         self.dtype, self.shape = np.dtype(space.dtype), (-1, *space.shape)
         self.low, self.high = (bound.ravel().astype(float) for bound in (space.low, space.high))
         if scale is None:
@@ -138,7 +166,9 @@ class ContinuousActions:
     def encode(self, actions: Array) -> Array:
         if not np.isfinite(actions).all():
             raise ValueError("an action is not finite")
-        values = actions.reshape(len(actions), self.low.size).clip(self.low, self.high)
+        return self.in_units(actions.reshape(len(actions), self.low.size).clip(self.low, self.high))
+
+    def in_units(self, values: Array) -> Array:
         return np.asarray((values - self.centre) / np.where(self.scale, self.scale, 1))
 
     def _repeated(self, count: int) -> tuple[Array, ...]:

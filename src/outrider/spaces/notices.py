@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from outrider.spaces.actions import HUGE, ContinuousActions
+from outrider.spaces.actions import WIDE, ContinuousActions
 from outrider.spaces.fields import by_shape
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import dig, name_of
 
-WIDE = 20  # a range of actions that is more often a safety limit than a scale
-NO_BOUND = 1e18  # from here on, a bound is only the largest value of its dtype
 MANY_NUMBERS = 1000
 MOST = 8  # notices of one kind
 
@@ -70,18 +68,14 @@ def _of_layouts(spaces: Spaces) -> Iterator[Notice]:
 
 
 def _of_actions(spaces: Spaces) -> Iterator[Notice]:
-    for path, part in spaces.actions.parts.items() if spaces.action_scale is None else ():
-        if not isinstance(part, ContinuousActions) or not part.low.size:
+    for path, part in spaces.actions.parts.items():
+        if not isinstance(part, ContinuousActions):
             continue
         spans = part.high / 2 - part.low / 2
-        stated = np.where(spans < NO_BOUND, spans, -1)
-        is_warning = bool(stated.max() >= WIDE / 2)
-        i = np.argmax(stated if is_warning else spans)
-        low, high, centre, scale = (v[i] for v in (part.low, part.high, part.centre, part.scale))
-        if is_warning or max(-low, high) >= HUGE:
+        for i in np.flatnonzero((spans >= WIDE) | ~np.isclose(part.scale, spans, rtol=0.01)):
+            name = name_of(path, "the action") + (f"[{i}]" if len(spans) > 1 else "")
             yield Notice(
-                f"The bounds of {name_of(path, 'the action')} are {low:g} to {high:g}, and the"
-                f" policy begins with actions of about {centre:g} +/- {scale:g}. If useful actions"
-                " are of another size, give that size as --env.action-scale.",
-                is_warning,
+                f"The bounds of {name} are {part.low[i]:g} to {part.high[i]:g}, and the policy"
+                f" begins at about {part.centre[i]:g} +/- {part.scale[i]:g}; --env.action-scale"
+                " overrides this."
             )

@@ -49,7 +49,7 @@ class Spaces:
     frame_stack: int = 1  # the network sees this many frames; simulators send the newest
     keys: tuple[str, ...] = ()  # the fields that the agent sees; empty for all
     masked: bool = False
-    action_scale: float | None = None
+    action_scale: tuple[float, ...] = ()
     critic_keys: tuple[str, ...] = ()  # the fields that the actor does not see
     keeps_frames: bool = False  # `observation` is one frame, and the agent keeps the others
     readings: Mapping[str, Reading] = attribute(default_factory=dict)  # beyond `reading_of`'s
@@ -236,8 +236,8 @@ class Spaces:
     @classmethod
     def from_state(cls, state: State) -> Self:
         both: State = {name: rebuild(state[name]) for name in ("observation", "action")}
-        names: State = {name: tuple(state[name]) for name in ("keys", "critic_keys")}
-        return cls(**state | both | names)
+        lists: State = {key: tuple(state[key]) for key in ("keys", "critic_keys", "action_scale")}
+        return cls(**state | both | lists)
 
     @cached_property
     def _read_branches(self) -> set[Path]:

@@ -1,4 +1,4 @@
-"""A whole epoch of PPO or VPG as one call: gather, forward, loss, backward, clip and Adam."""
+"""A whole epoch of PPO or VPG as one call: gather, forward, loss, backward, clip and descend."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,13 +10,12 @@ from torch import Tensor
 
 from outrider.algorithms import vpg
 from outrider.algorithms.ppo import PPOLoss
-from outrider.fast.kernels import losses
+from outrider.fast.kernels import losses, optimizers
 from outrider.fast.kernels.graph import SLICE, Graph, Matrix, Source, gradient_views
 from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
 from outrider.fast.kernels.program import Cell, Program, in_parts
 from outrider.fast.kernels.shards import Shards
 from outrider.fast.kernels.trunk import encoded
-from outrider.learn.adam import Adam
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import Batch, Minibatches
 from outrider.learn.phase import Phase, TorchEpoch
@@ -39,7 +38,7 @@ class KernelEpoch:
         assert isinstance(phase.loss, PPOLoss | vpg.PolicyLoss | vpg.ValueLoss)
         self.phase, self.minibatches, self.spaces = phase, phase.minibatches, spaces
         self.loss, self.network = phase.loss, phase.loss.network
-        names = *LOGGED_TERMS[type(self.loss)], "grad_norm"
+        names = *LOGGED_TERMS[type(self.loss)], *getattr(self.loss, "extras", ()), "grad_norm"
         self.logged = {name: losses.TERMS.index(name) for name in names}
         self.terms = np.zeros((2, 16))  # each shard's, in cache lines of its own
         self.source = Source.of(spaces)
@@ -158,6 +157,10 @@ class KernelEpoch:
         graph.forward.add(
             losses.policy_objective, *rows, *given, *settings, branch.grad_log_prob, terms
         )
+        if bound := loss.extras.get("bound_loss"):
+            means, limits = branch.means, (bound.head.low, bound.head.high, float(bound.coef))
+            shape = graph.rows, self.size, means.width
+            graph.forward.add(losses.bound_excess, *shape, means.values, *limits, means.grad, terms)
 
     def _value_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
         branch, settings = ValueGraph(graph, features, self.network.value_head), (0.0, 1.0)
@@ -171,18 +174,16 @@ class KernelEpoch:
 def descent(phase: Phase[Any], gradient: Tensor, terms: Array) -> Callable[[], None]:
     """Return what steps the optimisers, adds the norm to `terms`, and clears the gradient.
 
-    For Adam that is a program. Any other optimiser takes its own steps in torch.
+    That is a program, unless an optimiser has none and takes its own steps in torch.
     """
-    adams = [optimizer for optimizer in phase.optimizers if type(optimizer) is Adam]
-    if len(adams) < len(phase.optimizers):
+    if any(type(optimizer) not in optimizers.STEPS for optimizer in phase.optimizers):
         return partial(_descend_in_torch, TorchEpoch(phase), gradient, terms)
     program, squared_norm = Program(), np.zeros(1)
-    parts = gradient.split_with_sizes([len(adam.weights) for adam in adams])
-    for adam, part in zip(adams, parts, strict=True):
-        state = adam.weights, adam.mean, adam.square, adam.steps
-        settings = adam.rate, float(adam.epsilon), float(adam.max_norm)
-        program.add(losses.adam, len(part), part, *state, *settings, squared_norm)
-    return program.add(losses.log_norm, squared_norm, terms)
+    parts = gradient.split_with_sizes([len(optimizer.weights) for optimizer in phase.optimizers])
+    for optimizer, part in zip(phase.optimizers, parts, strict=True):
+        program.add(optimizers.clip, len(part), part, float(optimizer.max_norm), squared_norm)
+        program.then(optimizers.STEPS[type(optimizer)](optimizer, part))
+    return program.add(optimizers.log_norm, squared_norm, terms)
 
 
 def _descend_in_torch(epoch: TorchEpoch[Any], gradient: Tensor, terms: Array) -> None:

@@ -25,6 +25,7 @@ SLICE = 128  # steps that go through the layers together, so that they stay in t
 ACTIVATIONS = {
     nn.Tanh: (layers.tanh, layers.tanh_backward),
     nn.ReLU: (layers.relu, layers.relu_backward),
+    nn.SiLU: (layers.silu, layers.silu_backward),
 }
 
 
@@ -150,8 +151,9 @@ class Graph:
 
     def activate(self, x: Matrix, kind: Any) -> None:
         forward, backward = ACTIVATIONS[kind]
-        self.forward.add(forward, x.rows, x.width, x.values)
-        self.back(backward, x.rows, x.width, x.values, x.grad)
+        kept = [x.values, torch.empty_like(x.values)] if kind is nn.SiLU else [x.values]
+        self.forward.add(forward, x.rows, x.width, *kept)
+        self.back(backward, x.rows, x.width, kept[-1], x.grad)
 
     def _layer_norm(self, x: Matrix, layer: nn.LayerNorm) -> None:
         shape, gain, bias = (x.rows, x.width), layer.weight, layer.bias

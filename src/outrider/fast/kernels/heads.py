@@ -48,6 +48,7 @@ class PolicyGraph:
             graph.back(policy.discrete_backward, *taken, *options, probs, *upstream, logits.grad)
         if (continuous := head.numbers) is not None:
             means = graph.linear(features, continuous.mean.weight, continuous.mean.bias)
+            self.means = means
             log_stds, z_scores = continuous.log_std, torch.empty_like(means.values)
             gaussian = means.width, means.values, log_stds
             if noise:

@@ -8,7 +8,7 @@ import numpy as np
 
 from outrider.fast.kernels.compiling import Floats, Kernel, Longs, at, helper
 
-ZERO, ONE = np.float32(0), np.float32(1)
+ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 # tanh(x) = x·P(x²) / Q(x²): a minimax fit on ±9, with a relative error of 2e-8.
 P = tuple(np.array([0.133839804, 3.49899621e-3, 2.0661265e-5, 1.34198259e-8], np.float32))
 Q = tuple(np.array([0.467173019, 2.58902069e-2, 3.2910386e-4, 7.80473089e-7], np.float32))
@@ -28,14 +28,19 @@ def clear(rows: int, width: int, values: Floats) -> None:
         values[i] = 0
 
 
+@helper
+def _tanh(value: np.float32) -> np.float32:
+    x = clamp(value, -SATURATED, SATURATED)
+    u = x * x
+    above = (((P[3] * u + P[2]) * u + P[1]) * u + P[0]) * u + ONE
+    below = (((Q[3] * u + Q[2]) * u + Q[1]) * u + Q[0]) * u + ONE
+    return x * above / below  # type: ignore[no-any-return]
+
+
 @Kernel
 def tanh(rows: int, width: int, values: Floats) -> None:
     for i in range(rows * width):
-        x = clamp(values[i], -SATURATED, SATURATED)
-        u = x * x
-        above = (((P[3] * u + P[2]) * u + P[1]) * u + P[0]) * u + ONE
-        below = (((Q[3] * u + Q[2]) * u + Q[1]) * u + Q[0]) * u + ONE
-        values[i] = x * above / below
+        values[i] = _tanh(values[i])
 
 
 @Kernel
@@ -54,6 +59,21 @@ def relu(rows: int, width: int, values: Floats) -> None:
 def relu_backward(rows: int, width: int, outputs: Floats, grad: Floats) -> None:
     for i in range(rows * width):
         grad[i] = ZERO if outputs[i] <= ZERO else grad[i]
+
+
+@Kernel
+def silu(rows: int, width: int, values: Floats, derivatives: Floats) -> None:
+    """x·sigmoid(x). Its output does not give its derivative, so that is kept."""
+    for i in range(rows * width):
+        x = values[i]
+        sigmoid = HALF + HALF * _tanh(HALF * x)
+        values[i], derivatives[i] = x * sigmoid, sigmoid * (ONE + x * (ONE - sigmoid))
+
+
+@Kernel
+def silu_backward(rows: int, width: int, derivatives: Floats, grad: Floats) -> None:
+    for i in range(rows * width):
+        grad[i] *= derivatives[i]
 
 
 @Kernel

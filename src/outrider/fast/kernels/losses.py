@@ -1,4 +1,4 @@
-"""The losses of learn/losses.py with their gradients, and Adam.
+"""The losses of learn/losses.py with their gradients.
 
 Each adds its means over a minibatch of `size` steps to `terms`, in the order of `TERMS`.
 """
@@ -7,10 +7,10 @@ import numpy as np
 
 from outrider.fast.kernels.compiling import Doubles, Floats, Kernel, Longs, at
 from outrider.fast.kernels.layers import ONE, ZERO, clamp
-from outrider.learn.adam import BETA1, BETA2
 
-TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "grad_norm")
-LOSS, POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIP_FRACTION, GRAD_NORM = range(len(TERMS))
+TERMS = ["loss", "policy_loss", "value_loss", "bound_loss"]
+TERMS += ["entropy", "kl", "clip_fraction", "grad_norm"]
+LOSS, POLICY_LOSS, VALUE_LOSS, BOUND_LOSS, ENTROPY, KL, CLIP_FRACTION, GRAD_NORM = range(len(TERMS))
 OBJECTIVES = ("plain", "clip", "spo")
 PLAIN, CLIP, SPO = range(len(OBJECTIVES))
 
@@ -71,6 +71,29 @@ def policy_objective(
     terms[ENTROPY] += total_entropy / size
     terms[KL] += kl / size
     terms[CLIP_FRACTION] += clipped / size
+
+
+@Kernel
+def bound_excess(
+    rows: int,
+    size: int,
+    count: int,
+    means: Floats,
+    low: Floats,
+    high: Floats,
+    coef: Floats,
+    grad: Floats,
+    terms: Doubles,
+) -> None:
+    total, weight = 0.0, np.float32(2) * coef[0] / np.float32(size)
+    for row in range(rows):
+        for j in range(count):
+            mean = means[row * count + j]
+            excess = mean - clamp(mean, low[j], high[j])
+            total += excess * excess
+            grad[row * count + j] = weight * excess
+    terms[LOSS] += coef[0] * total / size
+    terms[BOUND_LOSS] += coef[0] * total / size
 
 
 @Kernel
@@ -170,41 +193,3 @@ def absorb(count: int, total: Floats, part: Floats) -> None:
     for i in range(count):
         total[i] += part[i]
         part[i] = 0
-
-
-@Kernel
-def adam(
-    count: int,
-    gradient: Floats,
-    weights: Floats,
-    mean: Floats,
-    square: Floats,
-    steps: Floats,
-    rate: Floats,
-    epsilon: Floats,
-    max_norm: Floats,
-    squared_norm: Doubles,
-) -> None:
-    """Clip the gradient, descend it and clear it. A non-finite one changes no weight."""
-    total = ZERO
-    for i in range(count):
-        total += gradient[i] * gradient[i]
-    squared_norm[0] += total
-    if np.isfinite(total):
-        steps[0] += ONE
-        scale, floor = ONE / max(np.sqrt(total) / max_norm[0], ONE), epsilon[0]
-        size = np.float32(rate[0] / (1 - BETA1 ** np.float64(steps[0])))
-        unbias = np.float32(1 / np.sqrt(1 - BETA2 ** np.float64(steps[0])))
-        for i in range(count):
-            grad = gradient[i] * scale
-            mean[i] += np.float32(1 - BETA1) * (grad - mean[i])
-            square[i] += np.float32(1 - BETA2) * (grad * grad - square[i])
-            weights[i] -= size * mean[i] / (np.sqrt(square[i]) * unbias + floor)
-    for i in range(count):
-        gradient[i] = 0
-
-
-@Kernel
-def log_norm(squared_norm: Doubles, terms: Doubles) -> None:
-    terms[GRAD_NORM] += np.sqrt(squared_norm[0])
-    squared_norm[0] = 0

@@ -7,12 +7,12 @@ Actions and noise are whole rollouts, in which `steps` names each row's place. A
 import numpy as np
 
 from outrider.fast.kernels.compiling import Bytes, Floats, Kernel, Longs, at
-from outrider.fast.kernels.layers import ONE, ZERO, clamp
+from outrider.fast.kernels.layers import HALF, ONE, ZERO, clamp
 from outrider.nets.distributions import HALF_LOG_TAU
 from outrider.nets.heads import ILLEGAL, LOG_STD_RANGE
 
 LOWEST, HIGHEST = map(np.float32, LOG_STD_RANGE)
-HALF, LOG_ROOT_TAU = np.float32(0.5), np.float32(HALF_LOG_TAU)
+LOG_ROOT_TAU = np.float32(HALF_LOG_TAU)
 
 
 @Kernel
@@ -173,7 +173,7 @@ def gaussian_backward(
         std, total = np.exp(clamp(log_stds[j], LOWEST, HIGHEST)), ZERO
         for row in range(rows):
             z = z_scores[row * count + j]
-            grad[row * count + j] = grad_log_prob[row] * z / std
+            grad[row * count + j] += grad_log_prob[row] * z / std
             total += grad_log_prob[row] * (z * z - ONE) - weight
         if LOWEST <= log_stds[j] <= HIGHEST:
             grad_log_stds[j] += total

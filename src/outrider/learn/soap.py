@@ -1,0 +1,78 @@
+"""SOAP (Vyas et al. 2024): Adam, in the eigenbases of each weight matrix's recent gradients."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from outrider.learn.adam import Adam
+from outrider.learn.optimizer import segments
+
+MAX_SIDE = 256  # a basis costs the cube of its side, so a longer side keeps Adam's coordinates
+DECAY = 0.9  # of the covariances, at each refresh
+RIDGE = 1e-5  # relative to the trace. It holds still the directions that no gradient has had
+
+
+class Side(NamedTuple):
+    """The rows (axis 0) or the columns (axis 1) of one weight matrix."""
+
+    parameter: int
+    axis: int
+    covariance: Tensor  # the decayed sum of GGᵀ for rows, and of GᵀG for columns
+    basis: Tensor  # its eigenvectors, as columns
+
+    def of(self, parts: list[Tensor]) -> Tensor:
+        """Return a view of this side's matrix among `parts`, with this side as its rows."""
+        return parts[self.parameter].T if self.axis else parts[self.parameter]
+
+
+class SOAP(Adam):
+    """W ← W + L · Adam(LᵀGR) · Rᵀ, for the eigenvectors L of E[GGᵀ] and R of E[GᵀG].
+
+    Parameters that are not matrices take Adam's own steps.
+    """
+
+    saved = (*Adam.saved, "covariances", "bases")
+    betas = (0.9, 0.99)
+
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], rate: Tensor, epsilon: float, max_norm: float
+    ) -> None:
+        super().__init__(parameters, rate, epsilon, max_norm)
+        identities = {
+            (index, axis): torch.eye(size)
+            for index, parameter in enumerate(self.parameters)
+            for axis, size in enumerate(parameter.shape)
+            if parameter.ndim == 2 and 1 < size <= MAX_SIDE
+        }
+        shapes = [*identities.values()]
+        self.bases = torch.cat([torch.empty(0), *map(torch.ravel, shapes)]).to(self.weights.device)
+        self.covariances = torch.zeros_like(self.bases)
+        views = segments(self.covariances, shapes), segments(self.bases, shapes)
+        self.sides = [Side(*key, *own) for key, *own in zip(identities, *views, strict=True)]
+
+    def update(self, gradient: Tensor) -> None:
+        step = torch.zeros_like(gradient)
+        gradients, steps = segments(gradient, self.parameters), segments(step, self.parameters)
+        for side in self.sides:  # rotating one side leaves the other side's product as it was
+            matrix = side.of(gradients)
+            side.covariance.addmm_(matrix, matrix.T)
+            matrix.copy_(side.basis.T @ matrix)
+        self._add_step(step, gradient)
+        for side in self.sides:
+            side.of(steps).copy_(side.basis @ side.of(steps))
+        self.weights.add_(step)
+
+    def refresh(self) -> None:
+        """Move each basis by one power iteration, and carry Adam's moments over to it."""
+        means, squares = (segments(flat, self.parameters) for flat in (self.mean, self.square))
+        for side in self.sides:
+            ridge = RIDGE * side.covariance.diagonal().sum() + 1e-20
+            moved = (side.covariance @ side.basis) / ridge + side.basis
+            basis = torch.linalg.qr(moved.cpu()).Q.to(moved)  # not every device has a QR
+            turn = basis.T @ side.basis
+            side.of(means).copy_(turn @ side.of(means))
+            side.of(squares).copy_(turn.square() @ side.of(squares))
+            side.basis.copy_(basis)
+        self.covariances.mul_(DECAY)
