@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import IN_EPISODES, experience_of, train, trainer_for
+from helpers import IN_EPISODES, ONE_GAE, experience_of, train, trainer_for
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
@@ -16,8 +16,13 @@ import outrider
 @pytest.mark.parametrize("env", [Match, Aim])
 def test_advantages_losses_and_new_weights_match(env):
     settings = {
-        "network": {"normalize_observations": False},
-        "reward": {"scaling": "none", "normalize_values": False},
+        "network": {"normalize_observations": False, "layer_norm": False, "activation": "tanh"},
+        "network.hidden": [64, 64],
+        "reward": {"scaling": "none", "normalize_values": False, "gae_lambda": 0.95},
+        "ppo.optimizer": "adam",
+        "ppo.advantages": "minibatch",
+        "recompute_advantages": False,
+        **ONE_GAE,
         "ppo": {"learning_rate": 0.01, "epochs": 6, "ent_coef": 0.02, "clip": 0.1},
         "num_steps": 15,  # so that the last step bootstraps
     }

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 import torch
-from helpers import batches_of, experience_of, plan, rows, saved, train, trainer_for, untimed
+from helpers import ONE_GAE, batches_of, experience_of, plan, rows, saved, train, trainer_for, untimed
 from toys import Aim, Match, Noise, Recall, Sprite
 
 import outrider
@@ -17,12 +17,14 @@ from outrider.learn.phase import TorchEpoch
 
 PPO = (Aim, ("epochs", 2), ("minibatch_size", 32), ("ent_coef", 0.01))
 VPG = (Match, ("algo", "vpg"), ("epochs", 2), ("ent_coef", 0.01))
+FAR = (Aim, ("epochs", 2), ("learning_rate", 0.3))  # its mean leaves the bounds
 BONUS = (*PPO, ("bonus", "rnd"))
 MEMORY = (*PPO, ("memory", "gru"))
 PIXELS = (Sprite, ("epochs", 1), ("encoder", "grid"))
 GRID = ("MiniGrid-Fetch-5x5-N2-v0", ("epochs", 1))
 ATARI = ("ALE/Breakout-v5", ("epochs", 1), ("num_envs", 1), ("num_steps", 64), ("encoder", "mlp"))
 UPDATE = {
+    "optimizer": "adam",
     "learning_rate": 0.1,
     "learning_rate_schedule": "constant",
     "learning_rate_end": 1e-4,
@@ -48,7 +50,7 @@ CHANGES = {
     "network.encoder": (PIXELS, "impala"),
     "network.hidden": (PPO, "16"),
     "network.activation": (PPO, "relu"),
-    "network.layer_norm": (PPO, True),
+    "network.layer_norm": (PPO, False),
     "network.normalize_observations": (PPO, False),
     "network.tile": ((Sprite, ("epochs", 1)), 8),
     "network.vocabulary_size": (GRID, 2),
@@ -61,6 +63,7 @@ CHANGES = {
     "policy.squash": (PPO, True),
     **{f"reward.{key}": (BONUS, value) for key, value in STREAM.items()},
     "reward.gae_lambda": (PPO, 0.1),
+    "reward.value_lambda": (PPO, 0.1),
     "reward.normalize_values": (PPO, False),
     "reward.max_value_gain": (BONUS, 0.1),
     **{f"bonus.{key}": (BONUS, value) for key, value in STREAM.items()},
@@ -75,6 +78,9 @@ CHANGES = {
     "bonus.changes": (GRID, 0),
     "bonus.observation_keys": (GRID, "direction"),
     **{f"ppo.{key}": (PPO, value) for key, value in UPDATE.items()},
+    "ppo.recompute_advantages": (PPO, False),
+    "ppo.bound_coef": (FAR, 10),
+    "vpg.bound_coef": ((*FAR, ("algo", "vpg")), 10),
     "ppo.value_learning_rate": ((*PPO, ("ppo.separate_optimizers", True)), 0.1),
     "ppo.surrogate": (PPO, "spo"),
     "ppo.desired_kl": ((*PPO, ("ppo.learning_rate_schedule", "kl"), ("ppo.desired_kl", 9.0)), 1e-9),
@@ -102,6 +108,7 @@ ELSEWHERE = (
     "run.",
     "env.",
     "rollout.num_",
+    "rollout.stagger",
     "eval.",
     "checkpoint.",
     "speed.",
@@ -166,9 +173,9 @@ def test_schedules_and_epochs_are_logged():
     assert [row["train/epochs"] for row in log] == [1] * 4
 
 
-@pytest.mark.parametrize("kind", ["minibatch", "rollout", "running", "none"])
+@pytest.mark.parametrize("kind", ["minibatch", "rollout", "recent", "running", "none"])
 def test_advantages_are_standardised_by_the_chosen_statistics(kind):
-    with trainer_for(Noise, ppo={"advantages": kind, "minibatch_size": 32}) as trainer:
+    with trainer_for(Noise, ppo={"advantages": kind, "minibatch_size": 32}, **ONE_GAE) as trainer:
         raws = []
         for _ in range(2):
             experience = experience_of(trainer)
@@ -176,11 +183,13 @@ def test_advantages_are_standardised_by_the_chosen_statistics(kind):
         batches = batches_of(trainer, experience)
     found = np.concatenate([batch.advantages for batch in batches])
     raw = np.concatenate([(batch.returns - batch.values)[:, 0] for batch in batches])
-    halves = raw.reshape(2, 32)
+    halves, weights = raw.reshape(2, 32), np.repeat([0.98, 1], 64)
+    recent_std = np.cov(np.ravel(raws), aweights=weights, ddof=0) ** 0.5
     expected = {
         "minibatch": (halves - halves.mean(1)[:, None]) / halves.std(1, ddof=1)[:, None],
         "rollout": (raw - raw.mean()) / raw.std(ddof=1),
         "running": (raw - np.mean(raws)) / np.std(raws),
+        "recent": (raw - raw.mean()) / recent_std,
         "none": raw,
     }
     np.testing.assert_allclose(found, expected[kind].ravel(), atol=1e-4)
@@ -223,7 +232,7 @@ TASKS = {"classic": "Acrobot-v1", "box2d": "LunarLander-v3", "mujoco": "Hopper-v
 TASKS |= {"crafter": "CrafterReward-v1", "minigrid": "BabyAI-GoToLocal-v0", "gsde": "Pendulum-v1"}
 TASKS |= {"atari": "ALE/Pong-v5", "atari-explore": "ALE/Pitfall-v5", "vpg": "CartPole-v1"}
 TASKS |= {"carracing-default": "CarRacing-v3", "default": "Taxi-v4", "async-ppo": "Pendulum-v1"}
-TASKS |= {"batched": "Pendulum-v1", "atari-scout": "ALE/Pong-v5"}
+TASKS |= {"batched": "Pendulum-v1", "atari-scout": "ALE/Pong-v5", "pictures": Sprite}
 
 
 @pytest.mark.parametrize("name", preset_summaries())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import batches_of, experience_of, rows, train, trainer_for
+from helpers import ONE_GAE, batches_of, experience_of, rows, train, trainer_for
 from toys import Counting, Match, Phases, Sprite, Toy
 
 import outrider
@@ -146,7 +146,7 @@ def test_the_predictor_trains_on_its_share_and_the_target_never():
 
 def test_the_advantage_is_the_weighted_sum_of_the_streams():
     settings = {"reward": {"weight": 2}, "bonus": {"name": "rnd", "weight": 1}}
-    with trainer_for(Match, **settings) as trainer:
+    with trainer_for(Match, ppo={"advantages": "none"}, **ONE_GAE, **settings) as trainer:
         experience = experience_of(trainer)
     task, bonus = np.moveaxis(experience.returns - experience.values, -1, 0)
     np.testing.assert_allclose(experience.advantages, 2 * task + bonus, atol=1e-6)
@@ -155,7 +155,7 @@ def test_the_advantage_is_the_weighted_sum_of_the_streams():
 @pytest.mark.parametrize(("daring", "reward"), [(True, 1.0), (True, -1.0), (False, 1.0)])
 def test_a_daring_bonus_outlasts_a_termination_as_far_as_the_task_has_lately_paid(daring, reward):
     bonus = {"name": "rnd", "episodic": True, "daring": daring, "gamma": 0.9}
-    settings = {"bonus": bonus, "reward": {"gae_lambda": 0}}
+    settings = {"bonus": bonus, "reward": {"gae_lambda": 0}, **ONE_GAE}
     with trainer_for(lambda: Phases(5, True, False, reward), **settings) as trainer:
         for rollouts in range(1, 17):
             each = experience_of(trainer)

@@ -96,8 +96,8 @@ def test_later_layers_win():
 
 
 def test_a_preset_takes_what_it_does_not_state_from_the_one_that_it_extends():
-    config = merge([Layer.from_preset("classic")])
-    assert (config.preset, config.ppo.minibatch_size, config.ppo.epochs) == ("classic", 64, 8)
+    config = merge([Layer.from_preset("mujoco")])
+    assert (config.preset, config.run.total_steps, config.ppo.optimizer) == ("mujoco", 1e6, "soap")
 
 
 @pytest.mark.parametrize("name", preset_summaries())

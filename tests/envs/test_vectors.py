@@ -30,7 +30,7 @@ from outrider import RunError, UsageError
 from outrider.api import check
 from outrider.envs import vector_backend
 
-RAW = {"reward": {"scaling": "none", "normalize_values": False, "gamma": 0.5, "gae_lambda": 1}}
+RAW = {"reward": {"scaling": "none", "normalize_values": False, "gamma": 0.5, "value_lambda": 1}}
 EVALUATED = {"eval_every": 64, "eval.episodes": 6}
 
 
@@ -227,13 +227,13 @@ def test_the_size_is_the_setting_or_else_the_vectors_own():
         config = planned.config
         return config.rollout.num_envs, config.rollout.num_steps, config.preset
 
-    assert size(Ladders) == (16, 32, "default")
-    assert size(Ladders, num_envs=3) == (3, 32, "default")
-    assert size(Ladders, preset="batched") == size("outrider/Hover-v0") == (1024, 24, "batched")
-    assert size(lambda: Ladders(2048)) == (2048, 24, "batched")
-    assert size(partial(Ladders, num_envs=2)) == (2, 256, "default")
-    assert size(Ladders, env_kwargs={"num_envs": 32}) == (32, 32, "default")
-    assert size(Ladder()) == (1, 512, "default") and not warnings
+    assert size(Ladders) == (32, 32, "default")
+    assert size(Ladders, num_envs=3) == (3, 336, "default")
+    assert size(Ladders, preset="batched") == size("outrider/Hover-v0") == (1024, 16, "batched")
+    assert size(lambda: Ladders(2048)) == (2048, 16, "batched")
+    assert size(partial(Ladders, num_envs=2)) == (2, 512, "default")
+    assert size(Ladders, env_kwargs={"num_envs": 16}) == (16, 64, "default")
+    assert size(Ladder()) == (1, 1024, "default") and not warnings
     assert size(lambda: Ladders(5), num_envs=8)[0] == 5
     assert "num_envs is 5 and not 8" in warnings[0]
 

@@ -24,6 +24,7 @@ from outrider.fast.kernels import layers
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Cell, Program, in_parts
 from outrider.fast.kernels.shards import Shards
+from outrider.learn.builder import OPTIMIZERS
 from outrider.learn.optimizer import Optimizer, segments
 from outrider.system.seeds import Purpose, Seeds
 
@@ -138,7 +139,7 @@ def assert_same_learning(env, options):
 
 SHARED = {
     "network.hidden": st.lists(st.integers(3, 40), max_size=3),
-    "network.activation": st.sampled_from(["tanh", "relu"]),
+    "network.activation": st.sampled_from(["tanh", "relu", "silu"]),
     "network.normalize_observations": st.booleans(),
     "reward.normalize_values": st.booleans(),
     "policy.squash": st.booleans(),
@@ -146,9 +147,10 @@ SHARED = {
 }
 UPDATE = {
     "minibatch_size": st.sampled_from([1, 13, 40]),
-    "advantages": st.sampled_from(["none", "minibatch", "rollout"]),
+    "advantages": st.sampled_from(["none", "minibatch", "rollout", "recent"]),
     "max_grad_norm": st.sampled_from([0.1, 1e3]),
     "recompute_advantages": st.booleans(),
+    "optimizer": st.sampled_from(["adam", "soap"]),
 }
 PPO = {"value_clip": st.just(0.2), "target_kl": st.just(0.01), "value_coef": st.just(0.3)}
 PPO["surrogate"] = st.just("spo")
@@ -196,8 +198,16 @@ class RowNormalized(Optimizer):
 
 
 def test_kernels_serve_an_optimiser_that_has_no_kernel(monkeypatch):
-    monkeypatch.setattr("outrider.learn.builder.Adam", RowNormalized)
+    monkeypatch.setitem(OPTIMIZERS, "soap", RowNormalized)
     assert_alike(["floats"], "both", True, {"minibatch_size": 13, "bonus": "rnd"})
+
+
+def test_kernels_pull_a_mean_back_within_its_bounds():
+    options = {"ppo.bound_coef": 5, "policy.squash": False, "minibatch_size": 13}
+    assert_alike(["floats"], "both", True, options)
+    assert (
+        learned(lambda: Anything(["floats"], "both", True), True, options)["train/bound_loss"] > 1
+    )
 
 
 def test_kernels_read_tiles():

@@ -82,11 +82,10 @@ def test_wide_action_bounds_are_named_by_check_and_by_the_run(low, high, monkeyp
         action_space = spaces.Box(low, high)
 
     (said,) = [each for each in check(Wide) if "--env.action-scale" in each.text]
-    assert said.level == "warning"
     assert f"{low:g} to {high:g}" in said.text
-    assert f"warning: {said.text}" in (train(Wide, total_steps=64).dir / "console.log").read_text()
+    assert said.text in (train(Wide, total_steps=64).dir / "console.log").read_text()
     run = train(Wide, "scaled", total_steps=64, **{"env.action_scale": 2})
-    assert "warning" not in (run.dir / "console.log").read_text()
+    assert "+/- 2;" in (run.dir / "console.log").read_text()
     assert abs(outrider.load(run).predict(np.zeros((50, 1)))[0]).max() < 10
 
 

@@ -160,6 +160,7 @@ class KernelEpoch:
         if bound := loss.extras.get("bound_loss"):
             means, limits = branch.means, (bound.head.low, bound.head.high, float(bound.coef))
             shape = graph.rows, self.size, means.width
+            assert means.grad is not None
             graph.forward.add(losses.bound_excess, *shape, means.values, *limits, means.grad, terms)
 
     def _value_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
@@ -182,7 +183,7 @@ def descent(phase: Phase[Any], gradient: Tensor, terms: Array) -> Callable[[], N
     parts = gradient.split_with_sizes([len(optimizer.weights) for optimizer in phase.optimizers])
     for optimizer, part in zip(phase.optimizers, parts, strict=True):
         program.add(optimizers.clip, len(part), part, float(optimizer.max_norm), squared_norm)
-        program.then(optimizers.STEPS[type(optimizer)](optimizer, part))
+        program.then(optimizers.STEPS[type(optimizer)](optimizer, part, squared_norm))
     return program.add(optimizers.log_norm, squared_norm, terms)
 
 

@@ -15,30 +15,34 @@ from outrider.fast.kernels.program import Program
 from outrider.learn.adam import Adam
 from outrider.learn.optimizer import segments
 from outrider.learn.soap import SOAP, Side
+from outrider.types import Array
 
 
-def adam_step(optimizer: Adam, gradient: Tensor, target: Tensor | None = None) -> Program:
+def adam_step(
+    optimizer: Adam, gradient: Tensor, norm: Array, target: Tensor | None = None
+) -> Program:
     """Return the program that adds Adam's step to `target`, which by default is the weights."""
     target = optimizer.weights if target is None else target
     state = optimizer.mean, optimizer.square, optimizer.steps
     settings = optimizer.rate, float(optimizer.epsilon), np.array(optimizer.betas)
-    return Program().add(adam, len(gradient), gradient, target, *state, *settings)
+    return Program().add(adam, len(gradient), gradient, target, *state, *settings, norm)
 
 
-def soap_step(optimizer: SOAP, gradient: Tensor) -> Program:
+def soap_step(optimizer: SOAP, gradient: Tensor, norm: Array) -> Program:
     program, step = Program(), torch.zeros_like(gradient)
     gradients, steps = (segments(flat, optimizer.parameters) for flat in (gradient, step))
     for side in optimizer.sides:
         matrix = side.of(gradients)
         program.then(_product(matrix, matrix.T, side.covariance, adds=True))
         program.then(_rotation(side, side.basis.T, gradients))
-    program.then(adam_step(optimizer, gradient, step))
+    program.then(adam_step(optimizer, gradient, norm, step))
     for side in optimizer.sides:
         program.then(_rotation(side, side.basis, steps))
     return program.add(absorb, len(step), optimizer.weights, step)
 
 
-STEPS: dict[type, Callable[[Any, Tensor], Program]] = {Adam: adam_step, SOAP: soap_step}
+# Each takes the optimiser, its clipped gradient, and the squared norm that `clip` leaves.
+STEPS: dict[type, Callable[[Any, Tensor, Array], Program]] = {Adam: adam_step, SOAP: soap_step}
 
 
 def _rotation(side: Side, turn: Tensor, parts: list[Tensor]) -> Program:
@@ -64,14 +68,14 @@ def copy(count: int, source: Floats, target: Floats) -> None:
 
 @Kernel
 def clip(count: int, gradient: Floats, max_norm: Floats, squared_norm: Doubles) -> None:
-    """Clip the gradient, and add to `squared_norm`."""
+    """Clip the gradient, and add to `squared_norm`. A non-finite gradient becomes 0."""
     total = ZERO
     for i in range(count):
         total += gradient[i] * gradient[i]
     squared_norm[0] += total
-    scale = ONE / max(np.sqrt(total) / max_norm[0], ONE)
+    scale, is_finite = ONE / max(np.sqrt(total) / max_norm[0], ONE), np.isfinite(total)
     for i in range(count):
-        gradient[i] *= scale
+        gradient[i] = gradient[i] * scale if is_finite else ZERO
 
 
 @Kernel
@@ -85,8 +89,13 @@ def adam(
     rate: Floats,
     epsilon: Floats,
     betas: Doubles,
+    squared_norm: Doubles,
 ) -> None:
-    """Add Adam's step to `target`, and clear the gradient."""
+    """Add Adam's step to `target`, and clear the gradient. A non-finite one moves nothing."""
+    if not np.isfinite(squared_norm[0]):
+        for i in range(count):
+            gradient[i] = 0
+        return
     steps[0] += ONE
     size = np.float32(rate[0] / (1 - betas[0] ** np.float64(steps[0])))
     unbias = np.float32(1 / np.sqrt(1 - betas[1] ** np.float64(steps[0])))
