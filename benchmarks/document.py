@@ -1,4 +1,4 @@
-"""Write docs/results.md and its plots from `results/learning.json`."""
+"""Write docs/results.md and its plots from `results/suite.json` and `learning.json`."""
 
 import math
 from statistics import median
@@ -7,16 +7,51 @@ import matplotlib
 import numpy as np
 import records
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from rows import COMPARED, HELD_OUT, METHODS, RISKS, RISKY, ROWS, VARIANTS
+from suite_scores import TITLES, by_side, median_of, normalized, summary
+from suite_tasks import HELD_OUT as HELD_OUT_TASKS
+from suite_tasks import TASKS, TUNING
 from workloads import markdown
 
 DOCS = records.ROOT / "docs"
-RESULTS = records.load("learning")
+RESULTS, SUITE_RESULTS = records.load("learning"), records.load("suite")
 STYLE = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
-INTRODUCTION = """# Results
+SUITE = """# Results
 
 This page shows how well Outrider learns, and [Performance](performance.md) shows how fast it runs.
+
+## With no tuning
+
+`make suite` trains on thirty third-party tasks, with no setting but the budget. The defaults were
+chosen on one half. The other half was held out, and is the fairer test.
+
+A task's score is the last checkpoint's mean return on new episodes, with sampled actions, scaled so
+that random play has 0 and a good published agent about 1. A side's score is the interquartile mean
+over tasks and seeds. In brackets is a 95% bootstrap interval, which draws both anew. Minutes are
+CPU time on one thread for all fifteen tasks, while other work used a second core. The last column
+is the median over tasks of the time until Outrider's training return reaches the one with which
+that side ends, as a share of that side's time. Stable-Baselines3 has its PPO's defaults, and no
+action masks.
+
+The held-out half:
+
+{held_out}
+
+![Normalised training return against CPU time, on the held-out tasks](plots/suite.png)
+
+The tuning half:
+
+{tuning}
+
+Each task's median return, with its seeds' returns in brackets:
+
+{tasks}
+
+Commits: {commits}.
+"""
+INTRODUCTION = """## Other tasks
+
 Each row trains on one environment, with the [preset](settings.md) of hyperparameters that Outrider
 picks for it. Any setting that a row changes is shown beside the environment. Rows that failed, or
 that have not been run, stay listed.
@@ -266,9 +301,49 @@ def plot(names, path):
     figure.savefig(path, dpi=100)
 
 
+def suite_tasks_table():
+    def cell(side, name):
+        runs = by_side(SUITE_RESULTS, [name]).get(side, {}).get(name, [])
+        seeds = f" ({'; '.join(format(run['score'], ',.4g') for run in runs)})" if runs[1:] else ""
+        return f"{median_of(runs, 'score'):,.4g}{seeds}" if runs else "not run"
+
+    def row(name):
+        title = name + ", held out" * (name in HELD_OUT_TASKS)
+        return title, steps(TASKS[name].steps), *(cell(side, name) for side in TITLES)
+
+    return markdown("; ".join(["Task", "Budget", *TITLES.values()]), map(row, TASKS))
+
+
+def suite():
+    commits = {(key.partition("/")[0], run["commit"]) for key, run in SUITE_RESULTS.items()}
+    return SUITE.format(
+        held_out=summary(SUITE_RESULTS, [*HELD_OUT_TASKS]),
+        tuning=summary(SUITE_RESULTS, [*TUNING]),
+        tasks=suite_tasks_table(),
+        commits=", ".join(f"{TITLES[side]} `{commit}`" for side, commit in sorted(commits)),
+    )
+
+
+def plot_suite(path):
+    figure = Figure((9, 5), layout="constrained")
+    sides = by_side(SUITE_RESULTS, [*HELD_OUT_TASKS])
+    for i, name in enumerate(HELD_OUT_TASKS, start=1):
+        axes = figure.add_subplot(3, 5, i, title=name, xscale="log", ylim=(-0.1, 1.1))
+        for side, color in zip(TITLES, ("#0072b2", "#999999", "#e69f00"), strict=True):
+            for seed, run in enumerate(sides.get(side, {}).get(name, [])):
+                seconds, returns = np.array(run["curve"]).T
+                label = TITLES[side] if (i, seed) == (1, 0) else None
+                axes.plot(seconds, normalized(name, returns), color=color, lw=1, label=label)
+        axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.supxlabel("CPU seconds")
+    figure.supylabel("normalised training return")
+    figure.savefig(path, dpi=100)
+
+
 def page():
     processors = sorted({result["cpu"] for result in RESULTS.values()})
-    parts = [INTRODUCTION.format(processors="; ".join(processors))]
+    parts = [suite(), INTRODUCTION.format(processors="; ".join(processors))]
     for group, text in GROUPS.items():
         parts += [f"## {text}\n", group_table(names_in(group))]
         if plotted(group):
@@ -283,5 +358,6 @@ def page():
 if __name__ == "__main__":
     (DOCS / "results.md").write_text(page())
     with matplotlib.rc_context(STYLE):
+        plot_suite(DOCS / "plots" / "suite.png")
         for group in filter(plotted, GROUPS):
             plot(plotted(group), DOCS / "plots" / f"{group}.png")

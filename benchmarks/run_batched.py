@@ -77,15 +77,21 @@ class Scored(Hover):
 
 
 def with_outrider(env, folder):
-    """The preset, which has this shape anyway."""
+    """With the peer's network and optimiser, in the place of the default recipe's."""
+    plain = {"network.activation": "tanh", "network.layer_norm": False, "policy.initial_std": 0.6}
+    plain |= {"gamma": 0.99, "reward.gae_lambda": 0.95, "reward.value_lambda": "auto"}
+    ppo = {"optimizer": "adam", "learning_rate": 3e-3, "ent_coef": 0.005, "max_grad_norm": 1.0}
+    ppo |= {"advantages": "minibatch", "recompute_advantages": False, "bound_coef": 0}
     rollout = {"num_envs": NUM_ENVS, "num_steps": NUM_STEPS, "network.hidden": HIDDEN}
     update = {"minibatch_size": NUM_ENVS * NUM_STEPS // MINIBATCHES, "epochs": EPOCHS}
     machine = {"threads": threads, "device": device, "run_dir": folder, "quiet": True}
-    outrider.train(env, preset="batched", seed=seed, **rollout, **update, **machine)
+    outrider.train(
+        env, preset="batched", seed=seed, ppo=ppo, **plain, **rollout, **update, **machine
+    )
 
 
 def with_rsl_rl(env, folder):
-    """Its own defaults with normalised observations; or, calm, with the preset's exploration."""
+    """Its own defaults with normalised observations; or, calm, with Outrider's exploration."""
     from rsl_rl.runners import OnPolicyRunner
     from tensordict import TensorDict
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 from suite_tasks import TASKS
-from workloads import markdown
+from workloads import RELEASE, markdown
 
 DRAWS = 2000
+TITLES = {"outrider": "Outrider", "release": f"Outrider {RELEASE}", "sb3": "Stable-Baselines3"}
 
 
 def by_side(results, names):
@@ -49,7 +50,7 @@ def interval(value, draws, sign=""):
     return f"{value:{sign}.2f} ({low:{sign}.2f} to {high:{sign}.2f})"
 
 
-def median(runs, key):
+def median_of(runs, key):
     return float(np.median([run[key] for run in runs]))
 
 
@@ -60,25 +61,25 @@ def time_to_match(runs, others):
     """
     goal = np.median([run["curve"][-1][1] for run in others])
     times = [min((s for s, score in run["curve"] if score >= goal), default=np.inf) for run in runs]
-    return float(np.median(times)) / median(others, "seconds")
+    return float(np.median(times)) / median_of(others, "seconds")
 
 
-def summary(results, names, titles=None):
+def summary(results, names):
     """Return a table of each side's score and time, and of how far `outrider` is ahead of it."""
     sides = by_side(results, names)
     scores = {side: bootstrap(tasks) for side, tasks in sides.items()}
 
     def row(side, tasks):
         seeds = min(map(len, tasks.values()))
-        minutes = sum(median(runs, "seconds") for runs in tasks.values()) / 60
-        cells = [(titles or {}).get(side, side), seeds, interval(*scores[side]), f"{minutes:.1f}"]
+        minutes = sum(median_of(runs, "seconds") for runs in tasks.values()) / 60
+        cells = [TITLES.get(side, side), seeds, interval(*scores[side]), f"{minutes:.1f}"]
         if side == "outrider" or "outrider" not in sides:
             return *cells, "", ""
         lead = (
             ours - theirs for ours, theirs in zip(scores["outrider"], scores[side], strict=True)
         )
         share = np.median([time_to_match(sides["outrider"][n], tasks[n]) for n in names])
-        return *cells, interval(*lead, "+"), f"{share:.2f}×"
+        return *cells, interval(*lead, "+"), f"{share:.2f}×" if share < np.inf else "never"
 
     headings = "Side; Seeds; Score; CPU minutes; Outrider's lead; Outrider's time to match it"
     return markdown(headings, [row(*each) for each in sides.items()])

@@ -80,5 +80,5 @@ HELD_OUT = {
     "CartPole-vector": Task(f"{__file__}:cartpoles", M, 22, 500, episodes=1024),
 }
 TASKS = TUNING | HELD_OUT
-# These take about ten minutes for three seeds on two cores.
+# These take about ten minutes for two seeds on two cores.
 QUICK = [name for name in TUNING if name not in ("WalkerWalk", "Hopper", "Walker2d", "Swimmer")]

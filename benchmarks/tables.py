@@ -6,6 +6,8 @@ from statistics import median
 import records
 from document import median_score, steps
 from rows import ROWS
+from suite_scores import summary
+from suite_tasks import HELD_OUT
 from workloads import COMMANDS, PARTS, WORKLOADS, markdown, spread
 
 # Multiplications in each layer, for one sample.
@@ -65,6 +67,10 @@ def hardware():
     kinds, peaks = sorted({each[:2] for each in machines}), sorted(each[2] for each in machines)
     names = " and ".join(f"{cpus} virtual cores of {cpu}" for cpu, cpus in kinds)
     return f"Hardware: {names}, whose best matrix product reached {peaks[-1]:.0f} GFLOP/s."
+
+
+def untuned():
+    return summary(records.load("suite"), [*HELD_OUT])
 
 
 def headline():
