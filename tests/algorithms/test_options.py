@@ -6,7 +6,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 import torch
-from helpers import ONE_GAE, batches_of, experience_of, plan, rows, saved, train, trainer_for, untimed
+from helpers import (
+    ONE_GAE,
+    batches_of,
+    experience_of,
+    plan,
+    rows,
+    saved,
+    train,
+    trainer_for,
+    untimed,
+)
 from toys import Aim, Match, Noise, Recall, Sprite
 
 import outrider

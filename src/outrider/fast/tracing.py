@@ -100,6 +100,10 @@ class Traced(Generic[R]):
 
 def interpret(graph: GraphModule, inputs: list[Tensor]) -> Program:
     """Return a program that calls the eager function's kernels one after another, from C++."""
+    backward = torch.ops.aten.native_layer_norm_backward.default
+    for node in graph.graph.find_nodes(op="call_function", target=backward):
+        node.target = _layer_norm_backward
+    graph.recompile()
     script = torch.jit.trace(graph, tuple(inputs), check_trace=False).forward  # type: ignore[no-untyped-call]
 
     def run(tensors: list[Tensor]) -> Any:
@@ -108,6 +112,20 @@ def interpret(graph: GraphModule, inputs: list[Tensor]) -> Program:
             return script(*tensors)
 
     return run
+
+
+@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
+def _scripted_backward(
+    grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor, bias: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    return torch.ops.aten.native_layer_norm_backward(  # type: ignore[no-any-return]
+        grad, x, weight.shape, mean, rstd, weight, bias, [True, True, True]
+    )
+
+
+def _layer_norm_backward(grad: Tensor, x: Tensor, _: object, *rest: Tensor) -> Any:
+    """The tracer cannot record this operator's list of flags, but a script can hold them."""
+    return _scripted_backward(grad, x, *rest[:-1])
 
 
 def compile_for_gpu(cuda_graphs: bool, graph: GraphModule, inputs: list[Tensor]) -> Program:
