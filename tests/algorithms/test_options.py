@@ -35,6 +35,7 @@ GRID = ("MiniGrid-Fetch-5x5-N2-v0", ("epochs", 1))
 ATARI = ("ALE/Breakout-v5", ("epochs", 1), ("num_envs", 1), ("num_steps", 64), ("encoder", "mlp"))
 UPDATE = {
     "optimizer": "adam",
+    "vector_rate": 0.1,
     "learning_rate": 0.1,
     "learning_rate_schedule": "constant",
     "learning_rate_end": 1e-4,

@@ -188,8 +188,8 @@ def test_kernels_are_right_across_slices(fields, actions):
 class RowNormalized(Optimizer):
     """A toy that needs each parameter's shape."""
 
-    def __init__(self, parameters, rate, epsilon, max_norm):
-        super().__init__(parameters, rate, max_norm)
+    def __init__(self, parameters, rate, settings):
+        super().__init__(parameters, rate, settings.max_grad_norm)
 
     def update(self, gradient):
         for grad in segments(gradient, self.parameters):

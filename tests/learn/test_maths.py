@@ -10,6 +10,7 @@ from outrider.learn.adam import Adam
 from outrider.learn.advantages import standardize
 from outrider.learn.augmentation import shift
 from outrider.learn.schedules import Schedule
+from outrider.settings.learning import UpdateSettings
 
 
 def test_advantages_by_hand():
@@ -61,7 +62,7 @@ def test_adam_equals_torchs_with_its_gradient_clip(rate):
     torch.manual_seed(0)
     ours, theirs = nn.Linear(3, 2), nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
-    adam = Adam([*ours.parameters()], torch.tensor(rate), 1e-5, 0.5)
+    adam = Adam([*ours.parameters()], torch.tensor(rate), UpdateSettings())
     reference = torch.optim.Adam(theirs.parameters(), rate, eps=1e-5)
     for scale in (1e-5, 1, 0.01, 10, 0):
         gradient = scale * torch.randn(8)

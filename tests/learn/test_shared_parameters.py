@@ -9,11 +9,14 @@ from toys import Match
 import outrider
 from outrider.errors import UsageError
 from outrider.learn.adam import Adam
+from outrider.settings.learning import UpdateSettings
 
 
 def test_an_adam_that_another_has_replaced_says_so():
     layer = nn.Linear(1, 1)
-    first, second = (Adam([*layer.parameters()], torch.tensor(0.1), 1e-8, 1) for _ in range(2))
+    first, second = (
+        Adam([*layer.parameters()], torch.tensor(0.1), UpdateSettings()) for _ in range(2)
+    )
     before = layer.bias.item()
     second.step(torch.ones(2))
     assert layer.bias.item() == pytest.approx(before - 0.1, abs=1e-5)

@@ -1,16 +1,21 @@
 """SOAP, against its formula in float64 and on a problem that it is made for."""
 
 import numpy as np
+import pytest
 import torch
+from helpers import plan
 from torch import nn
+from toys import Aim
 
 from outrider.learn.adam import Adam
 from outrider.learn.soap import MAX_SIDE, SOAP
+from outrider.settings.learning import UpdateSettings
 
 
-def optimizer(kind, *shapes, rate=0.01):
+def optimizer(kind, *shapes, rate=0.01, **settings):
     weights = [nn.Parameter(torch.zeros(shape)) for shape in shapes]
-    return kind(weights, torch.tensor(rate), 1e-8, max_norm=1e9)
+    settings = UpdateSettings(adam_epsilon=1e-8, max_grad_norm=1e9, **settings)
+    return kind(weights, torch.tensor(rate), settings)
 
 
 def test_a_step_is_adams_in_the_eigenbases():
@@ -49,13 +54,27 @@ def test_only_short_sides_of_matrices_get_a_basis():
     assert [(side.parameter, side.axis) for side in soap.sides] == [(1, 1), (3, 0)]
 
 
+def test_only_vectors_have_the_vector_rate():
+    soap = optimizer(SOAP, (2,), (2, 1), vector_rate=3)
+    soap.step(torch.ones(4))
+    np.testing.assert_allclose(soap.weights, [-0.03, -0.03, -0.01, -0.01], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "rate"), [(1000, 4), (102_400, 3.5), (1_024_000, 0.35), (10**8, 0.25)]
+)
+def test_the_vector_rate_suits_the_budget(steps, rate):
+    assert plan(Aim, total_steps=steps).config.ppo.vector_rate == rate
+
+
 def test_it_solves_a_regression_on_correlated_inputs_sooner_than_adam():
     def error(kind):
-        own, rng = optimizer(kind, (8, 4), rate=0.03), torch.Generator().manual_seed(0)
+        own, rng = optimizer(kind, (8, 4), rate=0.1), torch.Generator().manual_seed(0)
         mixing, truth = 1 + 0.1 * torch.randn(8, 8, generator=rng), torch.randn(8, 4, generator=rng)
         for t in range(200):
             inputs = torch.randn(64, 8, generator=rng) @ mixing
             own.step((inputs.T @ inputs @ (own.weights.view(8, 4) - truth)).ravel() / 64)
+            own.rate.fill_(0.1 * (1 - t / 200))
             if t % 10 == 0:
                 own.refresh()
         return (mixing @ (own.weights.view(8, 4) - truth)).square().sum()

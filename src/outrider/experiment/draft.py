@@ -25,6 +25,7 @@ from outrider.types import Values
 NUM_ENVS, NUM_STEPS = "rollout.num_envs", "rollout.num_steps"
 RECIPE = ("default", "classic", "box2d", "mujoco", "batched")  # the presets that size themselves
 ROLLOUT, MIN_STEPS, MINIBATCHES = 1024, 16, 4
+USUAL_UPDATES = 350  # a run of this many has a vector_rate of 1
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def _preset_for(task: Task, asked: Config, layers: Sequence[Layer]) -> Layer:
         size = num_envs * (wanted.num_steps if has_steps else fitted[NUM_STEPS])
         for algo in ALGORITHMS:
             fitted[f"{algo}.minibatch_size"] = -(-max(size, ROLLOUT) // MINIBATCHES)
+        rate = USUAL_UPDATES * size / merge([preset, *layers]).run.total_steps
+        fitted["ppo.vector_rate"] = round(min(max(rate, 0.25), 4), 2)
     elif task.size and task.size < rollout.num_envs == wanted.num_envs:
         # With fewer environments than the preset's, each takes more steps to fill the rollout.
         fitted[NUM_STEPS] = rollout.num_steps * (rollout.num_envs // task.size)

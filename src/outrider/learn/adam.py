@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.learn.optimizer import Optimizer
+from outrider.settings.learning import UpdateSettings
 
 
 class Adam(Optimizer):
@@ -16,10 +17,10 @@ class Adam(Optimizer):
     betas = (0.9, 0.999)
 
     def __init__(
-        self, parameters: Sequence[nn.Parameter], rate: Tensor, epsilon: float, max_norm: float
+        self, parameters: Sequence[nn.Parameter], rate: Tensor, settings: UpdateSettings
     ) -> None:
-        super().__init__(parameters, rate, max_norm)
-        self.epsilon = epsilon
+        super().__init__(parameters, rate, settings.max_grad_norm)
+        self.epsilon = settings.adam_epsilon
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
 
     def update(self, gradient: Tensor) -> None:

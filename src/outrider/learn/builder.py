@@ -127,7 +127,7 @@ class PhaseBuilder:
         if prefix:
             self.schedules[f"{prefix}learning_rate"].leader = self.schedules["learning_rate"]
         kind = Adam if name == "bonus" else OPTIMIZERS[main.optimizer]
-        self.optimizers[name] = kind(weights, value, main.adam_epsilon, main.max_grad_norm)
+        self.optimizers[name] = kind(weights, value, main)
         return self.optimizers[name]
 
     def schedule(self, name: str, start: float, shape: str, end: float) -> Tensor:

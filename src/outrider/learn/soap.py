@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from outrider.learn.adam import Adam
 from outrider.learn.optimizer import segments
+from outrider.settings.learning import UpdateSettings
 
 MAX_SIDE = 256  # a basis costs the cube of its side, so a longer side keeps Adam's coordinates
 DECAY = 0.9  # of the covariances, at each refresh
@@ -30,16 +31,16 @@ class Side(NamedTuple):
 class SOAP(Adam):
     """W ← W + L · Adam(LᵀGR) · Rᵀ, for the eigenvectors L of E[GGᵀ] and R of E[GᵀG].
 
-    Parameters that are not matrices take Adam's own steps.
+    Other parameters take Adam's own steps. Those of vectors are multiplied by `vector_rate`.
     """
 
     saved = (*Adam.saved, "covariances", "bases")
     betas = (0.9, 0.99)
 
     def __init__(
-        self, parameters: Sequence[nn.Parameter], rate: Tensor, epsilon: float, max_norm: float
+        self, parameters: Sequence[nn.Parameter], rate: Tensor, settings: UpdateSettings
     ) -> None:
-        super().__init__(parameters, rate, epsilon, max_norm)
+        super().__init__(parameters, rate, settings)
         identities = {
             (index, axis): torch.eye(size)
             for index, parameter in enumerate(self.parameters)
@@ -51,6 +52,9 @@ class SOAP(Adam):
         self.covariances = torch.zeros_like(self.bases)
         views = segments(self.covariances, shapes), segments(self.bases, shapes)
         self.sides = [Side(*key, *own) for key, *own in zip(identities, *views, strict=True)]
+        self.factors = torch.ones_like(self.weights)
+        for factors in segments(self.factors, self.parameters):
+            factors.fill_(settings.vector_rate if factors.ndim == 1 else 1)
 
     def update(self, gradient: Tensor) -> None:
         step = torch.zeros_like(gradient)
@@ -62,7 +66,7 @@ class SOAP(Adam):
         self._add_step(step, gradient)
         for side in self.sides:
             side.of(steps).copy_(side.basis @ side.of(steps))
-        self.weights.add_(step)
+        self.weights.addcmul_(step, self.factors)
 
     def refresh(self) -> None:
         """Move each basis by one power iteration, and carry Adam's moments over to it."""

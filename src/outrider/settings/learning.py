@@ -19,6 +19,7 @@ BUILT_IN = Needs("a built-in encoder", lambda c: c.network.encoder in ENCODERS)
 NATURE = Needs("--encoder nature", lambda c: c.network.encoder == "nature")
 MEMORY = Needs("--memory gru or lstm", lambda c: c.network.memory != "none")
 GSDE = Needs("--policy.deviation gsde", lambda c: c.policy.deviation == "gsde")
+SOAP = Needs("the optimizer soap", lambda c: c.update.optimizer == "soap")
 POPART_BONUS = Needs(
     "a bonus and --reward.normalize-values",
     lambda c: c.bonus.name != "none" and c.reward.normalize_values,
@@ -138,6 +139,9 @@ class UpdateSettings(v.Section):
     optimizer: v.Choice[Literal["adam", "soap"]] = "adam"
     """soap runs Adam in a basis that decorrelates each layer's gradient. It learns more from each
     step, and costs more."""
+    vector_rate: Annotated[v.Positive, SOAP] = 1.0
+    """A factor on the learning rate of the log standard deviation, biases and LayerNorm's gains.
+    The default recipe fits it to the budget, so that action noise takes the whole run to fall."""
     learning_rate: Annotated[v.Positive, Short(), Trait.COMMON] = 3e-4
     """The optimiser's learning rate, at the start of the run."""
     learning_rate_schedule: Shape = "constant"

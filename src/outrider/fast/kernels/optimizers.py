@@ -9,7 +9,7 @@ from torch import Tensor
 
 from outrider.fast.kernels.compiling import Doubles, Floats, Kernel
 from outrider.fast.kernels.layers import ONE, ZERO
-from outrider.fast.kernels.losses import GRAD_NORM, absorb
+from outrider.fast.kernels.losses import GRAD_NORM
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Program
 from outrider.learn.adam import Adam
@@ -38,7 +38,7 @@ def soap_step(optimizer: SOAP, gradient: Tensor, norm: Array) -> Program:
     program.then(adam_step(optimizer, gradient, norm, step))
     for side in optimizer.sides:
         program.then(_rotation(side, side.basis, steps))
-    return program.add(absorb, len(step), optimizer.weights, step)
+    return program.add(take_step, len(step), step, optimizer.factors, optimizer.weights)
 
 
 # Each takes the optimiser, its clipped gradient, and the squared norm that `clip` leaves.
@@ -64,6 +64,13 @@ def _product(a: Tensor, b: Tensor, out: Tensor, adds: bool = False) -> Program:
 def copy(count: int, source: Floats, target: Floats) -> None:
     for i in range(count):
         target[i] = source[i]
+
+
+@Kernel
+def take_step(count: int, step: Floats, factors: Floats, weights: Floats) -> None:
+    for i in range(count):
+        weights[i] += factors[i] * step[i]
+        step[i] = 0
 
 
 @Kernel
