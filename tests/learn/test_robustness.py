@@ -63,6 +63,19 @@ def test_each_horizon_has_its_own_returns():
     np.testing.assert_allclose(returns[0, 0], [(1 - g**16) / (1 - g) for g in (0.99, 0.999)], 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("length", "is_cut", "gamma"), [(200, 1, 0.995), (20, 1, 0.99), (20, 0, 0.999)]
+)
+def test_the_horizon_stays_within_a_time_limit(length, is_cut, gamma):
+    run = train(lambda: Counting(length, not is_cut, is_cut, reward=0), total_steps=1024)
+    assert rows(run)[-1]["train/gamma"] == pytest.approx(gamma)
+
+
+def test_the_policy_stays_as_it_is_until_a_reward_comes():
+    entropies = [row["train/entropy"] for row in rows(train(lambda: Counting(reward=0)))]
+    assert entropies == pytest.approx([np.log(2)] * 3, abs=1e-3)
+
+
 def test_the_discount_is_logged_unless_it_is_given():
     assert all(0.99 <= row["train/gamma"] <= 0.999 for row in rows(train(Match)))
     assert "train/gamma" not in rows(train(Match, "given", gamma=0.9))[0]

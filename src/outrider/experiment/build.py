@@ -129,7 +129,8 @@ def build_network(config: Config, spaces: Spaces, code: Code, engine: Engine) ->
         trunk,
         critic_trunk,
         PolicyHead(trunk.width, spaces.actions, config.policy),
-        ValueHead((critic_trunk or trunk).width, heads),
+        # `recent` would remember a random critic's noise, and the policy would follow it.
+        ValueHead((critic_trunk or trunk).width, heads, config.update.advantages != "recent"),
     )
     return _deploy(network, config)
 

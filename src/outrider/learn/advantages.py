@@ -85,6 +85,7 @@ class AdvantageEstimator(Stateful, Synchronized):
         by_head, returns = self._estimate(rollout, rewards, values)
         if self.horizons:
             self.horizons.observe(rewards[..., 0], by_head[..., 0], by_head[..., -1], self.comm)
+            self.horizons.observe_episodes(rollout, self.comm)
         advantages = by_head @ self._weights()
         if self.normalization in ("recent", "running"):
             with self.comm.exclusive(self):
@@ -133,7 +134,7 @@ class AdvantageEstimator(Stateful, Synchronized):
         Adam and clipping take steps of one size whatever the advantages' scale. So the many
         rollouts without a rare disaster or jackpot would outvote the few that have it.
         """
-        if self.normalization != "recent":
+        if self.normalization != "recent" or not self.moments.std:
             return 1.0
         return min(1.0, math.sqrt(np.mean(self.comm.all_gather(advantages.var()))) / QUIET)
 

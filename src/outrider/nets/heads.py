@@ -110,9 +110,9 @@ class ValueHead(WithMoments):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, features: int, streams: int) -> None:
+    def __init__(self, features: int, streams: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.linear = Linear(features, streams, 1.0)
+        self.linear = Linear(features, streams, gain)
         self.moments = RunningMoments((streams,), decay=0.95)
         self.register_buffer("mean", torch.zeros(streams))
         self.register_buffer("std", torch.ones(streams))
