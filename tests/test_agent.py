@@ -19,7 +19,7 @@ def test_predict_takes_one_observation_or_a_batch():
     assert (actions.shape, state) == ((2, 1), None)
     np.testing.assert_allclose(agent.predict(seen[1], deterministic=True)[0], actions[1], 1e-6)
     assert agent.value(seen)[1] == pytest.approx(agent.value(seen[1]), 1e-5)
-    assert agent.predict(seen[1])[0] != agent.predict(seen[1])[0]
+    assert len({agent.predict(seen[1])[0].item() for _ in range(20)}) > 5
     with pytest.raises(outrider.UsageError, match=r"has shape \(2, 2\)"):
         agent.predict(np.zeros((2, 2)))
 

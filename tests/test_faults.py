@@ -55,7 +55,7 @@ def values_of(trainer, observations):
 @pytest.mark.parametrize("terminated", [False, True])
 def test_a_non_episodic_stream_goes_on_into_the_next_episode(terminated):
     bonus = {"name": Constant, "scaling": "none", "gamma": 0.99}
-    settings = {"bonus": bonus, "num_steps": 64, "num_envs": 1, "reward": {"gae_lambda": 1}}
+    settings = {"bonus": bonus, "num_steps": 64, "num_envs": 1, "reward": {"value_lambda": 1}}
     with trainer_for(lambda: Phases(4, terminated), learning_rate=3e-3, **settings) as trainer:
         experience = experience_of(trainer)
         first = values_of(trainer, torch.eye(8)[:1])[0, 1]
@@ -162,7 +162,7 @@ def test_old_log_probabilities_are_those_of_the_sample_as_drawn():
 
 def test_the_critic_is_fitted_to_lambda_returns():
     gamma, lam = 0.9, 0.8
-    reward = {"gamma": gamma, "gae_lambda": lam, "scaling": "none"}
+    reward = {"gamma": gamma, "gae_lambda": lam, "value_lambda": "auto", "scaling": "none"}
     with trainer_for(Noise, reward=reward, num_envs=1, num_steps=40) as trainer:
         experience = experience_of(trainer)
         rollout = experience.rollout
@@ -189,7 +189,7 @@ def test_memory_does_not_leak_across_episodes(memory):
     with trainer_for(Recall, memory=memory, num_steps=20) as trainer:
         rollout = trainer.collector.collect()
         cues = rollout.observations()["observation"].view(4, 5, 4, 3)[:, 0].argmax(-1)
-    values = rollout.values.view(4, 5, 4).transpose(1, 2)  # episode, environment, step
+    values = rollout.values[..., 0].view(4, 5, 4).transpose(1, 2)  # episode, environment, step
     for cue in (0, 1):
         alike = values[cues == cue]
         torch.testing.assert_close(alike, alike[:1].expand_as(alike))

@@ -65,6 +65,10 @@ def train_outrider(ppo, kernels):
     """
     settings = {key: getattr(ppo, key.partition(".")[2].upper()) for key in same.split()} | {
         "seed": SEED,
+        "rollout.stagger": False,
+        "network": {"hidden": [64, 64], "activation": "tanh", "layer_norm": False},
+        "ppo": {"optimizer": "adam", "advantages": "minibatch", "recompute_advantages": False},
+        "reward.value_lambda": "auto",
         "total_steps": UPDATES * ppo.NUM_ENVS * ppo.NUM_STEPS,
         "ppo.learning_rate_schedule": "constant",
         "ppo.ent_coef_schedule": "constant",

@@ -50,8 +50,8 @@ def test_the_estimate_of_the_weights_is_near_their_number(env, settings):
 @pytest.mark.parametrize(
     ("env", "settings", "fits", "remedy"),
     [
-        (shaped(images(480, 640, 3)), {}, 7e9, "size of observations"),
-        (shaped(spaces.Box(0, 1, (4,)), 10**6), {}, 5e9, "size of observations or actions"),
+        (shaped(images(480, 640, 3)), {}, 9e9, "size of observations"),
+        (shaped(spaces.Box(0, 1, (4,)), 10**6), {}, 9e9, "size of observations or actions"),
         (shaped(images(128, 128, 3)), {"encoder": "impala", "speed.slice_size": 512}, 9e9, "slice"),
     ],
 )

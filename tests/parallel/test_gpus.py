@@ -42,7 +42,7 @@ def test_a_gpu_is_named_by_its_number(taken):
 
 
 def test_a_run_must_fit_the_gpu_and_so_must_the_workers_that_share_it(taken):
-    wide = {"network.hidden": "3000,3000", "num_envs": 4, "num_steps": 16}
+    wide = {"network.hidden": "2500,2500", "num_envs": 4, "num_steps": 16}
     assert plan(Match, workers=4, **wide).config.run.device == "cuda"
     with pytest.raises(UsageError, match=r"GPU memory, and cuda:1 has 1.0 GB. Lower --workers"):
         plan(Match, workers=4, device="cuda:1", **wide)

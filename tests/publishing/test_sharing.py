@@ -36,7 +36,7 @@ def test_publishing_picks_the_best_seed_and_the_folder_loads(command):
     )
     assert train("CartPole-v1", "tuned", init_from="out", total_steps=1).summary["steps"] == 64
     assert "--init-from" in command("resume", "out")[2]
-    train("CartPole-v1", "seeds/other", total_steps=6400, callback=lambda _: False)
+    train("CartPole-v1", "seeds/other", total_steps=6400, epochs=3, callback=lambda _: False)
     assert "differ in ppo.epochs" in command("publish", "seeds", "--to", "again")[2]
 
 
