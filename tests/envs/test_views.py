@@ -248,10 +248,10 @@ def test_a_users_encoder_is_told_the_space_that_it_reads():
 
 
 def test_only_the_critic_reads_its_parts():
-    run = train(Hidden, critic_keys="secret", total_steps=1024)
+    run = train(Hidden, critic_keys="secret", total_steps=2048)
     agent, secrets = outrider.load(run), np.array([[-0.9], [0.9]])
     assert 0.3 < run.summary["success_rate"] < 0.7
-    assert train(Hidden, "told", total_steps=1024).summary["success_rate"] > 0.8
+    assert train(Hidden, "told", total_steps=2048).summary["success_rate"] > 0.8
     values = agent.value({"seen": np.ones((2, 1)), "secret": secrets})
     assert values == pytest.approx([-4, 5], abs=0.8)
     assert agent.predict({"seen": np.ones(1)})[0] in (0, 1)

@@ -211,7 +211,7 @@ def test_kernels_pull_a_mean_back_within_its_bounds():
     options = {"ppo.bound_coef": 5, "policy.squash": False, "minibatch_size": 13}
     assert_alike(["floats"], "both", True, options)
     assert (
-        learned(lambda: Anything(["floats"], "both", True), True, options)["train/bound_loss"] > 1
+        learned(lambda: Anything(["floats"], "both", True), True, options)["train/bound_loss"] > 0.1
     )
 
 

@@ -70,11 +70,10 @@ def test_the_vector_rate_suits_the_budget(steps, rate):
 def test_it_solves_a_regression_on_correlated_inputs_sooner_than_adam():
     def error(kind):
         own, rng = optimizer(kind, (8, 4), rate=0.1), torch.Generator().manual_seed(0)
-        mixing, truth = 1 + 0.1 * torch.randn(8, 8, generator=rng), torch.randn(8, 4, generator=rng)
-        for t in range(200):
+        mixing, truth = 1 + 0.3 * torch.randn(8, 8, generator=rng), torch.randn(8, 4, generator=rng)
+        for t in range(400):
             inputs = torch.randn(64, 8, generator=rng) @ mixing
             own.step((inputs.T @ inputs @ (own.weights.view(8, 4) - truth)).ravel() / 64)
-            own.rate.fill_(0.1 * (1 - t / 200))
             if t % 10 == 0:
                 own.refresh()
         return (mixing @ (own.weights.view(8, 4) - truth)).square().sum()

@@ -47,7 +47,7 @@ class Fading(outrider.Bonus):
         ("Evaluation episodes were truncated", lambda: Counting(9), CUT_AT_8),
         ("Entropy collapsed", Coin, {"learning_rate": 1, "ent_coef": 0}),
         ("The bonus died", Noise, {"bonus": Fading}),
-        ("KL is too high", Noise, {"learning_rate": 0.01, "epochs": 30, "ppo.clip": 3}),
+        ("KL is too high", Noise, {"ent_coef": 0.3, "epochs": 30, "ppo.clip": 3}),
         ("The critic explains nothing", Coin, {}),
     ],
 )

@@ -45,16 +45,17 @@ class SOAP(Adam):
             (index, axis): torch.eye(size)
             for index, parameter in enumerate(self.parameters)
             for axis, size in enumerate(parameter.shape)
-            if parameter.ndim == 2 and 1 < size <= MAX_SIDE
+            if parameter.ndim == 2 and not _is_vector(parameter) and 1 < size <= MAX_SIDE
         }
         shapes = [*identities.values()]
         self.bases = torch.cat([torch.empty(0), *map(torch.ravel, shapes)]).to(self.weights.device)
         self.covariances = torch.zeros_like(self.bases)
         views = segments(self.covariances, shapes), segments(self.bases, shapes)
         self.sides = [Side(*key, *own) for key, *own in zip(identities, *views, strict=True)]
-        self.factors = torch.ones_like(self.weights)
-        for factors in segments(self.factors, self.parameters):
-            factors.fill_(settings.vector_rate if factors.ndim == 1 else 1)
+        self.factors = nn.utils.parameters_to_vector(
+            torch.full_like(parameter, settings.vector_rate if _is_vector(parameter) else 1)
+            for parameter in self.parameters
+        )
 
     def update(self, gradient: Tensor) -> None:
         step = torch.zeros_like(gradient)
@@ -80,3 +81,7 @@ class SOAP(Adam):
             side.of(squares).copy_(turn.square() @ side.of(squares))
             side.basis.copy_(basis)
         self.covariances.mul_(DECAY)
+
+
+def _is_vector(parameter: nn.Parameter) -> bool:
+    return getattr(parameter, "is_vector", parameter.ndim == 1)

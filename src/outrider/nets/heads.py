@@ -90,6 +90,7 @@ class GaussianHead(nn.Module):
         shape = (features, num_continuous) if self.is_gsde else (num_continuous,)
         self.noise_size = math.prod(shape)
         self.log_std = nn.Parameter(torch.full(shape, math.log(settings.initial_std or 1)))
+        vars(self.log_std)["is_vector"] = True  # to an optimiser, also in the shape of gSDE's
         by_state = settings.deviation == "state"
         self.shift = Linear(features, num_continuous, 0.01) if by_state else None
 
