@@ -5,7 +5,7 @@ learn. So the critic learns the task's reward at two discounts, and the longer o
 replace the shorter one's as far as they add no noise to that of those and of the rewards.
 
 A truncated episode bootstraps, so beyond a time limit delay would seem to cost nothing. Where
-episodes are truncated, the horizon is therefore no longer than the longest of them.
+episodes are truncated, the horizon is therefore at most the longest of them.
 """
 
 import numpy as np
