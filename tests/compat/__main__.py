@@ -42,10 +42,12 @@ def written_by(version, commit, tree, cache):
 
 def stored_checks(store, version):
     for name in cases.cases(store, version):
-        run = stored.StoredRun(store / "runs" / name, version)
+        # The releases convolved these with oneDNN, which rounds the last digit otherwise.
+        run = stored.StoredRun(store / "runs" / name, version, 1e-6 * (name == "atari"))
         checks = [run.is_refused_to_a_stranger] if name in cases.NAMING_CODE else []
         checks += [run.loads, run.makes_its_environment, run.evaluates]
-        checks += [run.resumes, run.reports, run.repeats]
+        checks += [run.resumes, run.reports]
+        checks += [run.is_refused_anew if name == "sloppy" else run.repeats]
         checks += [run.collects] if name in cases.DATASETS else []
         yield from ((f"{name} {check.__name__.replace('_', ' ')}", check) for check in checks)
         if name == cases.PUBLISHED:

@@ -56,6 +56,7 @@ def frozen(version):
             "minibatch_size": 32,
         },
         "obstructed-maze": {**maze, "env": "MiniGrid-ObstructedMaze-2Dlh-v0"},
+        "sync": {**TINY, "env": "CartPole-v1", "workers": 2, "total_steps": 2 * STEPS},
         **{f"bonus-{name}": {**walk, "bonus": name} for name in bonuses},
     }
     if version < "0.2":  # later releases refuse its observations
@@ -76,7 +77,6 @@ def _large(store):
         "atari": {**PPO, "env": "ALE/Pong-v5"},
         "atari-explore": {**PPO, "env": "ALE/MontezumaRevenge-v5"},
         "own-file": own_parts(Path(store, "own.py")),
-        "sync": {**PPO, "env": "CartPole-v1", "workers": 2, "total_steps": 2 * STEPS},
         "async": {**PPO, "env": "Pendulum-v1", "workers": 2, "worker_mode": "async"},
     }
 

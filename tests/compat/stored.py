@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 import outrider
 from compat import cases, surface, using
 from compat.breaks import REMOVED
@@ -66,6 +68,11 @@ class StoredRun:
         assert changed <= {"format", "env.id", "env.kwargs", *["run.total_steps"] * len(extend)}
         lost = {key for key in old.keys() - new.keys() if not key.startswith("speed.")}
         assert lost <= REMOVED, f"no longer set: {sorted(lost - REMOVED)}"
+
+    def is_refused_anew(self):
+        """A new run needs observations that fit their space, as the changelog says."""
+        with pytest.raises(outrider.UsageError, match="does not fit its space"):
+            self.repeats()
 
     def collects(self):
         old = using.episodes_in(shutil.copytree(self.folder / "dataset-v0", "old-v0"))
@@ -132,7 +139,7 @@ def sweep_repeats_its_best(folder):
     best = folder / next(iter(using.trials_in(folder))) / "seed-1" / "config.toml"
     run = outrider.train(config=folder / "best.toml", seed=1, run_dir="new", quiet=True)
     old, new = _settings(best), _settings(run.dir / "config.toml")
-    assert_kept({k: old[k] for k in ("ppo.learning_rate", "ppo.clip", "ppo.epochs")}, new)
+    assert_kept({k: old[k] for k in ("ppo.learning_rate", "ppo.clip")}, new)  # the swept ones
 
 
 def assert_reports(folder, name):

@@ -23,7 +23,7 @@ def test_a_stored_run_acts_as_it_did_and_resumes(version, name):
     run.resumes()
 
 
-@pytest.mark.parametrize("name", ["vpg-gsde", "own-module"])
+@pytest.mark.parametrize("name", ["vpg-gsde", "own-module", "guessed-image"])
 def test_a_stored_config_trains(folder, name):
     stored.StoredRun(folder / "runs" / name, folder.name).repeats()
 

@@ -54,6 +54,8 @@ def migrate_settings(tree: State, version: int) -> None:
             migrate_settings(tree[name], FORMAT)
     if removed.get("env.exact_ids", version > 1) is False:
         _keep_task(tree)
+    if version == 1 and any(table[key] for table, key in _places(tree, "ppo.shared_network")):
+        tree.setdefault("env.critic_keys", [])  # one network cannot hide a part from the actor
 
 
 def migrate_checkpoint(tree: State, version: int) -> None:
@@ -68,8 +70,9 @@ def migrate_checkpoint(tree: State, version: int) -> None:
         for stream in trainer.get("streams", {}).values():
             stream.setdefault("paid", 0.0)
             stream["outlier_clip"] = {"largest": 0.0, "episodes": 0, "outliers": 0}
-        if "collector" in trainer:  # a published agent has none
+        if "estimator" in trainer:  # only rank 0 has one
             trainer["estimator"]["horizons"] = None
+        if "collector" in trainer:  # a published agent has none
             trainer.setdefault("global_rngs", _fresh_generators())
             _migrate_envs(trainer["collector"]["envs"])
 
