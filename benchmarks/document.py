@@ -24,7 +24,8 @@ This page shows how well Outrider learns, and [Performance](performance.md) show
 ## With no tuning
 
 `make suite` trains on thirty third-party tasks, with no setting but the budget. The defaults were
-chosen on one half. The other half was held out, and is the fairer test.
+chosen on one half, and on small toys. The other half is the fairer test: no setting was compared on
+it, though one seed of an earlier recipe had been scored there.
 
 A task's score is the last checkpoint's mean return on new episodes, with sampled actions, scaled so
 that random play has 0 and a good published agent about 1. A side's score is the interquartile mean
@@ -328,7 +329,8 @@ def plot_suite(path):
     figure = Figure((9, 5), layout="constrained")
     sides = by_side(SUITE_RESULTS, [*HELD_OUT_TASKS])
     for i, name in enumerate(HELD_OUT_TASKS, start=1):
-        axes = figure.add_subplot(3, 5, i, title=name, xscale="log", ylim=(-0.1, 1.1))
+        axes = figure.add_subplot(3, 5, i, xscale="log", ylim=(-0.1, 1.1))
+        axes.set_title(name, fontsize=8)
         for side, color in zip(TITLES, ("#0072b2", "#999999", "#e69f00"), strict=True):
             for seed, run in enumerate(sides.get(side, {}).get(name, [])):
                 seconds, returns = np.array(run["curve"]).T

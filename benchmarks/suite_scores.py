@@ -82,4 +82,4 @@ def summary(results, names):
         return *cells, interval(*lead, "+"), f"{share:.2f}×" if share < np.inf else "never"
 
     headings = "Side; Seeds; Score; CPU minutes; Outrider's lead; Outrider's time to match it"
-    return markdown(headings, [row(*each) for each in sides.items()])
+    return markdown(headings, [row(*each) for each in sorted(sides.items())])

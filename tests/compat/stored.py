@@ -65,7 +65,13 @@ class StoredRun:
         self._assert_finished(run)
         old, new = _settings(config), _settings(run.dir / "config.toml")
         changed = {key for key in old.keys() & new.keys() if old[key] != new[key]}
-        assert changed <= {"format", "env.id", "env.kwargs", *["run.total_steps"] * len(extend)}
+        assert changed <= {
+            "format",
+            "env.id",
+            "env.kwargs",
+            "speed.kernels",
+            *["run.total_steps"] * len(extend),
+        }
         lost = {key for key in old.keys() - new.keys() if not key.startswith("speed.")}
         assert lost <= REMOVED, f"no longer set: {sorted(lost - REMOVED)}"
 

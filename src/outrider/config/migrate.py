@@ -56,6 +56,9 @@ def migrate_settings(tree: State, version: int) -> None:
         _keep_task(tree)
     if version == 1 and any(table[key] for table, key in _places(tree, "ppo.shared_network")):
         tree.setdefault("env.critic_keys", [])  # one network cannot hide a part from the actor
+    for table, key in _places(tree, "speed.kernels") if version == 2 else ():
+        if table[key] is True:  # they cannot serve a dim image, which a new run normalises
+            del table[key]
 
 
 def migrate_checkpoint(tree: State, version: int) -> None:

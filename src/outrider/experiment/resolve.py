@@ -42,8 +42,6 @@ def with_images(config: Config, task: Task) -> Task:
         return task
     boxes = {f.name: dig(spaces.observation, f.path) for f in spaces.frames if f.kind != "grid"}
     boxes = {k: box for k, box in boxes.items() if isinstance(box, Box) and spaces.layout != "chw"}
-    if not is_reference(encoder):  # a table of numbers stays one, if there is a likelier image
-        boxes = {k: b for k, b in boxes.items() if b.dtype == "uint8" and len(b.shape) > 1} or boxes
     return task.reading({name: {"layout": by_shape(box)} for name, box in boxes.items()})
 
 
