@@ -28,17 +28,17 @@ def current_commit():
     return git("rev-parse", "--short", "HEAD") + ("-dirty" if is_dirty else "")
 
 
-def load(file, folder=RESULTS):
+def load(file, folder=None):
     """Return the results of `results/FILE.json` by name."""
-    path = folder / f"{file}.json"
+    path = (folder or RESULTS) / f"{file}.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def save(file, name, folder=RESULTS, *, command, commit, **figures):
+def save(file, name, folder=None, *, command, commit, **figures):
     """Add or replace one result in `results/FILE.json`, with six digits to a number."""
     figures = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.6g}"))
     result = {"command": command, "commit": commit, **figures}
-    _write(folder / f"{file}.json", load(file, folder) | {name: result})
+    _write((folder or RESULTS) / f"{file}.json", load(file, folder) | {name: result})
 
 
 def forget(file, prefix):

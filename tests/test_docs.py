@@ -74,6 +74,7 @@ def test_a_row_is_recorded_with_the_commits_that_trained_it(benchmark, monkeypat
     learning.record("tiny", folder, "ccccccc")  # a recorded row trains from the start
     result = learning.records.load("learning")["tiny"]
     assert result["commit"] == "ccccccc"
+    assert (tmp_path / "learning.json").exists()
     assert main([*shlex.split(result["command"])[1:], "--seed", "1", "--run-dir", "again"]) == 0
     assert result["scores"][1] == round(summary("again")["return_mean"], 2) != result["scores"][0]
 

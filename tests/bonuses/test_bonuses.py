@@ -324,7 +324,8 @@ class Barren(Toy):
 
 def test_a_reward_that_never_comes_does_not_crowd_out_the_policys_gradient():
     def late_norm(run, limit):
-        train(Barren, run, bonus="rnd", total_steps=7680, **{"reward.max_value_gain": limit})
+        random_critic = {"reward.max_value_gain": limit, "ppo.advantages": "minibatch"}
+        train(Barren, run, bonus="rnd", total_steps=7680, **random_critic)
         return np.median([row["train/grad_norm"] for row in rows(run)[-20:]])
 
     assert late_norm("limited", 4) < 2

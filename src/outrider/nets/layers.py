@@ -47,7 +47,11 @@ def dense(
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers.append(Linear(inputs, outputs))
-        layers += [nn.LayerNorm(outputs), activation()] if layer_norm else [activation()]
+        if layer_norm:
+            layers.append(norm := nn.LayerNorm(outputs))
+            # Or a constant input, once centred, gives a head of zeros no gradient at all.
+            nn.init.constant_(norm.bias, 1e-3)
+        layers.append(activation())
     return nn.Sequential(*layers)
 
 
