@@ -57,8 +57,8 @@ def test_a_non_episodic_stream_goes_on_into_the_next_episode(terminated):
     bonus = {"name": Constant, "scaling": "none", "gamma": 0.99}
     settings = {"bonus": bonus, "num_steps": 64, "num_envs": 1, "reward": {"value_lambda": 1}}
     with trainer_for(lambda: Phases(4, terminated), learning_rate=3e-3, **settings) as trainer:
+        first = values_of(trainer, torch.eye(8)[:1])[0, 1]  # before PopArt rounds the weights anew
         experience = experience_of(trainer)
-        first = values_of(trainer, torch.eye(8)[:1])[0, 1]
         np.testing.assert_allclose(experience.returns[-1, :, 1], 1 + 0.99 * first, atol=1e-5)
         for progress in np.linspace(0, 1, 80):  # the learning rate falls, so the values settle
             trainer.update(progress, 1)
