@@ -187,3 +187,9 @@ def test_another_kind_of_environment_is_told_what_it_is(made, message):
     with pytest.raises(outrider.UsageError, match=message) as refusal:
         plan(lambda: made)
     assert "old Gym" not in str(refusal.value)
+
+
+def test_a_back_end_that_lacks_the_task_says_so(monkeypatch):
+    monkeypatch.setattr("outrider.envs.envpool_backend.find", lambda *_: None)
+    with pytest.raises(outrider.UsageError, match="back end envpool has no CartPole-v1"):
+        plan("CartPole-v1", backend="envpool")

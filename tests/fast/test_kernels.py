@@ -24,8 +24,8 @@ from outrider.fast.kernels import layers
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Cell, Program, in_parts
 from outrider.fast.kernels.shards import Shards
-from outrider.learn.builder import OPTIMIZERS
 from outrider.learn.optimizer import Optimizer, segments
+from outrider.settings.learning import OPTIMIZERS
 from outrider.system.seeds import Purpose, Seeds
 
 TEXTS = ("", "go", "go to the red door", "open the door then go to the key")
@@ -193,18 +193,17 @@ def test_kernels_are_right_across_slices(fields, actions):
 class RowNormalized(Optimizer):
     """A toy that needs each parameter's shape."""
 
-    def __init__(self, parameters, rate, settings):
-        super().__init__(parameters, rate, settings.max_grad_norm)
-
     def update(self, gradient):
         for grad in segments(gradient, self.parameters):
             grad /= 1 + grad.norm(dim=-1, keepdim=True)
         self.weights -= 10 * self.rate * gradient
 
 
-def test_kernels_serve_an_optimiser_that_has_no_kernel(monkeypatch):
-    monkeypatch.setitem(OPTIMIZERS, "soap", RowNormalized)
-    assert_alike(["floats"], "both", True, {"minibatch_size": 13, "bonus": "rnd"})
+def test_an_optimiser_is_one_file_and_one_line_and_needs_no_kernel(monkeypatch):
+    monkeypatch.setitem(sys.modules, "outrider.learn.rows", sys.modules[__name__])
+    monkeypatch.setitem(OPTIMIZERS, "rows", "RowNormalized")
+    options = {"ppo.optimizer": "rows", "minibatch_size": 13, "bonus": "rnd"}
+    assert_alike(["floats"], "both", True, options)
 
 
 def test_kernels_pull_a_mean_back_within_its_bounds():

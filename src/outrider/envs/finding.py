@@ -41,8 +41,10 @@ def find_task(
         factory = Sized(factory, num_envs=num_envs(family))
     family.wrappers = wrappers
     names = BACKENDS if settings.backend == "auto" else [settings.backend]
-    tasks = (backend_module(name).find(family, factory) for name in names)
-    return next(task for task in tasks if isinstance(task, Task))
+    for name in names:
+        if isinstance(task := backend_module(name).find(family, factory), Task):
+            return task
+    raise UsageError(f"the back end {settings.backend} has no {family.id}. Use --backend auto.")
 
 
 def family_of(settings: EnvSettings) -> tuple[Family, Factory | None]:

@@ -19,7 +19,7 @@ class Adam(Optimizer):
     def __init__(
         self, parameters: Sequence[nn.Parameter], rate: Tensor, settings: UpdateSettings
     ) -> None:
-        super().__init__(parameters, rate, settings.max_grad_norm)
+        super().__init__(parameters, rate, settings)
         self.epsilon = settings.adam_epsilon
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 
 from outrider.learn import losses
-from outrider.learn.adam import Adam
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.augmentation import shifted
 from outrider.learn.engine import Engine
@@ -17,16 +17,14 @@ from outrider.learn.minibatches import Batch, Minibatches
 from outrider.learn.optimizer import Optimizer
 from outrider.learn.phase import Phase
 from outrider.learn.schedules import Schedule, rate_for_kl
-from outrider.learn.soap import SOAP
 from outrider.learn.surrogate import as_loss
 from outrider.nets.actor_critic import Outputs
 from outrider.nets.heads import GaussianHead
-from outrider.settings.learning import UpdateSettings
+from outrider.settings.learning import OPTIMIZERS, UpdateSettings
 from outrider.spaces.spaces import Spaces
 from outrider.types import Metrics
 
 Terms: TypeAlias = dict[str, Callable[[Batch, Outputs], Tensor]]  # to add to a loss, by name
-OPTIMIZERS = {"adam": Adam, "soap": SOAP}
 
 
 @dataclass
@@ -126,7 +124,8 @@ class PhaseBuilder:
         value = self.schedule(f"{prefix}learning_rate", start, main.learning_rate_schedule, end)
         if prefix:
             self.schedules[f"{prefix}learning_rate"].leader = self.schedules["learning_rate"]
-        kind = Adam if name == "bonus" else OPTIMIZERS[main.optimizer]
+        file = "adam" if name == "bonus" else main.optimizer
+        kind = getattr(import_module(f"outrider.learn.{file}"), OPTIMIZERS[file])
         self.optimizers[name] = kind(weights, value, main)
         return self.optimizers[name]
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from outrider.errors import UsageError
+from outrider.settings.learning import UpdateSettings
 from outrider.state import Stateful
 
 
@@ -19,9 +20,11 @@ class Optimizer(Stateful, ABC):
 
     saved: ClassVar[tuple[str, ...]] = ("steps",)
 
-    def __init__(self, parameters: Sequence[nn.Parameter], rate: Tensor, max_norm: float) -> None:
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], rate: Tensor, settings: UpdateSettings
+    ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self.rate, self.max_norm = rate, max_norm
+        self.rate, self.max_norm = rate, settings.max_grad_norm
         self.weights = nn.utils.parameters_to_vector(self.parameters).detach()
         nn.utils.vector_to_parameters(self.weights, self.parameters)
         self._addresses = [*map(Tensor.data_ptr, self.parameters)]

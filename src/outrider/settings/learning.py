@@ -6,6 +6,7 @@ from outrider.settings import values as v
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 ENCODERS = ("auto", "mlp", "nature", "impala", "grid")
+OPTIMIZERS = {"adam": "Adam", "soap": "SOAP"}  # the class in each learn/NAME.py
 
 GAMMA = 0.99
 ENDING = ("linear", "floor")  # the schedules that have an end
@@ -136,7 +137,7 @@ class RewardSettings(StreamSettings):
 class UpdateSettings(v.Section):
     """What every algorithm has. Each may give other defaults and texts, and keeps the traits."""
 
-    optimizer: v.Choice[Literal["adam", "soap"]] = "adam"
+    optimizer: Annotated[str, v.OneOf(OPTIMIZERS)] = "adam"
     """soap runs Adam in a basis that decorrelates each layer's gradient. It learns more from each
     step, and costs more."""
     vector_rate: Annotated[v.Positive, SOAP] = 1.0

@@ -8,8 +8,8 @@ from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 BACKENDS = ("envpool", "gymnasium")  # each is envs/NAME_backend.py; auto asks them in this order
 ImageLayout = v.Choice[Literal["auto", "chw", "hwc", "grid", "flat"]]
-ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool")
-ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend != "gymnasium")
+ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend in ("auto", "gymnasium"))
+ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend in ("auto", "envpool"))
 ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
 PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spaces().has_planes)
 SINGLE = NeedsTask(
