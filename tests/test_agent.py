@@ -24,6 +24,14 @@ def test_predict_takes_one_observation_or_a_batch():
         agent.predict(np.zeros((2, 2)))
 
 
+@pytest.mark.parametrize("greedy", [False, True])
+def test_predict_acts_as_the_run_was_scored(greedy):
+    agent = outrider.load(train(Match, total_steps=64, **{"eval.greedy": greedy}))
+    seen = np.tile(np.eye(3, dtype=np.float32)[0], (50, 1))
+    assert (len(set(agent.predict(seen)[0])) == 1) == greedy
+    assert len(set(agent.predict(seen, deterministic=False)[0])) == 3
+
+
 def test_predict_obeys_a_mask():
     agent = outrider.load(train(Masked))
     masks = np.eye(3, dtype=bool)[[2, 0] * 20]

@@ -46,8 +46,9 @@ class Agent:
         reward_unit: float,
         seed: int | None = None,
         origin: Origin | None = None,
+        greedy: bool = False,
     ) -> None:
-        self._origin = origin
+        self._origin, self._greedy = origin, greedy
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
@@ -64,7 +65,7 @@ class Agent:
         observation: Any,
         state: Any = KEPT,
         episode_start: Any = None,
-        deterministic: bool = False,
+        deterministic: bool | None = None,
         action_masks: Any = None,
     ) -> tuple[Any, tuple[Array, ...] | None]:
         """The action for one observation or a batch, and the memory to pass in next time.
@@ -78,13 +79,14 @@ class Agent:
             state: With memory or `frame_stack`, what the last call gave, or None to begin an
                 episode. Left out, the agent keeps it itself, and then needs `episode_start`.
             episode_start: True where the observation is the first of its episode.
-            deterministic: Take the most likely action rather than a sample.
+            deterministic: Take the most likely action rather than a sample. By default the agent
+                acts as it was scored, so it samples unless its run had `eval.greedy`.
             action_masks: True where an action is legal. One in a Dict observation is found anyway.
         """
         if isinstance(state, str):
             state = self._kept_state(episode_start)
         inputs, is_batch = self._inputs(observation, state, episode_start, action_masks)
-        self._actor.greedy = deterministic
+        self._actor.greedy = self._greedy if deterministic is None else deterministic
         decision = self._actor.act(inputs.observations, inputs.starts[0], inputs.carry)
         rows, actions = decision.command.cpu().numpy(), self._spaces.actions
         kept = [

@@ -254,7 +254,8 @@ class Hooks:
             state = TrainerState(add_ons=self.trainer.add_ons.state_dict(), streams=streams)
             now = Checkpoint(step, self._settings, spaces, state, {})
             origin, seed = Origin(self._path, now, self._code), int(np.random.randint(2**31))
-            self._agent = Agent(network, spaces, now.reward_unit, seed, origin)
+            greedy = self.config.eval.greedy
+            self._agent = Agent(network, spaces, now.reward_unit, seed, origin, greedy)
             if not self.config.parallel.is_alone:
                 self._weights = [weight.detach().clone() for weight in network.parameters()]
         return self._agent

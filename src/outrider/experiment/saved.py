@@ -78,7 +78,8 @@ class SavedRun:
     def agent(self, seed: int | None) -> Agent:
         slim = self.checkpoint.for_others(self.checkpoint.settings)
         origin = Origin(self.path, slim, self.code.only("encoder"))
-        return Agent(self.network(), slim.spaces, slim.reward_unit, seed, origin)
+        greedy = self.config.eval.greedy
+        return Agent(self.network(), slim.spaces, slim.reward_unit, seed, origin, greedy)
 
     def network(self, engine: Engine | None = None) -> ActorCritic:
         """Return the trained network. By default it has only plain layers, so it can be traced."""
