@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import assert_same_run, envs_of, random_steps, rows, train
 from toys import Counting
 
@@ -41,6 +42,25 @@ def test_an_absent_cost_is_a_sum_of_zero_however_long_ago_the_last_one_was():
     before.add([costly, *[free] * 100])
     after.load_state_dict(before.state_dict())
     assert after.metrics()["c_sum_mean"] == 0
+
+
+def test_an_event_that_is_reported_only_when_it_happens_has_its_rate_as_a_sum():
+    crashed, safe = (Episode(0, 0, 0, 9, extras=e) for e in ({"crashed": 1}, {}))
+    board = Scoreboard(1)
+    for episode in (safe, safe, safe, crashed):
+        board.add([episode])
+    for scores in (board.metrics(), summarize([safe, safe, safe, crashed])):
+        assert scores["crashed_sum_mean"] == 0.25 and "crashed_mean" not in scores
+
+
+def test_a_tensor_of_one_number_is_read_as_that_number():
+    class InTorch(Counting):
+        def info(self):
+            return {"cost": torch.ones(1), "success": torch.tensor(True), "row": torch.ones(2)}
+
+    with envs_of(InTorch) as envs:
+        episodes = [e for _ in range(5) for e in envs.step(np.zeros((1, 1), np.float32))[1]]
+    assert [(e.success, e.extras) for e in episodes] == [(True, {"cost": 1, "cost_sum": 5})]
 
 
 def test_envpools_sums_of_the_rewards_parts_add_up_to_the_return():

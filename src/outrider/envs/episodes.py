@@ -31,16 +31,17 @@ class Episode:
         return {**own, "success": self.success, **extras}
 
 
-def summed_keys(episodes: Iterable[Episode]) -> set[str]:
-    """Return the keys of `info` for which any of the episodes has a sum."""
-    keys = {key for episode in episodes for key in episode.extras}
-    return {key.removesuffix(SUM) for key in keys if key.endswith(SUM)}
+def summed_keys(episodes: Sequence[Episode]) -> set[str]:
+    """Return the keys of `info` that have a sum, or that only some of the episodes report."""
+    numbers = (k for e in episodes for k, v in e.extras.items() if isinstance(v, int | float))
+    counts = Counter(numbers).items()
+    return {key.removesuffix(SUM) for key, n in counts if key.endswith(SUM) or n < len(episodes)}
 
 
 def summarize(episodes: Sequence[Episode], summed: Iterable[str] = ()) -> Metrics:
     """Return the means of the score, length, success and every numeric extra.
 
-    A key that has a sum, here or in `summed`, gives KEY_last_mean and KEY_sum_mean, and any other
+    A key in `summed_keys` or in `summed` gives KEY_last_mean and KEY_sum_mean, and any other
     gives KEY_mean. With no episodes, the result is empty.
     """
     if not episodes:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from outrider.envs.batches import on_host
 from outrider.envs.episodes import SUM
 from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
@@ -79,8 +80,8 @@ def add_to_sums(sums: dict[Any, float], info: State) -> None:
     for key, value in islice(info.items(), MAX_INFO):
         if isinstance(value, NUMBERS):
             number = float(value) if type(value) is not int or value.bit_length() < 1024 else np.inf
-        elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
-            number = float(value.item())
+        elif (item := _item(value)) is not None:
+            number = float(item)
         else:
             continue
         if math.isfinite(number) and (key in sums or len(sums) < MAX_INFO):
@@ -150,10 +151,16 @@ def _scalars(table: State) -> State:
     entries = [*islice(table.items(), MAX_INFO), *((k, table.get(k)) for k in ALWAYS_READ)]
     plain = {}
     for key, value in entries:
-        if isinstance(value, np.ndarray | np.generic):
-            if value.size != 1 or value.dtype.kind not in "biuf":
-                continue
-            value = float(value.item()) if value.dtype.kind == "f" else value.item()
+        value = _item(value) if hasattr(value, "shape") else value
         if isinstance(value, int | float) and abs(value) <= sys.float_info.max:  # and not NaN
             plain[str(key)[:MAX_KEY]] = np.asarray(value).item()
     return plain
+
+
+def _item(value: Any) -> int | float | None:
+    """Return the number in an array or a tensor that has just one."""
+    if not isinstance(shape := getattr(value, "shape", None), tuple) or set(shape) - {1}:
+        return None
+    if (array := np.asarray(on_host(value))).dtype.kind not in "biuf":
+        return None
+    return float(array.item()) if array.dtype.kind == "f" else array.item()

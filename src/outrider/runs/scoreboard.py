@@ -27,8 +27,8 @@ class Scoreboard:
 
     def add(self, episodes: Sequence[Episode]) -> None:
         self.recent.extend(episodes)
-        if len(self.summed) < MAX_INFO:
-            self.summed |= summed_keys(episodes)
+        if episodes and len(self.summed) < MAX_INFO:
+            self.summed |= summed_keys(episodes) | summed_keys(self.recent)
         self._window = summarize(self.recent, self.summed) if episodes else self._window
         self.total += len(episodes)
         for episode in episodes:
