@@ -44,6 +44,13 @@ class Lottery(Counting):
         return (self.steps % 400 == 100) - 0.01, self.t == 5, False
 
 
+class Inflation(Counting):
+    """Later episodes pay more, whatever the agent does."""
+
+    def begin(self):
+        self.reward += 0.01
+
+
 class Reach(Match):
     """Each step costs 1, but for a goal that is seldom met. It does not end the episode."""
 
@@ -176,6 +183,11 @@ def test_an_agent_that_has_not_learned_never_passes(env, steps, words):
     titles = [*found()]
     assert any(words in title for title in titles), titles
     assert env is not Downhill or len(titles) == 1
+
+
+def test_returns_that_rise_by_themselves_do_not_pass_for_learning():
+    train(Inflation, total_steps=6400, num_envs=1, num_steps=640, epochs=1)
+    assert "The agent could not be compared with random play" in found()
 
 
 def test_quick_successes_do_not_pass_for_skill():

@@ -44,6 +44,7 @@ class Score(NamedTuple):
     success_rate: float = math.nan  # NaN, which passes no threshold, if the task reports none
     best: float = math.inf
     longest: int = 0  # in steps
+    rises: bool = False  # from episode to episode, with no learning
 
     @classmethod
     def of(cls, episodes: Sequence[State]) -> Self:
@@ -109,7 +110,11 @@ def _play(envs: VectorEnv, rng: np.random.Generator) -> Score | None:
         wanted = MAX_EPISODES if step < USUAL_STEPS else MANY_EPISODES
         if len(counted) >= wanted or time.monotonic() > deadline:
             break
-    return Score.of(counted) if len(counted) >= MIN_EPISODES else None
+    if len(counted) < MIN_EPISODES:
+        return None
+    early, late = Score.of(counted[: len(counted) // 2]), Score.of(counted[len(counted) // 2 :])
+    rises = early.episodes >= MIN_EPISODES and late.beats(early, PEAK_ERRORS)
+    return Score.of(counted)._replace(rises=rises)
 
 
 @dataclass
@@ -148,7 +153,7 @@ class Comparison:
         windows = _windows(episodes[early:], num_envs)
         if not (finals := windows[-1:] + recent[-1:]):
             return cls()
-        if baseline is None:
+        if baseline is None or baseline.rises:  # later episodes would flatter any agent
             return cls(finals[-1])
         # Prefer the evaluation, since a window lags behind the agent, unless it is inconclusive.
         latest = (

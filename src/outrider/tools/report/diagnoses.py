@@ -108,7 +108,8 @@ def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis 
     if not baseline:
         return Diagnosis(
             "The agent could not be compared with random play",
-            "The environment could not be made here, or too few random episodes ended in time.",
+            "The environment could not be made here, too few random episodes ended in time, or"
+            " their returns rise by themselves.",
             f"Judge whether {latest.mean:.4g} is a good return, or report where it can be made.",
         )
     name = "random play" if comparison.is_random else "its first episodes"
