@@ -237,18 +237,18 @@ def test_copies_whose_sharing_shows_late_get_true_returns():
     "env", [LateRecord, given_one_list, RollsAtReset, given_one_generator, FirstVisits]
 )
 def test_sharing_is_found_wherever_it_is_kept_and_however_late_it_starts(env):
-    assert probe(plan(env).task, 2).task.copies == "isolated"
+    assert probe(plan(env).task, 2).task.sharing == "isolated"
 
 
 def test_where_copies_cannot_be_kept_apart_only_a_conflict_is_refused():
     with pytest.raises(outrider.UsageError, match=r"share state.*entries"):
         probe(plan(Account).task, 100)
-    assert probe(plan(LateRecord).task, 100).task.copies == "independent"
+    assert probe(plan(LateRecord).task, 100).task.sharing == "independent"
 
 
 def test_a_cache_a_counter_and_a_log_cost_no_processes():
     task, warnings = probe(plan(Tidy).task, 4)
-    assert (task.copies, warnings) == ("independent", [])
+    assert (task.sharing, warnings) == ("independent", [])
 
 
 def test_a_lone_copy_carries_its_classs_state_too():

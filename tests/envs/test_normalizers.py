@@ -36,6 +36,28 @@ class Peak(gym.RewardWrapper):
         return reward / self.peak
 
 
+class Seldom(gym.ObservationWrapper):
+    """Refreshes its statistics after each 500 observations."""
+
+    def __init__(self, env, is_frozen=False):
+        super().__init__(env)
+        self.seen, self.std, self.is_frozen = [], 1.0, is_frozen
+
+    def observation(self, x):
+        self.seen.append(x)
+        if len(self.seen) % 500 == 0 and not self.is_frozen:
+            self.std = np.std(self.seen)
+        return x / self.std
+
+
+class SelfSmoothing(Match):
+    var = 1.0
+
+    def observe(self):
+        self.var += 0.01 * (np.var(super().observe()) - self.var)
+        return np.float32(super().observe() / np.sqrt(self.var))
+
+
 class Mine(NormalizeReward):
     pass
 
@@ -80,6 +102,8 @@ def registered():
         (lambda: plan(lambda: Holder(Smoothing)), "Smoothing"),
         (lambda: plan(Match, wrappers=[Centring, Annealing]), "Centring"),
         (lambda: plan("CartPole-v1", wrapper=Peak), "Peak"),
+        (lambda: plan(Match, wrapper=Seldom), "Seldom"),
+        (lambda: plan(SelfSmoothing), "SelfSmoothing"),
         (lambda: plan(SelfScaling), "RunningMeanStd"),
     ],
 )
@@ -140,7 +164,23 @@ def frozen(env):
     return env
 
 
-HARMLESS = [frozen, Annealing, Levelling, Wealth, Noisy, Monitoring]
+class Randomized(gym.RewardWrapper):
+    """Divides by a number of each episode's own."""
+
+    def reset(self, **kwargs):
+        outcome = super().reset(**kwargs)
+        self.sigma = self.np_random.uniform(1, 2)
+        return outcome
+
+    def reward(self, reward):
+        return (1 + reward) / self.sigma
+
+
+def frozen_by_hand(env):
+    return Seldom(env, is_frozen=True)
+
+
+HARMLESS = [frozen, frozen_by_hand, Randomized, Annealing, Levelling, Wealth, Noisy, Monitoring]
 
 
 @pytest.mark.parametrize("wrapper", [*HARMLESS, gym.wrappers.RecordEpisodeStatistics])

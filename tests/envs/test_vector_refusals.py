@@ -59,6 +59,15 @@ class Softened(VecEnvWrapper):
         return seen, rewards / self.usual, *rest
 
 
+class Centring(gym.vector.VectorRewardWrapper):
+    seen, usual = 0, 0.0
+
+    def rewards(self, rewards):
+        self.seen += 1
+        self.usual += (rewards.mean() - self.usual) / self.seen
+        return rewards - self.usual
+
+
 class Mine(wrappers.NormalizeReward):
     pass
 
@@ -89,6 +98,7 @@ CASES = [
     (lambda: Mine(sync(2)), "Mine scales"),
     (lambda: Peak(sync(2)), "Peak normalises"),
     (lambda: Softened(sb3(2)), "Softened normalises"),
+    (lambda: Centring(sync(2)), "Centring normalises"),
     (Standardizing, "RunningMeanStd"),
     (lambda: Watching(sync(2)), None),
     (lambda: sync(2, env=normalized), "NormalizeObservation"),

@@ -18,7 +18,7 @@ ONLY_ONE = Capabilities(size=4, can_make_second=False, can_restore=False)
 
 def place(capabilities, is_users=True, copies="auto", num_envs=4, factory=None, obstacle=""):
     config = replace(Config(), {"eval.copies": copies, "rollout.num_envs": num_envs})
-    task = SimpleNamespace(capabilities=capabilities, is_users=is_users, factory=factory)
+    task = SimpleNamespace(capabilities=capabilities, is_users=is_users, factory=factory, shared=())
     placement = choose_placement(config, task, obstacle)
     return "separate" if placement.is_separate else "nowhere" if placement.obstacle else "training"
 

@@ -1,5 +1,7 @@
 """A run with evaluations trains exactly as one without, whatever the simulator."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -36,6 +38,33 @@ class Drifting(Ladder):
         return super().step(action)
 
 
+class Levelling(Ladder):
+    steps = 0
+
+    def step(self, action):
+        Levelling.steps += 1
+        self.prize = Levelling.steps // 50
+        return super().step(action)
+
+
+class Dealt(Ladder):
+    rows = itertools.count()
+
+    def reset(self, **arguments):
+        self.prize = next(Dealt.rows)
+        return super().reset(**arguments)
+
+
+def levelling_vector():
+    Levelling.steps = 0
+    return lambda: gym.vector.SyncVectorEnv([Levelling] * 4)
+
+
+def dealt():
+    Dealt.rows = itertools.count()
+    return Dealt
+
+
 class Richer(outrider.Callback):
     def on_update(self, training):
         training.envs.set_attr("prize", training.envs.get_attr("prize")[0] + 1)
@@ -55,6 +84,8 @@ CASES = {  # what makes the environment, the settings, and whether evaluations c
     "an instance": (lambda: sync(4), {}, False),
     "a factory of the same": (around_the_same_environments, {}, False),
     "no second is allowed": (lambda: sync, {"eval.copies": "training"}, False),
+    "a vector with a class variable": (levelling_vector, {}, False),
+    "one iterator for all": (dealt, {}, False),
     "one copy": (lambda: Ladder, ONE, True),
     "one that does not replay": (lambda: Drifting, ONE, False),
     "one that remembers": (lambda: Curriculum, ONE, True),

@@ -563,7 +563,7 @@ def test_finding_nothing_is_said(capsys):
         ("CartPole-v1", {"backend": "envpool"}, "EnvPool has none"),
         (Corridor, {"scout": {"steps": 9, "restore": "clone"}}, "has no clone_state"),
         (Forgetful, {"scout": {"steps": 9, "restore": "clone"}}, "led elsewhere"),
-        (lambda: sync(4), {}, "restores copies of one environment"),
+        (lambda: sync(4), {}, "restores single environments"),
     ],
 )
 def test_refusals(env, settings, message):

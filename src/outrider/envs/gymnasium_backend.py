@@ -59,7 +59,7 @@ def find(family: Family, factory: Factory | None) -> Task:
 
 def _in_new_processes(task: Task, error: Exception) -> Task:
     """Return the task with a process for each environment, for an engine that starts only once."""
-    if not obstacle_to_sending(task := replace(task, copies="isolated")):
+    if not obstacle_to_sending(task := replace(task, sharing="isolated")):
         with suppress(ChildError), closing(start(task, 1, Seeds(0, Purpose.PROBE), 1, 1)) as one:
             one.reset()
             return task
@@ -70,7 +70,7 @@ def _in_new_processes(task: Task, error: Exception) -> Task:
 
 
 def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
-    if processes := num_envs if task.copies == "isolated" and not task.wrap else processes:
+    if processes := num_envs if task.sharing == "isolated" and not task.wrap else processes:
         return SubprocessBackend(GymnasiumBackend, task, num_envs, seeds, processes)
     return GymnasiumBackend(task, range(num_envs), seeds)
 

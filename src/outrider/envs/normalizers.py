@@ -17,6 +17,7 @@ import numpy as np
 from outrider.envs.families.base import Env
 from outrider.envs.gymnasium_backend import GymnasiumBackend
 from outrider.envs.introspection.objects import attributes, is_users_module, packages_of
+from outrider.envs.introspection.variables import Variables
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
@@ -25,10 +26,11 @@ from outrider.system.child import Child, ChildError
 from outrider.system.seeds import Purpose, Seeds
 from outrider.system.watchdog import HangError
 
-STEPS, MAX_ITEMS, MAX_OBJECTS = 8, 16, 2000
+STEPS, LONG_STEPS, MAX_ITEMS, MAX_OBJECTS = 8, 2048, 16, 2000
 SEEDS = Seeds(0, Purpose.PROBE)
 GYMNASIUMS = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
-MOMENTS = ({"count", "n"}, {"mean"}, {"var", "variance", "std", "m2"})  # one name of each
+SPREADS = {"var", "vars", "variance", "std", "stdev", "stddev", "sigma", "m2", "ss", "sq", "v"}
+MOMENTS = ({"count", "n"}, {"mean"}, SPREADS)  # one name of each
 REFUSAL = (
     "{} normalises by running statistics, which a saved agent would lack and which would change the"
     " scores. Remove it or freeze its statistics. Outrider normalises by itself, with"
@@ -40,7 +42,7 @@ def refuse_normalizers(task: Task) -> None:
     """Raise a UsageError that names the layer with running statistics, if there is one."""
     if task.capabilities.is_vector or not (task.is_users or task.factory or task.family.spec):
         return None
-    if task.copies != "isolated":
+    if task.sharing != "isolated":
         return _inspect(task)
     child = Child("the environment's subprocess", task.settings.timeout, "env.timeout")
     try:
@@ -90,16 +92,43 @@ def _by_experiment(envs: VectorEnv, backend: GymnasiumBackend) -> str | None:
     for (owner, _), first, second in zip(counters, counts[0], counts[-1], strict=True):
         if second - first >= STEPS and plays[0] != plays[1]:
             return type(owner).__name__
+    uses = Variables(backend.envs[0]).uses
+    for owner in held:
+        for key in attributes(owner).keys() & uses["divide"] & (uses["assign"] | uses["write"]):
+            if _last_word(key) in SPREADS and _is_running_divisor(envs, owner, key):
+                return type(owner).__name__
     return None
 
 
-def _play(envs: VectorEnv) -> list[Any]:
+def _is_running_divisor(envs: VectorEnv, owner: object, key: str) -> bool:
+    """Return whether a number outlasts a reset, divides an output, and is changed by play.
+
+    This finds the statistics that are refreshed too seldom for `_adapts` to see it.
+    """
+    if np.asarray(before := copy.deepcopy(getattr(owner, key))).dtype.kind != "f":
+        return False
+    sizes = []
+    try:
+        for value in (before, before + 1e12):
+            setattr(owner, key, copy.deepcopy(value))
+            sizes.append(np.abs(_play(envs, is_one_episode=True)).mean(axis=0))
+    finally:
+        setattr(owner, key, copy.deepcopy(before))
+    if not (sizes[1] < sizes[0] / 1000).any():
+        return False
+    _play(envs, LONG_STEPS)
+    return not np.array_equal(getattr(owner, key), before)
+
+
+def _play(envs: VectorEnv, steps: int = STEPS, is_one_episode: bool = False) -> list[list[float]]:
     envs.backend.restart(SEEDS)
     envs.reset()
     rng, seen = SEEDS.generator(), []
-    for _ in range(STEPS):
-        step, _ = envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
-        seen.append([step.rewards.item(), *(a.tobytes() for a in step.observations.values())])
+    for _ in range(steps):
+        step, ended = envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
+        seen.append([step.rewards.item(), *_numbers(step.observations)])
+        if ended and is_one_episode:
+            break
     return seen
 
 
@@ -181,10 +210,14 @@ def _numbers(observation: Any) -> list[float]:
 
 def counter_of(value: Any) -> str | None:
     """Return the name of an object's count of samples, if it also has their mean and variance."""
-    names = {key.strip("_").lower().rpartition("_")[2]: key for key in attributes(value)}
+    names = {_last_word(key): key for key in attributes(value)}
     if all(names.keys() & synonyms for synonyms in MOMENTS):
         return names[min(names.keys() & MOMENTS[0])]
     return None
+
+
+def _last_word(name: str) -> str:
+    return name.strip("_").lower().rpartition("_")[2]
 
 
 def held_objects(env: Env) -> Iterator[Any]:

@@ -47,7 +47,7 @@ def choose_processes(task: Task, num_envs: int, cpus: int) -> int:
         raise UsageError(f"{task.settings.id} is stepped where it is made. Use --env.processes 0.")
     if task.size:
         return 0
-    if task.copies == "isolated":
+    if task.sharing == "isolated":
         return num_envs
     if wanted == 0 or not task.capabilities.has_env_objects:
         return 0

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from outrider.envs.contract import why_not_replayed
+from outrider.envs.conventions import layers
 from outrider.envs.families.base import Env
 from outrider.envs.guard import TooManyEnvsError
 from outrider.envs.gymnasium_backend import GymnasiumBackend
@@ -37,7 +38,7 @@ ISOLATED = "Each gets a process of its own."
 
 
 class Probe(NamedTuple):
-    task: Task  # with its `copies` settled
+    task: Task  # with its `sharing`, `shared` and `repeats` settled
     warnings: list[str]
 
 
@@ -48,6 +49,7 @@ class _Trial(NamedTuple):
     shared: dict[str, Any]  # the variables that both environments change and read
     has_failed: bool = False
     is_seeded: bool = True  # the second one gave the same episode from the same seed
+    changed: tuple[str, ...] = ()  # what their source says that they change, iterators included
 
 
 class _FailsAloneError(Exception):
@@ -63,17 +65,22 @@ def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
 
     Without `may_isolate`, they get processes of their own only if they are seen to conflict.
     """
-    if not task.is_users or task.capabilities.is_vector:
+    if task.simulator:
+        envs = getattr([*layers(task.simulator.env)][-1], "envs", None)
+        env = envs[0] if isinstance(envs, list) and envs else None
+        return Probe(replace(task, shared=_changed_by_code(env)), [])
+    if not task.is_users:
         return Probe(task, [])
-    if task.copies == "isolated":
+    if task.sharing == "isolated":
         name = f"the environments of {task.settings.id}"
         return Probe(task, [f"{name} can start only once in a process. {ISOLATED}"])
     try:
         if num_envs == 1:
-            return Probe(replace(task, copies="unknown"), _probe_seeding(task))
+            warnings = _probe_seeding(task)
+            return Probe(replace(task, sharing="unknown", repeats=not warnings), warnings)
         return _probe_sharing(task, num_envs, may_isolate)
     except _FailsAloneError:
-        return Probe(replace(task, copies="independent"), [])
+        return Probe(replace(task, sharing="independent"), [])
 
 
 def obstacle_to_replay(task: Task, steps: int) -> str | None:
@@ -90,11 +97,12 @@ def obstacle_to_replay(task: Task, steps: int) -> str | None:
 
 
 def _probe_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
-    independent, isolated = replace(task, copies="independent"), replace(task, copies="isolated")
     wanted, obstacle = task.settings.processes, obstacle_to_sending(task)
     has_room = num_envs <= MAX_ISOLATED and (wanted is None or wanted >= num_envs)
     may_isolate = may_isolate and has_room and not obstacle
     trial = _try_together(task, processes=0, steps_if_shared=STEPS if may_isolate else LONG_STEPS)
+    independent = replace(task, sharing="independent", shared=trial.changed or (*trial.shared,))
+    isolated = replace(task, sharing="isolated")
     name, variables = f"the environments of {task.settings.id}", ", ".join([*trial.shared][:5])
     sharing = f"{name} share state in one process" + (trial.conflict and f": {trial.conflict}")
     sharing += f", probably through {variables}." if variables else "."
@@ -107,15 +115,16 @@ def _probe_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
         warnings = [] if trial.is_seeded else [f"{unseeded} {SEED_IT}"]
         if trial.shared:
             warnings += [f"{sharing} No harm showed. If each needs its own, set it in __init__."]
-        return Probe(independent, warnings)
+        return Probe(replace(independent, repeats=trial.is_seeded), warnings)
 
     if trial.shared and not may_isolate and {*map(type, trial.shared.values())} <= {*GENERATORS}:
         text = f"{name} all draw from {variables}, so the run may not repeat after a resume."
-        return Probe(independent, [f"{text} {SEED_IT}"])  # each episode is still a true one
+        # Each episode is still a true one.
+        return Probe(replace(independent, repeats=False), [f"{text} {SEED_IT}"])
     warnings = _probe_seeding(task, repeats=RESETS)  # rare chance could pass for a conflict
     if warnings and not (trial.has_failed or trial.shared):
         hint = f" If the environments share a world, also use --env.processes {num_envs}."
-        return Probe(independent, [warnings[0] + hint])
+        return Probe(replace(independent, repeats=False), [warnings[0] + hint])
     if obstacle:
         raise TooManyEnvsError(
             f"{sharing} They cannot use subprocesses: {obstacle}. Use --num-envs 1."
@@ -129,7 +138,7 @@ def _probe_sharing(task: Task, num_envs: int, may_isolate: bool) -> Probe:
             f"{sharing} Each needs a process of its own: leave --env.processes at auto, with"
             f" --num-envs {MAX_ISOLATED} at most."
         )
-    return Probe(isolated, [f"{sharing} {ISOLATED}", *warnings])
+    return Probe(replace(isolated, repeats=not warnings), [f"{sharing} {ISOLATED}", *warnings])
 
 
 def _try_together(task: Task, processes: int, steps_if_shared: int = STEPS) -> _Trial:
@@ -160,9 +169,21 @@ def _try_together(task: Task, processes: int, steps_if_shared: int = STEPS) -> _
             text = str(error) if isinstance(error, UsageError | RunError) else repr(error)
             cause = text.strip().splitlines()[-1].rstrip(".")[:200]
             return _Trial(f"beside a second one, {cause}", shared, has_failed=True)
+    changed = _changed_by_code(env)
     if beside != alone:
-        return _Trial("an episode goes differently while a second one plays", shared)
-    return _Trial("", shared, is_seeded=twin == alone[: len(twin)])
+        return _Trial(
+            "an episode goes differently while a second one plays", shared, changed=changed
+        )
+    return _Trial("", shared, is_seeded=twin == alone[: len(twin)], changed=changed)
+
+
+def _changed_by_code(env: object) -> tuple[str, ...]:
+    """Return the shared variables that playing may write, or draw from."""
+    if not isinstance(env, gym.Env):
+        return ()
+    variables = Variables(env)
+    drawn = (name for name, value in variables.shared().items() if isinstance(value, Iterator))
+    return (*variables.changing(), *drawn)
 
 
 def _changed_by_play(envs: VectorEnv, env: Env) -> tuple[State, State]:

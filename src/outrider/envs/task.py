@@ -31,7 +31,9 @@ class Task:
     masked: bool = False
     registered_limit: int | None = None
     is_users: bool = False  # it has code that Outrider knows nothing about
-    copies: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
+    sharing: Literal["unknown", "independent", "isolated"] = "unknown"  # isolated: a process each
+    shared: tuple[str, ...] = ()  # variables that every environment in a process would change
+    repeats: bool = True  # from a seed, as far as a probe has seen
     wrap: Callable[[Env], Env] | None = None  # put around each environment, to record it
     capabilities: Capabilities = field(default_factory=Capabilities)
     simulator: Simulator | None = None  # a user's live vector, which only its adapter may use

@@ -152,7 +152,7 @@ class VectorEnv(Stateful):
         """Yield the same simulators, to play other seeds' episodes inside any `task.wrap`."""
         backend, bare = self.backend, list(self.backend.envs)
         if task.wrap and not bare:
-            raise UsageError("training's copies are in subprocesses. Use --eval.copies separate.")
+            raise UsageError("training uses subprocesses. Use --eval.copies separate.")
         try:
             if task.wrap:
                 backend.envs[:] = map(task.wrap, bare)

@@ -84,7 +84,7 @@ def _of_known_normalizer(layer: Any) -> str | None:
 
 
 def _adapts(wrapper: Any, inner: Any, backend: VectorBackend) -> bool:
-    """Return whether, in a copy of the wrapper, large inputs shrink what it gives afterwards."""
+    """Return whether, in a copy of the wrapper, large inputs shrink or lower later outputs."""
     actions = backend.spaces.actions
     sent = backend.to_simulator(
         actions.decode(actions.sample(backend.seeds.generator(), backend.size))
@@ -93,16 +93,17 @@ def _adapts(wrapper: Any, inner: Any, backend: VectorBackend) -> bool:
         fake = _FakeVector(inner)
         copy = _copy_of(wrapper, {id(inner): fake})
 
-        def spreads(scale: float) -> Any:
+        def outputs(scale: float) -> Any:
             fake.scale, rows = scale, []
             copy.reset()
             for _ in range(STEPS):
                 parts = map(on_host, leaves_of(tuple(copy.step(sent)[:2])))
                 rows.append(np.concatenate([np.ravel(part[0])[:256] for part in parts]))
-            return np.ptp(np.array(rows, float), axis=0)
+            return np.array(rows, float)
 
-        before, _, after = spreads(1), spreads(1e5), spreads(1)
-        return bool((after < before / 50).any())
+        before, _, after = outputs(1), outputs(1e5), outputs(1)
+        shrinks = np.ptp(after, axis=0) < np.ptp(before, axis=0) / 50
+        return bool((shrinks | (after.max(axis=0) < before.min(axis=0) - 100)).any())
     return False
 
 

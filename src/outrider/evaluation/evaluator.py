@@ -84,7 +84,7 @@ class Evaluator:
             return replace(task, wrap=lambda env: wrap(env, next(shares)))
 
         self._probe()
-        return self._score(task_for, 1 if self.task.copies == "isolated" else max_envs, 0, report)
+        return self._score(task_for, 1 if self.task.sharing == "isolated" else max_envs, 0, report)
 
     @contextmanager
     def wrapped(self, wrap: Callable[[Env], Env]) -> Iterator[Collector]:
@@ -114,7 +114,7 @@ class Evaluator:
 
     def _probe(self) -> None:
         """Find out whether two of the environments can live together, unless training has."""
-        if self.task.copies == "unknown" and self._is_separate and not self.training:
+        if self.task.sharing == "unknown" and self._is_separate and not self.training:
             try:
                 self.task = probe(self.task, 2).task
             except TooManyEnvsError as error:
@@ -122,7 +122,7 @@ class Evaluator:
 
     def _num_envs(self) -> int:
         self._probe()
-        if self.task.copies == "isolated":  # each needs a process
+        if self.task.sharing == "isolated":  # each needs a process
             return self.config.rollout.num_envs
         return max(self.config.rollout.num_envs, MIN_ENVS) if self._is_separate else 1
 
@@ -145,7 +145,7 @@ class Evaluator:
     def _open(self, task: Task, count: int, processes: int, stack: ExitStack) -> VectorEnv:
         if self.training:
             task = stack.enter_context(closing(with_second_vector(task)))
-        task = replace(task.with_limit(self._env_limit), copies=self.task.copies)
+        task = replace(task.with_limit(self._env_limit), sharing=self.task.sharing)
         envs = open_envs(task, count, self.seeds, resolved(self.config.run.threads), processes)
         return stack.enter_context(closing(envs))
 

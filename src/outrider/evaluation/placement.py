@@ -35,6 +35,8 @@ class Placement(NamedTuple):
 def choose_placement(config: Config, task: Task, obstacle_to_replay: str = "") -> Placement:
     """Return where evaluations play, given any reason why the task's episodes do not replay."""
     can, asked = task.capabilities, config.eval.copies
+    if task.shared and asked != "separate":
+        return Placement(False, f"all its environments share {', '.join(task.shared[:5])}")
     if isinstance(task.factory, Instance):
         is_separate = False
     elif asked == "auto":  # a user who trains in one environment may be unable to have two

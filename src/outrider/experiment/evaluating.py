@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from outrider.callbacks import Callback, mentions_envs
 from outrider.envs.opening import choose_processes
-from outrider.envs.probing import SEED_IT, obstacle_to_replay
+from outrider.envs.probing import obstacle_to_replay
 from outrider.envs.task import Task
 from outrider.evaluation.evaluator import Evaluator
 from outrider.evaluation.periodic import PeriodicEvaluation, Recorders
@@ -61,15 +61,15 @@ def periodic_evaluation(
     return PeriodicEvaluation(evaluator, processes, directory, scores, may_end_training, recorders)
 
 
-def obstacle_to_lending(plan: Plan, cautions: Sequence[str], callbacks: Sequence[Callback]) -> str:
-    """Return why a replay could not bring single environments back, given the probe's warnings.
+def obstacle_to_lending(plan: Plan, callbacks: Sequence[Callback]) -> str:
+    """Return why a replay could not bring single environments back.
 
     It rehearses one even if evaluations are off, since playing may change the user's environment.
     """
     task = plan.task
     if any(map(mentions_envs, callbacks)):
         return "a callback uses the environment"
-    if any(SEED_IT in caution for caution in cautions):
+    if not task.repeats:
         return "the environment does not repeat from a seed"
     is_lent = not choose_placement(plan.config, task).is_separate
     if is_lent and task.is_users and not task.capabilities.is_vector:

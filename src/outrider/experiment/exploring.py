@@ -31,8 +31,8 @@ def conflicts(config: Config, task: Task) -> Iterator[str]:
 
 def conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
     if task.size:
-        yield "--scout restores copies of one environment. Name a factory that makes a single one."
-    if task.copies == "isolated" or config.env.processes:
+        yield "--scout restores single environments. Name a factory that makes one."
+    if task.sharing == "isolated" or config.env.processes:
         yield (
             "--scout restores environments within this process, so they cannot run in subprocesses."
             " Use --env.processes 0 if they allow it, or else --self-imitation."

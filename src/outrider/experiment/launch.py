@@ -93,7 +93,7 @@ def _build(
     """Make the plan's objects. `stack` closes the environments and ends the workers."""
     plan, evaluation_task, source = prepared
     config, callbacks = plan.config, build_callbacks(plan.config, code)
-    obstacle = obstacle_to_lending(plan, [notice.text for notice in plan.notices], callbacks)
+    obstacle = obstacle_to_lending(plan, callbacks)
     if config.wandb.enabled:
         import_wandb()
     trainer, learner = stack.enter_context(open_workers(plan, console))

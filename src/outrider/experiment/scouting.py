@@ -84,7 +84,7 @@ class ScoutingLearner(Learner):
     def _follow_paths(self) -> None:
         self.backend.follow(self.exploration.paths)
         largest = (float(np.diff(path.collected).max()) for path in self.exploration.paths)
-        self.imitation.stream.prize = max(largest, default=0.0)
+        self.imitation.stream.largest_reward = max(largest, default=0.0)
 
     def _clone_paths(self) -> None:
         """Give the paths to self-imitation, as far as its buffer has room."""

@@ -36,7 +36,7 @@ class Stream(Stateful, Synchronized):
         self.paid = 0.0  # if daring, the share of recent rollouts with a positive extrinsic reward
         self.gamma = GAMMA if settings.gamma is None else settings.gamma
         self.outlier_clip = OutlierClip()
-        self.prize = 0.0  # the largest reward along a scouted trajectory
+        self.largest_reward = 0.0  # along a scouted trajectory
 
     @property
     def terminal_bootstrap(self) -> float:
@@ -55,13 +55,14 @@ class Stream(Stateful, Synchronized):
     def clip(self, rewards: Array) -> Array:
         """Return the rewards' signs if the settings ask for that, or else the rewards.
 
-        After scouting, a penalty becomes its ratio to `prize`, down to -1. As a whole -1, the
-        smallest penalty would outweigh any reward that comes after it.
+        After scouting, a penalty becomes its ratio to `largest_reward`, down to -1. As a whole
+        -1, the smallest penalty would outweigh any reward that comes after it.
         """
         if self.settings.scaling != "sign":
             return rewards
         signs: Array = np.sign(rewards)
-        return np.maximum(signs, np.minimum(rewards, 0) / self.prize) if self.prize else signs
+        largest = self.largest_reward
+        return np.maximum(signs, np.minimum(rewards, 0) / largest) if largest else signs
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         """Return the scaled reward of each step, as [T, N], and its metrics."""

@@ -194,9 +194,9 @@ def _judge_instances(task: Task, seeds: Seeds, num_envs: int, play: Play) -> Ite
         refuse_normalizers(task)
         task, warnings = probe(task, num_envs)
         yield from (Finding("warning", text) for text in warnings if repeats or SEED_IT not in text)
-        if repeats and not any(SEED_IT in text for text in warnings):
+        if repeats and task.repeats:
             yield _judge_replay(task, len(play.rewards))
-        if task.copies == "independent" and num_envs > 1:
+        if task.sharing == "independent" and num_envs > 1:
             if is_quick:  # otherwise the probe's two environments are all that is tried
                 open_envs(task, num_envs, seeds).close()
             yield Finding("ok", f"{num_envs if is_quick else 2} environments can run side by side.")
@@ -220,7 +220,7 @@ def _judge_replay(task: Task, steps: int) -> Finding:
 def _play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     """Play up to `steps` random actions. It stops, with a problem, exactly where training would."""
     play, start, spaces = Play(), time.perf_counter(), task.spaces()
-    has_env_object = task.capabilities.has_env_objects and task.copies != "isolated"
+    has_env_object = task.capabilities.has_env_objects and task.sharing != "isolated"
     player = _play_env if has_env_object else _play_backend
     float_fields = [part.name for part in spaces.fields if part.dtype == np.float32]
     try:

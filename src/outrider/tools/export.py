@@ -41,7 +41,7 @@ def write_onnx(
         require(package, package, "ONNX export")
     with staged(out, force) as file:
         greedy = _is_greedy_no_worse(saved, console) if greedy is None else greedy
-        inputs, outputs = map(", ".join, _export(Graph(saved, greedy).eval(), file))
+        inputs, outputs = map(", ".join, _export(ExportedPolicy(saved, greedy).eval(), file))
     action = "the most likely action" if greedy else "a sample of the policy"
     console.say(f"Wrote {out}, which gives {action}. Inputs: {inputs}. Outputs: {outputs}.")
 
@@ -72,7 +72,7 @@ def _is_greedy_no_worse(saved: SavedRun, console: Console) -> bool:
     return greedy["return_mean"] >= sampled["return_mean"]
 
 
-def _export(graph: "Graph", file: Path) -> tuple[list[str], list[str]]:
+def _export(graph: "ExportedPolicy", file: Path) -> tuple[list[str], list[str]]:
     """Write the file, and return the names of its inputs and of its outputs."""
     with _quietly():
         examples, batch = graph.examples(), torch.export.Dim("batch")
@@ -119,7 +119,7 @@ def _quietly() -> Iterator[Any]:
         logging.disable(before)
 
 
-class Graph(nn.Module):
+class ExportedPolicy(nn.Module):
     """`Agent.predict` and `Agent.value` in tensor operations alone, which an exporter can trace."""
 
     def __init__(self, saved: SavedRun, greedy: bool) -> None:

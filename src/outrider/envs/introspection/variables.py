@@ -34,7 +34,7 @@ class Variables:
     """The names that an environment's code uses, and the shared variables among them.
 
     Attributes:
-        uses: The names that the code may "read", "write", or "assign" as `self.NAME`.
+        uses: The names that the code may "read", "write", "assign" as `self.NAME`, or "divide" by.
     """
 
     def __init__(self, env: Env) -> None:
@@ -134,7 +134,18 @@ def _uses_in(code: CodeType) -> list[tuple[str, str]]:
     # Filling a cache after `if NAME is None` or `if key not in NAME` is no write.
     tests = [(name, parents[node]) for name, node in named if _is_lookup(parents[node])]
     caches = {name for name, test in tests if not isinstance(parents[test], ast.BoolOp)}
-    return [(name, use) for name, node in named for use in _uses(node, parents, name in caches)]
+    divisors = {inner for node in parents if _is_divisor(node, parents) for inner in ast.walk(node)}
+    uses = [(name, use) for name, node in named for use in _uses(node, parents, name in caches)]
+    return uses + [(name, "divide") for name, node in named if node in divisors]
+
+
+def _is_divisor(node: ast.AST, parents: dict[Any, Any]) -> bool:
+    """Return whether this stands under a fraction, or is a root, which soon may."""
+    if isinstance(parent := parents[node], ast.BinOp | ast.AugAssign):
+        last = parent.right if isinstance(parent, ast.BinOp) else parent.value
+        if isinstance(parent.op, ast.Div) and node is last:
+            return True
+    return isinstance(node, ast.Call) and ast.unparse(node.func).endswith("sqrt")
 
 
 def _is_lookup(node: ast.AST) -> bool:

@@ -15,7 +15,7 @@ from outrider.explore.go_explore.archive import draw
 from outrider.explore.go_explore.curriculum import reach_probabilities, start_weights
 from outrider.explore.go_explore.paths import START_INTERVAL, Path
 from outrider.explore.go_explore.search_env import SearchEnv, positive_reward
-from outrider.explore.go_explore.snapshots import RestorableBackend, Snapshot
+from outrider.explore.go_explore.snapshots import RestorableBackend, SavedState
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Metrics, Progress, State
 
@@ -192,7 +192,7 @@ class RobustificationBackend(RestorableBackend):
         for _ in range(SETTLING + seed // 8192 % SETTLING):
             ale.act(0)
 
-    def _after_pause(self, i: int, snapshot: Snapshot, seed: int) -> Arrays | None:
+    def _after_pause(self, i: int, snapshot: SavedState, seed: int) -> Arrays | None:
         """Begin half of the episodes late, or the policy would learn the path's timing by heart.
 
         Return None for the others, and if waiting here ends a life or is rewarded.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from outrider.envs.task import Task
-from outrider.explore.go_explore.snapshots import RestorableBackend, Snapshot
+from outrider.explore.go_explore.snapshots import RestorableBackend, SavedState
 from outrider.explore.go_explore.trajectories import Trajectory
 from outrider.spaces.fields import MASK
 from outrider.system.seeds import Seeds
@@ -45,8 +45,8 @@ class SearchEnv:
         self.replays = True  # whether a seed repeats its episode. If not, roots are never dropped
         self.steps = self.replayed = 0
         self.now = SearchStep({}, 0.0, 0.0, 0.0, False, False)
-        self._snapshots: OrderedDict[Trajectory, Snapshot] = OrderedDict()
-        self._roots: dict[int, Snapshot] = {}
+        self._snapshots: OrderedDict[Trajectory, SavedState] = OrderedDict()
+        self._roots: dict[int, SavedState] = {}
         self._free, self._lives = int(megabytes * 2**20), 0
 
     def reset(self, seed: int) -> Trajectory:
@@ -110,7 +110,7 @@ class SearchEnv:
                 self._remember(node)
         return True
 
-    def snapshot(self, trajectory: Trajectory) -> Snapshot | None:
+    def snapshot(self, trajectory: Trajectory) -> SavedState | None:
         if trajectory in self._snapshots:
             return self._snapshots[trajectory]
         return self.backend.save(0, self.now.observation) if self.go_to(trajectory) else None

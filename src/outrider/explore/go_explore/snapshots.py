@@ -23,7 +23,7 @@ from outrider.types import Array, Arrays
 UNKNOWN_BYTES = 1 << 20
 
 
-class Snapshot(NamedTuple):
+class SavedState(NamedTuple):
     """A saved state. It stays in memory, and a checkpoint holds trajectories instead."""
 
     state: Any
@@ -53,18 +53,18 @@ class RestorableBackend(GymnasiumBackend):
         self._count_anew(i, self.episodes[i])
         return self._step(i, row, self.spaces.actions.decode_each(row[None])[0])
 
-    def save(self, i: int, observation: Arrays) -> Snapshot:
-        def take() -> Snapshot:
+    def save(self, i: int, observation: Arrays) -> SavedState:
+        def take() -> SavedState:
             state, size = (_clone if self.method == "clone" else _copy)(self.envs[i])
             size += sum(each.nbytes for each in observation.values())
             if not self.guard.is_private:
-                return Snapshot(state, observation, None, size)
+                return SavedState(state, observation, None, size)
             generators = globals_state(), torch.get_rng_state()
-            return Snapshot(state, observation, generators, size + 12_000)
+            return SavedState(state, observation, generators, size + 12_000)
 
         return self.guard.run(i, take)
 
-    def load(self, i: int, snapshot: Snapshot) -> Arrays:
+    def load(self, i: int, snapshot: SavedState) -> Arrays:
         def put_back() -> None:
             if self.method == "clone":
                 _restore(self.envs[i], snapshot.state)
