@@ -63,12 +63,12 @@ that have not been run, stay listed.
 | Result | The median over seeds. Each section says what it measures. |
 | Seeds | Each seed's result, from seed 0. It is left out where there is only one seed. |
 | Time | The median time to train one seed on one thread, without evaluation. Other work shared the cores, so an idle machine is quicker. |
-| Commit | The commit whose code gave the result. With †, it is the commit that recorded the result, and the code may be older. |
+| Commit | The commit whose code gave the result. With †, it is the commit that recorded the result, which is of 0.2.0 or of code before it. |
 
 The plots show the first seed's mean training return.
 
 `make results ROWS=NAME` trains a row again and rewrites this page. `NAME` can also be a group:
-`minigrid`, `families`, `control`, `pixels`, `games`, `scouting`, `brief`, `bonus`, `variants` or
+`minigrid`, `families`, `control`, `pixels`, `games`, `scouting`, `bonus`, `variants` or
 `risks`. `benchmarks/results/learning.json` has each row's `outrider train` command, its curve and
 its processor, which is one of: {processors}.
 """  # noqa: E501
@@ -135,12 +135,6 @@ RND paper, an episode is truncated after 4,500 steps, since an agent may otherwi
 The method was tuned on Montezuma's Revenge, and its scaling of negative rewards on PrivateEye.
 `montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
 `--total-steps`.""",
-    "brief": """Brief runs
-
-These short runs are only meant to show that a game or a reference preset trains. The result is the
-mean return of the last training episodes. A preset whose own task needs many hours is given a
-quicker one. `atari-rnd` takes few gradient steps, so it learns slowly. Pitfall's return can be
-negative, since touching a hazard costs points.""",
 }
 MONTEZUMA = """## Montezuma's Revenge
 

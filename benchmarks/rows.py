@@ -53,10 +53,6 @@ def pixels(env, steps, published, metric=None, **settings):
     return Row("pixels", env, steps, published, None, metric, 16, 1, settings)
 
 
-def brief(env, steps, **settings):
-    return Row("brief", env, steps, metric="return_mean", seeds=1, settings=settings)
-
-
 def game(env, steps, episodes=100, **settings):
     return Row("games", env, steps, episodes=episodes, seeds=1, settings=settings, limit=GAME_STEPS)
 
@@ -104,13 +100,6 @@ ROWS = {
     "venture": game("ALE/Venture-v5", M),
     "privateeye": game("ALE/PrivateEye-v5", 300 * K, 32),
     "privateeye-uncut": game("ALE/PrivateEye-v5", 300 * K, 32, **{"env.patience": None}),
-    "pitfall": brief("ALE/Pitfall-v5", 150 * K),
-    "preset-atari-rnd": brief("ALE/Breakout-v5", 1200 * K, preset="atari-rnd"),
-    "preset-atari-impala": brief("ALE/Breakout-v5", 160 * K, preset="atari-impala"),
-    "preset-carracing": brief("CarRacing-v3", 60 * K, preset="carracing"),
-    "preset-crafter-rnd": brief("CrafterReward-v1", 100 * K, preset="crafter-rnd"),
-    "preset-minigrid-rnd": brief("MiniGrid-DoorKey-5x5-v0", 100 * K, preset="minigrid-rnd"),
-    "preset-vpg": brief("HalfCheetah-v5", 500 * K, preset="vpg"),
 }
 
 BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm", "snd", "etd")

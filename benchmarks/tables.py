@@ -66,7 +66,13 @@ def hardware():
     machines = {(e["cpu"], e["cpus"], e["flops"] / 1e9) for _, e in measured(WORKLOADS)}
     kinds, peaks = sorted({each[:2] for each in machines}), sorted(each[2] for each in machines)
     names = " and ".join(f"{cpus} virtual cores of {cpu}" for cpu, cpus in kinds)
-    return f"Hardware: {names}, whose best matrix product reached {peaks[-1]:.0f} GFLOP/s."
+    files = ("speed", "steadiness", "growth")
+    results = [result for file in files for result in records.load(file).values()]
+    commits = sorted({f"`{each.get('commit') or each['recorded_in']}`" for each in results})
+    return (
+        f"Hardware: {names}, whose best matrix product reached {peaks[-1]:.0f} GFLOP/s.\n"
+        f"Commits: {', '.join(commits)}."
+    )
 
 
 def untuned():

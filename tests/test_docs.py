@@ -60,7 +60,7 @@ def test_each_rows_command_is_understood_and_is_the_one_that_was_run(benchmark):
 
 def test_a_row_is_recorded_with_the_commits_that_trained_it(benchmark, monkeypatch, tmp_path):
     learning, folder = benchmark("learning"), tmp_path / "tiny"
-    row = benchmark("rows").Row("brief", "CartPole-v1", 1024, metric="return_mean", seeds=2)
+    row = benchmark("rows").Row("control", "CartPole-v1", 1024, metric="return_mean", seeds=2)
     monkeypatch.setitem(learning.ROWS, "tiny", row)
     monkeypatch.setattr(learning.records, "RESULTS", tmp_path)
 
