@@ -15,6 +15,7 @@ REMOVED = {
 }
 CHANGED = (
     "Agent.predict: the default of state was None, and is 'kept'",
+    "Agent.predict: the default of deterministic was False, and is None",
     "sees_starts is gone",  # of a Rollout; it followed rollout.first_observations
 )
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
