@@ -160,8 +160,8 @@ FAULTS = [
     (
         "evaluation keeps the first to finish",
         "evaluation/playing.py",
-        "if shares[episode.env]:",
-        "if len(played) < episodes:",
+        "if shares[episode.env]:\n                    shares[episode.env] -= 1",
+        "if shares.any():\n                    shares[shares.argmax()] -= 1",
         "short_and_long",
     ),
     (
