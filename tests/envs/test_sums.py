@@ -63,10 +63,11 @@ def test_a_tensor_of_one_number_is_read_as_that_number():
     assert [(e.success, e.extras) for e in episodes] == [(True, {"cost": 1, "cost_sum": 5})]
 
 
-def test_envpools_sums_of_the_rewards_parts_add_up_to_the_return():
-    with envs_of("HalfCheetah-v5", 3, max_episode_steps=7, reseed_every=30) as envs:
+@pytest.mark.parametrize("length", [7, 75])
+def test_envpools_sums_of_the_rewards_parts_add_up_to_the_return(length):
+    with envs_of("HalfCheetah-v5", 3, max_episode_steps=length, reseed_every=30) as envs:
         assert envs.task.backend == "envpool"
-        episodes = [each for _, ended in random_steps(envs, 28) for each in ended]
+        episodes = [each for _, ended in random_steps(envs, 4 * length) for each in ended]
     assert len(episodes) == 12
     for each in episodes:
         parts = each.extras["reward_run_sum"] + each.extras["reward_ctrl_sum"]

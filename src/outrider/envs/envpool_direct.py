@@ -27,7 +27,7 @@ class DirectPool:
         self.followers, self.cpu = followers, -1  # the threads that keep to their caller's CPU
         self.pool, self.dtype = pool, pool._spec._action_spec[-1][0]
         keys = pool._state_keys
-        is_flat = "obs" in keys
+        is_flat, self.places = "obs" in keys, {key: i for i, key in enumerate(keys)}
         self.read = is_flat and itemgetter(*map(keys.index, ("obs", "reward", "done", "trunc")))
 
     def send(self, actions: Array, ids: Array) -> None:
@@ -38,7 +38,7 @@ class DirectPool:
         if not self.read:
             return self.pool._to(state, False, True)
         observations, rewards, done, truncated = self.read(state)
-        return observations, rewards, done > truncated, truncated, _Info(self.pool, state)
+        return observations, rewards, done > truncated, truncated, _Info(self, state)
 
     def reset(self, ids: Array) -> Any:
         self.pool._reset(ids)
@@ -46,14 +46,18 @@ class DirectPool:
 
 
 class _Info(UserDict[str, Any]):
-    """Put together when it is read, which is seldom."""
+    """Put together only when all of it is read, which is seldom."""
 
-    def __init__(self, pool: Any, state: list[Array]) -> None:
-        self.pool, self.state = pool, state
+    def __init__(self, direct: DirectPool, state: list[Array]) -> None:
+        self.direct, self.state = direct, state
+
+    def __getitem__(self, key: str) -> Any:
+        place = self.direct.places.get(f"info:{key}")
+        return self.data[key] if place is None else self.state[place]
 
     @cached_property
     def data(self) -> Any:  # type: ignore[override]
-        return self.pool._to(self.state, True, True)[1]
+        return self.direct.pool._to(self.state, True, True)[1]
 
 
 def direct(make: Callable[..., Any], **options: Any) -> Any:
