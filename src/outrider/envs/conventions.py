@@ -27,6 +27,12 @@ def layers(env: Any) -> Iterator[Any]:
         env = next(chain(named, vectors), None)
 
 
+def first_env(vector: Any) -> Any:
+    """Return the first environment of a vector that steps them in this process, or else None."""
+    envs = getattr([*layers(vector)][-1], "envs", None)
+    return envs[0] if isinstance(envs, list) and envs else None
+
+
 def attribute(env: Any, name: str) -> Any:
     """Return an attribute of the outermost wrapper that has it, or None."""
     return getattr(owner_of(env, name), name, None)

@@ -25,6 +25,7 @@ from outrider.spaces.fields import MASK
 from outrider.system.child import Child, ChildError
 from outrider.system.seeds import Purpose, Seeds
 from outrider.system.watchdog import HangError
+from outrider.types import Array
 
 STEPS, LONG_STEPS, MAX_ITEMS, MAX_OBJECTS = 8, 2048, 16, 2000
 SEEDS = Seeds(0, Purpose.PROBE)
@@ -80,7 +81,7 @@ def _by_experiment(envs: VectorEnv, backend: GymnasiumBackend) -> str | None:
     with closing(_Tape(inner)) as tape:
         counts, plays = [], []
         for _ in range(2 if counters else 1):
-            plays.append(_play(envs))
+            plays.append([row.tobytes() for row in _play(envs)])
             counts.append([np.sum(getattr(owner, key)) for owner, key in counters])
         tape.is_playing = True
         for wrapper in reversed(wrappers):
@@ -111,25 +112,26 @@ def _is_running_divisor(envs: VectorEnv, owner: object, key: str) -> bool:
     try:
         for value in (before, before + 1e12):
             setattr(owner, key, copy.deepcopy(value))
-            sizes.append(np.abs(_play(envs, is_one_episode=True)).mean(axis=0))
+            sizes.append(np.abs([*_play(envs, is_one_episode=True)]).mean(axis=0))
     finally:
         setattr(owner, key, copy.deepcopy(before))
     if not (sizes[1] < sizes[0] / 1000).any():
         return False
-    _play(envs, LONG_STEPS)
+    for _ in _play(envs, LONG_STEPS):
+        pass
     return not np.array_equal(getattr(owner, key), before)
 
 
-def _play(envs: VectorEnv, steps: int = STEPS, is_one_episode: bool = False) -> list[list[float]]:
+def _play(envs: VectorEnv, steps: int = STEPS, is_one_episode: bool = False) -> Iterator[Array]:
+    """Play the same seed and actions each time. Yield each reward and observation, as one row."""
     envs.backend.restart(SEEDS)
     envs.reset()
-    rng, seen = SEEDS.generator(), []
+    rng = SEEDS.generator()
     for _ in range(steps):
         step, ended = envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
-        seen.append([step.rewards.item(), *_numbers(step.observations)])
+        yield np.concatenate([step.rewards, *map(np.ravel, step.observations.values())])
         if ended and is_one_episode:
-            break
-    return seen
+            return
 
 
 def _adapts(wrapper: Env, tape: "_Tape", backend: GymnasiumBackend) -> bool:

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from outrider.envs.contract import why_not_replayed
-from outrider.envs.conventions import layers
+from outrider.envs.conventions import first_env
 from outrider.envs.families.base import Env
 from outrider.envs.guard import TooManyEnvsError
 from outrider.envs.gymnasium_backend import GymnasiumBackend
@@ -66,9 +66,7 @@ def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
     Without `may_isolate`, they get processes of their own only if they are seen to conflict.
     """
     if task.simulator:
-        envs = getattr([*layers(task.simulator.env)][-1], "envs", None)
-        env = envs[0] if isinstance(envs, list) and envs else None
-        return Probe(replace(task, shared=_changed_by_code(env)), [])
+        return Probe(replace(task, shared=_changed_by_code(first_env(task.simulator.env))), [])
     if not task.is_users:
         return Probe(task, [])
     if task.sharing == "isolated":

@@ -13,7 +13,7 @@ import numpy as np
 
 from outrider.envs.autoreset import settle_mode
 from outrider.envs.batches import each_leaf, leaves_of, on_host
-from outrider.envs.conventions import layers, packages_of
+from outrider.envs.conventions import first_env, layers, packages_of
 from outrider.envs.finding import find_task
 from outrider.envs.making import construct
 from outrider.envs.normalizers import REFUSAL, counter_of, held_objects, refuse_normalizers
@@ -168,8 +168,7 @@ def _of_environments(vector: Any) -> list[str | None]:
     if "SubprocVecEnv" in {kind.__name__ for kind in type(vector).__mro__}:
         vector.set_attr("outrider_refusal", _of_this_workers_environment, 0)
         return [*vector.env_method("outrider_refusal", indices=0)]
-    envs = getattr(vector, "envs", None)
-    return [_of_environment(envs[0])] if isinstance(envs, list) and envs else []
+    return [_of_environment(first_env(vector))]
 
 
 def _of_this_workers_environment() -> str | None:

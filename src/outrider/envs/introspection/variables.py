@@ -140,7 +140,7 @@ def _uses_in(code: CodeType) -> list[tuple[str, str]]:
 
 
 def _is_divisor(node: ast.AST, parents: dict[Any, Any]) -> bool:
-    """Return whether this stands under a fraction, or is a root, which soon may."""
+    """Return whether this is a denominator, or a square root, which often becomes one."""
     if isinstance(parent := parents[node], ast.BinOp | ast.AugAssign):
         last = parent.right if isinstance(parent, ast.BinOp) else parent.value
         if isinstance(parent.op, ast.Div) and node is last:
