@@ -13,6 +13,7 @@ from .api import train as train
 from .callbacks import Callback as Callback
 from .callbacks import Training as Training
 from .config.schema import Config as Config
+from .envs.compiled.env import CompiledEnv as CompiledEnv
 from .errors import RunError as RunError
 from .errors import UsageError as UsageError
 from .explore.bonuses.base import Bonus as Bonus

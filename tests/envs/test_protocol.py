@@ -14,6 +14,7 @@ from outrider.system.seeds import Purpose, Seeds
 ADAPTERS = {
     "gymnasium": ("CartPole-v1", {"backend": "gymnasium"}),
     "envpool": ("CartPole-v1", {"backend": "envpool"}),
+    "compiled": ("outrider/CartPole-v1", {}),
     "next-step vector": (partial(Ladders, mode="NextStep"), {}),
     "tensors": (TorchLadders, {}),
 }

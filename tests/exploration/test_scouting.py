@@ -560,7 +560,7 @@ def test_finding_nothing_is_said(capsys):
         (CHAIN, {"scout": 192}, "leaves none to learn in"),
         (CHAIN, {"workers": 2}, "--scout keeps its episodes in one process"),
         (CHAIN, {"env.processes": 2}, "cannot run in subprocesses"),
-        ("CartPole-v1", {"backend": "envpool"}, "EnvPool has none"),
+        ("CartPole-v1", {"backend": "envpool"}, "on Gymnasium alone"),
         (Corridor, {"scout": {"steps": 9, "restore": "clone"}}, "has no clone_state"),
         (Forgetful, {"scout": {"steps": 9, "restore": "clone"}}, "led elsewhere"),
         (lambda: sync(4), {}, "restores single environments"),

@@ -30,7 +30,7 @@ SEEDS = Seeds(0, Purpose.PROBE)
 def with_action_scale(task: Task) -> Task:
     """Return a user's task with `env.action_scale` set, if random play finds a better one."""
     actions = task.spaces().actions
-    if not task.is_users or not actions.num_continuous or task.settings.action_scale:
+    if not task.is_calibrated or not actions.num_continuous or task.settings.action_scale:
         return task
     try:
         # In units of 1, float32 rows keep small actions exact within wide bounds.

@@ -130,4 +130,6 @@ def noisy_maze(**kwargs: Any) -> gym.Env[Any, Any]:
 
 gym.register("outrider/DeepChain-v0", f"{__name__}:deep_chain")
 gym.register("outrider/NoisyMaze-v0", f"{__name__}:noisy_maze")
+gym.register("outrider/CartPole-v1", "outrider.envs.compiled.cartpole:CartPole")
+gym.register("outrider/Snake-v0", "outrider.envs.compiled.snake:Snake")
 gym.register("outrider/Hover-v0", vector_entry_point="outrider.envs.hover:Hover")

@@ -28,7 +28,7 @@ def calibrated(task: Task) -> Task:
     task = with_action_scale(task)
     fields = [field for field in task.spaces().frames if field.kind in ("vector", "image", "text")]
     fields = [field for field in fields if 0 < np.prod(field.shape) <= MAX_NUMBERS]
-    if not task.is_users or task.given_stack > 1 or not fields:
+    if not task.is_calibrated or task.given_stack > 1 or not fields:
         return task
     wide: dict[str, Reading] = {f.name: {"dtype": "float64"} for f in fields if f.dtype.kind == "f"}
     try:

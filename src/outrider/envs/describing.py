@@ -1,12 +1,18 @@
 """Making a Gymnasium environment once, to learn its spaces and its limits."""
 
 import inspect
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 from gymnasium import spaces
 
-from outrider.envs.families.base import Family
+from outrider.envs.compiled.env import CompiledEnv, obstacle_to_compiling
+from outrider.envs.compiled.lines import naming_the_line
+from outrider.envs.contract import Capabilities
+from outrider.envs.families.base import Env, Family
 from outrider.envs.families.minigrid import MISSION, MiniGrid, is_minigrid, is_mission
 from outrider.envs.guard import watchdog_for
 from outrider.envs.introspection.objects import users_layers
@@ -26,6 +32,8 @@ from outrider.spaces.trees import Space
 from outrider.system.generators import own_globals
 from outrider.system.references import Instance
 from outrider.system.seeds import Purpose, Seeds
+
+COMPILED = Capabilities(has_env_objects=False, can_restore=False)
 
 
 def describe(family: Family, factory: Factory | None) -> Task:
@@ -50,7 +58,8 @@ def describe(family: Family, factory: Factory | None) -> Task:
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
             raise UsageError(OLD_API)
-        first = env.reset(seed=seed)
+        with naming_the_line(env) if isinstance(env.unwrapped, CompiledEnv) else nullcontext():
+            first = env.reset(seed=seed)
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
             raise UsageError(OLD_API)
         if type(family) is Family and is_minigrid(env):
@@ -62,7 +71,22 @@ def describe(family: Family, factory: Factory | None) -> Task:
         observation = _with_text_missions(env.observation_space)
         is_users = isinstance(factory, Instance) or bool([*users_layers(env), *family.wrappers])
         action = env.action_space
-        return Task(family, factory, "gymnasium", observation, action, masked, limit, is_users)
+        task = Task(family, factory, "gymnasium", observation, action, masked, limit, is_users)
+        return _as_compiled(task, made) if isinstance(made.unwrapped, CompiledEnv) else task
+
+
+def _as_compiled(task: Task, made: Env) -> Task:
+    """Return the task of a `CompiledEnv`, on its own back end unless that would skip some code."""
+    limits = task.registered_limit, cast(CompiledEnv, made.unwrapped).max_episode_steps
+    task = replace(task, registered_limit=min(filter(None, limits), default=None))
+    if obstacle := "it has a --wrapper" if task.family.wrappers else obstacle_to_compiling(made):
+        return replace(task, why_not_compiled=obstacle)
+    if isinstance(task.factory, Instance):  # it holds only parameters, so copies are as good
+        task = replace(task, factory=partial(deepcopy, made))
+    if task.settings.backend == "gymnasium":
+        return task
+    # Its environments can share nothing, and the rest of what is probed for cannot compile.
+    return replace(task, backend="compiled", is_users=False, capabilities=COMPILED)
 
 
 def _with_text_missions(space: Space) -> Space:

@@ -2,10 +2,12 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 
+from outrider.envs.contract import Capabilities
 from outrider.envs.families import FAMILIES
 from outrider.envs.families.base import Family
 from outrider.envs.families.spelling import is_home, plain_id
@@ -69,6 +71,8 @@ def notices_of_id(task: Task) -> Iterator[str]:
         yield f"{spelled} is read as {family.id}."
     yield from family.notices()
     yield from notices_of_vector(task)
+    if task.why_not_compiled:
+        yield f"{family.id} runs as Python and is not compiled, since {task.why_not_compiled}."
     if task.backend != "envpool":
         return
     if family.pool_flaw:
@@ -94,6 +98,8 @@ def on_gymnasium(task: Task) -> Task:
         )
     if task.backend == "gymnasium":
         return task
+    if task.backend == "compiled":
+        return replace(task, backend="gymnasium", capabilities=Capabilities())
     if task.family.is_unknown_to_gymnasium:
         raise UsageError(
             f"only EnvPool has {task.family.id}. Videos, datasets, scouting and make_env need a"

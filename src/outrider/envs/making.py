@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from outrider.envs import builtin  # noqa: F401 (registers its tasks)
+from outrider.envs.compiled.env import CompiledEnv
 from outrider.envs.families.base import Env, Family, envpool_ids
 from outrider.envs.families.control import MuJoCo
 from outrider.envs.families.layouts import BoundedReset
@@ -187,6 +188,8 @@ def _call(factory: Factory, settings: EnvSettings) -> Any:
     if settings.max_episode_steps:
         for layer in time_limits(env):  # the setting replaces them, also upward
             layer._max_episode_steps = settings.max_episode_steps
+        if isinstance(env, gym.Env) and isinstance(env.unwrapped, CompiledEnv):
+            env.unwrapped.max_episode_steps = settings.max_episode_steps
     return env
 
 

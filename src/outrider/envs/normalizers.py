@@ -41,7 +41,8 @@ REFUSAL = (
 
 def refuse_normalizers(task: Task) -> None:
     """Raise a UsageError that names the layer with running statistics, if there is one."""
-    if task.capabilities.is_vector or not (task.is_users or task.factory or task.family.spec):
+    has_layers = task.capabilities.has_env_objects and not task.capabilities.is_vector
+    if not (has_layers and (task.is_users or task.factory or task.family.spec)):
         return None
     if task.sharing != "isolated":
         return _inspect(task)

@@ -39,11 +39,17 @@ class Task:
     simulator: Simulator | None = None  # a user's live vector, which only its adapter may use
     shortcut: Callable[..., Any] | None = None  # a fast path, through which each EnvPool is made
     readings: Mapping[str, Reading] = field(default_factory=dict)  # those its spaces do not imply
+    why_not_compiled: str | None = None  # if it is a `CompiledEnv` that has to run as Python
 
     @property
     def size(self) -> int | None:
         """How many environments there are, if the user has settled that by making them."""
         return self.capabilities.size or (1 if isinstance(self.factory, Instance) else None)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether random play should look for a better scale or reading than its spaces suggest."""
+        return self.is_users or self.backend == "compiled"
 
     @property
     def settings(self) -> EnvSettings:

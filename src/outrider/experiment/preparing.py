@@ -86,7 +86,7 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
         asked = merge([Layer.from_preset(asked.preset), *request.layers])
     task = open_task(asked, request.code, request.layers)
     stack.callback(task.close)
-    task = _off_envpool(task, asked, request.code)
+    task = _with_env_objects(task, asked, request.code)
     if asked.run.init_from:
         path = Path(asked.run.init_from)
         source = RunDirectory(path).read_checkpoint("latest", console.warn)
@@ -119,14 +119,14 @@ def open_resumed(
     return Opened(draft, _with_readings(task, config, checkpoint), checkpoint)
 
 
-def _off_envpool(task: Task, asked: Config, code: Code) -> Task:
-    """Move the task to Gymnasium for scouting or callbacks, since EnvPool hides its state."""
+def _with_env_objects(task: Task, asked: Config, code: Code) -> Task:
+    """Move the task to Gymnasium if scouting or a callback needs what its back end hides."""
+    if asked.scout.steps and not (task.capabilities.has_env_objects or task.size):
+        if asked.env.backend != "auto":
+            raise UsageError("--scout restores states on Gymnasium alone. Use --backend auto.")
+        return on_gymnasium(task)
     if task.capabilities.has_attributes:
         return task
-    if asked.scout.steps:
-        if asked.env.backend == "envpool":
-            raise UsageError("--scout restores states, and EnvPool has none. Use --backend auto.")
-        return on_gymnasium(task)
     callbacks = code.get_all("callbacks", asked.run.callbacks)
     if asked.env.backend == "auto" and any(map(mentions_envs, callbacks)):
         with suppress(UsageError):  # if only EnvPool has the task, training.envs says so when used

@@ -6,9 +6,11 @@ from outrider.settings import values as v
 from outrider.settings.learning import CONTINUOUS
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
-BACKENDS = ("envpool", "gymnasium")  # each is envs/NAME_backend.py; auto asks them in this order
+# Each is envs/NAME_backend.py, and auto asks them in this order.
+BACKENDS = ("envpool", "gymnasium", "compiled")
 ImageLayout = v.Choice[Literal["auto", "chw", "hwc", "grid", "flat"]]
 ON_GYMNASIUM = Needs("--backend gymnasium", lambda c: c.env.backend in ("auto", "gymnasium"))
+OFF_ENVPOOL = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool")
 ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend in ("auto", "envpool"))
 ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
 PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spaces().has_planes)
@@ -25,8 +27,8 @@ class EnvSettings(v.Section):
     wrappers: Annotated[v.References, Short(), Short("wrapper"), Trait.CODE] = ()
     """module:Class of each Gymnasium wrapper, innermost first. The flag can be repeated."""
     backend: Annotated[str, v.OneOf(("auto", *BACKENDS)), Short()] = "auto"
-    """The library that runs the environment. auto is EnvPool, the faster, if it has the same
-    task."""
+    """The library that runs the environment. auto is compiled for a CompiledEnv, and
+    EnvPool, the faster, if it has the same task."""
     max_episode_steps: Annotated[v.OrNone[v.Count], Short(), Trait.COMMON] = None
     """Truncate episodes after this many steps, in place of the registered limit."""
     patience: Annotated[v.OrNone[v.Count], SINGLE] = None
@@ -53,7 +55,7 @@ class EnvSettings(v.Section):
         v.OrAuto[v.Whole], ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None
     """Gymnasium: subprocesses that step the environments. auto is 0 unless a step is slow."""
-    timeout: Annotated[v.Seconds, ON_GYMNASIUM, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
-    """Gymnasium: seconds that a step or a reset may take before it counts as hung."""
+    timeout: Annotated[v.Seconds, OFF_ENVPOOL, Trait.CHANGEABLE, Trait.INCIDENTAL] = 120.0
+    """Gymnasium and compiled: seconds that a step or a reset may take before it counts as hung."""
     reseed_every: Annotated[v.Count, ON_ENVPOOL] = 500_000
     """EnvPool: steps between fresh seeds. A resume has to replay up to this many steps."""

@@ -41,6 +41,7 @@ from outrider.types import Arrays
 
 MAX_STEPS, MAX_SECONDS = 5000, 4.0  # of random play
 REPEATED_STEPS = 100  # played twice, to see whether a seed repeats
+COMPILED_ENVS = 256  # they cost little, and more of them meet more of the rare states
 LEVELS = ("problem", "warning", "ok")
 TIMEOUT = 10.0  # seconds, in place of the default of env.timeout
 LARGE, SMALL = 1e3, 1e-4
@@ -129,8 +130,8 @@ def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:
     text = "rewards have an extreme scale: they reach"
     yield from _judge_scale(text, largest, is_rescaled, "reward.scaling running")
     yield _judge_rewards(task, play, bonus)
-    where = f"{task.size:,} environments" if task.capabilities.is_vector else "one environment"
-    speed = steps * (task.size or 1) / play.seconds
+    where = f"{count:,} environments" if (count := _count(task)) > 1 else "one environment"
+    speed = steps * count / play.seconds
     yield Finding("ok", f"{speed:,.0f} steps a second in {where}.")
 
 
@@ -247,13 +248,20 @@ def _play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
 
 def _play_backend(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Steps:
     """Play through a back end. Every environment is checked, and the first one is counted."""
-    rng, count = seeds.generator(), task.size or 1
+    rng, count = seeds.generator(), _count(task)
     prepare_vector(task, warn=partial(play.note, "final", "warning"))
     with closing(open_envs(task, count, seeds)) as envs:
         envs.reset()
         while True:
             step, _ = envs.step(spaces.actions.sample(rng, count, envs.observations.get(MASK)))
-            yield step.observations, float(step.rewards[0]), bool(step.done[0])
+            first = {name: rows[:1].copy() for name, rows in step.observations.items()}
+            if task.backend == "compiled":
+                _judge_observation(spaces, first, play)
+            yield first, float(step.rewards[0]), bool(step.done[0])
+
+
+def _count(task: Task) -> int:
+    return COMPILED_ENVS if task.backend == "compiled" else task.size or 1
 
 
 def _play_env(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Steps:

@@ -1,0 +1,1 @@
+"""Simulators that are written as plain Python functions, and compiled with numba."""

@@ -1,0 +1,141 @@
+"""The loop that steps a batch of a `CompiledEnv`. As Python, it finds the line of an error."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from outrider.types import Array
+
+SCORE, LENGTH, DEADLINE, SUCCESS = range(4)  # the columns of a tally
+WORDS = 5  # of a generator: PCG64's state and increment, and a spare half of its last draw
+
+
+class Batch(NamedTuple):
+    """All that changes in N environments."""
+
+    states: Array  # [N, state_size]
+    generators: Array  # [N, WORDS]
+    tallies: Array  # [N, 4], of the episodes in progress
+
+
+class Rules(NamedTuple):
+    decoding: Array  # [4, width]: each action's centre, scale, lowest value and highest
+    rounds_to_whole: bool
+    rounds_to_float32: bool
+    part: int | slice  # of a decoded row, which `step_state` is given
+    limit: float  # of an episode's steps
+    patience: float  # the steps that it may go on after a positive reward
+
+
+class Steps(NamedTuple):
+    """What T steps take and give, as [T, N, ...] arrays."""
+
+    actions: Array
+    observations: Array  # to act on next
+    masks: Array
+    rewards: Array
+    terminated: Array
+    done: Array
+    final_obs: Array  # only where done, as are the tallies
+    tallies: Array
+
+
+class Scratch(NamedTuple):
+    """One thread's own. Its generator takes on the state of each environment's in turn."""
+
+    rng: np.random.Generator
+    words: Array  # these two are views of that generator's memory
+    spare: Array
+    action: Array
+
+    @classmethod
+    def new(cls, action: Array) -> "Scratch":
+        rng = np.random.Generator(np.random.PCG64(0))
+        outer = (ctypes.c_uint64 * 2).from_address(rng.bit_generator.ctypes.state_address)
+        inner = (ctypes.c_uint64 * (WORDS - 1)).from_address(outer[0])
+        return cls(rng, np.ctypeslib.as_array(inner), np.ctypeslib.as_array(outer)[1:], action)
+
+    def seeded(self, seed: int) -> list[int]:
+        """Return the words of the generator that Gymnasium makes from this seed."""
+        self.rng.bit_generator.state = np.random.PCG64(seed).state
+        return [*self.words.tolist(), 0]
+
+
+def play(
+    env: Any,
+    rules: Rules,
+    batch: Batch,
+    steps: Steps,
+    ids: Array,
+    scratch: Scratch,
+    only_resets: bool,
+    categories: Array,
+    actor: tuple[int, int],
+) -> None:
+    """Take the environments `ids` through the steps, and reset each when its episode ends.
+
+    `actor` is zeros, or the address of a C function and its first argument. That is called with
+    each step's number, to write the actions. It must never read an observation that is outside
+    `categories`, so one of those raises an error.
+    """
+    rng, words, spare, action = scratch
+    for t in range(len(steps.rewards)):
+        if actor[0]:
+            _call(actor[0], actor[1], t)
+        for i in ids:
+            state, tally, done = batch.states[i], batch.tallies[i], only_resets
+            for j in range(WORDS - 1):
+                words[j] = batch.generators[i, j]
+            spare[0] = batch.generators[i, WORDS - 1]
+
+            if not only_resets:
+                for j in range(len(action)):  # as `Actions.decode` does
+                    value = rules.decoding[0, j] + rules.decoding[1, j] * steps.actions[t, i, j]
+                    value = min(max(value, rules.decoding[2, j]), rules.decoding[3, j])
+                    value = np.rint(value) if rules.rounds_to_whole else value
+                    action[j] = np.float32(value) if rules.rounds_to_float32 else value
+                reward, terminated = env.step_state(state, action[rules.part], rng)
+                tally[SCORE] += reward
+                tally[LENGTH] += 1
+                if reward > 0:
+                    tally[DEADLINE] = min(tally[LENGTH] + rules.patience, rules.limit)
+                done = bool(terminated) or tally[LENGTH] >= tally[DEADLINE]
+                steps.rewards[t, i], steps.terminated[t, i] = reward, bool(terminated)
+                steps.done[t, i] = done
+                if done:
+                    tally[SUCCESS] = bool(env.is_success(state))
+                    for j in range(len(tally)):
+                        steps.tallies[t, i, j] = tally[j]
+                    steps.final_obs[t, i].fill(0)
+                    env.observe(state, steps.final_obs[t, i])
+            if done:
+                tally[SCORE], tally[LENGTH], tally[DEADLINE] = 0, 0, rules.limit
+                state.fill(0)
+                env.reset_state(state, rng)
+
+            observation, mask = steps.observations[t, i], steps.masks[t, i]
+            observation.fill(0)
+            env.observe(state, observation)
+            mask.fill(True)
+            env.action_mask(state, mask)
+            for j in range(len(categories)):
+                if not 0 <= observation.flat[j] < categories[j]:
+                    raise ValueError
+            for j in range(WORDS - 1):
+                batch.generators[i, j] = words[j]
+            batch.generators[i, WORDS - 1] = spare[0]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_: Any, function: Any, first: Any, second: Any) -> Any:
+    """Call the C function at an address, with two 64-bit integers."""
+
+    def emit(_: Any, build: Any, __: Any, given: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
+        build.call(build.inttoptr(given[0], kind.as_pointer()), given[1:])
+
+    return types.void(types.int64, types.int64, types.int64), emit

@@ -1,0 +1,197 @@
+"""A `CompiledEnv` as a compiled batch. Its arrays are its whole state, so nothing is replayed."""
+
+from contextlib import closing
+from typing import Any, cast
+
+import numpy as np
+from gymnasium import spaces
+
+from outrider.envs import gymnasium_backend
+from outrider.envs.calls import EnvCall
+from outrider.envs.compiled.compiling import compile_loop
+from outrider.envs.compiled.env import CompiledEnv, action_dtype, defines
+from outrider.envs.compiled.lines import naming_the_line
+from outrider.envs.compiled.loop import SUCCESS, WORDS, Batch, Rules, Scratch, Steps, play
+from outrider.envs.contract import Backend, Step
+from outrider.envs.families.base import Env, Family
+from outrider.envs.guard import watchdog_for
+from outrider.envs.making import Factory
+from outrider.envs.task import Task
+from outrider.errors import RunError, UsageError
+from outrider.spaces.actions import DiscreteActions
+from outrider.spaces.fields import MASK
+from outrider.system.generators import own_globals
+from outrider.system.seeds import Purpose, Seeds
+from outrider.types import Array, Arrays, Progress, State
+
+NO_ACTOR, NO_CATEGORIES = (0, 0), np.zeros(0, np.int64)
+
+
+def find(family: Family, factory: Factory | None) -> Task:
+    """Only making an environment shows its kind, so `describe` chooses this back end too."""
+    task = gymnasium_backend.find(family, factory)
+    if task.backend != "compiled":
+        why = task.why_not_compiled or "it is not a subclass of outrider.CompiledEnv"
+        raise UsageError(f"{family.id} cannot be compiled: {why}. Use --backend auto.")
+    return task
+
+
+def start(task: Task, num_envs: int, seeds: Seeds, threads: int, processes: int) -> Backend:
+    return CompiledBackend(task, num_envs, seeds)
+
+
+class CompiledBackend:
+    """One instance gives the functions and the parameters of all the environments."""
+
+    def __init__(self, task: Task, num_envs: int, seeds: Seeds) -> None:
+        self.task, self.spaces, self.everyone = task, task.spaces(), np.arange(num_envs)
+        self.envs: list[Env] = []
+        with own_globals(Seeds(0, Purpose.PROBE).integer()):  # so that each draws the same tables
+            self.made = task.make()
+        self.env = env = cast(CompiledEnv, self.made.unwrapped)
+        self.scratch = self._scratch()
+        self.batch = Batch(
+            states=np.zeros((num_envs, env.state_size)),
+            generators=np.zeros((num_envs, WORDS), np.uint64),
+            tallies=np.zeros((num_envs, 4)),
+        )
+        self.steps = self.allocate(1)  # the last one
+        self.restart(seeds)
+        self._compile()
+        self.watchdog = watchdog_for(task.settings)
+
+    def restart(self, seeds: Seeds, limit: int | None = None) -> None:
+        self.seeds, self.resets = seeds, 0
+        part = self.spaces.actions.parts[()]
+        if isinstance(part, DiscreteActions):
+            decoding = np.broadcast_arrays(
+                part.start, 1.0, -np.inf, np.full(len(part.sizes), np.inf)
+            )
+        else:
+            decoding = part.centre, part.scale, part.low, part.high
+        self.rules = Rules(
+            decoding=np.array(decoding, float),
+            rounds_to_whole=part.dtype.kind != "f",
+            rounds_to_float32=part.dtype == np.float32,
+            part=0 if isinstance(self.env.action_space, spaces.Discrete) else slice(None),
+            limit=float(min(limit or np.inf, self.task.limit or np.inf)),
+            patience=float(self.task.patience(seeds) or np.inf),
+        )
+
+    def reset(self) -> Arrays:
+        """Seed each generator as Gymnasium's back end would. Later episodes draw on from it."""
+        self.resets += 1
+        seeds = (self.seeds.integer(i, self.resets) for i in self.everyone.tolist())
+        self.batch.generators[:] = np.array([*map(self.scratch.seeded, seeds)], np.uint64)
+        self._play(self.everyone, only_resets=True)
+        return self._observations(slice(None))
+
+    def step(self, actions: Array, ids: Array | None = None) -> Step:
+        steps, rows = self.steps, slice(None) if ids is None else ids
+        steps.actions[0] = actions
+        self._play(ids := self.everyone[rows], only_resets=False)
+        outcomes = steps.rewards[0, ids], steps.terminated[0, ids], (done := steps.done[0, ids])
+        step = Step(self._observations(rows), *outcomes, final_obs={}, infos=[], signals={})
+        if len(ended := ids[done]):
+            step.final_obs = self.read(steps.final_obs[0, ended])
+            step.infos = self.infos(steps.tallies[0, ended])
+        return step
+
+    def call(self, request: EnvCall) -> list[Any]:
+        if request.name == "state":
+            if request.kind != "get":
+                raise UsageError("a callback cannot set `state`. Set a parameter instead.")
+            return list(self.batch.states.copy())
+        answer = request.apply(self.made)
+        if request.kind != "get":
+            self._compile()  # this only reads the parameters again, unless their types are new
+        return [answer] * len(self.everyone)
+
+    def state_dict(self) -> State:
+        arrays = {name: array.copy() for name, array in self.batch._asdict().items()}
+        last = {"observations": self.steps.observations.copy(), "masks": self.steps.masks.copy()}
+        why_not = "the size of the environment's state has changed"
+        return {**arrays, **last, "resets": self.resets, "why_not": why_not}
+
+    def replay(self, state: State, report: Progress) -> Arrays | None:
+        for requests in state["calls"][0].values() if "calls" in state else ():
+            for request in requests:
+                self.call(request)
+        self.resets = state["resets"]
+        if state["states"].shape != self.batch.states.shape:
+            return None
+        for name, array in self.batch._asdict().items():
+            array[:] = state[name]
+        self.steps.observations[:], self.steps.masks[:] = state["observations"], state["masks"]
+        return self._observations(slice(None))
+
+    def close(self) -> None:
+        with closing(self.watchdog):
+            self.made.close()
+
+    def allocate(self, count: int) -> Steps:
+        """Return room for so many steps."""
+        space, actions, shape = (
+            self.env.observation_space,
+            self.spaces.actions,
+            (count, len(self.everyone)),
+        )
+        is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        frames = (*shape, *(space.shape or (1,))), np.int32 if is_category else space.dtype
+        return Steps(
+            actions=np.empty((*shape, actions.width), np.float32),
+            observations=np.zeros(*frames),
+            masks=np.zeros((*shape, sum(actions.sizes) * self.spaces.masked), bool),
+            rewards=np.empty(shape),
+            terminated=np.empty(shape, bool),
+            done=np.empty(shape, bool),
+            final_obs=np.empty(*frames),
+            tallies=np.empty((*shape, 4)),
+        )
+
+    def read(self, observations: Array, masks: Array | None = None) -> Arrays:
+        """Return the fields of some observations. A final one has no mask, and allows all."""
+        arrays = self.spaces.read_batch(observations)
+        if self.spaces.masked:
+            shape = len(observations), *self.spaces.mask.shape
+            arrays[MASK] = np.ones(shape, bool) if masks is None else masks.copy()
+        return arrays
+
+    def infos(self, tallies: Array) -> list[State]:
+        if not defines(self.env, "is_success"):
+            return [{}] * len(tallies)
+        return [{"is_success": flag} for flag in tallies[:, SUCCESS].astype(bool).tolist()]
+
+    def _observations(self, rows: Array | slice) -> Arrays:
+        return self.read(self.steps.observations[0, rows], self.steps.masks[0, rows])
+
+    def _arguments(self, ids: Array, only_resets: bool) -> tuple[Any, ...]:
+        common = self.rules, self.batch, self.steps, ids, self.scratch
+        return *common, only_resets, NO_CATEGORIES, NO_ACTOR
+
+    def _scratch(self) -> Scratch:
+        return Scratch.new(np.empty(self.spaces.actions.width, action_dtype(self.env.action_space)))
+
+    def _compile(self) -> None:
+        self.loop = compile_loop(self.env, *self._arguments(self.everyone, False))
+
+    def _play(self, ids: Array, only_resets: bool) -> None:
+        before, arguments = (
+            [array.copy() for array in self.batch],
+            self._arguments(ids, only_resets),
+        )
+        with self.watchdog:
+            try:
+                return self.loop(*arguments)
+            except Exception as error:
+                failure = error
+        # numba's error has no line, so the same step is taken again as Python.
+        for array, saved in zip(self.batch, before, strict=True):
+            array[:] = saved
+        zeros: Any = "raise" if isinstance(failure, ZeroDivisionError) else "ignore"
+        with naming_the_line(self.env), np.errstate(all="ignore", divide=zeros, invalid=zeros):
+            play(self.env, *arguments)
+        raise RunError(
+            f"{type(self.env).__name__} raised {failure!r} when compiled, but not as Python. Look"
+            " for a number that is too large for 64 bits, or for NaN as an index."
+        )
