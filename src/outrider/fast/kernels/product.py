@@ -14,6 +14,8 @@ from outrider.fast.kernels.layers import ZERO
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 TILE_ROWS, TILE_WIDTH = 6, 2 * LANES  # twelve sums, which stay in registers
+SHORT_ROWS = 2  # of the tile for the rows that are left over
+FEW_ROWS = 2 * TILE_ROWS  # too few to repay copying B into panels
 DEPTH = 4096 // TILE_WIDTH  # of a panel of B, which stays in the first cache
 FLOAT, LONG, INT = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 VECTOR = ir.VectorType(FLOAT, LANES)
@@ -46,21 +48,26 @@ def multiply(
             for i in range(m):
                 c[i] += column[i] * factor
         return
-    panel = _stack_panel()
+    packed = _stack_panel()
     for top in range(0, k, DEPTH):
         depth = min(DEPTH, k - top)
         for left in range(0, n, TILE_WIDTH):
             width = min(TILE_WIDTH, n - left)
-            _pack(at(b, top * b_down + left * b_on), b_down, b_on, depth, width, panel)
+            panel, down = at(b, top * b_down + left * b_on), b_down
+            if m > FEW_ROWS or b_on != 1 or width < TILE_WIDTH:
+                _pack(panel, b_down, b_on, depth, width, packed)
+                panel, down = packed, TILE_WIDTH
             for i in range(0, m, TILE_ROWS):
                 rows, own = min(TILE_ROWS, m - i), at(a, i * a_down + top * a_on)
                 old, new = at(start, i * ahead + left), at(c, i * n + left)
-                if width == TILE_WIDTH:
-                    _wide(rows, width, depth, own, a_down, a_on, panel, old, ahead, new, n)
-                    continue
-                for j in range(0, width, LANES):
-                    b_part, was, to = at(panel, j), at(old, j), at(new, j)
-                    _narrow(rows, width - j, depth, own, a_down, a_on, b_part, was, ahead, to, n)
+                if width < TILE_WIDTH:
+                    for j in range(0, width, LANES):
+                        part, was, to, w = at(panel, j), at(old, j), at(new, j), width - j
+                        _narrow(rows, w, depth, own, a_down, a_on, part, down, was, ahead, to, n)
+                elif rows > SHORT_ROWS:
+                    _wide(rows, width, depth, own, a_down, a_on, panel, down, old, ahead, new, n)
+                else:
+                    _short(rows, width, depth, own, a_down, a_on, panel, down, old, ahead, new, n)
         start, ahead = c, n
 
 
@@ -77,16 +84,16 @@ def _pack(b: Floats, down: int, across: int, depth: int, width: int, panel: Floa
     if width == TILE_WIDTH and across == 1:
         for row in range(depth):
             _copy_row(at(b, row * down), at(panel, row * TILE_WIDTH))
-    elif width == TILE_WIDTH:
-        for row in range(depth):
-            for j in range(TILE_WIDTH):
-                panel[row * TILE_WIDTH + j] = b[row * down + j * across]
-    else:
-        for i in range(depth * TILE_WIDTH):
-            panel[i] = 0
-        for j in range(width):
-            for row in range(depth):
-                panel[row * TILE_WIDTH + j] = b[row * down + j * across]
+        return
+    done = depth // 4 * 4 if width == TILE_WIDTH and down == 1 else 0
+    for j in range(0, width, 4):
+        for row in range(0, done, 4):
+            _transpose(at(b, row + j * across), across, at(panel, row * TILE_WIDTH + j))
+    for i in range(done * TILE_WIDTH, depth * TILE_WIDTH):
+        panel[i] = 0
+    for j in range(width):
+        for row in range(done, depth):
+            panel[row * TILE_WIDTH + j] = b[row * down + j * across]
 
 
 @llvm
@@ -108,11 +115,30 @@ def _copy_row(_: Any, source: Any, target: Any) -> Any:
     return types.void(source, target), emit
 
 
-def _tile(vectors: int) -> Any:
-    """new = old + a·panel, for up to TILE_ROWS rows. A lone vector is cut to `width`."""
+@llvm
+def _transpose(_: Any, source: Any, stride: Any, panel: Any) -> Any:
+    """Copy four columns of four numbers into four rows of a panel."""
 
     def emit(_: Any, build: Any, __: Any, given: Any) -> None:
-        rows, width, depth, a, a_down, a_on, panel, old, old_down, new, new_down = given
+        def four(base: Any, offset: Any) -> Any:
+            return build.bitcast(build.gep(base, [offset]), ir.VectorType(FLOAT, 4).as_pointer())
+
+        source, stride, panel = given
+        rows = [build.load(four(source, build.mul(stride, LONG(i))), align=4) for i in range(4)]
+        halves = [ir.VectorType(INT, 4)(half) for half in ([0, 4, 1, 5], [2, 6, 3, 7])]
+        for _ in range(2):  # two perfect shuffles
+            rows = [build.shuffle_vector(*rows[i::2], half) for i in range(2) for half in halves]
+        for i, row in enumerate(rows):
+            build.store(row, four(panel, LONG(i * TILE_WIDTH)), align=4)
+
+    return types.void(source, types.int64, panel), emit
+
+
+def _tile(height: int, vectors: int) -> Any:
+    """new = old + a·panel, for up to `height` rows. A lone vector is cut to `width`."""
+
+    def emit(_: Any, build: Any, __: Any, given: Any) -> None:
+        rows, width, depth, a, a_down, a_on, panel, down, old, old_down, new, new_down = given
 
         def call(name: str, kind: Any, *arguments: Any) -> Any:
             signature = ir.FunctionType(kind, [argument.type for argument in arguments])
@@ -129,11 +155,11 @@ def _tile(vectors: int) -> Any:
 
         # Beyond the last row, the last is computed again, and stored over itself.
         last = build.sub(rows, LONG(1))
-        own = [call("smin.i64", LONG, LONG(i), last) for i in range(TILE_ROWS)]
+        own = [call("smin.i64", LONG, LONG(i), last) for i in range(height)]
         lanes = ir.VectorType(INT, LANES)([*range(LANES)])
         inside = build.icmp_signed("<", lanes, splat(build.trunc(width, INT)))
         sums, shape = {}, f"v{LANES}f32"
-        for i in range(TILE_ROWS):
+        for i in range(height):
             for v in range(vectors):
                 source = place(old, own[i], old_down, v)
                 if vectors > 1:
@@ -144,7 +170,6 @@ def _tile(vectors: int) -> Any:
                 sums[i, v] = cgutils.alloca_once_value(build, first)
         starts = [build.gep(a, [build.mul(row, a_down)]) for row in own]
         with cgutils.for_range(build, depth) as loop:
-            down = LONG(TILE_WIDTH)
             bs = [build.load(place(panel, loop.index, down, v), align=4) for v in range(vectors)]
             for i, start in enumerate(starts):
                 x = splat(build.load(build.gep(start, [build.mul(loop.index, a_on)])))
@@ -160,11 +185,11 @@ def _tile(vectors: int) -> Any:
                 call(f"masked.store.{shape}.p0", ir.VoidType(), *masked)
 
     @llvm
-    def tile(_, rows, width, depth, a, down, across, panel, old, old_down, new, new_down):  # type: ignore[no-untyped-def]
+    def tile(_, rows, width, depth, a, a_down, a_on, b, b_down, old, old_down, new, new_down):  # type: ignore[no-untyped-def]
         long = types.int64
-        return types.void(long, long, long, a, long, long, panel, old, long, new, long), emit
+        return types.void(long, long, long, a, long, long, b, long, old, long, new, long), emit
 
     return tile
 
 
-_narrow, _wide = _tile(1), _tile(2)
+_narrow, _wide, _short = _tile(TILE_ROWS, 1), _tile(TILE_ROWS, 2), _tile(SHORT_ROWS, 2)
