@@ -18,10 +18,9 @@ from outrider.fast.caching import cached_njit
 
 SCRIPT = """
 import numpy as np
-from outrider.fast import windows
 from outrider.fast.kernels import compiling, layers, program
 notice, x = compiling.compile_notice(), np.array([-1, 2], np.float32)
-program.Program().add(layers.relu, 1, 2, x)()
+program.Program().add(layers.relu, 1, 2, x, 0.5)()
 print(x.tolist(), layers.relu.compiled.cache_hits, notice[:9])
 """
 
@@ -90,4 +89,4 @@ def test_kernels_are_cached_and_need_no_writable_install(home, endings):
     environment = {**os.environ, "XDG_CACHE_HOME": str(Path(home).resolve()), "NUMBA_CACHE_DIR": ""}
     for ending in endings:
         said = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
-        assert said == f"[0.0, 2.0] {ending}\n"
+        assert said == f"[-0.5, 2.0] {ending}\n"

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,10 +12,20 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import experience_of, plan, random_steps, rows, saved, train, trainer_for, untimed
+from helpers import (
+    assert_identical,
+    experience_of,
+    plan,
+    random_steps,
+    rows,
+    saved,
+    train,
+    trainer_for,
+)
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from toys import Aim, Match, Sprite
+from vectors import TorchLadders
 
 import outrider
 from outrider.envs.envpool_direct import direct
@@ -22,8 +33,7 @@ from outrider.envs.opening import open_envs
 from outrider.errors import NonFiniteError
 from outrider.fast.kernels import layers
 from outrider.fast.kernels.product import multiply
-from outrider.fast.kernels.program import Cell, Program, in_parts
-from outrider.fast.kernels.shards import Shards
+from outrider.fast.kernels.program import Program
 from outrider.learn.optimizer import Optimizer, segments
 from outrider.settings.learning import OPTIMIZERS
 from outrider.system.seeds import Purpose, Seeds
@@ -100,10 +110,9 @@ def learned(env, kernels, options):
             own += 0.2 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0))
         experience = experience_of(trainer)
         rollout, rng = experience.rollout, np.random.default_rng(0)
-        found = {
-            name: getattr(rollout, name).clone() for name in ("actions", "log_probs", "values")
-        }
-        found["returns"] = experience.returns
+        decided = "actions", "log_probs", "values", "carries"
+        found = {name: getattr(rollout, name).clone() for name in decided}
+        found["returns"], found["rewards"] = experience.returns, experience.rewards
         # As if earlier epochs had moved the policy and the critic beyond their clip ranges.
         rollout.log_probs += torch.from_numpy(rng.normal(0, 0.3, rollout.shape)).float()
         moved = experience.values + rng.normal(0, 0.3, experience.values.shape)
@@ -190,6 +199,28 @@ def test_kernels_are_right_across_slices(fields, actions):
     assert_alike(fields, actions, True, options | {"ppo.value_clip": 0.2, "bonus": "count"})
 
 
+@pytest.mark.parametrize(
+    ("memory", "fields", "length", "options"),
+    [
+        ("gru", ["floats"], 8, {"num_envs": 20, "minibatch_size": 150}),  # several shards
+        ("lstm", ["floats"], 4, {"ppo": {"shared_network": True, "advantages": "minibatch"}}),
+        ("lstm", ["floats", "kinds"], 2, {"algo": "vpg", "minibatch_size": 13}),
+        ("gru", ["floats"], 1, {"ppo": {"separate_optimizers": True}, "network.hidden": []}),
+        ("gru", ["grid", "text"], 8, {"ppo": {"shared_network": False}, "bonus": "count"}),
+        ("lstm", ["picture"], 4, {"network.hidden": [16], "minibatch_size": 24}),
+        ("lstm", ["floats"], 150, {"num_envs": 2, "num_steps": 150, "minibatch_size": 300}),
+    ],
+)
+def test_kernels_remember_as_torch_does(memory, fields, length, options):
+    own = {"memory": memory, "network.memory_size": 19, "network.sequence_length": length}
+    assert_alike(fields, "both", True, {"network.hidden": [24], **own, **options})
+
+
+def test_kernels_see_episodes_begin_in_a_simulator_of_tensors():
+    options = {"num_envs": 3, "memory": "gru", "epochs": 1, "ppo.adam_epsilon": 1e-3}
+    assert_same_learning(lambda: TorchLadders(3), options)
+
+
 class RowNormalized(Optimizer):
     """A toy that needs each parameter's shape."""
 
@@ -228,11 +259,19 @@ def test_kernels_read_stacks_of_frames():
     assert_same_learning("ALE/Pong-v5", options)
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "MiniGrid-DoorKey-5x5-v0"])
-def test_a_second_thread_changes_nothing(env):
-    settings = {"num_envs": 8, "num_steps": 32, "minibatch_size": 256, "total_steps": 1024}
-    one, two = (train(env, f"run{n}", threads=n, epochs=8, **settings) for n in (1, 2))
-    assert untimed(one) == untimed(two)
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        (["floats"], {"memory": "lstm", "num_envs": 260, "num_steps": 2}),
+        (["grid", "text"], {"env.image_layout": "grid", "num_envs": 24}),
+        (["picture"], {"env.image_layout": "hwc", "bonus": "rnd", "network.hidden": [300]}),
+    ],
+)
+def test_the_number_of_threads_changes_no_bit(fields, options, monkeypatch):
+    monkeypatch.setattr("outrider.fast.kernel_engine.usable_cpus", lambda: 64)
+    options = {"num_steps": 8, "epochs": 1, "rollout.warmup_steps": 1, **options}
+    env = partial(Anything, fields, "both", True)
+    assert_identical(*(learned(env, True, options | {"threads": n}) for n in (1, 5)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux places threads")
@@ -240,19 +279,6 @@ def test_a_run_leaves_its_callers_scheduling_as_it_was():
     before = os.sched_getaffinity(0), os.sched_getscheduler(0)
     train("CartPole-v1", **{"env.reseed_every": 50})
     assert (os.sched_getaffinity(0), os.sched_getscheduler(0)) == before
-
-
-def test_the_partner_runs_each_offer_exactly_once():
-    rounds, totals, index = 200_000, np.zeros((2, 64), np.float32), np.zeros(1, np.int64)
-    first, second = (
-        Program().add(layers.scatter, 1, 64, total, index, np.ones(64, np.float32))
-        for total in totals
-    )
-    shards = Shards(second, threads=2)
-    many = Program().add(in_parts, 0, rounds, 1, Cell().place, Cell().place, shards.beside(first))
-    for _ in range(4):
-        shards.run(many)
-    assert (totals == 4 * rounds).all()
 
 
 def test_a_gradient_that_is_not_finite_moves_nothing():
@@ -306,8 +332,7 @@ def test_tanh_is_exact_to_rounding_and_keeps_nan():
     ("env", "options", "why"),
     [
         (Match, {}, "compiled kernels"),
-        (Match, {"memory": "gru"}, "torch: kernels do not serve memory"),
-        (Match, {"network.hidden": [512], "threads": 3}, "torch: it is large enough"),
+        (Match, {"memory": "gru", "threads": 16}, "compiled kernels"),
         (Aim, {"policy.deviation": "gsde"}, "torch: kernels do not serve policy.deviation gsde"),
         (Sprite, {"encoder": "impala"}, "torch: kernels do not serve the encoder impala"),
     ],
@@ -318,8 +343,8 @@ def test_a_run_says_which_path_it_took(env, options, why):
 
 
 def test_kernels_that_cannot_serve_are_refused():
-    with pytest.raises(outrider.UsageError, match="kernels do not serve memory"):
-        plan(Match, memory="gru", speed={"kernels": True})
+    with pytest.raises(outrider.UsageError, match="kernels do not serve the encoder impala"):
+        plan(Sprite, encoder="impala", speed={"kernels": True})
 
 
 @pytest.mark.parametrize("first", [True, False])

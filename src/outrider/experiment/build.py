@@ -60,6 +60,10 @@ def build_trainer(
     config: Config, envs: VectorEnv, code: Code, worker: int = 0, say: Callable[[str], None] = print
 ) -> Trainer:
     spaces, update = envs.spaces, config.update
+    if config.speed.fast_paths and config.run.device == "cpu":  # before kernels are compiled
+        from outrider.fast.choice import describe_engine
+
+        say(describe_engine(config, spaces))
     engine = build_engine(config, spaces, say)
     network = build_network(config, spaces, code, engine)
     bonus, extra_loss = build_bonus(config, spaces, code, engine), None
@@ -75,10 +79,6 @@ def build_trainer(
     critic = engine.critic(network)
     estimator = AdvantageEstimator(network, critic, streams, config.reward, update.advantages)
 
-    if config.speed.fast_paths and config.run.device == "cpu":  # before kernels are compiled
-        from outrider.fast.choice import describe_engine
-
-        say(describe_engine(config, spaces))
     rng = Seeds(config.run.seed, Purpose.MINIBATCHES, worker).generator()
     whole = engine.variant(Minibatches)(
         size=config.rollout_size,

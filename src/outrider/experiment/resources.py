@@ -19,6 +19,8 @@ from outrider.system.generators import own_globals
 from outrider.system.machine import keep_freed_memory
 from outrider.system.seeds import Purpose, Seeds
 
+IN_KERNELS = ("none", "rnd", "noveld", "count")  # the bonuses that leave torch no network
+
 
 @contextmanager
 def torch_fitted_to(config: Config) -> Iterator[None]:
@@ -26,7 +28,7 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
     threads_before, was_flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
     widest = max(resolved(config.network.hidden), default=0)
     is_tiny = config.network.encoder == "mlp" and widest < 256
-    has_large_bonus = config.network.encoder == "nature" and config.bonus.name != "none"
+    has_large_bonus = config.network.encoder == "nature" and config.bonus.name not in IN_KERNELS
     is_tiny |= bool(config.speed.kernels) and not has_large_bonus  # torch has little left to do
     keep_freed_memory()
     torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower

@@ -6,12 +6,10 @@ from outrider.config.keys import fill
 from outrider.config.schema import Config
 from outrider.errors import UsageError
 from outrider.fast.torch_engine import FastTorchEngine
-from outrider.nets.convolutions import is_picture
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import kind_of
 
-SHARDS, MAX_WIDTH = 2, 256  # for a wider network, more threads than shards make torch quicker
 CALLS_TO_REPAY_A_TRACE = 2_500  # tracing takes 2 s, and saves 0.8 ms on each gradient step
 
 
@@ -60,7 +58,6 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
         "so narrow an image": any(min(image.shape[1:]) < 3 for image in images),
         "stacks of anything but images": spaces.frame_stack > 1 and has_others,
         "augmentation": config.update.augments(),
-        "memory": network.memory != "none",
         "a loss of your own": config.update.runs_users_code(),
         f"policy.deviation {config.policy.deviation}": config.policy.deviation != "learned",
     }
@@ -69,9 +66,6 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
 
 def reason_for_torch(config: Config, spaces: Spaces) -> str | None:
     """Return why `auto` prefers torch where the kernels could serve."""
-    is_wide = max(resolved(config.network.hidden), default=0) > MAX_WIDTH
-    if (is_wide or any(map(is_picture, spaces.fields))) and resolved(config.run.threads) > SHARDS:
-        return f"it is large enough to use more than {SHARDS} threads"
     return "a trace is asked for" if config.speed.trace else None
 
 

@@ -11,15 +11,18 @@ from outrider.explore.bonuses.base import BonusLoss
 from outrider.fast.kernels.acting import KernelActor, KernelCritic
 from outrider.fast.kernels.epochs import LOGGED_TERMS, KernelEpoch
 from outrider.fast.kernels.novelty import KERNEL_BONUSES, KernelRND, RNDEpoch
+from outrider.fast.kernels.team import Team
 from outrider.fast.torch_engine import FastTorchEngine
 from outrider.learn.advantages import Critic
 from outrider.learn.phase import Epoch, Phase
 from outrider.nets.actor_critic import ActorCritic
+from outrider.nets.convolutions import is_picture
 from outrider.nets.moments import Moments
 from outrider.nets.normalizer import RobustNormalizer
 from outrider.rollout.actors import NetworkActor
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
+from outrider.system.machine import usable_cpus
 
 
 class KernelEngine(FastTorchEngine):
@@ -27,9 +30,9 @@ class KernelEngine(FastTorchEngine):
 
     def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
         super().__init__(config, spaces, say)
-        self.threads = resolved(config.run.threads)
+        self.team = Team(min(resolved(config.run.threads), usable_cpus()))
         self.variants[RobustNormalizer] = NumpyNormalizer
-        if not spaces.has("image"):
+        if all(is_picture(frame) for frame in spaces.frames if frame.kind == "image"):
             self.variants |= KERNEL_BONUSES
 
     def actor(
@@ -37,14 +40,14 @@ class KernelEngine(FastTorchEngine):
     ) -> NetworkActor:
         if greedy:
             return super().actor(network, rng, greedy)
-        return KernelActor(network, rng, self.spaces, self.threads)
+        return KernelActor(network, rng, self.spaces, self.team)
 
     def critic(self, network: ActorCritic) -> Critic:
-        return KernelCritic(network, self.spaces)
+        return KernelCritic(network, self.spaces, self.team)
 
     def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
         if type(phase.loss) in LOGGED_TERMS:
-            return KernelEpoch(phase, self.spaces, self.threads)
+            return KernelEpoch(phase, self.spaces, self.team)
         if isinstance(phase.loss, BonusLoss) and isinstance(phase.loss.bonus, KernelRND):
             return RNDEpoch(phase, phase.loss.bonus)
         return super().epoch(phase, reads)

@@ -75,13 +75,16 @@ class Minibatches(Synchronized):
                 advantages[steps] = group
         return advantages
 
-    def _shuffled(self, experience: Experience) -> Iterator[Slices[Batch]]:
-        rollout = experience.rollout
+    def sequences(self, rollout: Rollout) -> Array:
+        """Return the step numbers of every sequence, as [time, sequence], in a new random order."""
         num_steps, num_envs = rollout.shape
         numbers = np.arange(rollout.size).reshape(num_steps // self.length, self.length, num_envs)
         sequences = numbers.transpose(1, 0, 2).reshape(self.length, -1)
-        sequences = sequences[:, self.rng.permutation(sequences.shape[1])]
-        minibatches = _split(sequences, self.size // self.length)
+        return sequences.take(self.rng.permutation(sequences.shape[1]), axis=1)
+
+    def _shuffled(self, experience: Experience) -> Iterator[Slices[Batch]]:
+        rollout = experience.rollout
+        minibatches = _split(self.sequences(rollout), self.size // self.length)
         advantages = self.advantages(experience, minibatches)
         slices = [self.slices(rollout, steps) for steps in minibatches]
         columns = self._columns(experience, advantages, [*chain(*slices)])

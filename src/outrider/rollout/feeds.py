@@ -107,7 +107,8 @@ class DeviceFeed(Feed):
         super().__post_init__()
         self.has_stacks = self.pool.frame_stack == 1
         self.stacks[:] = self.first_stacks + self.count * np.arange(self.steps + 1)[:, None, None]
-        self._starts, self._stack = self.pool.send(self.starts.copy(), self.stacks[0].copy())
+        # On the CPU the starts share their memory, so an actor may read them as they come.
+        self._starts, self._stack = self.pool.send(self.starts, self.stacks[0].copy())
 
     def read(self, t: int) -> tuple[Tensors, Tensor]:
         starts = self._starts[t]

@@ -29,7 +29,7 @@ class RND(BuiltInBonus):
     def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
         super().__init__(spaces, settings, engine)
         names = {field.name for field in self.fields}
-        frames = [frame for frame in spaces.frames if frame.name in names]
+        self.frames = frames = [frame for frame in spaces.frames if frame.name in names]
         self.whiteners = nn.ModuleList(_Whitener(frame, settings.input_clip) for frame in frames)
         self.target = _Network(frames, engine, is_predictor=False).requires_grad_(False)
         self.predictor = _Network(frames, engine, is_predictor=True)

@@ -1,7 +1,6 @@
 """Acting, sampling and storing as one call a step; and the critic's values as another."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,28 +9,27 @@ from torch import Tensor
 from outrider.fast.kernels import layers
 from outrider.fast.kernels.graph import Graph, Source
 from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
-from outrider.fast.kernels.program import Cell, Program, offset
-from outrider.fast.kernels.shards import Shards
-from outrider.fast.kernels.trunk import encoded
+from outrider.fast.kernels.program import Cell, Program
+from outrider.fast.kernels.shards import in_shards
+from outrider.fast.kernels.team import Team
+from outrider.fast.kernels.trunk import features_of
+from outrider.fast.kernels.weights import Weights
 from outrider.nets.actor_critic import ActorCritic
-from outrider.nets.convolutions import is_picture
 from outrider.rollout.actors import Acting, Decisions, NetworkActor
 from outrider.rollout.feeds import Feed
 from outrider.rollout.frames import FrameBuffer
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array
 
-ENVS_FOR_SHARDS = 32  # of pictures. With fewer, reading the weights is most of the work
-
 
 class KernelActor(NetworkActor):
     """Runs its rollouts in kernels, with the noise that its base class would draw."""
 
     def __init__(
-        self, network: ActorCritic, rng: np.random.Generator, spaces: Spaces, threads: int
+        self, network: ActorCritic, rng: np.random.Generator, spaces: Spaces, team: Team
     ) -> None:
         super().__init__(network, rng)
-        self.spaces, self.threads = spaces, threads
+        self.spaces, self.team = spaces, team
         self._acting: KernelActing | None = None
 
     def begin(self, feed: Feed, hidden: Tensor) -> Acting:
@@ -39,7 +37,7 @@ class KernelActor(NetworkActor):
             return super().begin(feed, hidden)
         if self._acting is None or self._acting.envs != len(hidden):
             self._acting = KernelActing(self, envs=len(hidden))
-        self._acting.restart(feed)
+        self._acting.restart(feed, hidden)
         return self._acting
 
 
@@ -50,22 +48,16 @@ class KernelActing:
         self.network, self.head, self.rng = actor.network, actor.head, actor.rng
         self.spaces, self.envs, self.source = actor.spaces, envs, Source.of(actor.spaces)
         self.widths = (self.spaces.actions.width,), (), (len(self.network.value_head.mean),)
-        self.outputs, self.first, self.prepare = (Cell(), Cell(), Cell()), Cell(), Program()
+        self.outputs, self.first, self.next_hidden = (Cell(), Cell(), Cell()), Cell(), Cell()
         self.noise = [Cell() for head in (self.head.choices, self.head.numbers) if head is not None]
         # A separate critic has no say in acting, and is quicker on a whole rollout at once.
-        is_separate = self.network.critic_trunk is not None
-        self.critic = KernelCritic(self.network, self.spaces) if is_separate else None
+        is_later = self.network.critic_trunk is not None and not self.network.carry_size
+        self.critic = KernelCritic(self.network, self.spaces, actor.team) if is_later else None
+        weights, team = Weights(), actor.team
+        self.run = in_shards([self.build], self.source, weights, team, self.first, Cell(envs), envs)
+        self.prepare = weights.before(team)
 
-        self.run: Callable[[], None]
-        if envs < ENVS_FOR_SHARDS or not any(map(is_picture, self.spaces.fields)):
-            self.run = self._shard(self.first, envs)
-        else:
-            half, middle = envs // 2, Cell()
-            shards = Shards(self._shard(middle, envs - half), actor.threads)
-            both = Program().add(offset, self.first, half, 1, middle.place)
-            self.run = partial(shards.run, both.then(shards.beside(self._shard(self.first, half))))
-
-    def restart(self, feed: Feed) -> None:
+    def restart(self, feed: Feed, hidden: Tensor) -> None:
         """Allocate a new rollout's outputs, and draw its noise."""
         steps, self.pool, self.stacks = len(feed.stacks) - 1, feed.pool, feed.stacks
         self.arrays = [np.zeros((steps, self.envs, *width), np.float32) for width in self.widths]
@@ -76,6 +68,11 @@ class KernelActing:
             noise = [*map(np.concatenate, zip(*by_step, strict=True))]
         for cell, array in zip([*self.outputs, *self.noise], self.arrays + noise, strict=True):
             cell.set(array)
+        self.hidden = hidden.new_zeros(steps + 1, *hidden.shape)
+        self.hidden[0] = hidden
+        self.source.hidden.set(self.hidden)
+        self.next_hidden.set(self.hidden[1:])
+        self.source.starts.set(feed.starts)
         self.source.read(self.pool, np.arange(steps * self.envs), self.stacks)
         self.prepare()
 
@@ -93,35 +90,43 @@ class KernelActing:
             stacks, values = self.stacks[: self.steps], self.arrays[2][: self.steps]
             found = self.critic(self.pool, stacks.reshape(-1, self.source.depth))
             values[:] = found.reshape(values.shape)
-        hidden = torch.empty(len(self.arrays[0]) + 1, self.envs, 0)
-        return Decisions(hidden, *map(torch.from_numpy, self.arrays))
+        return Decisions(self.hidden, *map(torch.from_numpy, self.arrays))
 
-    def _shard(self, first: Cell, count: int) -> Program:
-        graph, network, (actions, log_probs, values) = (
-            Graph(self.source),
-            self.network,
-            self.outputs,
-        )
-        features = encoded(graph, network.statistics, network.trunk)
+    def build(self, graph: Graph) -> None:
+        """Add the acting step to a graph, which can then take it for any range of rows."""
+        network, (actions, log_probs, values) = self.network, self.outputs
+        features = features_of(graph, network, network.trunk, self.next_hidden)
         policy = PolicyGraph(graph, features, self.head, self.spaces.actions, actions, self.noise)
         graph.forward.add(layers.scatter, graph.rows, 1, log_probs, graph.steps, policy.log_prob)
         if self.critic is None:
+            if network.critic_trunk is not None:
+                features = features_of(graph, network, network.critic_trunk, self.next_hidden)
             ValueGraph(graph, features, network.value_head).store(values)
-        self.prepare.then(graph.before)
-        return graph.in_slices(first, Cell(count))
 
 
 class KernelCritic:
-    """The `Critic` of a network without memory."""
+    """A `Critic`. Without memory, it needs no episode starts or hidden states."""
 
-    def __init__(self, network: ActorCritic, spaces: Spaces) -> None:
-        self.network, self.source = network, Source.of(spaces)
+    def __init__(self, network: ActorCritic, spaces: Spaces, team: Team) -> None:
+        self.network, self.source, self.team = network, Source.of(spaces), team
         self.count, self.values = Cell(), Cell()
 
-    def __call__(self, pool: FrameBuffer, stacks: Array, *_: object) -> Array:
+    def __call__(
+        self,
+        pool: FrameBuffer,
+        stacks: Array,
+        starts: Array | None = None,
+        hidden: Tensor | None = None,
+    ) -> Array:
         values = np.empty((len(stacks), len(self.network.value_head.mean)), np.float32)
-        order = np.argsort(stacks[:, -1], kind="stable")
+        order = np.arange(len(stacks))
+        if self.source.recurs:  # bring equal observations together
+            order = np.argsort(stacks[:, -1], kind="stable")
         self.source.read(pool, order, np.ascontiguousarray(stacks))
+        if self.network.carry_size:
+            assert starts is not None and hidden is not None
+            self.source.starts.set(np.ascontiguousarray(starts))
+            self.source.hidden.set(hidden.contiguous())
         self.count.set(len(stacks))
         self.values.set(values)
         self.program()
@@ -130,7 +135,11 @@ class KernelCritic:
     @cached_property
     def program(self) -> Program:
         """Built at the first call, by when the optimisers have moved the weights."""
-        network, graph = self.network, Graph(self.source)
-        features = encoded(graph, network.statistics, network.critic_trunk or network.trunk)
+        weights = Weights()
+        shards = in_shards([self._build], self.source, weights, self.team, Cell(0), self.count)
+        return weights.before(self.team).then(shards)
+
+    def _build(self, graph: Graph) -> None:
+        network = self.network
+        features = features_of(graph, network, network.critic_trunk or network.trunk)
         ValueGraph(graph, features, network.value_head).store(self.values)
-        return graph.whole(Cell(0), self.count)

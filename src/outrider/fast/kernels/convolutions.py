@@ -9,30 +9,54 @@ from outrider.fast.kernels import layers, windows
 from outrider.fast.kernels.graph import Graph, Matrix, longs, reshaped
 from outrider.fast.kernels.inputs import CELL_WIDTH
 from outrider.fast.kernels.product import multiply
-from outrider.fast.kernels.program import Cell, Program, in_parts, offset
+from outrider.fast.kernels.program import Cell, Part, Program, Rows, offset
 from outrider.nets.convolutions import ConvStack
+from outrider.nets.normalizer import Normalizer
 
-PART = 192  # windows that are unfolded together, so that they stay in the cache
+# Windows that a shard unfolds together. The most stay in the cache; the fewest are worth a task.
+MOST_WINDOWS, FEWEST_WINDOWS = 192, 48
 
 
-def convolved(graph: Graph, name: str, rows: Cell, frames: Tensor, stack: ConvStack) -> Matrix:
+def convolved(
+    graph: Graph,
+    name: str,
+    rows: Cell,
+    frames: Tensor,
+    stack: ConvStack,
+    whitener: Normalizer | None = None,
+) -> Matrix:
     """Return channels-last features. The first layer's kernel must be a multiple of its stride."""
-    source, add, convs = graph.source, graph.forward.add, [*stack.convs]
+    source, forward, convs = graph.source, graph.forward, [*stack.convs]
     first: Any = convs[0]
     field, block = source.fields[name], first.stride[0]
-    shape = torch.tensor([source.depth, field.shape[0] // source.depth, *field.shape[1:]])
     height, width = field.shape[1] // block, field.shape[2] // block
     most = source.slice * height * width
     codes, numbers, below, firsts = (longs(most) for _ in range(4))
     slots = torch.empty(4 * most, dtype=torch.int32)
 
-    pixels, found = (source.stored[name], source.stacks, frames, shape, block), Cell()
-    add(windows.hash_blocks, rows, *pixels, codes)
-    add(windows.number, rows, height * width, codes, slots, numbers, firsts, found.place)
+    def by_image(places: Tensor) -> Rows:
+        return Rows(places[: source.slice * height * width].view(source.slice, -1))
+
+    def numbered() -> Cell:
+        found = Cell()
+        forward.add(
+            windows.number, rows, height * width, codes, slots, numbers, firsts, found.place
+        )
+        return found
+
+    shape = torch.tensor([source.depth, field.shape[0] // source.depth, *field.shape[1:]])
+    pixels = source.stored[name], source.stacks, shape, block
     is_grid, size = field.kind == "grid", block * block * first.in_channels
     assert not is_grid or first.in_channels == CELL_WIDTH
+    hashed = *pixels, Rows(frames), int(whitener is not None), by_image(codes)
+    forward.then(graph.by_rows(windows.hash_blocks, rows, height * width * size, *hashed))
+    found, peak = numbered(), 0 if is_grid else 1 if whitener else field.peak
     table = graph.zeros(found, size, most) if is_grid else graph.matrix(found, size, most, True)
-    add(windows.list_blocks, found, *pixels, firsts, 0 if is_grid else field.peak, table.values)
+    blocks = Rows(firsts), Rows(table.values)
+    forward.then(graph.by_rows(windows.list_blocks, found, size, *pixels, frames, peak, *blocks))
+    if whitener is not None:
+        given = shape, block, whitener.mean, whitener.scale, float(whitener.clip), *blocks
+        forward.then(graph.by_rows(windows.whiten_blocks, found, size, *given))
 
     conv: Any
     for conv in convs:
@@ -41,53 +65,62 @@ def convolved(graph: Graph, name: str, rows: Cell, frames: Tensor, stack: ConvSt
         places = torch.arange(conv.weight.numel()).view(
             *conv.weight.shape[:2], side, block, side, -1
         )
-        order = places.permute(2, 4, *((3, 5, 1) if is_grid else (1, 3, 5)), 0).flatten()
-        below, numbers, found = numbers, below, Cell()
-        scan = height, width, side, stride, below
-        height, width = (height - side) // stride + 1, (width - side) // stride + 1
-        listed = longs(source.slice * height * width * side * side).view(-1, side * side)
-        add(windows.hash_windows, rows, *scan, codes)
-        add(windows.number, rows, height * width, codes, slots, numbers, firsts, found.place)
-        add(windows.list_windows, found, *scan, firsts, listed)
-        table, block = _layer(graph, table, found, listed, conv, order), 1
-        graph.activate(table, nn.ReLU)
+        order = places.permute(2, 4, *((3, 5, 1) if is_grid else (1, 3, 5)), 0).flatten(0, -2)
+        below, numbers = numbers, below
+        scan, images = (height, width, side, stride), by_image(below)
+        height, width, area = (height - side) // stride + 1, (width - side) // stride + 1, side**2
+        scanned = *scan, images, by_image(codes)
+        forward.then(graph.by_rows(windows.hash_windows, rows, height * width * area, *scanned))
+        found, listed = numbered(), longs(source.slice * height * width * area).view(-1, area)
+        listing = *scan, below, Rows(firsts), Rows(listed)
+        forward.then(graph.by_rows(windows.list_windows, found, area, *listing))
+        weight = graph.weights.permuted(conv.weight, order)
+        table, block = _layer(graph, table, found, listed, weight, conv.bias), 1
+        graph.activate(table, nn.ReLU, stack.leak)
 
     placed = Cell()
-    add(offset, 0, rows, height * width, placed.place)
+    forward.add(offset, 0, rows, height * width, placed.place)
     features = graph.gather(table, placed, numbers[: source.slice * height * width])
     return reshaped(features, rows, height * width * table.width)
 
 
 def _layer(
-    graph: Graph, table: Matrix, rows: Cell, listed: Tensor, conv: Any, order: Tensor
+    graph: Graph, table: Matrix, rows: Cell, listed: Tensor, w: Tensor, bias: Tensor
 ) -> Matrix:
     """Add one convolution. Its backward pass unfolds again, which is quicker than storing."""
-    n, k = conv.out_channels, listed.shape[1] * table.width
-    out, unfolded, w = graph.matrix(rows, n, len(listed)), torch.empty(PART, k), torch.empty(k, n)
-    graph.before.add(layers.gather, len(order), 1, conv.weight, order, w)
-    start, count, pieces, index, outputs_at = (Cell() for _ in range(5))
+    (k, n), out = w.shape, graph.matrix(rows, len(bias), len(listed))
+    scratch = torch.empty(graph.shards, MOST_WINDOWS, k)
 
-    def unfolding(outputs: Tensor) -> Program:
-        part = Program().add(offset, 0, count, listed.shape[1], pieces.place)
-        part.add(offset, Cell(listed), start, listed[0].nbytes, index.place)
-        part.add(offset, Cell(outputs), start, outputs[0].nbytes, outputs_at.place)
-        return part.add(layers.gather, pieces, table.width, table.values, index, unfolded)
+    def unfolding(turn: Part) -> list[tuple[Part, Cell, Tensor]]:
+        shards = Part.split(turn.start, turn.count, graph.shards, FEWEST_WINDOWS)
+        made = [(shard, Cell(), own) for shard, own in zip(shards, scratch, strict=True)]
+        for shard, pieces, unfolded in made:
+            shard.add(offset, 0, shard.count, listed.shape[1], pieces.place)
+            shard.add(layers.gather, pieces, table.width, table.values, Rows(listed), unfolded)
+        return made
 
-    parts = in_parts, 0, rows, PART, start.place, count.place
-    forward = unfolding(out.values).add(
-        multiply, count, n, k, unfolded, k, 1, w, n, 1, conv.bias, 0, outputs_at
-    )
-    graph.forward.add(*parts, forward)
-    if out.grad is not None:
-        grad_w, backward = torch.zeros(k, n), unfolding(out.grad)
-        backward.add(multiply, k, n, count, unfolded, 1, k, outputs_at, n, 1, grad_w, n, grad_w)
-        if table.grad is not None:
-            backward.add(
-                multiply, count, k, n, outputs_at, n, 1, w, 1, n, torch.zeros(k), 0, unfolded
-            )
-            backward.add(layers.scatter, pieces, table.width, table.grad, index, unfolded)
-        graph.back(*parts, backward)
-        graph.back(layers.sum_rows, rows, n, out.grad, graph.gradients[conv.bias])
-        graph.after.add(layers.scatter, len(order), 1, graph.gradients[conv.weight], order, grad_w)
-        graph.after.add(layers.clear, k, n, grad_w)
+    def in_turns(turn: Part) -> Program:
+        return turn.repeated(0, rows, graph.shards * MOST_WINDOWS)
+
+    turn = Part()
+    tasks = [
+        shard.add(multiply, shard.count, n, k, unfolded, k, 1, w, n, 1, bias, 0, Rows(out.values))
+        for shard, _, unfolded in unfolding(turn)
+    ]
+    graph.forward.then(in_turns(turn.then(graph.team.each(tasks))))
+    if out.grad is None:
+        return out
+
+    grad, zeros, tasks, folding = Rows(out.grad), torch.zeros(k), [], Program()
+    for shard, pieces, unfolded in unfolding(turn := Part()):
+        count, grad_w = shard.count, graph.gradient(w)
+        shard.add(layers.sum_rows, count, n, grad, graph.gradient(bias))
+        tasks.append(
+            shard.add(multiply, k, n, count, unfolded, 1, k, grad, n, 1, grad_w, n, grad_w)
+        )
+        if table.grad is not None:  # shards would add to the same rows, so this waits for all
+            shard.add(multiply, count, k, n, grad, n, 1, w, 1, n, zeros, 0, unfolded)
+            index = shard.row_of(listed)
+            folding.add(layers.scatter, pieces, table.width, table.grad, index, unfolded)
+    graph.back_through(in_turns(turn.then(graph.team.each(tasks)).then(folding)))
     return out

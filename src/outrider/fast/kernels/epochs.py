@@ -11,11 +11,13 @@ from torch import Tensor
 from outrider.algorithms import vpg
 from outrider.algorithms.ppo import PPOLoss
 from outrider.fast.kernels import losses, optimizers
-from outrider.fast.kernels.graph import SLICE, Graph, Matrix, Source, gradient_views
+from outrider.fast.kernels.graph import Graph, Matrix, Source
 from outrider.fast.kernels.heads import PolicyGraph, ValueGraph
 from outrider.fast.kernels.program import Cell, Program, in_parts
-from outrider.fast.kernels.shards import Shards
-from outrider.fast.kernels.trunk import encoded
+from outrider.fast.kernels.shards import in_shards
+from outrider.fast.kernels.team import Team
+from outrider.fast.kernels.trunk import features_of
+from outrider.fast.kernels.weights import MOST_SHARDS, Weights
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import Batch, Minibatches
 from outrider.learn.phase import Phase, TorchEpoch
@@ -33,24 +35,25 @@ LOGGED_TERMS: dict[type, list[str]] = {  # of each loss that the kernels compute
 class KernelEpoch:
     """Takes the steps that `TorchEpoch` would, on the same minibatches."""
 
-    def __init__(self, phase: Phase[Batch], spaces: Spaces, threads: int) -> None:
+    def __init__(self, phase: Phase[Batch], spaces: Spaces, team: Team) -> None:
         assert isinstance(phase.minibatches, Minibatches)
         assert isinstance(phase.loss, PPOLoss | vpg.PolicyLoss | vpg.ValueLoss)
         self.phase, self.minibatches, self.spaces = phase, phase.minibatches, spaces
         self.loss, self.network = phase.loss, phase.loss.network
         names = *LOGGED_TERMS[type(self.loss)], *getattr(self.loss, "extras", ()), "grad_norm"
         self.logged = {name: losses.TERMS.index(name) for name in names}
-        self.terms = np.zeros((2, 16))  # each shard's, in cache lines of its own
-        self.source = Source.of(spaces)
+        self.terms = np.zeros((2 * MOST_SHARDS, 16))  # each shard's, in cache lines of its own
+        self._unused_terms = iter(self.terms)
+        self.source = Source.of(spaces, self.minibatches.length)
+        self.most = self.minibatches.size // self.source.length * self.source.length  # a minibatch
         self.first, self.size, self.total = Cell(), Cell(), Cell()  # of a minibatch; of them all
         self.actions, self.log_probs, self.values, self.returns = (Cell() for _ in range(4))
         self.raw_advantages, self.advantages = Cell(), Cell()
         self.experience: Experience | None = None
 
-        self.gradient, self.gradients = gradient_views(phase.parameters)
-        self.shards: Shards | None = None
-        self.differentiate = self._differentiation(threads)
-        self.descend = descent(phase, self.gradient, self.terms[0])
+        weights = Weights(phase.parameters)
+        self.gradient, self.differentiate = weights.gradient, self._differentiation(weights, team)
+        self.descend = descent(phase, self.gradient, self.terms[0], team)
         self.epoch = self._whole_epoch(self.descend) if isinstance(self.descend, Program) else None
 
     def _whole_epoch(self, descend: Program) -> Program:
@@ -60,7 +63,7 @@ class KernelEpoch:
             step.add(losses.standardize, *given, self.advantages)
         step.then(self.differentiate).then(descend)
         places = self.first.place, self.size.place
-        return Program().add(in_parts, 0, self.total, self.minibatches.size, *places, step)
+        return Program().add(in_parts, 0, self.total, self.most, *places, step)
 
     def __call__(self, experience: Experience) -> Metrics:
         for optimizer in self.phase.optimizers:
@@ -73,17 +76,17 @@ class KernelEpoch:
         self.terms[:] = 0
         if self.epoch is None or self.phase.comm is not SINGLE_PROCESS:
             self._step_by_step(experience)
-        elif self.shards:
-            self.shards.run(self.epoch)
         else:
             self.epoch()
-        count = -(-experience.rollout.size // self.minibatches.size)
-        one, other = self.terms.tolist()
-        return {name: (one[i] + other[i]) / count for name, i in self.logged.items()}
+        count = -(-experience.rollout.size // self.most)
+        sums = self.terms.sum(0).tolist()
+        return {name: sums[i] / count for name, i in self.logged.items()}
 
     def _read(self, experience: Experience) -> None:
         self.experience, rollout = experience, experience.rollout
         self.total.set(rollout.size)
+        self.source.starts.set(np.ascontiguousarray(rollout.starts))
+        self.source.hidden.set(rollout.carries.contiguous())
         self.actions.set(rollout.actions.contiguous())
         self.log_probs.set(rollout.log_probs.contiguous())
         self.values.set(_floats(experience.values))
@@ -92,17 +95,18 @@ class KernelEpoch:
         self.raw_advantages.set(np.ascontiguousarray(experience.advantages, np.float64))
 
     def _shuffle(self, experience: Experience) -> None:
-        rollout, size = experience.rollout, self.minibatches.size
-        self.order, rows = self.minibatches.rng.permutation(rollout.size), None
-        if self.source.recurs:  # bring a minibatch's equal observations together
+        rollout, rows = experience.rollout, None
+        self.order = self.minibatches.sequences(rollout).T.ravel()
+        if self.source.recurs:
             _, firsts, ids = np.unique(rollout.observation_ids, True, True)
-            keys, rows = np.arange(rollout.size) // size * rollout.size, firsts[ids]
-            self.order = self.order[np.argsort(keys + rows[self.order], kind="stable")]
+            keys, rows = np.arange(rollout.size) // self.most * rollout.size, firsts[ids]
+            if self.source.length == 1:  # bring a minibatch's equal observations together
+                self.order = self.order[np.argsort(keys + rows[self.order], kind="stable")]
         self.source.read(rollout.pool, self.order, np.ascontiguousarray(rollout.stacks), rows)
 
     def _step_by_step(self, experience: Experience) -> None:
         """Return to Python at each minibatch, for other workers or an optimiser in torch."""
-        comm, owner, size = self.phase.comm, self.phase.optimizers[0], self.minibatches.size
+        comm, owner, size = self.phase.comm, self.phase.optimizers[0], self.most
         parts = np.split(self.order, range(size, len(self.order), size))
         self.advantages.set(_floats(self.minibatches.advantages(experience, parts)))
         for number, steps in enumerate(parts):
@@ -115,36 +119,25 @@ class KernelEpoch:
                 self.descend()
         self.terms[:] = comm.all_reduce_mean(torch.from_numpy(self.terms)).numpy()
 
-    def _differentiation(self, threads: int) -> Program:
-        """Return the gradient's program, in two shards: actor and critic, or half a batch each."""
-        whole = self.first, self.size
+    def _differentiation(self, weights: Weights, team: Team) -> Program:
+        """Return the gradient's program. An actor and a critic that share nothing run apart."""
         policy = not isinstance(self.loss, vpg.ValueLoss)
         value = not isinstance(self.loss, vpg.PolicyLoss)
+        parts = [(policy, value)]
         if policy and value and self.network.critic_trunk is not None:
-            self.shards = Shards(self._shard(1, False, True, self.gradients, *whole), threads)
-            return self.shards.beside(self._shard(0, True, False, self.gradients, *whole))
-        if self.minibatches.size <= SLICE:
-            return self._shard(0, policy, value, self.gradients, *whole)
-        half, middle, rest = Cell(), Cell(), Cell()
-        other, views = gradient_views(self.phase.parameters)
-        self.shards = Shards(self._shard(1, policy, value, views, middle, rest), threads)
-        program = Program().add(losses.halve, *whole, half.place, middle.place, rest.place)
-        first = self._shard(0, policy, value, self.gradients, self.first, half)
-        return program.then(self.shards.beside(first)).add(
-            losses.absorb, len(other), self.gradient, other
-        )
+            parts = [(True, False), (False, True)]
+        builders = [partial(self._add_losses, *which) for which in parts]
+        shards = in_shards(builders, self.source, weights, team, self.first, self.size, self.most)
+        return weights.before(team).then(shards).then(weights.after(team))
 
-    def _shard(
-        self, shard: int, policy: bool, value: bool, views: dict[Tensor, Tensor], *steps: Cell
-    ) -> Program:
-        network, graph, terms = self.network, Graph(self.source, views), self.terms[shard]
+    def _add_losses(self, policy: bool, value: bool, graph: Graph) -> None:
+        network, terms = self.network, next(self._unused_terms)
         trunk = network.trunk if policy else network.critic_trunk or network.trunk
-        features = encoded(graph, network.statistics, trunk)
+        features = features_of(graph, network, trunk)
         if policy:
             self._policy_loss(graph, features, self.loss, terms)
         if value:
             self._value_loss(graph, features, self.loss, terms)
-        return graph.whole(*steps)
 
     def _policy_loss(self, graph: Graph, features: list[Matrix], loss: Any, terms: Array) -> None:
         head, is_ppo = self.network.policy_head, isinstance(loss, PPOLoss)
@@ -172,7 +165,7 @@ class KernelEpoch:
         graph.forward.add(losses.value_error, *given, *settings, branch.outputs.grad, terms)
 
 
-def descent(phase: Phase[Any], gradient: Tensor, terms: Array) -> Callable[[], None]:
+def descent(phase: Phase[Any], gradient: Tensor, terms: Array, team: Team) -> Callable[[], None]:
     """Return what steps the optimisers, adds the norm to `terms`, and clears the gradient.
 
     That is a program, unless an optimiser has none and takes its own steps in torch.
@@ -182,8 +175,8 @@ def descent(phase: Phase[Any], gradient: Tensor, terms: Array) -> Callable[[], N
     program, squared_norm = Program(), np.zeros(1)
     parts = gradient.split_with_sizes([len(optimizer.weights) for optimizer in phase.optimizers])
     for optimizer, part in zip(phase.optimizers, parts, strict=True):
-        program.add(optimizers.clip, len(part), part, float(optimizer.max_norm), squared_norm)
-        program.then(optimizers.STEPS[type(optimizer)](optimizer, part, squared_norm))
+        program.then(optimizers.clipping(part, float(optimizer.max_norm), squared_norm, team))
+        program.then(optimizers.STEPS[type(optimizer)](optimizer, part, squared_norm, team))
     return program.add(optimizers.log_norm, squared_norm, terms)
 
 

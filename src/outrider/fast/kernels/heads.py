@@ -55,7 +55,7 @@ class PolicyGraph:
                 add(policy.sample_gaussian, *taken, *gaussian, noise[-1])
             add(policy.score_gaussian, *taken, *gaussian, z_scores, self.log_prob, self.entropy)
             scored = rows, means.width, log_stds, z_scores
-            grads = means.grad, graph.gradients[log_stds]
+            grads = means.grad, graph.gradient(log_stds)
             graph.back(policy.gaussian_backward, *scored, *upstream, *grads)
 
 

@@ -13,23 +13,34 @@ CELL_WIDTH = sum(CELL_SIZES)
 
 @Kernel
 def choose(
-    rows: int, start: int, order: Longs, frame_of: Longs, steps: Longs, frames: Longs
+    rows: int,
+    start: int,
+    length: int,
+    order: Longs,
+    frame_of: Longs,
+    steps: Longs,
+    frames: Longs,
+    sequences: Longs,
 ) -> None:
-    """The steps of one slice, and their frames."""
-    for row in range(rows):
-        steps[row] = order[start + row]
-        frames[row] = frame_of[steps[row]]
+    """List a slice's steps and frames as [time, sequence]. `order` has sequence after sequence."""
+    sequences[0] = count = rows // length
+    for t in range(length):
+        for i in range(count):
+            steps[t * count + i] = step = order[start + i * length + t]
+            frames[t * count + i] = frame_of[step]
 
 
 @Kernel
 def drop_repeats(rows: int, frames: Longs, distinct: Longs, places: Longs, count: Longs) -> None:
-    """Equal frames are expected next to each other."""
     found = 0
     for row in range(rows):
-        if row == 0 or frames[row] != frames[row - 1]:
-            distinct[found] = frames[row]
+        place = found - 1
+        while place >= 0 and distinct[place] != frames[row]:
+            place -= 1
+        if place < 0:
+            place, distinct[found] = found, frames[row]
             found += 1
-        places[row] = found - 1
+        places[row] = place
     count[0] = found
 
 

@@ -29,7 +29,7 @@ def clear(rows: int, width: int, values: Floats) -> None:
 
 
 @helper
-def _tanh(value: np.float32) -> np.float32:
+def tanh_of(value: np.float32) -> np.float32:
     x = clamp(value, -SATURATED, SATURATED)
     u = x * x
     above = (((P[3] * u + P[2]) * u + P[1]) * u + P[0]) * u + ONE
@@ -37,10 +37,15 @@ def _tanh(value: np.float32) -> np.float32:
     return x * above / below  # type: ignore[no-any-return]
 
 
+@helper
+def sigmoid_of(x: np.float32) -> np.float32:
+    return HALF + HALF * tanh_of(HALF * x)  # type: ignore[no-any-return]
+
+
 @Kernel
 def tanh(rows: int, width: int, values: Floats) -> None:
     for i in range(rows * width):
-        values[i] = _tanh(values[i])
+        values[i] = tanh_of(values[i])
 
 
 @Kernel
@@ -50,15 +55,17 @@ def tanh_backward(rows: int, width: int, outputs: Floats, grad: Floats) -> None:
 
 
 @Kernel
-def relu(rows: int, width: int, values: Floats) -> None:
+def relu(rows: int, width: int, values: Floats, leak: Floats) -> None:
+    slope = leak[0]
     for i in range(rows * width):
-        values[i] = ZERO if values[i] < ZERO else values[i]
+        values[i] *= slope if values[i] < ZERO else ONE
 
 
 @Kernel
-def relu_backward(rows: int, width: int, outputs: Floats, grad: Floats) -> None:
+def relu_backward(rows: int, width: int, outputs: Floats, grad: Floats, leak: Floats) -> None:
+    slope = leak[0]
     for i in range(rows * width):
-        grad[i] = ZERO if outputs[i] <= ZERO else grad[i]
+        grad[i] *= slope if outputs[i] <= ZERO else ONE
 
 
 @Kernel
@@ -66,7 +73,7 @@ def silu(rows: int, width: int, values: Floats, derivatives: Floats) -> None:
     """x·sigmoid(x). Its output does not give its derivative, so that is kept."""
     for i in range(rows * width):
         x = values[i]
-        sigmoid = HALF + HALF * _tanh(HALF * x)
+        sigmoid = sigmoid_of(x)
         values[i], derivatives[i] = x * sigmoid, sigmoid * (ONE + x * (ONE - sigmoid))
 
 
@@ -180,3 +187,11 @@ def sum_rows(rows: int, width: int, values: Floats, total: Floats) -> None:
         source = at(values, row * width)
         for j in range(width):
             total[j] += source[j]
+
+
+@Kernel
+def absorb(count: int, total: Floats, part: Floats) -> None:
+    """Add `part` to `total`, and clear it."""
+    for i in range(count):
+        total[i] += part[i]
+        part[i] = 0

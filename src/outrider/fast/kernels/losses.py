@@ -179,17 +179,3 @@ def distance_backward(
         )
         for j in range(width):
             grad[row * width + j] = weight * (predictions[row * width + j] - target[j])
-
-
-@Kernel
-def halve(start: int, size: int, half: Longs, middle: Longs, rest: Longs) -> None:
-    half[0] = (size + 1) // 2
-    middle[0], rest[0] = start + half[0], size - half[0]
-
-
-@Kernel
-def absorb(count: int, total: Floats, part: Floats) -> None:
-    """Add `part` to `total`, and clear it."""
-    for i in range(count):
-        total[i] += part[i]
-        part[i] = 0

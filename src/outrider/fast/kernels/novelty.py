@@ -1,4 +1,4 @@
-"""RND's two small networks, for it and for the bonuses that are built on it."""
+"""RND's two networks, for it and for the bonuses that are built on it."""
 
 from functools import cached_property
 from typing import Any
@@ -10,17 +10,27 @@ from torch import Tensor
 from outrider.explore.bonuses.count import Count
 from outrider.explore.bonuses.noveld import NovelD
 from outrider.explore.bonuses.rnd import RND
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.fast.kernels import layers, losses
+from outrider.fast.kernels.convolutions import convolved
 from outrider.fast.kernels.epochs import descent
-from outrider.fast.kernels.graph import Graph, Matrix, Source, gradient_views
-from outrider.fast.kernels.program import Cell
+from outrider.fast.kernels.graph import Graph, Matrix, Source
+from outrider.fast.kernels.program import Cell, Program
+from outrider.fast.kernels.team import Team
+from outrider.fast.kernels.weights import Weights
 from outrider.learn.minibatches import Steps
 from outrider.learn.phase import Phase, TorchEpoch
+from outrider.nets.convolutions import is_picture
 from outrider.rollout.storage import Rollout
+from outrider.spaces.spaces import Spaces
 from outrider.types import Array
 
 
 class KernelRND(RND):
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Any) -> None:
+        super().__init__(spaces, settings, engine)
+        self.team: Team = engine.team
+
     def errors(self, rollout: Rollout) -> Array:
         return self.programs.errors(rollout)
 
@@ -42,13 +52,13 @@ KERNEL_BONUSES: dict[type, type] = {RND: KernelRND, NovelD: KernelNovelD, Count:
 
 
 class RNDEpoch(TorchEpoch[Steps]):
-    """Keeps the loop over minibatches in Python, and takes whitener step in kernels."""
+    """Keeps the loop over minibatches in Python, and takes each step in kernels."""
 
     def __init__(self, phase: Phase[Steps], bonus: KernelRND) -> None:
         super().__init__(phase)
         self.programs, self.term_names = bonus.programs, ["loss"]
         self.flat, self.terms = torch.empty_like(self.programs.flat), np.zeros(len(losses.TERMS))
-        self.descent = descent(phase, self.flat, self.terms)
+        self.descent = descent(phase, self.flat, self.terms, bonus.team)
 
     def gradient(self, batch: Steps) -> tuple[Tensor, Tensor]:
         return self.programs.gradient(batch)
@@ -64,24 +74,23 @@ class RNDEpoch(TorchEpoch[Steps]):
 class RNDPrograms:
     """Scoring, which also keeps the target's features, and the predictor's gradient."""
 
-    def __init__(self, bonus: RND) -> None:
-        self.bonus, self.source = bonus, Source(tuple(bonus.fields))
+    def __init__(self, bonus: KernelRND) -> None:
+        self.bonus, self.source = bonus, Source(bonus.frames)
         self.count, self.targets, self.weights, self.found = (Cell() for _ in range(4))
 
-        graph = Graph(self.source)
-        inputs = self._inputs(graph)
-        target = graph.dense(inputs, bonus.target.head)[0]
+        graph = Graph(self.source, Weights(), bonus.team)
+        flat = self._flat_inputs(graph)
+        target = self._outputs(graph, bonus.target, flat)
         kept = graph.rows, target.width, self.targets, graph.frames, target.values
         graph.forward.add(layers.scatter, *kept)
-        self._compare(graph, inputs)
-        self.scoring = graph.whole(Cell(0), self.count)
+        self._compare(graph, flat)
+        self.scoring = self._whole(graph)
 
-        self.flat, views = gradient_views([*bonus.predictor.parameters()])
-        graph = Graph(self.source, views)
-        prediction = self._compare(graph, self._inputs(graph))
+        graph = Graph(self.source, Weights([*bonus.predictor.parameters()]), bonus.team)
+        prediction = self._compare(graph, self._flat_inputs(graph))
         given = prediction.values, self.targets, graph.frames, self.weights, graph.steps
         graph.back(losses.distance_backward, graph.rows, prediction.width, *given, prediction.grad)
-        self.learning = graph.whole(Cell(0), self.count)
+        self.flat, self.learning = graph.weights.gradient, self._whole(graph)
 
     def errors(self, rollout: Rollout) -> Array:
         self.targets.set(np.zeros((len(rollout.pool), self.bonus.target.width), np.float32))
@@ -104,17 +113,33 @@ class RNDPrograms:
         self.found.set(errors := np.empty(len(frames), np.float32))
         return errors
 
-    def _inputs(self, graph: Graph) -> list[Matrix]:
+    def _whole(self, graph: Graph) -> Program:
+        before, after = graph.weights.before(graph.team), graph.weights.after(graph.team)
+        return before.then(graph.in_slices(Cell(0), self.count)).then(after)
+
+    def _flat_inputs(self, graph: Graph) -> dict[str, Matrix]:
         whiteners: Any = self.bonus.whiteners
-        return [
-            graph.flat(
+        return {
+            field.name: graph.flat(
                 field.name, graph.rows, graph.frames, whitener.numbers.width, whitener.normalizer
             )
-            for field, whitener in zip(self.bonus.fields, whiteners, strict=True)
-        ]
+            for field, whitener in zip(self.bonus.frames, whiteners, strict=True)
+            if not is_picture(field)
+        }
 
-    def _compare(self, graph: Graph, inputs: list[Matrix]) -> Matrix:
-        prediction = graph.dense(inputs, self.bonus.predictor.head)[0]
+    def _outputs(self, graph: Graph, network: Any, flat: dict[str, Matrix]) -> Matrix:
+        whiteners: Any = self.bonus.whiteners
+        blocks = [
+            flat.get(field.name)
+            or convolved(graph, field.name, graph.rows, graph.frames, part[0], whitener.normalizer)
+            for field, part, whitener in zip(
+                self.bonus.frames, network.parts, whiteners, strict=True
+            )
+        ]
+        return graph.dense(blocks, network.head)[0]
+
+    def _compare(self, graph: Graph, flat: dict[str, Matrix]) -> Matrix:
+        prediction = self._outputs(graph, self.bonus.predictor, flat)
         given = prediction.values, self.targets, graph.frames, graph.steps, self.found
         graph.forward.add(losses.distance, graph.rows, prediction.width, *given)
         return prediction

@@ -1,7 +1,7 @@
 """A list of kernel calls that runs from start to end without Python."""
 
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -19,10 +19,11 @@ class Cell:
 
     def __init__(self, value: int | Array | Tensor = 0) -> None:
         self.place = np.zeros(1, np.int64)  # give this to a kernel that sets the cell
+        self.address = self.place.__array_interface__["data"][0]
         self.set(value)
 
     def set(self, value: int | Array | Tensor) -> None:
-        self.kept = value  # its memory must outlive the program
+        self.kept: object = value  # its memory must outlive the program
         if isinstance(value, Tensor):
             assert value.is_contiguous() and value.is_cpu
             self.kept, value = value.detach(), value.data_ptr()
@@ -32,7 +33,13 @@ class Cell:
         self.place[0] = value
 
 
-Argument: TypeAlias = "int | float | Array | Tensor | Cell | Program"
+class Rows(NamedTuple):
+    """An argument of a `Part`: where that part's rows of this tensor begin."""
+
+    tensor: Tensor
+
+
+Argument: TypeAlias = "int | float | Array | Tensor | Cell | Rows | Program"
 
 
 class Program:
@@ -41,17 +48,21 @@ class Program:
     def __init__(self) -> None:
         self.calls: list[list[Cell]] = []
 
-    def add(self, kernel: Kernel, *arguments: Argument) -> "Program":
+    def add(self, kernel: Kernel, *arguments: Argument) -> Self:
         assert len(arguments) == len(kernel.arguments) < WORDS, kernel.function
         for argument, kind in zip(arguments, kernel.arguments, strict=True):
             if isinstance(argument, np.ndarray | Tensor):
                 assert str(argument.dtype).removeprefix("torch.") == str(kind.dtype), (
                     kernel.function
                 )
-        self.calls.append([Cell(kernel.compiled.address), *map(_cell, arguments)])
+        return self.call(kernel.compiled.address, *arguments)
+
+    def call(self, address: int, *arguments: Argument) -> Self:
+        """Add a call to any C function of integers and pointers."""
+        self.calls.append([Cell(address), *map(self._cell, arguments)])
         return self
 
-    def then(self, other: "Program") -> "Program":
+    def then(self, other: "Program") -> Self:
         self.calls += other.calls
         return self
 
@@ -60,10 +71,8 @@ class Program:
 
     @cached_property
     def code(self) -> Array:
-        code = np.zeros((len(self.calls) + 1, WORDS), np.int64)  # it ends with a row of zeros
-        for row, cells in zip(code, self.calls, strict=False):
-            row[:] = np.resize([cell.place.ctypes.data for cell in cells], WORDS)
-        return code
+        rows = [([cell.address for cell in cells] * WORDS)[:WORDS] for cells in self.calls]
+        return np.array([*rows, [0] * WORDS], np.int64)
 
     @cached_property
     def _address(self) -> Any:
@@ -73,15 +82,50 @@ class Program:
     def _run(self) -> Any:
         return run.compiled.ctypes
 
+    def _cell(self, argument: Argument) -> Cell:
+        assert not isinstance(argument, Rows)
+        if isinstance(argument, Program):
+            cell = Cell(argument.code)
+            cell.kept = argument
+            return cell
+        if isinstance(argument, float):
+            return Cell(np.array([argument], np.float32))
+        return argument if isinstance(argument, Cell) else Cell(argument)
 
-def _cell(argument: Argument) -> Cell:
-    if isinstance(argument, Program):
-        cell = Cell(argument.code)
-        cell.kept = argument  # type: ignore[assignment]
-        return cell
-    if isinstance(argument, float):
-        return Cell(np.array([argument], np.float32))
-    return argument if isinstance(argument, Cell) else Cell(argument)
+
+class Part(Program):
+    """A program for some rows of a whole: `count` of them, from `start`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.start, self.count = Cell(), Cell()
+
+    @classmethod
+    def split(
+        cls, begin: int | Cell, total: Cell, most: int, least: int, unit: int = 1
+    ) -> list[Self]:
+        """Return `most` parts of `total` rows, in whole units.
+
+        As many as can each have `least` rows share them equally, and the others have none.
+        """
+        parts = [cls() for _ in range(most)]
+        for index, part in enumerate(parts):
+            places = part.start.place, part.count.place
+            part.add(divide, begin, total, index, most, least, unit, *places)
+        return parts
+
+    def repeated(self, begin: int | Cell, total: Cell, most: int | Cell) -> Program:
+        """Return the program that runs this one on `total` rows, at most `most` at a time."""
+        return Program().add(in_parts, begin, total, most, self.start.place, self.count.place, self)
+
+    def row_of(self, tensor: Tensor) -> Cell:
+        """Return a cell that points, from this call on, at the part's first row of the tensor."""
+        row = Cell()
+        self.add(offset, Cell(tensor), self.start, tensor.stride(0) * tensor.itemsize, row.place)
+        return row
+
+    def _cell(self, argument: Argument) -> Cell:
+        return super()._cell(self.row_of(*argument) if isinstance(argument, Rows) else argument)
 
 
 @llvm
@@ -118,6 +162,15 @@ def in_parts(begin: int, total: int, most: int, start: Longs, count: Longs, body
     for done in range(0, total, most):
         start[0], count[0] = begin + done, min(most, total - done)
         execute(body)
+
+
+@Kernel
+def divide(
+    begin: int, total: int, index: int, most: int, least: int, unit: int, start: Longs, count: Longs
+) -> None:
+    parts, units = max(1, min(most, total // least)), total // unit
+    low, high = units * min(index, parts) // parts, units * min(index + 1, parts) // parts
+    start[0], count[0] = begin + low * unit, (high - low) * unit
 
 
 @Kernel

@@ -1,4 +1,4 @@
-"""A network's encoder, added to a graph."""
+"""A network's trunk, added to a graph."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,18 +9,29 @@ from torch import Tensor
 from outrider.fast.kernels import inputs, layers
 from outrider.fast.kernels.convolutions import convolved
 from outrider.fast.kernels.graph import Graph, Matrix, longs
+from outrider.fast.kernels.memory import remembered
 from outrider.fast.kernels.program import Cell
-from outrider.fast.kernels.sparse import on_active_features
-from outrider.nets.actor_critic import Statistics, Trunk
-from outrider.nets.convolutions import is_picture
+from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk
 from outrider.nets.encoder import ImageEncoder
 from outrider.nets.layers import Linear
 from outrider.nets.words import WordEncoder
 
 
-def encoded(graph: Graph, statistics: Statistics, trunk: Trunk) -> list[Matrix]:
-    """Return the features of each step, as blocks of columns."""
-    encoder: Any = trunk.encoder
+def features_of(
+    graph: Graph, network: ActorCritic, trunk: Trunk, next_hidden: Cell | None = None
+) -> list[Matrix]:
+    """Return the features of each step, as blocks of columns. See `remembered` for the rest."""
+    blocks = _encoded(graph, network.statistics, trunk.encoder)
+    if trunk.memory is None:
+        return blocks
+    column = 0 if trunk is network.trunk else trunk.carry_size
+    return [
+        *blocks,
+        remembered(graph, blocks, trunk.memory, column, network.carry_size, next_hidden),
+    ]
+
+
+def _encoded(graph: Graph, statistics: Statistics, encoder: Any) -> list[Matrix]:
     fitted = dict(zip(statistics.names, statistics.layers, strict=True))
     rows, frames, places = graph.rows, graph.frames, None
     if graph.source.recurs:
@@ -36,14 +47,7 @@ def encoded(graph: Graph, statistics: Statistics, trunk: Trunk) -> list[Matrix]:
         else graph.flat(name, rows, frames, part.width, fitted.get(name))
         for name, part in zip(encoder.names, encoder.parts, strict=True)
     ]
-    blocks, dense = blocks + texts, [*encoder.dense]
-    if (
-        dense
-        and len(blocks) == len(encoder.names) == 1
-        and is_picture(graph.source.fields[encoder.names[0]])
-    ):
-        blocks = [on_active_features(graph, blocks[0], dense.pop(0))]
-    blocks = graph.dense(blocks, dense)
+    blocks = graph.dense(blocks + texts, encoder.dense)
     return (
         blocks if places is None else [graph.gather(block, graph.rows, places) for block in blocks]
     )
@@ -59,7 +63,7 @@ def _text(
     tables = reader.words.weight, reader.positions.weight
     read = rows, out.width, length, texts, *tables
     graph.forward.add(inputs.read_words, *read, out.values)
-    graph.back(inputs.read_words_backward, *read, out.grad, *map(graph.gradients.get, tables))
+    graph.back(inputs.read_words_backward, *read, out.grad, *map(graph.gradient, tables))
     return out
 
 

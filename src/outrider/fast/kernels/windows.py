@@ -8,6 +8,7 @@ import numpy as np
 
 from outrider.fast.kernels.compiling import Bytes, Floats, Ints, Kernel, Longs, at, helper, word_at
 from outrider.fast.kernels.inputs import CELL_WIDTH, mark_cell
+from outrider.fast.kernels.layers import clamp
 
 MIX = -0x61C8864680B583EB
 
@@ -29,13 +30,21 @@ def _plane(stored: Bytes, stacks: Longs, frame: int, channel: int, shape: Longs)
 
 @Kernel
 def hash_blocks(
-    rows: int, stored: Bytes, stacks: Longs, frames: Longs, shape: Longs, side: int, codes: Longs
+    rows: int,
+    stored: Bytes,
+    stacks: Longs,
+    shape: Longs,
+    side: int,
+    frames: Longs,
+    by_place: int,
+    codes: Longs,
 ) -> None:
+    """With `by_place`, equal pixels in two places of an image are different blocks."""
     width, down, across = shape[3], shape[2] // side, shape[3] // side
     for row in range(rows):
         own = at(codes, row * down * across)
         for i in range(down * across):
-            own[i] = MIX
+            own[i] = MIX * (1 + by_place * i)
         for channel in range(shape[0] * shape[1]):
             plane = _plane(stored, stacks, frames[row], channel, shape)
             if side == 1:
@@ -93,11 +102,11 @@ def list_blocks(
     count: int,
     stored: Bytes,
     stacks: Longs,
-    frames: Longs,
     shape: Longs,
     side: int,
-    firsts: Longs,
+    frames: Longs,
     peak: int,
+    firsts: Longs,
     out: Floats,
 ) -> None:
     """Each as [channels, side, side] floats; or, if `peak` is 0, [side, side] one-hot cells."""
@@ -116,6 +125,30 @@ def list_blocks(
                             at(pixels, y * width + x), shape[2] * width, at(out, x * CELL_WIDTH)
                         )
                 out = at(out, side if peak else side * CELL_WIDTH)
+
+
+@Kernel
+def whiten_blocks(
+    count: int,
+    shape: Longs,
+    side: int,
+    mean: Floats,
+    scale: Floats,
+    clip: Floats,
+    firsts: Longs,
+    values: Floats,
+) -> None:
+    """Normalise listed blocks of single frames, by each pixel's own statistics."""
+    width, across, area = shape[3], shape[3] // side, (shape[2] // side) * (shape[3] // side)
+    for block in range(count):
+        down, on = divmod(firsts[block] % area, across)
+        for channel in range(shape[1]):
+            for y in range(side):
+                line = (channel * shape[2] + down * side + y) * width + on * side
+                for x in range(side):
+                    standard = (values[x] - mean[line + x]) * scale[line + x]
+                    values[x] = clamp(standard, -clip[0], clip[0])
+                values = at(values, side)
 
 
 @Kernel
