@@ -1,5 +1,6 @@
 """A `CompiledEnv` as a compiled batch. Its arrays are its whole state, so nothing is replayed."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any, cast
 
@@ -11,7 +12,18 @@ from outrider.envs.calls import EnvCall
 from outrider.envs.compiled.compiling import compile_loop
 from outrider.envs.compiled.env import CompiledEnv, action_dtype, defines
 from outrider.envs.compiled.lines import naming_the_line
-from outrider.envs.compiled.loop import SUCCESS, WORDS, Batch, Rules, Scratch, Steps, play
+from outrider.envs.compiled.loop import (
+    LENGTH,
+    SCORE,
+    SUCCESS,
+    WORDS,
+    Batch,
+    Rules,
+    Scratch,
+    Steps,
+    play,
+)
+from outrider.envs.compiled.vector import Block
 from outrider.envs.contract import Backend, Step
 from outrider.envs.families.base import Env, Family
 from outrider.envs.guard import watchdog_for
@@ -24,7 +36,7 @@ from outrider.system.generators import own_globals
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
 
-NO_ACTOR, NO_CATEGORIES = (0, 0), np.zeros(0, np.int64)
+EMPTY = np.zeros(0, np.int64)
 
 
 def find(family: Family, factory: Factory | None) -> Task:
@@ -50,6 +62,7 @@ class CompiledBackend:
             self.made = task.make()
         self.env = env = cast(CompiledEnv, self.made.unwrapped)
         self.scratch = self._scratch()
+        self._scratches: dict[int, Scratch] = {}  # one for each block
         self.batch = Batch(
             states=np.zeros((num_envs, env.state_size)),
             generators=np.zeros((num_envs, WORDS), np.uint64),
@@ -83,18 +96,19 @@ class CompiledBackend:
         self.resets += 1
         seeds = (self.seeds.integer(i, self.resets) for i in self.everyone.tolist())
         self.batch.generators[:] = np.array([*map(self.scratch.seeded, seeds)], np.uint64)
-        self._play(self.everyone, only_resets=True)
+        self._step(self.everyone, only_resets=True)
         return self._observations(slice(None))
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
         steps, rows = self.steps, slice(None) if ids is None else ids
         steps.actions[0] = actions
-        self._play(ids := self.everyone[rows], only_resets=False)
+        self._step(ids := self.everyone[rows], only_resets=False)
         outcomes = steps.rewards[0, ids], steps.terminated[0, ids], (done := steps.done[0, ids])
         step = Step(self._observations(rows), *outcomes, final_obs={}, infos=[], signals={})
         if len(ended := ids[done]):
             step.final_obs = self.read(steps.final_obs[0, ended])
-            step.infos = self.infos(steps.tallies[0, ended])
+            successes = self.tallied(steps.tallies[0, ended])[-1].tolist()
+            step.infos = [{"is_success": success} for success in successes]
         return step
 
     def call(self, request: EnvCall) -> list[Any]:
@@ -157,17 +171,41 @@ class CompiledBackend:
             arrays[MASK] = np.ones(shape, bool) if masks is None else masks.copy()
         return arrays
 
-    def infos(self, tallies: Array) -> list[State]:
+    def tallied(self, tallies: Array) -> tuple[Array, Array, Array]:
+        """Return the scores, lengths and successes of some episodes. A success may be None."""
+        successes = tallies[:, SUCCESS].astype(bool)
         if not defines(self.env, "is_success"):
-            return [{}] * len(tallies)
-        return [{"is_success": flag} for flag in tallies[:, SUCCESS].astype(bool).tolist()]
+            successes = np.full(len(tallies), None)
+        return tallies[:, SCORE].copy(), tallies[:, LENGTH].astype(int), successes
+
+    def play(self, steps: Steps, categories: Array, block: Block) -> None:
+        """Take a block through all the steps. Other threads may do so with other blocks."""
+        if block.argument not in self._scratches:
+            self._scratches[block.argument] = self._scratch()
+        scratch = self._scratches[block.argument]
+        self.loop(self.rules, self.batch, steps, block, scratch, False, categories)
+
+    def arrive(self, steps: Steps) -> Arrays:
+        """Return the observations that these steps, which `play` took, have led to."""
+        self.steps.observations[0], self.steps.masks[0] = steps.observations[-1], steps.masks[-1]
+        return self._observations(slice(None))
+
+    def undoing(self) -> Callable[[], None]:
+        """Return a function that puts the environments back as they are now."""
+        before = [array.copy() for array in self.batch]
+
+        def undo() -> None:
+            for array, saved in zip(self.batch, before, strict=True):
+                array[:] = saved
+
+        return undo
 
     def _observations(self, rows: Array | slice) -> Arrays:
         return self.read(self.steps.observations[0, rows], self.steps.masks[0, rows])
 
     def _arguments(self, ids: Array, only_resets: bool) -> tuple[Any, ...]:
-        common = self.rules, self.batch, self.steps, ids, self.scratch
-        return *common, only_resets, NO_CATEGORIES, NO_ACTOR
+        block = Block(ids, function=0, argument=0, time=EMPTY)
+        return self.rules, self.batch, self.steps, block, self.scratch, only_resets, EMPTY
 
     def _scratch(self) -> Scratch:
         return Scratch.new(np.empty(self.spaces.actions.width, action_dtype(self.env.action_space)))
@@ -175,19 +213,14 @@ class CompiledBackend:
     def _compile(self) -> None:
         self.loop = compile_loop(self.env, *self._arguments(self.everyone, False))
 
-    def _play(self, ids: Array, only_resets: bool) -> None:
-        before, arguments = (
-            [array.copy() for array in self.batch],
-            self._arguments(ids, only_resets),
-        )
+    def _step(self, ids: Array, only_resets: bool) -> None:
+        undo, arguments = self.undoing(), self._arguments(ids, only_resets)
         with self.watchdog:
             try:
                 return self.loop(*arguments)
             except Exception as error:
                 failure = error
-        # numba's error has no line, so the same step is taken again as Python.
-        for array, saved in zip(self.batch, before, strict=True):
-            array[:] = saved
+        undo()  # numba's error has no line, so the same step is taken again as Python
         zeros: Any = "raise" if isinstance(failure, ZeroDivisionError) else "ignore"
         with naming_the_line(self.env), np.errstate(all="ignore", divide=zeros, invalid=zeros):
             play(self.env, *arguments)

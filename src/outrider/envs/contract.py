@@ -161,6 +161,6 @@ def take(batch: Arrays, rows: Array) -> Arrays:
     return {name: array[rows] for name, array in batch.items()}
 
 
-def put(batch: Arrays, rows: Array, values: Arrays) -> None:
+def put(batch: Arrays, rows: Array | slice, values: Arrays) -> None:
     for name, array in values.items():
         batch[name][rows] = array

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from outrider.envs.compiled.vector import CompiledVectorEnv
 from outrider.envs.finding import backend_module
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
@@ -36,7 +37,7 @@ def open_envs(
     if task.simulator:
         return open_vector(task, task.simulator, seeds)
     start = partial(backend_module(task.backend).start, task, num_envs, seeds, threads, processes)
-    envs = VectorEnv(task, num_envs, start)
+    envs = (CompiledVectorEnv if task.backend == "compiled" else VectorEnv)(task, num_envs, start)
     return envs if lazily else envs.start()
 
 

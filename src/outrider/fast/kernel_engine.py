@@ -8,8 +8,9 @@ from torch import Tensor
 
 from outrider.config.schema import Config
 from outrider.explore.bonuses.base import BonusLoss
-from outrider.fast.kernels.acting import KernelActor, KernelCritic
+from outrider.fast.kernels.acting import KernelCritic
 from outrider.fast.kernels.epochs import LOGGED_TERMS, KernelEpoch
+from outrider.fast.kernels.fused import FusingActor
 from outrider.fast.kernels.novelty import KERNEL_BONUSES, KernelRND, RNDEpoch
 from outrider.fast.kernels.team import Team
 from outrider.fast.torch_engine import FastTorchEngine
@@ -40,7 +41,7 @@ class KernelEngine(FastTorchEngine):
     ) -> NetworkActor:
         if greedy:
             return super().actor(network, rng, greedy)
-        return KernelActor(network, rng, self.spaces, self.team)
+        return FusingActor(network, rng, self.spaces, self.team)
 
     def critic(self, network: ActorCritic) -> Critic:
         return KernelCritic(network, self.spaces, self.team)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.envs.compiled.vector import BlockActing
 from outrider.nets.actor_critic import ActorCritic, Decision
 from outrider.nets.layers import Tensors
 from outrider.rollout.feeds import Feed
@@ -43,6 +44,10 @@ class Actor(Stateful, ABC):
     def begin(self, feed: Feed, hidden: Tensor) -> Acting:
         """Begin a rollout from this hidden state."""
         return _TorchActing(self, feed, hidden)
+
+    def in_blocks(self) -> BlockActing | None:
+        """Return the rollout that has just begun as compiled code, if this actor has that."""
+        return None
 
     @abstractmethod
     def act(self, observations: Tensors, starts: Tensor, hidden: Tensor) -> Decision:

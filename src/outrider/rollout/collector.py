@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
+from outrider.envs.compiled.vector import CompiledVectorEnv
 from outrider.envs.episodes import Episode
 from outrider.envs.vector import VectorEnv
 from outrider.rollout.actors import Actor
-from outrider.rollout.feeds import DeviceFeed, Feed, HostFeed
+from outrider.rollout.feeds import CompiledFeed, DeviceFeed, Feed, HostFeed
 from outrider.rollout.frames import DenseFrameBuffer, FrameBuffer
 from outrider.rollout.storage import Rollout
 from outrider.state import Stateful
@@ -49,7 +51,8 @@ class Collector(Stateful):
             self._make_feed = partial(DeviceFeed, self.pool, envs=envs.on_device)
         else:
             self.pool = FrameBuffer(fields, frame_stack, capacity, device)
-            self._make_feed = partial(HostFeed, self.pool, envs=envs)
+            feed: Any = CompiledFeed if isinstance(envs, CompiledVectorEnv) else HostFeed
+            self._make_feed = partial(feed, self.pool, envs=envs)
         self.clock = Clock()
         self.step = 0  # the run's step that the rollout in progress has reached
         self.current: State = {}  # the observations to act on next, packed by the frame buffer
@@ -109,9 +112,11 @@ class Collector(Stateful):
         """
         feed = self._make_feed(self.pool.restart(self.current), self.starts, most, self.clock)
         # An environment has made t - skipped transitions, and the slowest one t - lag.
-        start, t, skipped, lag = self.step, 0, np.zeros(self.envs.num_envs, int), 0
+        start, skipped, lag = self.step, np.zeros(self.envs.num_envs, int), 0
         with torch.no_grad(), _threads_for(self.envs.num_envs), self.pinned():
             acting = self.actor.begin(feed, self.carry)
+            t = feed.run(self.actor.in_blocks, start, stride)
+            self.step = start + t * stride
             while t - lag < wanted:
                 self.step = start + (t - lag + 1) * stride
                 active = feed.step(t, acting.act(t), self.step)

@@ -1,13 +1,15 @@
 """A feed carries one rollout's steps from the environments into the frame buffer, for the actor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.envs.contract import DeviceSteps
+from outrider.envs.compiled.vector import BlockActing, CompiledVectorEnv
+from outrider.envs.contract import DeviceSteps, put
 from outrider.envs.episodes import Episode
 from outrider.envs.vector import VectorEnv
 from outrider.nets.layers import Tensors
@@ -44,6 +46,10 @@ class Feed(ABC):
     @abstractmethod
     def step(self, t: int, actions: Array | Tensor, number: int) -> Array | None:
         """Take step t, the run's step `number`. Return the active rows, or None if all were."""
+
+    def run(self, in_blocks: Callable[[], BlockActing | None], start: int, stride: int) -> int:
+        """Take all the steps after the run's `start` in compiled code, or none. Return how many."""
+        return 0
 
     @abstractmethod
     def finish(self) -> Array:
@@ -91,6 +97,30 @@ class HostFeed(Feed):
     def finish(self) -> Array:
         following = np.where(self.starts[1:], self._final_frames, self.stacks[1:, :, -1])
         return np.concatenate([self.stacks[:-1, :, 1:], following[..., None]], axis=2)
+
+
+@dataclass
+class CompiledFeed(HostFeed):
+    """Lets compiled environments write a whole rollout into the frame buffer, where they can."""
+
+    envs: CompiledVectorEnv
+
+    def run(self, in_blocks: Callable[[], BlockActing | None], start: int, stride: int) -> int:
+        if not self.envs.can_run or (acting := in_blocks()) is None:
+            return 0
+        pool, done, length = self.pool, self.starts[1:], len(self.pool)
+        frames, into = pool.reserve(self.rewards.size)
+        self.stacks[1:] = frames.reshape(self.steps, self.count, 1)
+        numbers = range(start + stride, start + (self.steps + 1) * stride, stride)
+        if (outcomes := self.envs.run(acting, into, done, numbers)) is None:
+            pool.length = length
+            return 0
+        self.rewards, self.terminated, has_final_obs, final_obs, self.episodes = outcomes
+        self.has_next, self._final_frames = has_final_obs | ~done, self.stacks[:-1, :, 0].copy()
+        self._final_frames[has_final_obs], into = pool.reserve(int(has_final_obs.sum()))
+        put(into, slice(None), final_obs)
+        self.clock.lap("simulator")
+        return self.steps
 
 
 @dataclass

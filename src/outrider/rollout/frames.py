@@ -20,6 +20,7 @@ class FrameBuffer:
         self, fields: Sequence[Field], frame_stack: int, capacity: int, device: torch.device
     ) -> None:
         self.frame_stack, self.capacity, self.device = frame_stack, capacity, device
+        self.length = 0
         self._numbers: dict[int, int] = {}  # by fingerprint
         self._unsent: list[tuple[str, int, Array]] = []  # field, first number and frames
         self._frames: Tensors = {}
@@ -31,13 +32,15 @@ class FrameBuffer:
         self.arrays = {name: rows.numpy() for name, rows in self._frames.items() if rows.is_cpu}
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return self.length
 
     def add(self, frames: Arrays) -> Array:
         """Store the frames that are new, and return the number of every frame."""
-        known, start = self._numbers, len(self._numbers)
+        known, start = self._numbers, self.length
+        assert start == len(known)
         numbers = np.array([known.setdefault(key, len(known)) for key in fingerprints(frames)])
-        if (end := len(known)) - start < len(numbers):
+        self.length = end = len(known)
+        if end - start < len(numbers):
             # New numbers are given in order, so each first appears where the maximum rises.
             highest = np.maximum.accumulate(np.concatenate([[start - 1], numbers]))
             frames = {name: array[highest[1:] > highest[:-1]] for name, array in frames.items()}
@@ -49,6 +52,17 @@ class FrameBuffer:
             else:
                 self._unsent.append((name, start, array))
         return numbers
+
+    def reserve(self, count: int) -> tuple[Array, Arrays]:
+        """Return the numbers and the memory of more frames, to write whether or not they repeat.
+
+        The memory holds until the next call, and `add` cannot follow.
+        """
+        start, self.length = self.length, self.length + count
+        if self.length > self.capacity:
+            self._grow(self.length * 5 // 4, start)
+        rows = {name: array[start : self.length] for name, array in self.arrays.items()}
+        return np.arange(start, self.length), rows
 
     def send(self, *arrays: Array) -> list[Tensor]:
         """Return the arrays on the device, in one upload with any frames that are not there yet."""
@@ -91,7 +105,7 @@ class FrameBuffer:
 
     def restart(self, packed: State) -> Array:
         """Empty the buffer of all but the packed observations, and return their new stacks."""
-        self._numbers.clear()
+        self.length, self._numbers = 0, {}
         stacks: Array = self.add({name: packed["frames"][name] for name in self._frames})
         return np.asarray(stacks[packed["stacks"]])
 
@@ -108,11 +122,6 @@ class FrameBuffer:
 
 class DenseFrameBuffer(FrameBuffer):
     """Stores every frame in the order that it came, since finding equal ones needs the host."""
-
-    length = 0
-
-    def __len__(self) -> int:
-        return self.length
 
     def rows(self, start: int, stop: int) -> Tensors:
         """Return views of these frames, to read or to write."""

@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from outrider.envs.compiled.vector import Block
 from outrider.types import Array
 
 SCORE, LENGTH, DEADLINE, SUCCESS = range(4)  # the columns of a tally
@@ -70,23 +71,22 @@ def play(
     rules: Rules,
     batch: Batch,
     steps: Steps,
-    ids: Array,
+    block: Block,
     scratch: Scratch,
     only_resets: bool,
     categories: Array,
-    actor: tuple[int, int],
 ) -> None:
-    """Take the environments `ids` through the steps, and reset each when its episode ends.
+    """Take a block of environments through the steps, and reset each when its episode ends.
 
-    `actor` is zeros, or the address of a C function and its first argument. That is called with
-    each step's number, to write the actions. It must never read an observation that is outside
-    `categories`, so one of those raises an error.
+    The block's actor must never read an observation that is outside its `categories`, so one of
+    those raises an error.
     """
     rng, words, spare, action = scratch
     for t in range(len(steps.rewards)):
-        if actor[0]:
-            _call(actor[0], actor[1], t)
-        for i in ids:
+        if block.function:
+            block.time[0] = t
+            _call(block.function, block.argument)
+        for i in block.ids:
             state, tally, done = batch.states[i], batch.tallies[i], only_resets
             for j in range(WORDS - 1):
                 words[j] = batch.generators[i, j]
@@ -131,11 +131,11 @@ def play(
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, function: Any, first: Any, second: Any) -> Any:
-    """Call the C function at an address, with two 64-bit integers."""
+def _call(_: Any, function: Any, argument: Any) -> Any:
+    """Call the C function at an address, with one pointer."""
 
     def emit(_: Any, build: Any, __: Any, given: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)])
         build.call(build.inttoptr(given[0], kind.as_pointer()), given[1:])
 
-    return types.void(types.int64, types.int64, types.int64), emit
+    return types.void(types.int64, types.int64), emit

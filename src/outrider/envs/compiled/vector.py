@@ -1,0 +1,108 @@
+"""Compiled environments that can also take a whole rollout in one call, with a compiled actor."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from outrider.envs.contract import take
+from outrider.envs.episodes import Episode
+from outrider.envs.vector import VectorEnv
+from outrider.spaces.fields import MASK
+from outrider.system.watchdog import HangError
+from outrider.types import Array, Arrays
+
+if TYPE_CHECKING:  # numba is slow to import
+    from outrider.envs.compiled_backend import CompiledBackend
+
+
+class Block(NamedTuple):
+    """Some environments, and the C function that writes their actions for the step in `time`."""
+
+    ids: Array
+    function: int  # its address, or 0 if the actions are there already
+    argument: int
+    time: Array
+
+
+class BlockActing(Protocol):
+    """An actor at work on one rollout, as compiled code."""
+
+    @property
+    def actions(self) -> Array:
+        """[T, N, width], as the blocks write them."""
+
+    def run(self, play: Callable[[Block], None]) -> None:
+        """Call `play` with each block, on any threads."""
+
+
+class Outcomes(NamedTuple):
+    """What T steps of N environments gave, as [T, N] arrays."""
+
+    rewards: Array
+    terminated: Array
+    has_final_obs: Array  # where an episode ended in a valid observation
+    final_obs: Arrays  # those observations
+    episodes: list[Episode]
+
+
+class CompiledVectorEnv(VectorEnv):
+    backend: "CompiledBackend"
+
+    @property
+    def can_run(self) -> bool:
+        """Whether all environments are playing, and `observe` writes just what the actor reads."""
+        if self._unpaused is not None or self.spaces.frame_stack > 1:
+            return False
+        (field,), written = self.spaces.frames, self.backend.steps.observations
+        is_converted = field.channels_last or field.starts or field.offset is not None
+        return field.dtype == written.dtype and not is_converted
+
+    def run(
+        self, acting: BlockActing, into: Arrays, done: Array, numbers: range
+    ) -> Outcomes | None:
+        """Take the run's steps `numbers`, and write their [T·N] observations and [T, N] ends.
+
+        If anything is amiss, it changes no environment and returns None. Taking the same steps one
+        by one then finds the first fault, and names it.
+        """
+        backend, (field,) = self.backend, self.spaces.frames
+        steps = backend.allocate(len(numbers))
+        steps = steps._replace(
+            actions=acting.actions,
+            observations=into[field.name].reshape(steps.observations.shape),
+            masks=into.get(MASK, steps.masks).reshape(steps.masks.shape),
+            done=done,
+        )
+        undo = backend.undoing()
+        try:
+            with backend.watchdog:
+                acting.run(partial(backend.play, steps, np.array(field.sizes, np.int64)))
+        except HangError:
+            raise
+        except Exception:
+            return undo()
+        final_obs = backend.read(steps.final_obs[done])
+        has_final_obs = done.copy()
+        if len(final_obs[field.name]):
+            valid = self.spaces.is_valid(final_obs, within_bounds=True)
+            has_final_obs[done] = rows = ~steps.terminated[done] | (
+                True if valid is None else valid
+            )
+            final_obs = take(final_obs, rows)
+        if not (
+            np.isfinite(steps.rewards).all()
+            and np.isfinite(steps.actions).all()
+            and all(field.is_invalid(batch[field.name]) is None for batch in (into, final_obs))
+            and not (MASK in into and len(self.spaces.actions.stuck(into[MASK])))
+        ):
+            return undo()
+
+        self.observations = backend.arrive(steps)
+        self.scores, self.lengths, _ = backend.tallied(backend.batch.tallies)
+        self._step, self.time = numbers[-1], self.time + len(numbers)
+        times, envs = np.nonzero(done)
+        columns = envs, np.array(numbers)[times], *backend.tallied(steps.tallies[done])
+        episodes = [*map(Episode, *(column.tolist() for column in columns))]
+        return Outcomes(steps.rewards, steps.terminated, has_final_obs, final_obs, episodes)
