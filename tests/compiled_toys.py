@@ -1,6 +1,9 @@
 """Small simulators for `CompiledEnv`. Each class costs seconds to compile, so there are few."""
 
+import enum
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -39,7 +42,7 @@ class Corridor(outrider.CompiledEnv):
 
     @staticmethod
     def reset_state(state, rng):
-        state[0] = rng.random() < 0.5
+        state[0] = float(rng.random() < 0.5)
 
     def step_state(self, state, action, rng):
         state[0] = place = min(moved(state[0], action, by=1), self.length)
@@ -88,3 +91,64 @@ class Puck(outrider.CompiledEnv):
     @staticmethod
     def observe(state, out):
         out[0], out[1] = state[0], state[1]
+
+
+class Cell(enum.IntEnum):
+    FLOOR = 0
+    WALL = 1
+
+
+class Goal(NamedTuple):
+    x: int
+    y: int
+
+
+ROOM, SPEEDS = ["#####", "#...#", "#.#.#", "#...#", "#####"], [0, 0.5, 1]
+NOISE = [[0.01 * (row + column) for column in range(20)] for row in range(20)]
+
+
+class Room(outrider.CompiledEnv):
+    """Written in as many idioms as may be, with a picture and several actions."""
+
+    observation_space = spaces.Box(0, 255, (5, 5, 2), np.uint8)
+    action_space = spaces.MultiDiscrete([3, 3], start=[-1, -1])
+    state_size, max_episode_steps, BRIGHT = 3, 9, 255
+
+    def __init__(self, mode="hard", limit=None):
+        self.walls = np.array([[cell == "#" for cell in row] for row in ROOM])
+        self.goal, self.mode, self.limit, self.shaping = (
+            Goal(3, 3),
+            mode,
+            limit,
+            lambda x: math.tanh(x),
+        )
+
+    @property
+    def side(self):
+        return len(self.walls)
+
+    @classmethod
+    def brightness(cls):
+        return cls.BRIGHT
+
+    @staticmethod
+    def is_wall(x, y):
+        return (Cell.WALL if ROOM[y][x] == "#" else Cell.FLOOR) == Cell.WALL
+
+    def reset_state(self, state, rng):
+        corners = np.array([1, 3])
+        rng.shuffle(corners)
+        state[:] = float(corners[0]), 1.0, rng.normal() + rng.integers(0, 3)
+
+    def step_state(self, state, action, rng):
+        x, y = [int(state[i]) + action[i] for i in range(2)]
+        assert 0 <= x < self.side
+        if not Room.is_wall(x, y):
+            state[:2] = x, y
+        distance = math.hypot(self.goal.x - state[0], self.goal.y - state[1])
+        cost = SPEEDS[x % 3] + NOISE[x][y] if self.mode == "hard" else 0
+        return -self.shaping(distance) - cost * self.observation_space.shape[0], distance == 0
+
+    def observe(self, state, out):
+        out[:, :, 0] = self.walls * self.brightness()
+        out[int(state[1]), int(state[0]), 1] = Room.brightness()

@@ -6,9 +6,10 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from compiled_toys import Corridor, Puck
+from compiled_toys import Corridor, Puck, Room
 from gymnasium.utils.env_checker import check_env
 from helpers import TESTS, assert_same_run, envs_of, plan, random_steps, rows, summary, train
+from pytest import approx
 
 import outrider
 from outrider.envs.calls import EnvCall
@@ -29,7 +30,7 @@ def test_an_instance_is_a_gymnasium_environment(kind):
     ("kind", "truth"),
     [
         pytest.param(CartPole, partial(gym.make, "CartPole-v1"), id="CartPole"),
-        *(pytest.param(kind, kind, id=kind.__name__) for kind in (Corridor, Puck, Snake)),
+        *(pytest.param(kind, kind, id=kind.__name__) for kind in (Corridor, Puck, Room, Snake)),
     ],
 )
 def test_the_compiled_batch_gives_the_numbers_of_single_environments(kind, truth):
@@ -37,24 +38,28 @@ def test_the_compiled_batch_gives_the_numbers_of_single_environments(kind, truth
     with envs_of(kind, 3) as envs:
         assert envs.task.backend == "compiled"
         seeds, rng = Seeds(0, Purpose.TRAINING), np.random.default_rng(0)
+
+        def read(observation):
+            return envs.spaces.read_one(observation)["observation"][0]
+
         now = [env.reset(seed=seeds.integer(i, 1)) for i, env in enumerate(singles)]
         for _ in range(200):
             masks = envs.observations.get("action_mask")
             for i, (observation, info) in enumerate(now):
-                assert (envs.observations["observation"][i] == observation).all()
+                assert (envs.observations["observation"][i] == read(observation)).all()
                 assert masks is None or (masks[i] == info["action_mask"]).all()
             actions = envs.spaces.actions.sample(rng, 3, masks)
             actions[:, len(envs.spaces.actions.sizes) :] *= 1.5  # some are beyond the bounds
             step, episodes = envs.step(actions)
             for i, action in enumerate(envs.spaces.actions.decode_each(actions)):
                 observation, reward, terminated, truncated, info = singles[i].step(action)
-                assert (step.rewards[i], step.terminated[i]) == (reward, terminated)
+                assert (step.rewards[i], step.terminated[i]) == (approx(reward, 1e-12), terminated)
                 assert step.done[i] == (terminated or truncated)
                 now[i] = singles[i].reset() if step.done[i] else (observation, info)
                 if step.done[i]:
                     final, ends = step.final_obs["observation"][step.done[:i].sum()], ends + 1
                     is_valid = observation in singles[i].observation_space
-                    assert (final == observation).all() or not is_valid
+                    assert (final == read(observation)).all() or not is_valid
                     assert episodes.pop(0).success == info.get("is_success")
     assert ends > 10
 
@@ -150,8 +155,10 @@ def test_a_resume_is_exact(settings):
     assert "callbacks" not in settings or rows("whole")[-1]["episode/return_mean"] > 100
 
 
-def test_a_callback_reads_each_state():
+def test_a_callback_reads_each_state_and_sets_the_limit():
     with envs_of(Corridor, 3) as envs:
+        envs.call(EnvCall("set", "max_episode_steps", (1,)))
+        assert [*random_steps(envs, 13)][-1][0].done.all()
         states = envs.call(EnvCall("get", "state"))
         assert [state[0] for state in states] == envs.observations["observation"][:, 0].tolist()
 

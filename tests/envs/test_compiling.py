@@ -18,7 +18,7 @@ PHYSICS = """
 import numba
 import numpy as np
 
-GAIN, TABLE = 2.0, np.array([1.0, 2.0])
+GAIN, TABLE = 2.0, np.resize([1.0, 2.0], 200_000)  # too long for numba to copy
 
 class Air:
     drag = 0.5
@@ -41,7 +41,7 @@ import numpy as np
 from compiled_toys import Puck
 import physics
 
-WORDS, QUEUE = {"a": 1}, collections.deque([1])
+WORDS, QUEUE, RNG = {"a": 1}, collections.deque([1]), np.random.default_rng()
 
 def helper(self, state, rng):
     %s
@@ -88,6 +88,8 @@ def test_helpers_in_another_module_compile_and_follow_an_edit(game):
     assert first_reward(kind := game()) == 7.5
     sys.modules["physics"].TABLE[1] = 3  # as in a notebook
     assert first_reward(kind) == 8.5
+    sys.modules["physics"].TABLE = np.resize([1.0, 2.0], 200_000)
+    assert first_reward(kind) == 7.5
 
 
 def test_any_edit_changes_the_key_and_a_parameter_does_not(game):
@@ -118,9 +120,11 @@ REFUSED = {
     "own state": ("return self.state[0]", "'state'"),
     "attribute": ("self.count += 1; return 0.0", "all that changes in `state`"),
     "table": ("self.table[0] = 1; return 0.0", "all that changes in `state`"),
+    "own generator": ("return RNG.random()", "Draw from rng"),
     "choice": ("return rng.choice(3)", r"integers\(a, b\)"),
     "one bound": ("return rng.integers(3)", r"integers\(a, b\)"),
     "in a method": ("return self.at(0.5)", "must be an int"),
+    "mixed": ("state[:] = 1, 0.5; return 0.0", "one type"),
     "import": ("import os; return 0.0", "unsupported opcode"),
     "unsafe numpy": ("return np.random.rand()", "global generator. Draw from rng"),
     "unsafe random": ("return random.gauss(0, 1)", "global generator. Draw from rng"),
@@ -132,9 +136,16 @@ REFUSED = {
 def test_what_cannot_compile_is_named_with_its_line(game, name):
     line, advice = REFUSED[name]
     with pytest.raises(outrider.UsageError, match=advice) as caught:
-        first_reward(game(line))
+        train(game(line))
+    assert not Path("run").exists()
     number, line = (17, "return self.table[index]") if name == "in a method" else (10, line)
     assert f"game.py, line {number}:\n    {line}\n" in str(caught.value)
+
+
+def rebinding(self, state, action, rng):
+    state += 1
+    state = state + 1
+    return state[0], False
 
 
 @pytest.mark.parametrize(
@@ -145,6 +156,7 @@ def test_what_cannot_compile_is_named_with_its_line(game, name):
         ({"observation_space": spaces.Dict(a=spaces.Discrete(2))}, "Give a Box"),
         ({"observe": lambda state, out: None}, r"observe\(state, out\). Make it a @staticmethod"),
         ({"observe": lambda self, state, out: state}, r"out\[:\] = "),
+        ({"step_state": rebinding}, "name state to a new array, at .*\n    state = state \\+ 1"),
         ({"action_mask": lambda self, state, out: None}, "take no mask"),
         ({"step_state": lambda self, state, action, rng: 1.0}, r"returns \(reward, terminated\)"),
         ({"reset_state": lambda self, state, rng: state[2]}, r"state\[2\].*\nIndexError"),

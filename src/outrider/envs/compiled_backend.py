@@ -5,29 +5,19 @@ from contextlib import closing
 from typing import Any, cast
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from outrider.envs import gymnasium_backend
 from outrider.envs.calls import EnvCall
 from outrider.envs.compiled.compiling import compile_loop
 from outrider.envs.compiled.env import CompiledEnv, action_dtype, defines
 from outrider.envs.compiled.lines import naming_the_line
-from outrider.envs.compiled.loop import (
-    LENGTH,
-    SCORE,
-    SUCCESS,
-    WORDS,
-    Batch,
-    Rules,
-    Scratch,
-    Steps,
-    play,
-)
+from outrider.envs.compiled.loop import LENGTH, SCORE, SUCCESS, Batch, Rules, Scratch, Steps, play
 from outrider.envs.compiled.vector import Block
 from outrider.envs.contract import Backend, Step
 from outrider.envs.families.base import Env, Family
 from outrider.envs.guard import watchdog_for
-from outrider.envs.making import Factory
+from outrider.envs.making import Factory, time_limits
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.spaces.actions import DiscreteActions
@@ -63,33 +53,14 @@ class CompiledBackend:
         self.env = env = cast(CompiledEnv, self.made.unwrapped)
         self.scratch = self._scratch()
         self._scratches: dict[int, Scratch] = {}  # one for each block
-        self.batch = Batch(
-            states=np.zeros((num_envs, env.state_size)),
-            generators=np.zeros((num_envs, WORDS), np.uint64),
-            tallies=np.zeros((num_envs, 4)),
-        )
+        self.batch = Batch.new(num_envs, env.state_size)
         self.steps = self.allocate(1)  # the last one
         self.restart(seeds)
-        self._compile()
         self.watchdog = watchdog_for(task.settings)
 
     def restart(self, seeds: Seeds, limit: int | None = None) -> None:
-        self.seeds, self.resets = seeds, 0
-        part = self.spaces.actions.parts[()]
-        if isinstance(part, DiscreteActions):
-            decoding = np.broadcast_arrays(
-                part.start, 1.0, -np.inf, np.full(len(part.sizes), np.inf)
-            )
-        else:
-            decoding = part.centre, part.scale, part.low, part.high
-        self.rules = Rules(
-            decoding=np.array(decoding, float),
-            rounds_to_whole=part.dtype.kind != "f",
-            rounds_to_float32=part.dtype == np.float32,
-            part=0 if isinstance(self.env.action_space, spaces.Discrete) else slice(None),
-            limit=float(min(limit or np.inf, self.task.limit or np.inf)),
-            patience=float(self.task.patience(seeds) or np.inf),
-        )
+        self.seeds, self.limit, self.resets = seeds, limit, 0
+        self._compile()
 
     def reset(self) -> Arrays:
         """Seed each generator as Gymnasium's back end would. Later episodes draw on from it."""
@@ -118,7 +89,7 @@ class CompiledBackend:
             return list(self.batch.states.copy())
         answer = request.apply(self.made)
         if request.kind != "get":
-            self._compile()  # this only reads the parameters again, unless their types are new
+            self._compile()
         return [answer] * len(self.everyone)
 
     def state_dict(self) -> State:
@@ -145,12 +116,9 @@ class CompiledBackend:
 
     def allocate(self, count: int) -> Steps:
         """Return room for so many steps."""
-        space, actions, shape = (
-            self.env.observation_space,
-            self.spaces.actions,
-            (count, len(self.everyone)),
-        )
-        is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        space, actions = self.env.observation_space, self.spaces.actions
+        shape = count, len(self.everyone)
+        is_category = isinstance(space, Discrete | MultiDiscrete)
         frames = (*shape, *(space.shape or (1,))), np.int32 if is_category else space.dtype
         return Steps(
             actions=np.empty((*shape, actions.width), np.float32),
@@ -211,6 +179,23 @@ class CompiledBackend:
         return Scratch.new(np.empty(self.spaces.actions.width, action_dtype(self.env.action_space)))
 
     def _compile(self) -> None:
+        """Read the instance as it is now. Only new code, or a parameter's new type, compiles."""
+        part, is_one = self.spaces.actions.parts[()], isinstance(self.env.action_space, Discrete)
+        if isinstance(part, DiscreteActions):
+            starts = np.resize(part.start, len(part.sizes))
+            decoding = [(start, 1, -np.inf, np.inf) for start in starts]
+        else:
+            decoding = [*zip(part.centre, part.scale, part.low, part.high, strict=True)]
+        limits = [layer._max_episode_steps for layer in time_limits(self.made)]
+        limit = min(each or np.inf for each in (self.limit, self.env.max_episode_steps, *limits))
+        self.rules = Rules(
+            decoding=np.array(decoding, float),
+            rounds_to_whole=part.dtype.kind != "f",
+            rounds_to_float32=part.dtype == np.float32,
+            part=0 if is_one else slice(None),
+            limit=float(limit),
+            patience=float(self.task.patience(self.seeds) or np.inf),
+        )
         self.loop = compile_loop(self.env, *self._arguments(self.everyone, False))
 
     def _step(self, ids: Array, only_resets: bool) -> None:

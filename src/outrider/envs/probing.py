@@ -67,6 +67,8 @@ def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
     """
     if task.simulator:
         return Probe(replace(task, shared=_changed_by_code(first_env(task.simulator.env))), [])
+    if task.backend == "compiled":  # so that what cannot compile is refused before the run begins
+        open_envs(task, 1, SEEDS).close()
     if not task.is_users:
         return Probe(task, [])
     if task.sharing == "isolated":

@@ -33,6 +33,8 @@ def warm_up(
         return
     task, seeds = trainer.collector.envs.task, Seeds(config.run.seed, Purpose.WARM_UP)
     most = STAGGERED_ENVS if config.rollout.stagger else WARM_UP_ENVS
+    if task.backend == "compiled":  # a step of many costs little more than one of a few
+        most = max(most, config.rollout.num_envs // 8)
     count = task.size or min(config.rollout.num_envs, most)
     with (
         closing(open_envs(task, count, seeds, resolved(config.run.threads), processes)) as envs,

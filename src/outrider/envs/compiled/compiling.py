@@ -7,10 +7,12 @@ it. So an edit, on disk or in a notebook, can never run stale code.
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.types import NumpyFlatType
 
 from outrider.envs.compiled.env import CompiledEnv
 from outrider.envs.compiled.lines import quote
@@ -24,13 +26,14 @@ USE_RNG = (
 )
 IN_STATE = "Keep all that changes in `state`. Parameters, tables and constants are read-only."
 REMEDIES = {  # by a pattern in numba's message
-    r"Generator": USE_RNG,
-    r"read-only|STORE_GLOBAL|setitem\(readonly|Cannot modify": IN_STATE,
-    r"etitem\(.*\), float|etitem.*x float": "An index must be an int, so put it inside int(...).",
+    r"Generator|'(np_random|_?rng)'": USE_RNG,
+    r"'state' of|read-only|STORE_GLOBAL|setitem\(readonly|Cannot modify": IN_STATE,
+    r"slice<a:b>, Tuple": "Give the items of the tuple one type, as with float(...).",
+    r"etitem\(.*\), (\w*Tuple\([^()]*)?float": "An index must be an int, so put it in int(...).",
     r"scipy": "Install SciPy, or write it as a loop.",
     r"Untyped global|Unknown attribute": (
         "Check the name. A constant or an attribute can be a number, a string, a list, an array,"
-        " a function, or an object that holds those."
+        " a function of your own, or an object that holds those."
     ),
     r"unify": "Give a variable, and each return of a function, one type.",
     r"": "Write it with numbers, arrays, loops, math and the NumPy functions that numba supports.",
@@ -39,23 +42,32 @@ RETURN_THEM = "Check that step_state returns (reward, terminated), and is_succes
 PLACE = re.compile(r'(?:File "|Raised from |" at )(.+?)(?:", line | \()(\d+)')
 AS_PYTHON = "--backend gymnasium runs it as Python."
 
-_compiled: dict[Hashable, Callable[..., None]] = {}
+# With each loop are the functions that own its constants. A refusal is kept too, since the probes
+# before training each try again.
+_compiled: dict[Hashable, tuple[Callable[..., None] | UsageError, object]] = {}
 
 
 def compile_loop(env: CompiledEnv, *arguments: Any) -> Callable[..., None]:
     """Return `play` for the environment as it is now, given arguments of the types to come."""
     translation, kinds = Translation(env), (*map(numba.typeof, arguments),)
     if (key := (translation.key, kinds)) not in _compiled:
-        loop = numba.njit(play, nogil=True, no_cfunc_wrapper=True)
-        try:
-            with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
-                compiled = loop.compile((numba.typeof(translation.env), *kinds))
-        except Exception as error:
-            raise _explain(error, env, translation) from None
-        for place, cause, remedy in _unsafe_uses(translation):
-            raise _refusal(env, place.filename, place.line, cause, remedy)
-        _compiled[key] = compiled
-    return lambda *given: _compiled[key](translation.env, *given)
+        _compiled[key] = _compile(env, translation, kinds), translation.functions
+    if isinstance(loop := _compiled[key][0], UsageError):
+        raise loop
+    return partial(loop, translation.env)
+
+
+def _compile(env: CompiledEnv, translation: Translation, kinds: tuple[Any, ...]) -> Any:
+    """Return the loop's entry point, which skips numba's choice by types, or else the refusal."""
+    loop = numba.njit(play, nogil=True, no_cfunc_wrapper=True)
+    try:
+        with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
+            entry = loop.compile((numba.typeof(translation.env), *kinds))
+    except Exception as error:
+        return _explain(error, env, translation)
+    for place, cause, remedy in _unsafe_uses(translation):
+        return _refusal(env, place.filename, place.line, cause, remedy)
+    return entry
 
 
 def _explain(error: Exception, env: CompiledEnv, translation: Translation) -> UsageError:
@@ -79,12 +91,10 @@ def _unsafe_uses(translation: Translation) -> Iterator[tuple[Any, str, str]]:
         for version in function.overloads.values():
             typed = version.type_annotation
             for call, signature in typed.calltypes.items():
-                is_flat = signature and isinstance(
-                    (*signature.args, 0)[0], numba.types.NumpyFlatType
-                )
-                if is_flat and getattr(call, "op", "") != "getiter":
+                operation, kinds = getattr(call, "op", ""), signature.args if signature else ()
+                if operation != "getiter" and kinds and isinstance(kinds[0], NumpyFlatType):
                     yield call.loc, "an index into .flat is not checked", "Use .ravel() instead."
-                callee = typed.typemap[call.func.name] if getattr(call, "op", "") == "call" else 0
+                callee = typed.typemap[call.func.name] if operation == "call" else None
                 if _is_global_random(getattr(callee, "typing_key", None)):
                     yield call.loc, "it draws from a global generator", USE_RNG
 

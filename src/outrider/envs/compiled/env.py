@@ -1,12 +1,16 @@
 """`CompiledEnv`: a simulator's functions, and a Gymnasium environment that runs them as Python."""
 
+import dis
+import inspect
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from outrider.envs.compiled.lines import quote
 from outrider.errors import UsageError
 from outrider.spaces.actions import Actions
 from outrider.spaces.fields import MASK
@@ -62,10 +66,10 @@ class CompiledEnv(gym.Env[Any, Any]):
         super().reset(seed=seed)
         if "_elapsed" not in vars(self):
             refuse_incomplete(self)
-            self._options = sum(Actions(self.action_space).sizes)
+            self._mask_size = sum(Actions(self.action_space).sizes)
         self.state, self._elapsed = np.zeros(self.state_size), 0
         _fill(self.reset_state, self.state, self.state, self.np_random)
-        return self._observation(), self._mask()
+        return _observation(self), _mask(self)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, State]:
         if isinstance(self.action_space, spaces.Discrete):
@@ -75,10 +79,10 @@ class CompiledEnv(gym.Env[Any, Any]):
         reward, terminated = self.step_state(self.state, action, self.np_random)
         self._elapsed += 1
         truncated = self._elapsed == self.max_episode_steps
-        info = {} if terminated else self._mask()
+        info = {} if terminated else _mask(self)
         if (terminated or truncated) and defines(self, "is_success"):
             info["is_success"] = bool(self.is_success(self.state))
-        return self._observation(), float(reward), bool(terminated), truncated, info
+        return _observation(self), float(reward), bool(terminated), truncated, info
 
     def clone_state(self) -> tuple[Array, int]:
         """Return a copy of the episode's state, apart from the generator's."""
@@ -88,18 +92,20 @@ class CompiledEnv(gym.Env[Any, Any]):
         """Go back to what `clone_state` returned."""
         self.state, self._elapsed = clone[0].copy(), clone[1]
 
-    def _observation(self) -> Any:
-        space = self.observation_space
-        out = np.zeros(space.shape or (1,), space.dtype)
-        _fill(self.observe, out, self.state, out)
-        return out[0] if isinstance(space, spaces.Discrete) else out.reshape(space.shape or ())
 
-    def _mask(self) -> State:
-        if not defines(self, "action_mask"):
-            return {}
-        out = np.ones(self._options, bool)
-        _fill(self.action_mask, out, self.state, out)
-        return {MASK: out}
+def _observation(env: CompiledEnv) -> Any:
+    space = env.observation_space
+    out = np.zeros(space.shape or (1,), space.dtype)
+    _fill(env.observe, out, env.state, out)
+    return out[0] if isinstance(space, spaces.Discrete) else out.reshape(space.shape or ())
+
+
+def _mask(env: CompiledEnv) -> State:
+    if not defines(env, "action_mask"):
+        return {}
+    out = np.ones(env._mask_size, bool)
+    _fill(env.action_mask, out, env.state, out)
+    return {MASK: out}
 
 
 def defines(env: CompiledEnv, name: str) -> bool:
@@ -145,8 +151,26 @@ def refuse_incomplete(env: CompiledEnv) -> None:
                 f"{name} needs a function {key}({', '.join(parameters)}). Make it a @staticmethod,"
                 " or put self before those."
             ) from None
+        if key != "is_success":
+            _refuse_rebinding(getattr(env, key), position=int("out" in parameters))
     if defines(env, "action_mask") and isinstance(env.action_space, spaces.Box):
         raise UsageError(f"{name} has continuous actions, which take no mask. Remove action_mask.")
+
+
+def _refuse_rebinding(function: Callable[..., Any], position: int) -> None:
+    """Raise at `out = ...` or `state = ...`, which would leave the given array as it was."""
+    if not (code := getattr(function, "__code__", None)):
+        return
+    name = [*inspect.signature(function).parameters][position]
+    for before, now in pairwise(dis.get_instructions(code)):
+        is_in_place = before.opname == "BINARY_OP" and before.argrepr.endswith("=")
+        stores = now.opname.startswith("STORE_FAST") and now.argrepr.partition(",")[0] == name
+        if stores and not is_in_place and now.positions:
+            raise UsageError(
+                f"{function.__qualname__} gives the name {name} to a new array, at"
+                f" {quote(code.co_filename, now.positions.lineno or 0)}Write into the one that is"
+                f" given, as in {name}[:] = ..., or use another name."
+            )
 
 
 def _fill(function: Callable[..., Any], target: Array, *arguments: Any) -> None:

@@ -22,9 +22,14 @@ class Batch(NamedTuple):
     generators: Array  # [N, WORDS]
     tallies: Array  # [N, 4], of the episodes in progress
 
+    @classmethod
+    def new(cls, count: int, state_size: int) -> "Batch":
+        generators = np.zeros((count, WORDS), np.uint64)
+        return cls(np.zeros((count, state_size)), generators, np.zeros((count, 4)))
+
 
 class Rules(NamedTuple):
-    decoding: Array  # [4, width]: each action's centre, scale, lowest value and highest
+    decoding: Array  # [width, 4]: each action's centre, scale, lowest value and highest
     rounds_to_whole: bool
     rounds_to_float32: bool
     part: int | slice  # of a decoded row, which `step_state` is given
@@ -94,8 +99,8 @@ def play(
 
             if not only_resets:
                 for j in range(len(action)):  # as `Actions.decode` does
-                    value = rules.decoding[0, j] + rules.decoding[1, j] * steps.actions[t, i, j]
-                    value = min(max(value, rules.decoding[2, j]), rules.decoding[3, j])
+                    value = rules.decoding[j, 0] + rules.decoding[j, 1] * steps.actions[t, i, j]
+                    value = min(max(value, rules.decoding[j, 2]), rules.decoding[j, 3])
                     value = np.rint(value) if rules.rounds_to_whole else value
                     action[j] = np.float32(value) if rules.rounds_to_float32 else value
                 reward, terminated = env.step_state(state, action[rules.part], rng)

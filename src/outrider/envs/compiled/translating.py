@@ -11,7 +11,7 @@ Nothing of the user's is changed. Each function is copied with globals of its ow
 
 import dis
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from enum import Enum
 from numbers import Number
@@ -20,11 +20,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import is_jitted, register_jitable
+from numba.extending import is_jitted
 from xxhash import xxh3_128_intdigest
 
 from outrider.envs.compiled.env import FUNCTIONS, CompiledEnv
 from outrider.envs.compiled.records import Record, make_record
+from outrider.envs.compiled.substitutes import SUBSTITUTES
 
 LIBRARIES = {"numpy", "numba", *sys.stdlib_module_names}  # numba has its own versions of these
 MAX_DEPTH = 4  # of objects within objects
@@ -44,6 +45,7 @@ class Translation:
 
     def __init__(self, env: CompiledEnv) -> None:
         self._names, known = {*FUNCTIONS}, 0  # of the attributes that any of the functions reads
+        self._is_constant = False
         while known < len(self._names):
             known = len(self._names)
             self.functions: dict[FunctionType, Any] = {}
@@ -60,20 +62,23 @@ class Translation:
             case None | Number() | np.generic() | str() | Enum():
                 return value
             case np.ndarray():
-                view = value.view()
+                # Of a large constant numba keeps only the address, so it must be our own.
+                view = value.copy() if self._is_constant else value.view()
                 view.flags.writeable = False
                 return view
             case list() | tuple():
                 return self._sequence(value, depth)
             case ModuleType():
-                return self._module(value, vars(value).get)
+                return self._module(value, vars(value))
             case FunctionType() if not _is_library(value):
                 return self._function(value)
+            case MethodType(__func__=function, __self__=type() as kind):
+                return self._function(lambda *arguments: function(kind, *arguments))
             case type() if not (_is_library(value) or issubclass(value, Enum | tuple | Exception)):
-                return self._module(value, lambda name: getattr(value, name, None))
+                return self._module(value, {key: getattr(value, key, None) for key in dir(value)})
         return self._record(value, depth) if _is_plain(value) and depth < MAX_DEPTH else value
 
-    def _function(self, function: FunctionType) -> Any:
+    def _function(self, function: Any) -> Any:
         if function in self.functions:
             return self.functions[function]
         code, scope = function.__code__, {"__name__": function.__module__}
@@ -93,12 +98,11 @@ class Translation:
             cell.cell_contents = self._constant(original.cell_contents)
         return self.functions[function]
 
-    def _module(self, owner: Any, find: Callable[[str], Any]) -> ModuleType:
+    def _module(self, owner: Any, attributes: dict[str, Any]) -> ModuleType:
         if owner not in self._modules:
             self._modules[owner] = module = ModuleType(owner.__name__)
-            for name in sorted(self._names):
-                if (value := find(name)) is not None:
-                    setattr(module, name, self._constant(value, name))
+            for name in sorted(self._names & attributes.keys()):
+                setattr(module, name, self._constant(attributes[name], name))
         return self._modules[owner]
 
     def _record(self, owner: Any, depth: int) -> Record:
@@ -123,7 +127,11 @@ class Translation:
 
     def _constant(self, value: Any, name: str = "") -> Any:
         """Translate a value that becomes part of the machine code."""
-        value = self._translate(value, depth=0)
+        outer, self._is_constant = self._is_constant, True
+        try:
+            value = self._translate(value, depth=0)
+        finally:
+            self._is_constant = outer
         self._facts.append((name, self._describe(value, with_values=True)))
         return value
 
@@ -164,18 +172,3 @@ def _is_plain(value: Any) -> bool:
 def _is_data(value: Any) -> bool:
     """Return whether it can be an argument. A generator would be shared by all environments."""
     return not isinstance(value, ModuleType | np.random.Generator | set)
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    low = a if a_min is None else np.maximum(a, a_min)
-    return low if a_max is None else np.minimum(low, a_max)
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def _norm(x: Any, ord: Any = None) -> Any:
-    return np.sqrt((x * x).sum()) if ord is None else np.linalg.norm(x, ord)
-
-
-# numba's own version of the first refuses a scalar, and of the second needs SciPy.
-SUBSTITUTES = {id(np.clip): _clip, id(np.linalg.norm): _norm}

@@ -83,14 +83,10 @@ class CompiledVectorEnv(VectorEnv):
             raise
         except Exception:
             return undo()
-        final_obs = backend.read(steps.final_obs[done])
-        has_final_obs = done.copy()
-        if len(final_obs[field.name]):
-            valid = self.spaces.is_valid(final_obs, within_bounds=True)
-            has_final_obs[done] = rows = ~steps.terminated[done] | (
-                True if valid is None else valid
-            )
-            final_obs = take(final_obs, rows)
+        final_obs, has_final_obs = backend.read(steps.final_obs[done]), done.copy()
+        if (valid := self.spaces.is_valid(final_obs, within_bounds=True)) is not None:
+            has_final_obs[done] = kept = valid | ~steps.terminated[done]
+            final_obs = take(final_obs, kept)
         if not (
             np.isfinite(steps.rewards).all()
             and np.isfinite(steps.actions).all()

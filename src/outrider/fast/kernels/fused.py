@@ -58,14 +58,17 @@ class FusedActing:
     def run(self, play: Callable[[Block], None]) -> None:
         self.acting.source.follow(self.acting.pool)
         self.acting.steps = len(self.actions)
-        self._play, self._errors = play, list[BaseException]()
+        # A block that reports nothing was interrupted as it began, where ctypes hides the error.
+        self._errors = dict[int, BaseException](enumerate(KeyboardInterrupt() for _ in self.blocks))
+        self._play = play
         self._rollout()
-        if self._errors:
-            raise self._errors[0]
+        for error in self._errors.values():
+            raise error
 
     def _play_block(self, index: int) -> None:
         """A thread holds the GIL only to enter the simulator's loop."""
         try:
             self._play(self.blocks[index])
+            del self._errors[index]
         except BaseException as error:  # it cannot pass through the team's C code
-            self._errors.append(error)
+            self._errors[index] = error
