@@ -81,8 +81,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	.venv-gpu/bin/pip install --quiet -e . rsl-rl-lib
 	touch $@
 
-# RLtools also needs a C++ compiler and OpenBLAS: on Debian, g++ and libopenblas-dev.
+# RLtools and PufferLib also need a C++ compiler and OpenBLAS: on Debian, g++ and libopenblas-dev.
 .venv-peers/installed: benchmarks/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -c constraints.txt -r benchmarks/requirements.txt
+	.venv-peers/bin/python benchmarks/install_pufferlib.py
 	touch $@

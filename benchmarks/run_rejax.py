@@ -17,7 +17,7 @@ import jax  # noqa: E402
 import rejax  # noqa: E402
 
 ppo = rejax.PPO.create(
-    env=workload.env,
+    env=workload.env.removeprefix("outrider/"),
     num_envs=workload.num_envs,
     num_steps=workload.num_steps,
     num_minibatches=workload.rollout // workload.minibatch_size,

@@ -25,6 +25,7 @@ class Peer(NamedTuple):
 PEERS = {
     "rltools": Peer("RLtools", "run_rltools.py"),
     "rejax": Peer("Rejax", "run_rejax.py"),
+    "pufferlib": Peer("PufferLib", "run_pufferlib.py"),
     "sbx": Peer("SBX", "run_peer.py"),
     "sb3": Peer("SB3", "run_peer.py"),
     "release": Peer(f"Outrider {RELEASE}", "run_outrider.py"),
@@ -55,9 +56,14 @@ VIEW_ALONE = ("bonus=none", "env.observation_keys=image")
 RND = ("preset=atari-rnd", "rollout.warmup_steps=16")
 BODY = Workload("HalfCheetah-v5", 8, 256, 64, 10, "mlp", "sbx", 2, 10)
 PONG = Workload("PongNoFrameskip-v4", 8, 128, 256, 4, "nature", "sb3", 1, 3)
+COMPILED = "outrider/CartPole-v1"
+WIDE = Workload(COMPILED, 1024, 64, 4096, 1, "mlp", "rejax", 5, 40)
 WORKLOADS = {
     "pendulum": Workload("Pendulum-v1", 8, 256, 64, 10, "mlp", "rltools", 2, 40),
     "cartpole": Workload("CartPole-v1", 8, 32, 256, 20, "mlp", "rejax", 20, 400),
+    "compiled": Workload(COMPILED, 8, 32, 256, 20, "mlp", "rejax", 20, 400),
+    "compiled-wide": WIDE,
+    "compiled-wide-pufferlib": replace(WIDE, peer="pufferlib"),
     "halfcheetah": BODY,
     "ant": replace(BODY, env="Ant-v5", held_out=True),
     "swimmer": replace(BODY, env="Swimmer-v5", held_out=True),
