@@ -35,8 +35,7 @@ TOYS = TESTS / "toys.py"
 SMALL = {"num_envs": 4, "num_steps": 16, "threads": 1, "device": "cpu", "eval_every": 0}
 # One discount and one λ, so that a return is its advantage plus its value.
 ONE_GAE = {"gamma": 0.99, "reward.value_lambda": "auto"}
-UNTRACED = {"speed.trace": False}  # for a long budget that is cut short: a trace takes seconds
-IN_EPISODES = {"num_steps": 30, "network.sequence_length": 5, **UNTRACED}  # those of Recall
+IN_EPISODES = {"num_steps": 30, "network.sequence_length": 5}  # those of Recall
 
 
 def train(env, run_dir="run", **settings):

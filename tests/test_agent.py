@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import TOYS, UNTRACED, assert_identical, rows, saved, train
+from helpers import TOYS, assert_identical, rows, saved, train
 from toys import Aim, Counting, Masked, Match, Noise, Toy
 
 import outrider
@@ -97,11 +97,8 @@ def test_a_stop_condition_waits_for_100_episodes_and_for_every_environment():
         def outcome(self, action):
             return 1.0, self.t == self.length, False
 
-    assert (
-        train(Counting, "even", total_steps="1M", **UNTRACED, stop_at_return=5).summary["steps"]
-        == 512
-    )
-    run = train(Uneven, "uneven", total_steps="1M", **UNTRACED, stop_at_return=1)
+    assert train(Counting, "even", total_steps="1M", stop_at_return=5).summary["steps"] == 512
+    run = train(Uneven, "uneven", total_steps="1M", stop_at_return=1)
     assert (run.summary["steps"], run.summary["status"]) == (448, "finished")
 
 

@@ -12,6 +12,7 @@ REMOVED = {
     "speed.onednn",
     "speed.shared_patches",
     "speed.skip_zeros",
+    "speed.trace",
 }
 CHANGED = (
     "Agent.predict: the default of state was None, and is 'kept'",

@@ -39,7 +39,6 @@ KINDS = {
     "ppo": {"env": "CartPole-v1"},
     "ppo-torch": {"env": "CartPole-v1", **TORCH},
     "ppo-plain": {"env": "Pendulum-v1", "speed.fast_paths": False},
-    "ppo-traced": {"env": "Pendulum-v1", "speed.trace": True},
     "vpg": {"env": "Pendulum-v1", "algo": "vpg"},
     "gsde": {"env": "Pendulum-v1", "policy.deviation": "gsde"},
     "gymnasium": {"env": "Hopper-v5", "backend": "gymnasium"},

@@ -13,7 +13,6 @@ import torch
 from helpers import (
     SMALL,
     TOYS,
-    UNTRACED,
     assert_same_run,
     flags,
     is_alive,
@@ -30,7 +29,7 @@ import outrider
 from outrider import RunError
 from outrider.system.child import Child
 
-ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL | UNTRACED)]
+ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL)]
 ENDLESS += ["--run-dir", "run", "--total-steps", "1G"]
 
 
@@ -40,7 +39,7 @@ def steps_saved(run="run"):
 
 @pytest.mark.parametrize(("case", "steps"), [("minigrid", 2500), ("vpg", 6000)])
 def test_sigkill_at_random_moments_loses_nothing(case, steps, tmp_path):
-    shorter = {"total-steps": steps, **UNTRACED}
+    shorter = {"total-steps": steps}
     kills, _ = kill_and_compare(case, 2, tmp_path, random.Random(case), shorter)
     assert kills >= 1
 

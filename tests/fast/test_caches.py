@@ -14,7 +14,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import outrider
-from outrider.fast.caching import cached_njit
+from outrider.fast.caching import cache_for
 
 SCRIPT = """
 import numpy as np
@@ -46,7 +46,8 @@ def triple(monkeypatch):
     function = runpy.run_path("tripling.py", run_name=__name__)["triple"]
 
     def call(x):
-        compiled = cached_njit(function)
+        compiled = numba.njit(function)
+        compiled._cache = cache_for(function)
         return compiled(x), bool(compiled.stats.cache_hits)
 
     return call

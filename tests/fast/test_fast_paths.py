@@ -3,26 +3,21 @@
 import subprocess
 import sys
 import tomllib
-from functools import partial
+from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tomli_w
 import torch
 from helpers import assert_same_run, experience_of, plan, train, trainer_for, untimed
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
-from toys import Aim, Masked, Sprite
+from toys import Aim, Masked, Match, Sprite
 
 import outrider
-from outrider.fast.patches import SharedPatchStack, convolve_distinct
-from outrider.fast.torch_engine import Bfloat16Trunk
-from outrider.fast.windows import number_windows
+from outrider.fast import gpu
+from outrider.fast.torch_engine import Bfloat16Trunk, FastTorchEngine
 from outrider.learn.phase import TorchEpoch
 from outrider.nets.actor_critic import Trunk
-from outrider.nets.convolutions import NATURE, ConvStack, small_convs, tiled_convs
 from outrider.settings.learning import NetworkSettings
 
 PLAIN = {"fast_paths": False, "slice_size": 4096}
@@ -60,75 +55,47 @@ def test_sharing_and_slicing_change_no_gradient(env, settings):
     assert_near(gradients(env, fast, **settings), gradients(env, PLAIN, **settings))
 
 
-def tiled(batch, shape, tile, dtype):
-    rng = np.random.default_rng(0)
-    tiles = rng.integers(0, 2, (batch, 1, -(-shape[1] // tile), -(-shape[2] // tile)))
-    tiles = tiles * (rng.random(tiles.shape) < 0.05)
-    pixels = tiles.repeat(tile, 2).repeat(tile, 3)[..., : shape[1], : shape[2]]
-    return torch.from_numpy((pixels * np.arange(1, shape[0] + 1)[:, None, None]).astype(dtype))
+@pytest.fixture
+def compiled_as_on_a_gpu(monkeypatch):
+    """From the call on, a CPU's torch engine compiles, with this in the place of torch.compile."""
+
+    class Compiling(FastTorchEngine):
+        def __init__(self, config, spaces, say):
+            super().__init__(config, spaces, say)
+            self.compiler = gpu.Compiler(False, cache(say))
+
+    def use(compile):
+        monkeypatch.setattr(torch, "compile", compile)
+        monkeypatch.setattr("outrider.fast.choice.FastTorchEngine", Compiling)
+
+    return use
 
 
-class AsFloats(nn.Module):
-    def forward(self, values):
-        return values.double()
+def test_a_gpus_compiled_functions_give_the_eager_run_bit_for_bit(compiled_as_on_a_gpu):
+    settings = {"bonus": "rnd", "memory": "lstm", "network.sequence_length": 2, "total_steps": 128}
+    eager = train(Masked, "eager", speed={"kernels": False}, **settings)
+    compiled_as_on_a_gpu(lambda graph, mode, **_: graph)
+    compiled = train(Masked, "compiled", speed={"kernels": False}, **settings)
+    assert "without compilation" not in (compiled.dir / "console.log").read_text()
+    assert_same_run(compiled, eager)
 
 
-@pytest.mark.parametrize(
-    ("shape", "tile", "dtype", "convs"),
-    [
-        ((4, 84, 84), 12, np.uint8, NATURE),
-        ((3, 63, 50), 9, np.uint8, NATURE),
-        ((1, 84, 84), 12, np.float32, NATURE),
-        ((3, 64, 64), 7, np.uint8, tiled_convs(7)),
-        ((3, 7, 7), 1, np.uint8, small_convs(7)),
-        ((2, 37, 41), 6, np.uint8, small_convs(37)),
-    ],
-)
-def test_shared_patches_equal_dense_convolutions(shape, tile, dtype, convs):
-    images, stack = (
-        tiled(64, shape, tile, dtype),
-        SharedPatchStack(AsFloats(), shape[0], convs).double(),
-    )
-    assert convolve_distinct(images, stack)[1] >= 2
-    stack.convs[0].bias.data[::2] = -1e6  # channels that never respond
-    results = []
-    for convolve in (partial(ConvStack.forward, stack), stack):
-        features = convolve(images)
-        weights = torch.linspace(-1, 1, features.numel()).view(features.shape)
-        results.append([features, *torch.autograd.grad(features, stack.parameters(), weights)])
-    torch.testing.assert_close(*results)
+def test_the_gpus_compiler_builds_each_function_once_and_its_failure_is_caught(
+    compiled_as_on_a_gpu, capsys
+):
+    graphs, real = [], torch.compile
 
+    def backend(graph, inputs):
+        graphs.append(graph)
+        if len(graphs) > 1:
+            raise RuntimeError("no triton")
+        return graph
 
-def test_noise_takes_the_dense_path():
-    stack, noise = ConvStack(AsFloats(), 4, NATURE), torch.randint(256, (8, 4, 84, 84)).byte()
-    assert convolve_distinct(noise, stack)[1] == 0
-
-
-@settings(max_examples=40)
-@given(st.integers(0, 999), st.integers(1, 3), st.integers(1, 3))
-def test_windows_are_numbered_alike_exactly_when_equal(seed, side, stride):
-    words = np.random.default_rng(seed).integers(-1, 1, (3, 2, 7, 6)).astype(np.int32)
-    numbers, windows = number_windows(words, side, side, stride, stride, 1.0)
-    every = np.lib.stride_tricks.sliding_window_view(words, (side, side), (2, 3))
-    every = every[:, :, ::stride, ::stride].transpose(0, 2, 3, 1, 4, 5)
-    np.testing.assert_array_equal(windows[numbers], every.reshape(*numbers.shape, -1))
-    assert len(np.unique(windows, axis=0)) == len(windows)
-
-
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [
-        (Masked, {"memory": "lstm", "bonus": "rnd"}),
-        (Aim, {"algo": "vpg", "policy.deviation": "gsde"}),
-    ],
-)
-def test_a_trace_gives_the_eager_run_bit_for_bit(env, settings):
-    traced = train(env, "traced", speed={"trace": True}, **settings)
-    assert "without compilation" not in (traced.dir / "console.log").read_text()
-    assert_same_run(
-        traced,
-        train(env, "eager", speed={"trace": False, "kernels": False}, **settings),
-    )
+    compiled_as_on_a_gpu(lambda graph, mode, **more: real(graph, backend=backend, **more))
+    with trainer_for(Match, speed={"kernels": False}) as trainer:
+        trainer.update(0, 64)
+    assert len(graphs) == 2  # the acting step, and the gradient
+    assert capsys.readouterr().out.count("Running without compilation") == 1
 
 
 WITHOUT_THE_FOLDER = """import sys, outrider
@@ -138,18 +105,12 @@ outrider.evaluate(outrider.train(config="plain.toml", run_dir="plain", quiet=Tru
 
 @pytest.mark.parametrize("env", ["MiniGrid-Fetch-5x5-N2-v0", "Pendulum-v1"])
 def test_without_the_folder_a_run_is_the_same_but_for_rounding(env):
-    fast = train(env, epochs=2, **{"speed.trace": env == "Pendulum-v1"})
+    fast = train(env, epochs=2)
     config = tomllib.loads((fast.dir / "config.toml").read_text())
     Path("plain.toml").write_text(tomli_w.dumps({**config, "speed": {"fast_paths": False}}))
     subprocess.run([sys.executable, "-c", WITHOUT_THE_FOLDER], check=True)
     for ours, theirs in zip(untimed(fast), untimed("plain"), strict=True):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
-
-
-def test_only_a_long_run_is_traced():
-    for steps, is_traced in (("5M", True), ("1k", False)):
-        made = plan("CartPole-v1", total_steps=steps, device="cpu", speed={"kernels": False})
-        assert made.config.speed.trace == is_traced
 
 
 @pytest.mark.parametrize("name", ["compile", "bfloat16"])

@@ -10,12 +10,11 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
-from helpers import plan, trainer_for
+from helpers import plan
 from toys import Match
 
 from outrider.config.code import Code
 from outrider.errors import RunError, UsageError
-from outrider.fast import tracing
 from outrider.parallel import asynchronous
 from outrider.system.devices import share_gpus, take_gpu
 from outrider.tools.sweep import executors
@@ -89,20 +88,3 @@ def test_a_stopped_ray_sweep_starts_no_more_runs(monkeypatch):
     with pytest.raises(RunError, match="stopped"):
         pool.train({}, Code(), Path("run"), 1)
     assert (ray.shutdown.call_count, ray.remote()().remote.call_count) == (1, 0)
-
-
-def test_the_gpus_compiler_builds_each_trace_once_and_its_failure_is_caught(monkeypatch, capsys):
-    graphs, real = [], torch.compile
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        if len(graphs) > 1:
-            raise RuntimeError("no triton")
-        return graph
-
-    monkeypatch.setattr(torch, "compile", lambda e, mode, **more: real(e, backend=backend, **more))
-    monkeypatch.setattr(tracing, "interpret", lambda *e: tracing.compile_for_gpu(False, *e))
-    with trainer_for(Match, speed={"trace": True}) as trainer:
-        trainer.update(0, 64)
-    assert len(graphs) == 2  # the acting step, and the gradient
-    assert capsys.readouterr().out.count("Running without compilation") == 1

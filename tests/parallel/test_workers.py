@@ -16,7 +16,6 @@ import torch
 from helpers import (
     SMALL,
     TOYS,
-    UNTRACED,
     assert_identical,
     assert_same_run,
     flags,
@@ -41,7 +40,7 @@ from outrider.system.child import Child
 from outrider.system.machine import RankInfo
 from outrider.system.seeds import Purpose
 
-ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL | UNTRACED)]
+ENDLESS = ["train", f"{TOYS}:Match", *flags(SMALL)]
 ENDLESS += ["--run-dir", "run", "--total-steps", "1G"]
 SAME_DATA = [
     ("MiniGrid-Fetch-5x5-N2-v0", {"backend": "gymnasium", "bonus.share": 1, "memory": "gru"}),
@@ -166,7 +165,7 @@ def on_two_machines():
 
 def test_two_torchrun_launchers_carry_on_after_a_rank_is_killed():
     with_loopback_only(on_two_machines)
-    train(f"{TOYS}:Match", "whole", workers=2, total_steps=6400, **UNTRACED)
+    train(f"{TOYS}:Match", "whole", workers=2, total_steps=6400)
     assert "Resuming" in Path("machine-0/run/console.log").read_text()
     assert_same_run("whole", "machine-0/run")
     assert not [*Path("machine-1").iterdir()]
@@ -191,7 +190,7 @@ def test_sigterm_to_any_rank_saves_the_run():
     assert saved("run")["step"] == rows("run")[-1]["step"]
 
 
-ASYNC = {"workers": 2, "worker_mode": "async", **UNTRACED}
+ASYNC = {"workers": 2, "worker_mode": "async"}
 
 
 def test_asynchronous_workers_learn_stop_at_an_evaluation_and_resume():
@@ -261,7 +260,7 @@ def test_a_worker_that_keeps_dying_fails_the_run_with_its_traceback():
 
 @pytest.mark.parametrize("kernels", [True, False])
 def test_workers_share_steps_and_statistics_but_never_a_non_finite_gradient(kernels):
-    made = partial(trainer_for, Aim, speed={"kernels": kernels, "trace": False})
+    made = partial(trainer_for, Aim, speed={"kernels": kernels})
     with made() as one, made(seed=1) as other, nameless_file() as file:
         for trainer in (one, other):
             trainer.join(SharedMemory(trainer, file.fileno()))

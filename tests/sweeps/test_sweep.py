@@ -33,7 +33,7 @@ SWEEP = ["sweep", "mine.toml", "--trust-code"]
 
 
 def write(text, steps=384):
-    Path("mine.toml").write_text(f"{BASE}total_steps = {steps}\nspeed.trace = false\n{text}")
+    Path("mine.toml").write_text(f"{BASE}total_steps = {steps}\n{text}")
 
 
 def trials():

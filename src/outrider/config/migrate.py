@@ -30,6 +30,7 @@ REMOVED = (
     "speed.onednn",
     "speed.shared_patches",
     "speed.skip_zeros",
+    "speed.trace",
 )
 # Format 1 made these ids without their family's preprocessing.
 RAW_FRAMES = r"(ale_py|gymnasium)[\w.]*:(ALE/|CarRacing).*|ale_py:.*|CarRacing"

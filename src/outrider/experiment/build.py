@@ -43,7 +43,7 @@ PARAMETERS = ("observation_space", "action_space", "features")  # a user's class
 
 
 def build_engine(config: Config, spaces: Spaces, say: Callable[[str], None] = print) -> Engine:
-    """Return the engine that [speed] asks for. `say` is told if a trace fails."""
+    """Return the engine that [speed] asks for. `say` is told if compiling fails."""
     if not config.speed.fast_paths:
         return TorchEngine(resolved(config.speed.slice_size))
     from outrider.fast.choice import fast_engine
@@ -52,8 +52,8 @@ def build_engine(config: Config, spaces: Spaces, say: Callable[[str], None] = pr
 
 
 def build_evaluation_engine(config: Config, spaces: Spaces) -> Engine:
-    """Return the engine without traces, which take longer to make than an evaluation takes."""
-    return build_engine(replace(config, {"speed.trace": False, "speed.compile": False}), spaces)
+    """Return the engine without compilation, which takes longer than an evaluation does."""
+    return build_engine(replace(config, {"speed.compile": False}), spaces)
 
 
 def build_trainer(

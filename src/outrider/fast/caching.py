@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 
 
@@ -57,10 +56,3 @@ def cache_for(function: Callable[..., Any]) -> Any:
         return Cache(function)
     except (RuntimeError, OSError):
         return NullCache()
-
-
-def cached_njit(function: Callable[..., Any]) -> Any:
-    """Compile a function as `numba.njit(cache=True, nogil=True)` does, with a checked cache."""
-    compiled = numba.njit(nogil=True)(function)
-    compiled._cache = cache_for(function)
-    return compiled

@@ -6,11 +6,8 @@ from outrider.config.keys import fill
 from outrider.config.schema import Config
 from outrider.errors import UsageError
 from outrider.fast.torch_engine import FastTorchEngine
-from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import kind_of
-
-CALLS_TO_REPAY_A_TRACE = 2_500  # tracing takes 2 s, and saves 0.8 ms on each gradient step
 
 
 def resolve_speed(config: Config, spaces: Spaces) -> Config:
@@ -20,9 +17,7 @@ def resolve_speed(config: Config, spaces: Spaces) -> Config:
         raise UsageError(f"kernels do not serve {obstacle}. Use --speed.kernels auto.")
     if speed.cuda_graphs and (kind_of(config.run.device) != "cuda" or speed.compile is False):
         raise UsageError("speed.cuda_graphs needs --device cuda and --speed.compile true.")
-    config = fill(config, {"speed.kernels": not (obstacle or reason_for_torch(config, spaces))})
-    trace = not config.speed.kernels and _is_worth_tracing(config, spaces)
-    return fill(config, {"speed.trace": trace, "speed.compile": speed.cuda_graphs})
+    return fill(config, {"speed.kernels": not obstacle, "speed.compile": speed.cuda_graphs})
 
 
 def fast_engine(config: Config, spaces: Spaces, say: Callable[[str], None]) -> FastTorchEngine:
@@ -41,8 +36,8 @@ def describe_engine(config: Config, spaces: Spaces) -> str:
 
         return f"The network runs in compiled kernels. {compile_notice()}".strip()
     obstacle = obstacle_to_kernels(config, spaces)
-    why = f"kernels do not serve {obstacle}" if obstacle else reason_for_torch(config, spaces)
-    return f"The network runs in torch: {why or 'speed.kernels is false'}."
+    why = f"kernels do not serve {obstacle}" if obstacle else "speed.kernels is false"
+    return f"The network runs in torch: {why}."
 
 
 def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
@@ -62,20 +57,3 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
         f"policy.deviation {config.policy.deviation}": config.policy.deviation != "learned",
     }
     return next((what for what, holds in obstacles.items() if holds), None)
-
-
-def reason_for_torch(config: Config, spaces: Spaces) -> str | None:
-    """Return why `auto` prefers torch where the kernels could serve."""
-    return "a trace is asked for" if config.speed.trace else None
-
-
-def _is_worth_tracing(config: Config, spaces: Spaces) -> bool:
-    if config.run.device != "cpu" or config.network.encoder != "mlp":
-        return False
-    # A trace cannot follow texts, whose length varies, or whatever a user's class does in Python.
-    if spaces.has("text") or config.update.runs_users_code():
-        return False
-    steps = config.run.total_steps / resolved(config.parallel.workers)
-    gradient_steps = steps * config.update.epochs / resolved(config.update.minibatch_size)
-    calls = gradient_steps + steps / config.rollout.num_envs / 4  # acting saves a quarter as much
-    return calls * resolved(config.network.sequence_length) >= CALLS_TO_REPAY_A_TRACE

@@ -1,7 +1,7 @@
-"""The torch engine with its fast paths: traces, and layers that skip repeated work."""
+"""The torch engine with its fast paths: compilation on a GPU, and no repeated work on a CPU."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from outrider.config.schema import Config
-from outrider.fast import distinct, tracing
+from outrider.fast import distinct, gpu
 from outrider.learn.engine import TorchEngine
 from outrider.learn.minibatches import Minibatches
 from outrider.learn.phase import Epoch, Phase
 from outrider.nets.actor_critic import ActorCritic, Trunk
-from outrider.nets.convolutions import ConvStack
 from outrider.nets.layers import Tensors
 from outrider.nets.words import Vocabulary, WordEncoder
 from outrider.rollout.actors import NetworkActor
@@ -25,17 +24,14 @@ T = TypeVar("T")
 
 
 class FastTorchEngine(TorchEngine):
-    """Torch for what the kernels do not serve. `say` is told if a trace fails."""
+    """Torch for what the kernels do not serve. `say` is told if compiling fails."""
 
     def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
         super().__init__(resolved(config.speed.slice_size))
         self.spaces, self.variants = spaces, _variants(config)
-        self.tracer: tracing.Tracer | None = None
+        self.compiler: gpu.Compiler | None = None
         if config.speed.compile and config.run.device != "cpu":
-            compiler = partial(tracing.compile_for_gpu, config.speed.cuda_graphs)
-            self.tracer = tracing.Tracer(compiler, cache(say))
-        elif config.speed.trace:
-            self.tracer = tracing.Tracer(tracing.interpret, cache(say))
+            self.compiler = gpu.Compiler(config.speed.cuda_graphs, cache(say))
 
     def variant(self, plain: type[T]) -> type[T]:
         return self.variants.get(plain, plain)
@@ -43,13 +39,13 @@ class FastTorchEngine(TorchEngine):
     def actor(
         self, network: ActorCritic, rng: np.random.Generator, greedy: bool = False
     ) -> NetworkActor:
-        if self.tracer:
-            return tracing.TracedActor(network, rng, greedy, self.tracer)
+        if self.compiler:
+            return gpu.CompiledActor(network, rng, greedy, self.compiler)
         return super().actor(network, rng, greedy)
 
     def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
-        if self.tracer and isinstance(phase.minibatches, Minibatches):  # others vary in shape
-            return tracing.TracedEpoch(phase, reads, self.tracer)
+        if self.compiler and isinstance(phase.minibatches, Minibatches):  # others vary in shape
+            return gpu.CompiledEpoch(phase, reads, self.compiler)
         return super().epoch(phase)
 
 
@@ -63,14 +59,8 @@ def _variants(config: Config) -> dict[type, type]:
     """Return the subclass that stands in for each plain class."""
     if config.run.device != "cpu":
         return {Trunk: Bfloat16Trunk} if config.speed.bfloat16 else {}
-    if config.speed.trace:  # the shapes in those below depend on the data
-        return {}
     variants: dict[type, type] = {Vocabulary: distinct.TrimmingVocabulary}
-    if config.network.encoder in ("nature", "impala", "grid"):
-        from outrider.fast.patches import SharedPatchStack  # numba is slow to import
-
-        variants[ConvStack] = SharedPatchStack
-        if not config.update.augments():
-            variants[WordEncoder] = distinct.DistinctWordEncoder
-            variants[Minibatches] = distinct.DistinctMinibatches
+    if config.network.encoder in ("nature", "impala", "grid") and not config.update.augments():
+        variants[WordEncoder] = distinct.DistinctWordEncoder
+        variants[Minibatches] = distinct.DistinctMinibatches
     return variants

@@ -53,17 +53,14 @@ class ConvStack(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.convolve(self.floats(images.permute(0, 2, 3, 1)))
-
-    def convolve(self, features: Tensor, first: int = 0) -> Tensor:
-        """Run channels-last features through the layers, beginning with the `first`."""
-        features = features.permute(0, 3, 1, 2)  # still channels-last in memory, which is faster
-        for conv in [*self.convs][first:]:
-            features = self.activate(conv(features))
+        # Channels stay last in memory, which is faster.
+        features: Tensor = self.floats(images.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        for conv in self.convs:
+            features = conv(features)
+            features = (
+                functional.leaky_relu_(features, self.leak) if self.leak else features.relu_()
+            )
         return features.permute(0, 2, 3, 1)
-
-    def activate(self, values: Tensor) -> Tensor:
-        return functional.leaky_relu_(values, self.leak) if self.leak else values.relu_()
 
 
 class Impala(nn.Module):

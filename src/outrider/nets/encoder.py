@@ -49,9 +49,7 @@ class Encoder(nn.Module):
             variant(WordEncoder)(settings.vocabulary_size, field.shape[0]) for field in texts
         )
         parts = [
-            ImageEncoder(f, settings, text_width, variant)
-            if _is_convolved(f, settings)
-            else Flat(f)
+            ImageEncoder(f, settings, text_width) if _is_convolved(f, settings) else Flat(f)
             for f in others
         ]
         self.parts, width = nn.ModuleList(parts), text_width + sum(part.width for part in parts)
@@ -68,9 +66,7 @@ class Encoder(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    def __init__(
-        self, field: Field, settings: NetworkSettings, text_width: int, variant: Variant
-    ) -> None:
+    def __init__(self, field: Field, settings: NetworkSettings, text_width: int) -> None:
         super().__init__()
         channels, side = sum(field.sizes) or field.shape[0], min(field.shape[1:])
         self.stack: nn.Module
@@ -80,7 +76,7 @@ class ImageEncoder(nn.Module):
             convs = small_convs(side)
             if settings.encoder == "nature" and is_picture(field):
                 convs = tiled_convs(settings.tile) if settings.tile else NATURE
-            self.stack = variant(ConvStack)(Floats(field), channels, convs)
+            self.stack = ConvStack(Floats(field), channels, convs)
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))
         self.width = features.numel()

@@ -44,7 +44,7 @@ class RunSettings(v.Section):
     threads: Annotated[
         v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None
-    """CPU threads for torch and the simulators. auto shares the usable CPUs among workers."""
+    """CPU threads for networks and simulators. auto shares the usable CPUs among workers."""
     stop_at_return: Annotated[v.OrNone[v.Real], Short(), Trait.CHANGEABLE, Trait.COMMON] = None
     """Stop when the last 100 episodes average this return."""
     stop_at_success: Annotated[v.OrNone[v.Fraction], Short(), Trait.CHANGEABLE, Trait.COMMON] = None
@@ -105,10 +105,7 @@ class SpeedSettings(v.Section):
     fast_paths: Annotated[bool, Trait.INCIDENTAL] = True
     """false turns every fast path off, leaving plain torch: the same method, more slowly."""
     kernels: FastPath = None
-    """Act and learn in compiled code in the place of torch. auto does on a CPU, where it is
-    faster."""
-    trace: FastPath = None
-    """Record torch's operations once and replay them without Python. auto does for mlp in torch."""
+    """Act and learn in compiled code in the place of torch. auto does wherever they serve."""
     compile: Annotated[FastPath, GPU] = None
     """Compile torch's operations on a GPU. auto does with cuda_graphs."""
     slice_size: Tuning[v.OrAuto[v.Count]] = None

@@ -31,8 +31,8 @@ class RND(BuiltInBonus):
         names = {field.name for field in self.fields}
         self.frames = frames = [frame for frame in spaces.frames if frame.name in names]
         self.whiteners = nn.ModuleList(_Whitener(frame, settings.input_clip) for frame in frames)
-        self.target = _Network(frames, engine, is_predictor=False).requires_grad_(False)
-        self.predictor = _Network(frames, engine, is_predictor=True)
+        self.target = _Network(frames, is_predictor=False).requires_grad_(False)
+        self.predictor = _Network(frames, is_predictor=True)
         self._targets = torch.empty(0)  # the target's features of each frame in the pool
 
     def observe(self, rollout: Rollout) -> None:
@@ -101,12 +101,12 @@ class _Whitener(nn.Module):
 class _Network(nn.Module):
     """With a picture, the paper's networks. Without, 64 units and then 32."""
 
-    def __init__(self, frames: Sequence[Field], engine: Engine, is_predictor: bool) -> None:
+    def __init__(self, frames: Sequence[Field], is_predictor: bool) -> None:
         super().__init__()
         self.parts, inputs = nn.ModuleList(), 0
         for frame in frames:
             if is_picture(frame):
-                convs = engine.variant(ConvStack)(nn.Identity(), frame.shape[0], NATURE, leak=0.01)
+                convs = ConvStack(nn.Identity(), frame.shape[0], NATURE, leak=0.01)
                 self.parts.append(nn.Sequential(convs, nn.Flatten()))
                 inputs += convs(torch.zeros(1, *frame.shape)).numel()
             else:

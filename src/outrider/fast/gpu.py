@@ -1,7 +1,6 @@
-"""Running a function of tensors without Python.
+"""The acting step and the gradient on a GPU, compiled by `torch.compile`.
 
-The eager function is traced as it runs, backward pass included, so the two cannot drift apart.
-torch's interpreter replays the trace. On a GPU, `torch.compile` can compile it instead.
+The eager function is recorded as it runs, backward pass included, so the two cannot drift apart.
 """
 
 import warnings
@@ -24,43 +23,45 @@ R = TypeVar("R")
 Program: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
-class Tracer(NamedTuple):
-    build: Callable[[GraphModule, list[Tensor]], Program]  # `interpret` or `compile_for_gpu`
-    notify: Callable[[str], None]  # is told if that fails
+class Compiler(NamedTuple):
+    cuda_graphs: bool
+    notify: Callable[[str], None]  # is told of a failure
 
 
-class TracedActor(NetworkActor):
+class CompiledActor(NetworkActor):
     def __init__(
-        self, network: ActorCritic, rng: np.random.Generator, greedy: bool, tracer: Tracer
+        self, network: ActorCritic, rng: np.random.Generator, greedy: bool, compiler: Compiler
     ) -> None:
         super().__init__(network, rng, greedy)
-        self._traced = Traced(network.decide, [*network.parameters(), *network.buffers()], tracer)
+        self._compiled = Compiled(
+            network.decide, [*network.parameters(), *network.buffers()], compiler
+        )
 
     def decide(
         self, observations: Tensors, starts: Tensor, hidden: Tensor, noise: list[Tensor]
     ) -> Decision:
-        return self._traced(observations, starts, hidden, noise)
+        return self._compiled(observations, starts, hidden, noise)
 
 
-class TracedEpoch(TorchEpoch[Batch]):
-    def __init__(self, phase: Phase[Batch], reads: Sequence[Tensor], tracer: Tracer) -> None:
+class CompiledEpoch(TorchEpoch[Batch]):
+    def __init__(self, phase: Phase[Batch], reads: Sequence[Tensor], compiler: Compiler) -> None:
         super().__init__(phase)
-        self._traced = Traced(super().gradient, [*reads], tracer)
+        self._compiled = Compiled(super().gradient, [*reads], compiler)
 
     def gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self._traced(batch)
+        return self._compiled(batch)
 
 
 @dataclass
-class Traced(Generic[R]):
-    """Calls a function that returns a tuple of tensors, through a trace for each input shape.
+class Compiled(Generic[R]):
+    """Calls a function that returns a tuple of tensors, compiled for each input shape.
 
-    `state` holds every other tensor that it reads or writes. If a trace fails, the function runs.
+    `state` holds every other tensor that it reads or writes. If compiling fails, the function runs.
     """
 
     function: Callable[..., R]
     state: list[Tensor]
-    tracer: Tracer
+    compiler: Compiler
     _programs: dict[tuple[torch.Size, ...], Program | None] = field(default_factory=dict)
     _pack: Callable[[Sequence[Tensor]], Any] = tuple
 
@@ -68,14 +69,14 @@ class Traced(Generic[R]):
         tensors = _tensors_in(arguments, [])
         shapes = tuple([tensor.shape for tensor in tensors])
         if shapes not in self._programs:
-            self._programs[shapes] = self._trace(arguments, tensors + self.state)
+            self._programs[shapes] = self._build(arguments, tensors + self.state)
         if (program := self._programs[shapes]) is None:
             return self.function(*arguments)
         with torch.no_grad():
             result: R = self._pack(program(tensors + self.state))
         return result
 
-    def _trace(self, arguments: Sequence[object], inputs: list[Tensor]) -> Program | None:
+    def _build(self, arguments: Sequence[object], inputs: list[Tensor]) -> Program | None:
         from torch.fx.experimental.proxy_tensor import make_fx
 
         def traced(*_: Tensor) -> list[Tensor]:  # the tracer knows its inputs by identity
@@ -88,48 +89,18 @@ class Traced(Generic[R]):
             with warnings.catch_warnings(action="ignore"):
                 graph = _tidy(make_fx(traced)(*inputs))
                 with torch.no_grad():
-                    return self.tracer.build(graph, [tensor.detach().clone() for tensor in inputs])
+                    copies = [tensor.detach().clone() for tensor in inputs]
+                    return _compile(graph, copies, self.compiler.cuda_graphs)
         except Exception as error:
             reason = str(error).strip().partition("\n")[0][:200]
-            self.tracer.notify(f"Running without compilation: {reason}.")
+            self.compiler.notify(f"Running without compilation: {reason}.")
             return None
         finally:
             for tensor, old in zip(self.state, before, strict=True):  # tracing ran the function
                 tensor.data.copy_(old)
 
 
-def interpret(graph: GraphModule, inputs: list[Tensor]) -> Program:
-    """Return a program that calls the eager function's kernels one after another, from C++."""
-    backward = torch.ops.aten.native_layer_norm_backward.default
-    for node in graph.graph.find_nodes(op="call_function", target=backward):
-        node.target = _layer_norm_backward
-    graph.recompile()
-    script = torch.jit.trace(graph, tuple(inputs), check_trace=False).forward  # type: ignore[no-untyped-call]
-
-    def run(tensors: list[Tensor]) -> Any:
-        # Its optimiser would change kernels mid-run.
-        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            return script(*tensors)
-
-    return run
-
-
-@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
-def _scripted_backward(
-    grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor, bias: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    return torch.ops.aten.native_layer_norm_backward(  # type: ignore[no-any-return]
-        grad, x, weight.shape, mean, rstd, weight, bias, [True, True, True]
-    )
-
-
-def _layer_norm_backward(grad: Tensor, x: Tensor, _: object, *rest: Tensor) -> Any:
-    """The tracer cannot record this operator's list of flags, but a script can hold them."""
-    return _scripted_backward(grad, x, *rest[:-1])
-
-
-def compile_for_gpu(cuda_graphs: bool, graph: GraphModule, inputs: list[Tensor]) -> Program:
-    """Return the program that `torch.compile` makes of a trace."""
+def _compile(graph: GraphModule, inputs: list[Tensor], cuda_graphs: bool) -> Program:
     mode = "reduce-overhead" if cuda_graphs else None
     compiled = torch.compile(graph, mode=mode, dynamic=False, fullgraph=True)
 
