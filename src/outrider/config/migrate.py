@@ -57,8 +57,10 @@ def migrate_settings(tree: State, version: int) -> None:
         _keep_task(tree)
     if version == 1 and any(table[key] for table, key in _places(tree, "ppo.shared_network")):
         tree.setdefault("env.critic_keys", [])  # one network cannot hide a part from the actor
+    is_replaced = removed.get("speed.trace") is True or removed.get("speed.shared_patches") is True
     for table, key in _places(tree, "speed.kernels") if version == 2 else ():
-        if table[key] is True:  # they cannot serve a dim image, which a new run normalises
+        # Kernels replace those paths, but cannot serve a dim image, which a new run normalises.
+        if table[key] is True or is_replaced:
             del table[key]
 
 
