@@ -12,7 +12,7 @@ import envpool
 import numpy as np
 from workloads import WORKLOADS, report
 
-from outrider.envs.compiled.vector import Block
+from outrider.envs.contract import Block
 from outrider.envs.envpool_direct import direct
 from outrider.envs.finding import find_task
 from outrider.envs.opening import open_envs

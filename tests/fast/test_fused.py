@@ -8,7 +8,7 @@ import pytest
 from compiled_toys import Corridor, Puck
 from helpers import assert_identical, trainer_for
 
-from outrider.envs.compiled.vector import CompiledVectorEnv
+from outrider.envs.compiled_vector import CompiledVectorEnv
 
 CASES = {
     "blocks": ("outrider/CartPole-v1", {"num_envs": 300, "threads": 2}),

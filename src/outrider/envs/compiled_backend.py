@@ -13,8 +13,7 @@ from outrider.envs.compiled.compiling import compile_loop
 from outrider.envs.compiled.env import CompiledEnv, action_dtype, defines
 from outrider.envs.compiled.lines import naming_the_line
 from outrider.envs.compiled.loop import LENGTH, SCORE, SUCCESS, Batch, Rules, Scratch, Steps, play
-from outrider.envs.compiled.vector import Block
-from outrider.envs.contract import Backend, Step
+from outrider.envs.contract import Backend, Block, Step
 from outrider.envs.families.base import Env, Family
 from outrider.envs.guard import watchdog_for
 from outrider.envs.making import Factory, time_limits

@@ -4,7 +4,7 @@ An adapter is a file NAME_backend.py with two functions. `find(family, factory)`
 with its `Capabilities`, or None to leave it to another adapter. `start` returns a `Backend`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -121,6 +121,26 @@ class DeviceSteps(Protocol):
 
     def settle(self, observations: "dict[str, Tensor]") -> DeviceOutcomes:
         """Read and check the rollout's steps, given the [T·N] observations that they wrote."""
+
+
+class Block(NamedTuple):
+    """Some environments, and the C function that writes their actions for the step in `time`."""
+
+    ids: Array
+    function: int  # its address, or 0 if the actions are there already
+    argument: int
+    time: Array
+
+
+class BlockActing(Protocol):
+    """An actor at work on one rollout, as compiled code."""
+
+    @property
+    def actions(self) -> Array:
+        """[T, N, width], as the blocks write them."""
+
+    def run(self, play: Callable[[Block], None]) -> None:
+        """Call `play` with each block, on any threads."""
 
 
 def why_not_replayed(state: State) -> str:

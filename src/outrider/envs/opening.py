@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from outrider.envs.compiled.vector import CompiledVectorEnv
+from outrider.envs.compiled_vector import CompiledVectorEnv
 from outrider.envs.finding import backend_module
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.envs.compiled.vector import BlockActing
+from outrider.envs.contract import BlockActing
 from outrider.nets.actor_critic import ActorCritic, Decision
 from outrider.nets.layers import Tensors
 from outrider.rollout.feeds import Feed

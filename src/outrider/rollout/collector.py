@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrider.envs.compiled.vector import CompiledVectorEnv
+from outrider.envs.compiled_vector import CompiledVectorEnv
 from outrider.envs.episodes import Episode
 from outrider.envs.vector import VectorEnv
 from outrider.rollout.actors import Actor

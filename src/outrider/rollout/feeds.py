@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from outrider.envs.compiled.vector import BlockActing, CompiledVectorEnv
-from outrider.envs.contract import DeviceSteps, put
+from outrider.envs.compiled_vector import CompiledVectorEnv
+from outrider.envs.contract import BlockActing, DeviceSteps, put
 from outrider.envs.episodes import Episode
 from outrider.envs.vector import VectorEnv
 from outrider.nets.layers import Tensors

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from outrider.envs.compiled.vector import Block
+from outrider.envs.contract import Block
 from outrider.types import Array
 
 SCORE, LENGTH, DEADLINE, SUCCESS = range(4)  # the columns of a tally

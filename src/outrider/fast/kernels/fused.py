@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from outrider.envs.compiled.vector import Block, BlockActing
+from outrider.envs.contract import Block, BlockActing
 from outrider.fast.kernels import program
 from outrider.fast.kernels.acting import KernelActing, KernelActor
 from outrider.fast.kernels.graph import Graph

@@ -1,12 +1,11 @@
 """Compiled environments that can also take a whole rollout in one call, with a compiled actor."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from outrider.envs.contract import take
+from outrider.envs.contract import BlockActing, take
 from outrider.envs.episodes import Episode
 from outrider.envs.vector import VectorEnv
 from outrider.spaces.fields import MASK
@@ -15,26 +14,6 @@ from outrider.types import Array, Arrays
 
 if TYPE_CHECKING:  # numba is slow to import
     from outrider.envs.compiled_backend import CompiledBackend
-
-
-class Block(NamedTuple):
-    """Some environments, and the C function that writes their actions for the step in `time`."""
-
-    ids: Array
-    function: int  # its address, or 0 if the actions are there already
-    argument: int
-    time: Array
-
-
-class BlockActing(Protocol):
-    """An actor at work on one rollout, as compiled code."""
-
-    @property
-    def actions(self) -> Array:
-        """[T, N, width], as the blocks write them."""
-
-    def run(self, play: Callable[[Block], None]) -> None:
-        """Call `play` with each block, on any threads."""
 
 
 class Outcomes(NamedTuple):
