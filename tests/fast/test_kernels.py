@@ -131,7 +131,8 @@ def assert_alike(fields, actions, masked, options):
     update = {"epochs": 2, "adam_epsilon": 1e-3, "learning_rate": 1e-3, "ent_coef": 0.1}
     algo = options.get("algo", "ppo")
     options[algo] = update | options.get(algo, {})
-    if not (options.get("network.normalize_observations") or "text" in fields):
+    is_normalized = "floats" in fields and options.get("network.normalize_observations", True)
+    if not (is_normalized or "text" in fields or options.get("bonus", "none") != "none"):
         del options["rollout.warmup_steps"]
     if "grid" in fields or len({"picture", "sprite"} & {*fields}):
         options["env.image_layout"] = "grid" if "grid" in fields else "hwc"
@@ -208,7 +209,7 @@ def test_kernels_are_right_across_slices(fields, actions):
         ("gru", ["floats"], 1, {"ppo": {"separate_optimizers": True}, "network.hidden": []}),
         ("gru", ["grid", "text"], 8, {"ppo": {"shared_network": False}, "bonus": "count"}),
         ("lstm", ["picture"], 4, {"network.hidden": [16], "minibatch_size": 24}),
-        ("lstm", ["floats"], 150, {"num_envs": 2, "num_steps": 150, "minibatch_size": 300}),
+        ("lstm", ["floats"], 130, {"num_envs": 1, "num_steps": 130, "minibatch_size": 130}),
     ],
 )
 def test_kernels_remember_as_torch_does(memory, fields, length, options):
@@ -249,12 +250,18 @@ def test_kernels_read_tiles():
     assert_alike(["picture"], "one", True, {"network.tile": 7})
 
 
+def test_rnds_kernels_read_a_picture_beside_numbers():
+    options = {"bonus": "noveld", "bonus.observation_keys": "picture,kinds", "network.hidden": [8]}
+    assert_alike(["picture", "kinds"], "one", False, options | {"rollout.warmup_steps": 4})
+
+
 def test_kernels_give_the_critic_its_own_keys():
     assert_alike(["floats", "kinds"], "numbers", False, {"env.critic_keys": "kinds"})
 
 
 def test_kernels_read_stacks_of_frames():
-    options = {"num_envs": 2, "num_steps": 70, "minibatch_size": 140, "epochs": 1}
+    options = {"num_envs": 2, "num_steps": 24, "minibatch_size": 48, "epochs": 1}
+    options |= {"bonus": "rnd", "rollout.warmup_steps": 8}
     options |= {"ppo.adam_epsilon": 1e-3, "network.hidden": [16], "network.layer_norm": True}
     assert_same_learning("ALE/Pong-v5", options)
 
@@ -262,7 +269,7 @@ def test_kernels_read_stacks_of_frames():
 @pytest.mark.parametrize(
     ("fields", "options"),
     [
-        (["floats"], {"memory": "lstm", "num_envs": 260, "num_steps": 2}),
+        (["floats"], {"memory": "lstm", "num_envs": 33, "network.hidden": [96, 96]}),
         (["grid", "text"], {"env.image_layout": "grid", "num_envs": 24}),
         (["picture"], {"env.image_layout": "hwc", "bonus": "rnd", "network.hidden": [300]}),
     ],
@@ -310,6 +317,10 @@ def test_kernels_bound_the_standard_deviation(std):
 @example(6, 32, 600, True, True)
 @example(70, 1, 300, False, False)
 @example(70, 1, 300, True, False)
+@example(70, 3, 300, True, True)
+@example(9, 40, 0, False, False)
+@example(64, 4, 7, True, False)
+@example(5, 2, 5000, False, True)
 def test_the_product_is_numpys(m, n, k, turns_a, turns_b):
     rng = np.random.default_rng(0)
     a, b, bias = (rng.standard_normal(each, np.float32) for each in [(m, k), (k, n), n])

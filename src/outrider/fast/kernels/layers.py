@@ -166,6 +166,10 @@ def film_backward(
 @Kernel
 def gather(rows: int, width: int, table: Floats, index: Longs, out: Floats) -> None:
     """out[i] = table[index[i]]."""
+    if width == 1:  # beginning an inner loop would take most of the time
+        for row in range(rows):
+            out[row] = table[index[row]]
+        return
     for row in range(rows):
         source, target = at(table, index[row] * width), at(out, row * width)
         for j in range(width):
@@ -175,6 +179,10 @@ def gather(rows: int, width: int, table: Floats, index: Longs, out: Floats) -> N
 @Kernel
 def scatter(rows: int, width: int, table: Floats, index: Longs, values: Floats) -> None:
     """table[index[i]] += values[i], which is the gradient of `gather`."""
+    if width == 1:
+        for row in range(rows):
+            table[index[row]] += values[row]
+        return
     for row in range(rows):
         source, target = at(values, row * width), at(table, index[row] * width)
         for j in range(width):

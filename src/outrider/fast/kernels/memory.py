@@ -1,7 +1,8 @@
 """A GRU or an LSTM added to a graph, with the equations and the order of gates of torch's cells.
 
 `gates` is x·Wᵢ + bᵢ, for all times at once, and `recurrent` is h·Wₕ + bₕ, time by time. A cell
-leaves its activated gates in `gates`, for its backward pass.
+leaves its activated gates in `gates`, for its backward pass. Its loops are short, and never
+write one gate while reading another, since otherwise they would not be vectorised.
 """
 
 import torch
@@ -117,7 +118,9 @@ def gru(rows: int, size: int, gates: Floats, recurrent: Floats, old: Floats, h: 
         for j in range(2 * size):
             r[j] = sigmoid_of(r[j] + past[j])
         for j in range(size):
-            n[j] = tanh_of(n[j] + r[j] * past[2 * size + j])
+            h[own + j] = n[j] + r[j] * past[2 * size + j]
+        for j in range(size):
+            n[j] = tanh_of(h[own + j])
         for j in range(size):
             h[own + j] = n[j] + z[j] * (old[own + j] - n[j])
 
@@ -144,11 +147,11 @@ def gru_backward(
         for j in range(size):
             d[2 * size + j] = d_h[j] * (ONE - z[j]) * (ONE - n[j] * n[j])
         for j in range(size):
-            d[size + j] = d_h[j] * (old[own + j] - n[j]) * z[j] * (ONE - z[j])
+            d_past[size + j] = d_h[j] * (old[own + j] - n[j]) * z[j] * (ONE - z[j])
         for j in range(size):
-            d[j] = d[2 * size + j] * recurrent[first + 2 * size + j] * r[j] * (ONE - r[j])
+            d_past[j] = d[2 * size + j] * recurrent[first + 2 * size + j] * r[j] * (ONE - r[j])
         for j in range(2 * size):
-            d_past[j] = d[j]
+            d[j] = d_past[j]
         for j in range(size):
             d_past[2 * size + j] = d[2 * size + j] * r[j]
             d_h[j] *= z[j]

@@ -16,7 +16,9 @@ LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 TILE_ROWS, TILE_WIDTH = 6, 2 * LANES  # twelve sums, which stay in registers
 SHORT_ROWS = 2  # of the tile for the rows that are left over
 FEW_ROWS = 2 * TILE_ROWS  # too few to repay copying B into panels
-DEPTH = 4096 // TILE_WIDTH  # of a panel of B, which stays in the first cache
+THIN = 4  # the most columns of a product that is computed column by column
+PANEL = 4096  # numbers of B, which stay in the first cache
+DEPTH = PANEL // TILE_WIDTH
 FLOAT, LONG, INT = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 VECTOR = ir.VectorType(FLOAT, LANES)
 
@@ -40,16 +42,24 @@ def multiply(
 
     `start` may be C itself, or a bias whose stride `ahead` is 0.
     """
-    if n == 1 and (a_on == 1 or a_down == 1) and b_down == 1:  # a tile would be nearly empty
-        for i in range(m):
-            c[i] = start[i * ahead] + (_dot(k, at(a, i * a_down), b) if a_on == 1 else ZERO)
-        for j in range(0 if a_on == 1 else k):
-            column, factor = at(a, j * a_on), b[j]
-            for i in range(m):
-                c[i] += column[i] * factor
-        return
     packed = _stack_panel()
-    for top in range(0, k, DEPTH):
+    if n <= THIN and a_on == 1 and k <= PANEL:  # a tile would be nearly empty
+        for j in range(n):
+            for i in range(k):
+                packed[i] = b[i * b_down + j * b_on]
+            for i in range(m):
+                c[i * n + j] = start[i * ahead + j] + _dot(k, at(a, i * a_down), packed)
+        return
+    done = m // TILE_WIDTH * TILE_WIDTH if n <= THIN and a_down == 1 else 0
+    for i in range(0, done, TILE_WIDTH):  # Cᵀ = Bᵀ·Aᵀ fills a short tile
+        for j in range(0, n, SHORT_ROWS):
+            rows, own, tile = min(SHORT_ROWS, n - j), at(b, j * b_on), TILE_WIDTH
+            for place in range(rows * tile):
+                packed[place] = start[(i + place % tile) * ahead + j + place // tile]
+            _short(rows, tile, k, own, b_on, b_down, at(a, i), a_on, packed, tile, packed, tile)
+            for place in range(rows * tile):
+                c[(i + place % tile) * n + j + place // tile] = packed[place]
+    for top in range(0, max(k, 1) if done < m else 0, DEPTH):  # with k = 0, C is `start`
         depth = min(DEPTH, k - top)
         for left in range(0, n, TILE_WIDTH):
             width = min(TILE_WIDTH, n - left)
@@ -57,7 +67,7 @@ def multiply(
             if m > FEW_ROWS or b_on != 1 or width < TILE_WIDTH:
                 _pack(panel, b_down, b_on, depth, width, packed)
                 panel, down = packed, TILE_WIDTH
-            for i in range(0, m, TILE_ROWS):
+            for i in range(done, m, TILE_ROWS):
                 rows, own = min(TILE_ROWS, m - i), at(a, i * a_down + top * a_on)
                 old, new = at(start, i * ahead + left), at(c, i * n + left)
                 if width < TILE_WIDTH:
@@ -99,7 +109,7 @@ def _pack(b: Floats, down: int, across: int, depth: int, width: int, panel: Floa
 @llvm
 def _stack_panel(_: Any) -> Any:
     def emit(_: Any, build: Any, *__: Any) -> Any:
-        vectors = cgutils.alloca_once(build, VECTOR, DEPTH * TILE_WIDTH // LANES)
+        vectors = cgutils.alloca_once(build, VECTOR, PANEL // LANES)
         return build.bitcast(vectors, FLOAT.as_pointer())
 
     return types.CPointer(types.float32)(), emit

@@ -1,6 +1,6 @@
 """A list of kernel calls that runs from start to end without Python."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -33,6 +33,9 @@ class Cell:
         self.place[0] = value
 
 
+_constant = lru_cache(4096)(Cell)  # most arguments are the same few integers
+
+
 class Rows(NamedTuple):
     """An argument of a `Part`: where that part's rows of this tensor begin."""
 
@@ -51,15 +54,14 @@ class Program:
     def add(self, kernel: Kernel, *arguments: Argument) -> Self:
         assert len(arguments) == len(kernel.arguments) < WORDS, kernel.function
         for argument, kind in zip(arguments, kernel.arguments, strict=True):
-            if isinstance(argument, np.ndarray | Tensor):
-                assert str(argument.dtype).removeprefix("torch.") == str(kind.dtype), (
-                    kernel.function
-                )
+            given = argument.tensor if type(argument) is Rows else argument
+            if (dtype := getattr(given, "dtype", None)) is not None:
+                assert str(dtype).removeprefix("torch.") == kind.dtype.name, kernel.function
         return self.call(kernel.compiled.address, *arguments)
 
     def call(self, address: int, *arguments: Argument) -> Self:
         """Add a call to any C function of integers and pointers."""
-        self.calls.append([Cell(address), *map(self._cell, arguments)])
+        self.calls.append([_constant(address), *map(self._cell, arguments)])
         return self
 
     def then(self, other: "Program") -> Self:
@@ -83,6 +85,10 @@ class Program:
         return run.compiled.ctypes
 
     def _cell(self, argument: Argument) -> Cell:
+        if isinstance(argument, Cell):
+            return argument
+        if isinstance(argument, int):
+            return _constant(argument)
         assert not isinstance(argument, Rows)
         if isinstance(argument, Program):
             cell = Cell(argument.code)
@@ -90,7 +96,7 @@ class Program:
             return cell
         if isinstance(argument, float):
             return Cell(np.array([argument], np.float32))
-        return argument if isinstance(argument, Cell) else Cell(argument)
+        return Cell(argument)
 
 
 class Part(Program):

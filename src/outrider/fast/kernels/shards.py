@@ -10,7 +10,8 @@ from outrider.fast.kernels.program import Cell, Part, Program
 from outrider.fast.kernels.team import ALONE, Team
 from outrider.fast.kernels.weights import MOST_SHARDS, Weights
 
-LEARNING_ROWS, FORWARD_ROWS = 64, 128  # the fewest steps that are worth a shard
+# The fewest steps that are worth a shard: when so many weights learn, and otherwise.
+MANY_WEIGHTS, HEAVY_ROWS, LIGHT_ROWS = 2**14, 64, 128
 MOST_GRADIENTS = 2**25  # numbers, in all the shards' gradients
 
 
@@ -28,7 +29,7 @@ def in_shards(
     A shard is a graph of its own, on some of the steps. But pictures stay in one graph, where they
     share more windows, and each of its layers is split instead.
     """
-    least = max(LEARNING_ROWS if weights.totals else FORWARD_ROWS, source.length)
+    least = max(HEAVY_ROWS if len(weights.gradient) >= MANY_WEIGHTS else LIGHT_ROWS, source.length)
     fitting = max(2, MOST_GRADIENTS // max(1, len(weights.gradient)))
     count = max(1, min(MOST_SHARDS, fitting, most // least if most else MOST_SHARDS))
     outer, inner, count = (ALONE, team, 1) if source.has_pictures else (team, ALONE, count)
