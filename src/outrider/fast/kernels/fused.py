@@ -14,7 +14,7 @@ from outrider.fast.kernels import program
 from outrider.fast.kernels.acting import KernelActing, KernelActor
 from outrider.fast.kernels.graph import Graph
 from outrider.fast.kernels.program import Cell, Program
-from outrider.fast.kernels.shards import FORWARD_ROWS
+from outrider.fast.kernels.shards import LIGHT_ROWS
 from outrider.fast.kernels.team import Team, address_of
 from outrider.fast.kernels.weights import Weights, spans
 from outrider.types import Array
@@ -40,7 +40,7 @@ class FusedActing:
         self.acting, weights = acting, Weights()
         self.blocks: list[Block] = []
         self._programs: list[Program] = []  # the blocks hold only their addresses
-        for span in spans(acting.envs, FORWARD_ROWS):
+        for span in spans(acting.envs, LIGHT_ROWS):
             acting.build(graph := Graph(acting.source, weights))
             time, first, ids = Cell(), Cell(), np.arange(span.start, span.stop)
             step = Program().add(program.offset, span.start, time, acting.envs, first.place)
