@@ -82,7 +82,7 @@ def row(name):
     watch = Stopwatch()
     with (
         patch("outrider.fast.kernel_engine.Team", lambda _: watch),
-        patch("outrider.system.clock.perf_counter", time.process_time),  # which other work disturbs less
+        patch("outrider.system.clock.perf_counter", time.process_time),  # steadier when busy
     ):
         simulator, own = seconds(*RUNS[name], 1, watch.seconds.clear)
     own -= watch.seconds["timing"]

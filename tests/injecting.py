@@ -227,11 +227,27 @@ FAULTS = [
         "np.float32(-200), np.float32(200)",
         "degenerate",
     ),
+    (
+        "the compiled update forgets the memory",
+        "fast/kernels/epochs.py",
+        "rollout.carries.contiguous()",
+        "0 * rollout.carries",
+        "ratio_is_one",
+    ),
+    (
+        "compiled memory leaks across episodes",
+        "fast/kernels/memory.py",
+        "ZERO if is_start else values[i]",
+        "values[i]",
+        "memory_does_not_leak",
+    ),
 ]
 # The faults in code that kernels replace. Each has its twin in a kernel, just above.
 TORCH_ALONE = (
     "the predictor trains on the current frame",
+    "the update forgets the memory",
     "the update forgets the mask",
+    "memory leaks across episodes",
     "log-probabilities are of the clipped action",
     "a deviation underflows",
 )

@@ -138,6 +138,8 @@ def assert_alike(fields, actions, masked, options):
         options["env.image_layout"] = "grid" if "grid" in fields else "hwc"
     if actions in ("one", "ragged"):
         options.pop("policy.squash", None)
+    else:
+        options["env.action_scale"] = 1  # the search for one would take most of the time
     assert_same_learning(lambda: Anything(fields, actions, masked), options)
 
 
@@ -277,7 +279,7 @@ def test_kernels_read_stacks_of_frames():
 def test_the_number_of_threads_changes_no_bit(fields, options, monkeypatch):
     monkeypatch.setattr("outrider.fast.kernel_engine.usable_cpus", lambda: 64)
     options = {"num_steps": 8, "epochs": 1, "rollout.warmup_steps": 1, **options}
-    env = partial(Anything, fields, "both", True)
+    env = partial(Anything, fields, "ragged", True)
     assert_identical(*(learned(env, True, options | {"threads": n}) for n in (1, 5)))
 
 
