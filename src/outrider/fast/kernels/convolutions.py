@@ -14,7 +14,7 @@ from outrider.nets.convolutions import ConvStack
 from outrider.nets.normalizer import Normalizer
 
 # Windows that a shard unfolds together. The most stay in the cache; the fewest are worth a task.
-MOST_WINDOWS, FEWEST_WINDOWS = 192, 48
+MOST_WINDOWS, FEWEST_WINDOWS = 120, 48
 
 
 def convolved(

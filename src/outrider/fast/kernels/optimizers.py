@@ -1,5 +1,6 @@
 """The steps of learn/adam.py and learn/soap.py, as programs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,8 @@ from outrider.learn.optimizer import segments
 from outrider.learn.soap import SOAP
 from outrider.types import Array
 
-NUMBERS_A_SHARD, PRODUCTS_A_SHARD = 2**15, 2**19  # the fewest that are worth a task
+NUMBERS_A_SHARD = 2**15  # the fewest for which Adam's step is worth a task
+ADAMS_COST = 32  # for each number, in the multiplications of a matrix product
 
 
 def clipping(gradient: Tensor, max_norm: float, squared_norm: Array, team: Team) -> Program:
@@ -49,18 +51,17 @@ def soap_step(optimizer: SOAP, gradient: Tensor, norm: Array, team: Team) -> Pro
     views = [segments(flat, optimizer.parameters) for flat in flats]
     for side in optimizer.sides:
         matrix = side.of(views[0])
-        for rows in spans(len(matrix), -(-PRODUCTS_A_SHARD // matrix.numel())):
+        for rows in _row_shards(matrix, cost=len(matrix)):
             first.append(_product(matrix[rows], matrix.T, side.covariance[rows], adds=True))
     bases = {(side.parameter, side.axis): side.basis for side in optimizer.sides}
     for index, (grad, mean, square, factors, weights) in enumerate(zip(*views, strict=True)):
         left, right = bases.get((index, 0)), bases.get((index, 1))
-        # One step for each rotation. The covariances are reading the gradient meanwhile.
+        # LᵀG, then LᵀGR, which Adam turns into its step S, then SRᵀ. The covariances still need G.
         turned = grad if left is None else torch.empty_like(grad)
         both = turned if right is None else torch.empty_like(grad)
         back = both if right is None else torch.empty_like(grad)
-        cost = grad.numel() * sum(len(basis) for basis in (left, right) if basis is not None)
-        least = len(grad) * (PRODUCTS_A_SHARD * 2 if cost else NUMBERS_A_SHARD)
-        for rows in spans(len(grad), -(-least // (cost or grad.numel()))):
+        sides = sum(len(basis) for basis in (left, right) if basis is not None)
+        for rows in _row_shards(grad, cost=ADAMS_COST + sides):
             count, task, ending = grad[rows].numel(), Program(), Program()
             if left is not None:
                 task.then(_product(left.T[rows], grad, turned[rows]))
@@ -89,6 +90,11 @@ def _counting(optimizer: Adam, norm: Array) -> tuple[Program, tuple[Any, ...]]:
     betas, sizes = np.array(optimizer.betas), torch.empty(2)
     program = Program().add(count_step, optimizer.steps, optimizer.rate, betas, norm, sizes)
     return program, (sizes, float(optimizer.epsilon), betas, norm)
+
+
+def _row_shards(matrix: Tensor, cost: int) -> list[slice]:
+    """Split a matrix each of whose numbers costs so many multiplications."""
+    return spans(len(matrix), math.ceil(NUMBERS_A_SHARD * ADAMS_COST / cost / matrix[0].numel()))
 
 
 def _product(a: Tensor, b: Tensor, out: Tensor, adds: bool = False) -> Program:

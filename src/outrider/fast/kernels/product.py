@@ -16,7 +16,7 @@ LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 TILE_ROWS, TILE_WIDTH = 6, 2 * LANES  # twelve sums, which stay in registers
 SHORT_ROWS = 2  # of the tile for the rows that are left over
 FEW_ROWS = 2 * TILE_ROWS  # too few to repay copying B into panels
-THIN = 4  # the most columns of a product that is computed column by column
+THIN = 4  # the most columns of a product that would leave a tile nearly empty
 PANEL = 4096  # numbers of B, which stay in the first cache
 DEPTH = PANEL // TILE_WIDTH
 FLOAT, LONG, INT = ir.FloatType(), ir.IntType(64), ir.IntType(32)
@@ -43,7 +43,7 @@ def multiply(
     `start` may be C itself, or a bias whose stride `ahead` is 0.
     """
     packed = _stack_panel()
-    if n <= THIN and a_on == 1 and k <= PANEL:  # a tile would be nearly empty
+    if n <= THIN and a_on == 1 and k <= PANEL:
         for j in range(n):
             for i in range(k):
                 packed[i] = b[i * b_down + j * b_on]

@@ -25,10 +25,8 @@ def features_of(
     if trunk.memory is None:
         return blocks
     column = 0 if trunk is network.trunk else trunk.carry_size
-    return [
-        *blocks,
-        remembered(graph, blocks, trunk.memory, column, network.carry_size, next_hidden),
-    ]
+    output = remembered(graph, blocks, trunk.memory, column, network.carry_size, next_hidden)
+    return [*blocks, output]
 
 
 def _encoded(graph: Graph, statistics: Statistics, encoder: Any) -> list[Matrix]:
