@@ -161,6 +161,14 @@ def steadiness():
     return "\n\n".join(markdown(table["headings"], table["rows"]) for table in tables)
 
 
+def cores():
+    tables = records.load("cores").values()
+    return "\n\n".join(
+        f"{markdown(table['headings'], table['rows'])}\n\nHardware: {table['cpu']}."
+        for table in tables
+    )
+
+
 def scaling():
     def row(name, runs):
         both = ([run[mode] / run["one"] for run in runs] for mode in ("sync", "async"))

@@ -30,11 +30,18 @@ def test_each_task_runs_once_and_sees_what_the_round_before_wrote(threads, tasks
     assert (totals == rounds).all() and not passed.any()
 
 
-def test_a_sleeping_helper_is_woken_and_ends_with_its_team():
+def test_sleeping_threads_are_woken_and_a_helper_ends_with_its_team():
     before, crew, barrier = helpers(), Team(2), threading.Barrier(2, timeout=60)
     (helper,) = helpers() - before
-    wait_until(lambda: crew.board[team.SLEEPERS + team.LINE])
-    meet = ctypes.CFUNCTYPE(None)(barrier.wait)  # which one thread cannot pass alone
+    board = crew.board
+    wait_until(lambda: board[team.SLEEPERS + team.LINE])
+
+    @ctypes.CFUNCTYPE(None)
+    def meet():
+        barrier.wait()  # which one thread cannot pass alone
+        if threading.current_thread() is helper:
+            wait_until(lambda: board[team.SLEEPERS])  # the caller has gone to sleep
+
     crew.each([Program().call(team.address_of(meet)) for _ in range(2)])()
     assert not barrier.broken
     crew = None

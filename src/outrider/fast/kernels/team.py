@@ -2,7 +2,7 @@
 
 The caller offers its tasks on a board, and runs every one that no helper has taken. So it never
 waits for a helper to begin, and who runs a task changes the speed alone. An idle helper gives its
-core to any thread that wants it, and soon goes to sleep.
+core to any thread that wants it, and any thread that waits for long goes to sleep.
 """
 
 import ctypes
@@ -24,13 +24,13 @@ from outrider.fast.kernels.program import Cell, Program, execute
 
 MOST_TASKS = 32  # on offer at once, and so the most threads
 # The board's words, each in a cache line of its own. A task's word has the address of its program
-# while it is on offer, and a helper's has that of the program that wakes it while it sleeps.
+# while it is on offer, and a thread's has that of the program that wakes it while it sleeps.
 LINE = 16
 ROUND, COUNT, UNFINISHED, DISMISSED, TASKS = range(0, 5 * LINE, LINE)
 SLEEPERS = TASKS + MOST_TASKS * LINE
 # Turns of a waiting loop.
 HELPER_SPINS, HELPER_YIELDS = 50, 1_000
-CALLER_SPINS = 200_000  # some milliseconds, since it may take that long to get the core back
+CALLER_SPINS = 10_000  # it never yields, since it might be long before it got the core back
 
 
 class Team:
@@ -40,9 +40,11 @@ class Team:
         self.threads = min(threads, MOST_TASKS)
         self.board = np.zeros(SLEEPERS + self.threads * LINE, np.int64)
         for number in range(1, self.threads):
-            arguments = self._serving(number), sys.float_info.min / 2 == 0
+            serving = Program().add(serve, self.board, self.threads, number, _yielding(), *_bell())
+            arguments = serving, sys.float_info.min / 2 == 0
             Thread(target=_help, args=arguments, name="outrider-kernels", daemon=True).start()
         if self.threads > 1:
+            self._bell = _bell()
             weakref.finalize(self, Program().add(dismiss, self.board, self.threads)).atexit = False
 
     def each(self, tasks: Sequence[Program]) -> Program:
@@ -52,17 +54,7 @@ class Team:
         tasks = [_joined(tasks[i::MOST_TASKS]) for i in range(min(len(tasks), MOST_TASKS))]
         addresses = Cell(np.array([task.code.ctypes.data for task in tasks]))
         addresses.kept = addresses.kept, tasks, self  # the team lives as long as its programs
-        return Program().add(offer, self.board, self.threads, len(tasks), addresses, _yielding())
-
-    def _serving(self, number: int) -> Program:
-        # Python's own locks are portable, and need no GIL.
-        api = ctypes.pythonapi
-        lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))()
-        sleep = Program().call(address_of(api.PyThread_acquire_lock), lock, 1)
-        wake = Program().call(address_of(api.PyThread_release_lock), lock)
-        sleep()  # so that the lock is held, and the next call blocks
-        given = self.board, self.threads, number, _yielding(), sleep, wake
-        return Program().add(serve, *given)
+        return Program().add(offer, self.board, self.threads, len(tasks), addresses, *self._bell)
 
 
 ALONE = Team(1)
@@ -77,6 +69,15 @@ def _help(serving: Program, flushes_denormals: bool) -> None:
     serving()
 
 
+def _bell() -> tuple[Program, Program]:
+    """Return a program that sleeps, and one that wakes it. Python's own locks need no GIL."""
+    api = ctypes.pythonapi
+    lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))()
+    sleep = Program().call(address_of(api.PyThread_acquire_lock), lock, 1)
+    sleep()  # so that the lock is held, and the next call blocks
+    return sleep, Program().call(address_of(api.PyThread_release_lock), lock)
+
+
 def _yielding() -> Program:
     if sys.platform == "win32":
         return Program().call(address_of(ctypes.windll.kernel32.SwitchToThread))
@@ -88,7 +89,7 @@ def address_of(function: Any) -> int:
 
 
 @Kernel
-def offer(board: Longs, threads: int, count: int, tasks: Longs, give_way: Longs) -> None:
+def offer(board: Longs, threads: int, count: int, tasks: Longs, sleep: Longs, wake: int) -> None:
     _write(at(board, UNFINISHED), count)
     _write(at(board, COUNT), count)
     for i in range(count):
@@ -100,7 +101,11 @@ def offer(board: Longs, threads: int, count: int, tasks: Longs, give_way: Longs)
     turns = 0
     while _read(at(board, UNFINISHED)):
         turns += 1
-        _wait(turns > CALLER_SPINS, give_way)
+        _pause()
+        if turns > CALLER_SPINS:  # a helper may have lost its core, and can then have this one
+            _swap(at(board, SLEEPERS), wake)
+            if _read(at(board, UNFINISHED)) or not _swap(at(board, SLEEPERS), 0):
+                execute(sleep)
 
 
 @Kernel
@@ -113,7 +118,9 @@ def serve(
         if latest != seen and _work(board, threads, number):
             turns = 0
         seen, turns = latest, turns + 1
-        _wait(turns > HELPER_SPINS, give_way)
+        _pause()
+        if turns > HELPER_SPINS:
+            execute(give_way)
         if turns > HELPER_SPINS + HELPER_YIELDS:
             _swap(at(board, SLEEPERS + number * LINE), wake)
             if not _read(at(board, DISMISSED)):  # or nobody would wake it
@@ -135,8 +142,8 @@ def _work(board: Longs, threads: int, number: int) -> int:
     for i in range(count):
         task = (number * count // min(threads, count) + i) % count
         done += _take(at(board, TASKS + task * LINE))
-    if done:
-        _add(at(board, UNFINISHED), -done)
+    if done and _add(at(board, UNFINISHED), -done) == done:  # the last wakes the caller
+        _take(at(board, SLEEPERS))
     return done
 
 
@@ -147,14 +154,6 @@ def _take(word: Longs) -> bool:
     if address:
         execute(_program_at(address))
     return address != 0
-
-
-@helper
-def _wait(yields: bool, give_way: Longs) -> None:
-    if yields:
-        execute(give_way)
-    else:
-        _pause()
 
 
 # Every access to the board is atomic and ordered, so that on Arm too a thread sees all that was
