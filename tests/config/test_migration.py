@@ -26,6 +26,11 @@ def test_a_setting_that_is_gone_is_dropped(text):
     assert settings_in(f"seed = 3\n{text}") == {"run.seed": 3}
 
 
+@pytest.mark.parametrize(("trace", "kept"), [("true", {}), ("false", {"speed.kernels": False})])
+def test_a_run_that_was_traced_chooses_its_engine_again(trace, kept):
+    assert settings_in(f"format = 2\n[speed]\nkernels = false\ntrace = {trace}") == kept
+
+
 @pytest.mark.parametrize(
     ("section", "env", "kwargs"),
     [

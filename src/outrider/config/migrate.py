@@ -58,16 +58,16 @@ def migrate_settings(tree: State, version: int) -> None:
     if version == 1 and any(table[key] for table, key in _places(tree, "ppo.shared_network")):
         tree.setdefault("env.critic_keys", [])  # one network cannot hide a part from the actor
     is_replaced = removed.get("speed.trace") is True or removed.get("speed.shared_patches") is True
-    for table, key in _places(tree, "speed.kernels") if version == 2 else ():
+    for table, key in _places(tree, "speed.kernels"):
         # Kernels replace those paths, but cannot serve a dim image, which a new run normalises.
-        if table[key] is True or is_replaced:
+        if is_replaced or (version == 2 and table[key] is True):
             del table[key]
 
 
 def migrate_checkpoint(tree: State, version: int) -> None:
+    migrate_settings(tree.get("config", {}), version)
     if version == FORMAT:
         return
-    migrate_settings(tree["config"], version)
     tree["config"].setdefault("env.critic_keys", [])
     _migrate_spaces(tree["spaces"])
     if "scoreboard" in tree:
