@@ -67,7 +67,7 @@ def trainer_for(env, **settings):
         trainer = build_trainer(config, envs, planned.code)
         if not (head := trainer.network.value_head.linear.weight).any():  # 0 would hide faults
             torch.nn.init.orthogonal_(head, generator=torch.Generator().manual_seed(0))
-        warm_up(trainer, config, 0, Console(quiet=True), network_too=True)
+        warm_up(trainer, config, 0, Console(quiet=True))
         trainer.collector.reset()
         yield trainer
 

@@ -3,6 +3,7 @@ from .api import check as check
 from .api import collect as collect
 from .api import evaluate as evaluate
 from .api import export as export
+from .api import import_agent as import_agent
 from .api import load as load
 from .api import make_env as make_env
 from .api import publish as publish

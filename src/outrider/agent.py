@@ -15,7 +15,8 @@ from outrider.runs.checkpoint import Checkpoint
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import MisfitError, as_array, fits, part_of, read, wrong_shape
 from outrider.spaces.spaces import Spaces
-from outrider.types import Array, Arrays
+from outrider.system.atomic import as_path, staged
+from outrider.types import Array, Arrays, PathLike
 
 KEPT = "kept"  # the default of `state`
 OTHER_BATCH = "state is not of this batch. Pass what predict gave, or None."
@@ -32,7 +33,7 @@ class Origin(NamedTuple):
 class Agent:
     """Made by `outrider.load`. It applies the saved normalisation and action bounds itself.
 
-    `evaluate`, `collect`, `export` and `publish` take it in the place of its run.
+    `evaluate`, `collect`, `export`, `publish` and `init_from` take it in the place of its run.
 
     Attributes:
         observation_space: That of `outrider.make_env`.
@@ -106,6 +107,15 @@ class Agent:
         inputs, is_batch = self._inputs(observation, state, episode_start, None, acts=False)
         values = self._network.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
         return values if is_batch else float(values[0])
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write the agent, with its weights as they are now, into one .safetensors file.
+
+        The file stands for a run in `load`, `evaluate`, `export` and `init_from`. `force` replaces
+        one that exists.
+        """
+        with staged(as_path(path), force) as file:
+            file.write_bytes(origin_of(self).checkpoint.encode())
 
     def _kept_state(self, episode_start: Any) -> tuple[Array, ...] | None:
         if self._state is not None and episode_start is None:

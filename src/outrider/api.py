@@ -126,6 +126,43 @@ def load(
     return _open(run, checkpoint, trust_code, device=device, encoder=encoder).agent(seed)
 
 
+def import_agent(
+    model: PathLike,
+    env: Environment,
+    run_dir: PathLike,
+    *,
+    env_kwargs: dict[str, Any] | str | None = None,
+    wrappers: Sequence[Maker] | None = None,
+    vec_normalize: PathLike | None = None,
+    trust_code: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Turn a Stable-Baselines3 PPO or A2C agent into one of Outrider's, with the same actions.
+
+    Returns its folder, for `load`, `evaluate`, `export` and `init_from`. `quiet` is as for `train`.
+
+    Args:
+        model: The .zip file. The pickles in it are not run.
+        env: The environment that it learned, named as for `train`.
+        run_dir: A new folder for the agent.
+        env_kwargs: Keyword arguments for the environment.
+        wrappers: The Gymnasium wrappers that it learned with, innermost first.
+        vec_normalize: The file of its `VecNormalize`, if it had one.
+        trust_code: Read that file, which is a pickle and so can run any code.
+    """
+    task = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
+    request = Request.of({key: value for key, value in task.items() if value is not None})
+    from outrider.tools.importing import import_archive
+    from outrider.tools.sb3_archive import Archive
+
+    archive, folder = Archive.read(path_for("model", model)), output_folder(run_dir)
+    statistics = None if vec_normalize is None else path_for("vec_normalize", vec_normalize)
+    import_archive(
+        archive, archive.normalizer(statistics, trust_code), request, folder, Console(quiet)
+    )
+    return folder
+
+
 def evaluate(
     run: PathLike | Agent,
     episodes: int | None = None,
@@ -294,21 +331,21 @@ def export(
     trust_code: bool = False,
     quiet: bool = False,
 ) -> Path:
-    """Write an agent as ONNX, which takes raw observations and gives actions ready to send.
+    """Write an agent as ONNX or C, which takes raw observations and gives actions ready to send.
 
     Returns the file's path. `run`, `checkpoint`, `encoder` and `force` are as for `evaluate`, and
     `trust_code` and `quiet` as for `train`.
 
     Args:
-        out: The .onnx file.
+        out: The .onnx or .c file.
         greedy: Whether `action` is the most likely action, or a sample. By default the agent plays
             both ways, and is greedy if that scores no worse.
     """
-    from outrider.tools.export import write_onnx
+    from outrider.tools.export import write_export
 
-    file = output_file(out, ".onnx")
+    file = output_file(out, ".onnx", ".c")
     saved = _open(run, checkpoint, trust_code, encoder=encoder, speed={"fast_paths": False})
-    write_onnx(saved, file, force, greedy, Console(quiet))
+    write_export(saved, file, force, greedy, Console(quiet))
     return file
 
 

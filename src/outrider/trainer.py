@@ -28,7 +28,7 @@ from outrider.system.communicator import Communicator, Synchronized
 from outrider.system.generators import globals_state, load_globals
 from outrider.types import Metrics, Progress, State
 
-OBSERVED_AT_ONCE = 1024
+IMAGES_AT_ONCE, VECTORS_AT_ONCE = 1024, 16384  # that the normalisers measure
 
 
 class Outcome(NamedTuple):
@@ -123,7 +123,8 @@ class Trainer(Stateful, Synchronized, Learner):
 
     def observe(self, rollout: Rollout) -> None:
         """Update the network's normalisers and vocabulary from a rollout."""
-        self.network.statistics.update(rollout.seen(OBSERVED_AT_ONCE, terminal=False))
+        chunk = IMAGES_AT_ONCE if self.collector.envs.spaces.has("image") else VECTORS_AT_ONCE
+        self.network.statistics.update(rollout.seen(chunk, terminal=False))
 
     def join(self, comm: Communicator) -> None:
         """From now on, gradients and statistics are those of all workers."""

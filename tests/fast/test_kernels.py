@@ -156,7 +156,7 @@ def assert_same_learning(env, options):
 
 SHARED = {
     "network.hidden": st.lists(st.integers(3, 40), max_size=3),
-    "network.activation": st.sampled_from(["tanh", "relu", "silu"]),
+    "network.activation": st.sampled_from(["tanh", "relu", "silu", "elu"]),
     "network.normalize_observations": st.booleans(),
     "reward.normalize_values": st.booleans(),
     "policy.squash": st.booleans(),

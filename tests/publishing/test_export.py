@@ -14,7 +14,7 @@ import outrider
 from outrider.spaces import words
 from outrider.spaces.trees import dig, leaves
 from outrider.spaces.words import PATTERNS
-from outrider.tools.export import hash_tokens
+from outrider.tools.export.onnx import hash_tokens
 
 NESTED = spaces.Dict(
     memory=spaces.Box(90, 110, (2, 3), np.float64),

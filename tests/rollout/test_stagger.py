@@ -1,6 +1,7 @@
 """Staggered starts spread the environments over an episode, and falsify no score."""
 
 import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import assert_same_run, plan, rows, train, trainer_for
 from toys import Counting, Sprite
 from vectors import Ladders
@@ -12,6 +13,10 @@ LONG = {"total_steps": 40_000, "num_envs": 4, "num_steps": 8}
 
 def long_episodes():
     return Counting(100)
+
+
+def in_a_vector(mode):
+    return lambda: SyncVectorEnv([long_episodes] * 4, autoreset_mode=mode)
 
 
 @pytest.mark.parametrize(("stagger", "ages"), [(True, [0, 25, 50, 75]), (False, [0] * 4)])
@@ -28,7 +33,7 @@ def test_an_endless_episode_takes_a_bounded_share_of_the_budget():
         assert 0 < trainer.collector.envs.lengths.sum() <= LONG["total_steps"] / 10
 
 
-@pytest.mark.parametrize("env", [long_episodes, "Pendulum-v1"])
+@pytest.mark.parametrize("env", [long_episodes, "Pendulum-v1", *map(in_a_vector, AutoresetMode)])
 def test_every_episode_is_whole_and_a_resume_is_exact(env):
     def until(step):
         return lambda metrics: metrics["step"] < step

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from outrider.settings.learning import UpdateSettings
+from outrider.settings.learning import NetworkSettings, UpdateSettings
 from outrider.settings.values import resolved
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class Algorithm(UpdateSettings):
     def phases(self, build: PhaseBuilder) -> list[Phase[Any]]:
         """Return the phases of one update, in order."""
 
-    def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
+    def choose(self, network: NetworkSettings, spaces: Spaces) -> dict[str, Any]:
         """Return a value for each of its own `auto` settings."""
         return {}
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from outrider.algorithms.base import Algorithm
 from outrider.learn import losses
 from outrider.settings import values as v
-from outrider.settings.learning import Shape, scheduled
+from outrider.settings.learning import NetworkSettings, Shape, scheduled
 from outrider.settings.traits import Needs, Short, Trait
 
 if TYPE_CHECKING:
@@ -140,8 +140,9 @@ class PPOSettings(Algorithm):
         )
         return [phase]
 
-    def choose(self, encoder: str, spaces: Spaces) -> dict[str, Any]:
-        is_separate = encoder == "mlp" or self.separate_optimizers or spaces.critic_keys
+    def choose(self, network: NetworkSettings, spaces: Spaces) -> dict[str, Any]:
+        differs = network.critic_hidden is not None or spaces.critic_keys
+        is_separate = network.encoder == "mlp" or self.separate_optimizers or differs
         return {"shared_network": not is_separate}
 
     def conflicts(self, spaces: Spaces) -> Iterator[str]:

@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from outrider import api
-from outrider.cli.parser import parse
+from outrider.cli.parser import COMMANDS, parse
 from outrider.config.files import preset_summaries
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with handling(stopping_signals(), exit_on):
             command, options, settings = parse(words)
             printing: Any = {"eval": _evaluate, "check": _check, "presets": _presets}
-            (printing.get(command) or getattr(api, command))(**options, **settings)
+            (printing.get(command) or COMMANDS[command])(**options, **settings)
     except (UsageError, RunError) as error:
         print(f"outrider: error: {error}", file=sys.stderr)
         if isinstance(error, UntrustedCodeError):

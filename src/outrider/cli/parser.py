@@ -26,8 +26,16 @@ from outrider.settings.traits import Trait
 from outrider.types import Values
 
 COMMANDS: dict[str, Callable[..., Any]] = {
-    "eval" if name == "evaluate" else name: getattr(api, name)
-    for name in "train resume evaluate collect export report sweep publish check".split()  # noqa: SIM905
+    "train": api.train,
+    "resume": api.resume,
+    "eval": api.evaluate,
+    "collect": api.collect,
+    "import": api.import_agent,
+    "export": api.export,
+    "report": api.report,
+    "sweep": api.sweep,
+    "publish": api.publish,
+    "check": api.check,
 }
 SHOWN_SETTINGS: dict[str, Callable[[str], bool]] = {
     "train": lambda key: True,

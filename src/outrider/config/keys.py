@@ -14,6 +14,52 @@ from outrider.settings.values import OneOf, Section
 from outrider.types import Values
 
 ALGORITHM = "ALGO"  # stands for the section of whichever algorithm is chosen
+ELSEWHERE = {  # what Stable-Baselines3, CleanRL and rsl_rl call a setting
+    "total_timesteps": "total_steps",
+    "n_timesteps": "total_steps",
+    "n_envs": "num_envs",
+    "n_steps": "num_steps",
+    "num_steps_per_env": "num_steps",
+    "batch_size": "minibatch_size",
+    "num_minibatches": "minibatch_size",
+    "num_mini_batches": "minibatch_size",
+    "n_epochs": "epochs",
+    "update_epochs": "epochs",
+    "num_learning_epochs": "epochs",
+    "lr": "learning_rate",
+    "anneal_lr": "ppo.learning_rate_schedule",
+    "clip_range": "ppo.clip",
+    "clip_coef": "ppo.clip",
+    "clip_param": "ppo.clip",
+    "clip_range_vf": "ppo.value_clip",
+    "clip_vloss": "ppo.value_clip",
+    "vf_coef": "ppo.value_coef",
+    "value_loss_coef": "ppo.value_coef",
+    "entropy_coef": "ent_coef",
+    "lam": "reward.gae_lambda",
+    "normalize_advantage": "ppo.advantages",
+    "norm_adv": "ppo.advantages",
+    "use_sde": "policy.deviation",
+    "sde_sample_freq": "policy.resample_every",
+    "log_std_init": "policy.initial_std",
+    "squash_output": "policy.squash",
+    "policy_kwargs": "network.hidden",
+    "net_arch": "network.hidden",
+    "hidden_dims": "network.hidden",
+    "activation_fn": "network.activation",
+    "features_extractor_class": "encoder",
+    "share_features_extractor": "ppo.shared_network",
+    "normalize": "network.normalize_observations",
+    "norm_obs": "network.normalize_observations",
+    "norm_reward": "reward.scaling",
+    "n_stack": "frame_stack",
+    "eval_freq": "eval_every",
+    "n_eval_episodes": "eval.episodes",
+    "save_freq": "checkpoint_every",
+    "wrapper_class": "wrappers",
+    "tensorboard_log": "run_dir",
+    "verbose": "quiet",
+}
 
 
 @dataclass(frozen=True)
@@ -150,6 +196,9 @@ def full_key(name: str, source: str) -> str:
     key = name if name.startswith(ALGORITHM) else SHORT_NAMES.get(spell(name), spell(name))
     if key in SETTINGS or key in SHORT_NAMES.values():
         return key
+    if own := ELSEWHERE.get(key.rpartition(".")[2]):
+        own = own.replace("_", "-") if "-" in name else own
+        raise UsageError(f"unknown setting {name!r} in {source}. Did you mean {own}?")
     # A right name in the wrong section is nearer than any similar spelling.
     moved = [known for known in SETTINGS if known.endswith("." + key.rpartition(".")[2])]
     names = moved or [*SHORT_NAMES, *SETTINGS]

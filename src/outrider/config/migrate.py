@@ -153,6 +153,7 @@ def _migrate_envs(state: State) -> None:
     elif "resets" in backend:  # a user's vector, whose mode was guessed from its kind of array
         gives_tensors = "state_dict" in backend.get("why_not", "")
         backend["autoreset_mode"] = "SameStep" if gives_tensors else "NextStep"
+        backend["cuts"] = 0
     if "own" in state:
         state["sums"] = {"keys": [], "totals": np.zeros((0, len(state["lengths"])))}
 

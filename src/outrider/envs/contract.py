@@ -61,7 +61,7 @@ class Step:
     done: Array  # terminated or truncated
     final_obs: Arrays  # the last observations of the rows that are done; empty if none is
     infos: list[dict[str, Any]]  # the last scalars of those rows, and each earlier key's KEY_sum
-    signals: Arrays  # what the family reads before any reset, such as lives
+    signals: Arrays  # what is read at each step before any reset, such as lives or a cost
     active: Array | None = None  # the rows that made a transition, or None if all did
     without_final_obs: Array | None = None  # the rows that terminated in no valid observation
 
@@ -104,6 +104,7 @@ class DeviceOutcomes(NamedTuple):
     """What T steps of N environments gave on a device, read into [T, N] arrays."""
 
     rewards: Array
+    costs: Array
     terminated: Array
     done: Array
     has_final_obs: Array  # where an episode ended in a valid observation

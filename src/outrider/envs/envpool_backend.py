@@ -38,7 +38,12 @@ def find(family: Family, factory: Factory | None) -> Task | None:
             f"a wrapper needs {family.id} on Gymnasium, since EnvPool has no single environments."
             f" {'Use --backend gymnasium' if is_asked else 'Choose a task that Gymnasium has'}."
         )
-    if is_users or family.wrappers or not (is_asked or _suits_auto(family)):
+    if (
+        is_users
+        or family.wrappers
+        or family.settings.reward_weights
+        or not (is_asked or _suits_auto(family))
+    ):
         return None
     if family.pool_task()[0] in envpool_ids():
         return _task(family)

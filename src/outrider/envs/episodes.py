@@ -10,6 +10,7 @@ import numpy as np
 from outrider.types import Metrics
 
 SUM = "_sum"  # after a key of `info`, it names the key's sum over an episode
+COST = "cost"  # the key of `info` that `env.cost_limit` bounds
 MAP_SIDE = 64  # cells beyond this are counted at the edge
 
 
@@ -24,6 +25,10 @@ class Episode:
     success: bool | None = None
     extras: dict[str, Any] = field(default_factory=dict)
     cells: list[int] = field(default_factory=list)  # those it visited, as x·MAP_SIDE + y
+
+    @property
+    def cost(self) -> float | None:
+        return self.extras.get(COST + SUM, self.extras.get(COST))
 
     def row(self) -> dict[str, Any]:
         own = {"step": self.step, "return": self.score, "length": self.length}
@@ -65,6 +70,16 @@ def summarize(episodes: Sequence[Episode], summed: Iterable[str] = ()) -> Metric
     if any(episode.success is not None for episode in episodes):
         summary["success_rate"] = float(np.mean([bool(episode.success) for episode in episodes]))
     return summary
+
+
+def mean_cost(scores: Metrics) -> float | None:
+    """Return the mean cost of an episode, from what `summarize` gave."""
+    return scores.get(f"{COST}{SUM}_mean", scores.get(f"{COST}_mean"))
+
+
+def excess_cost(scores: Metrics, limit: float | None) -> float:
+    """Return how far that is over a limit, or 0."""
+    return 0 if limit is None else max((mean_cost(scores) or 0) - limit, 0)
 
 
 def unlocked(episodes: Sequence[Episode]) -> Counter[str]:

@@ -13,6 +13,7 @@ from outrider.envs.action_log import ActionLog
 from outrider.envs.calls import BEFORE_RESET, EnvCall, Schedule
 from outrider.envs.contract import Backend, Step, concatenate
 from outrider.envs.describing import describe
+from outrider.envs.episodes import COST
 from outrider.envs.families.base import Family, envpool_ids
 from outrider.envs.guard import EnvGuard
 from outrider.envs.introspection.carried import CarriedState
@@ -21,6 +22,7 @@ from outrider.envs.making import Factory, Sized, registered
 from outrider.envs.reading import (
     Transition,
     add_to_sums,
+    cost_of,
     read_observation,
     read_step,
     scalars_of,
@@ -125,10 +127,13 @@ class GymnasiumBackend:
     def _step_all(self, actions: Array, ids: Sequence[int]) -> Step:
         observations, outcomes, final_obs, infos, readings = [], [], [], [], []
         signals, decoded = self.task.family.signals, self.spaces.actions.decode_each(actions)
+        costs: list[float] | None = None if self.task.settings.cost_limit is None else []
         for i, row, action in zip(ids, actions, decoded, strict=True):
             observation, reward, terminated, done, info = self._step(i, row, action)
             outcomes.append((reward, terminated, done))
             readings.append(self.task.family.read_signals(self.envs[i], info))
+            if costs is not None:
+                costs.append(cost_of(info))
             if done:
                 final_obs.append(observation)
                 infos.append(with_sums(scalars_of(info), self.sums[i], signals))
@@ -144,7 +149,8 @@ class GymnasiumBackend:
             done=dones,
             final_obs=concatenate(final_obs),
             infos=infos,
-            signals=dict(zip(signals, np.array(readings).T, strict=True)),
+            signals=dict(zip(signals, np.array(readings).T, strict=True))
+            | ({COST: np.array(costs)} if costs else {}),
         )
 
     def call(self, request: EnvCall) -> list[Any]:

@@ -17,6 +17,7 @@ from outrider.envs.families.control import MuJoCo
 from outrider.envs.families.layouts import BoundedReset
 from outrider.envs.families.minigrid import is_minigrid
 from outrider.envs.families.spelling import VERSION, newest, register_families
+from outrider.envs.reward_terms import WeightedReward
 from outrider.errors import UsageError, suggest
 from outrider.settings.task import EnvSettings
 from outrider.spaces.fields import MASK
@@ -129,6 +130,8 @@ def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
     env = Lent(env) if isinstance(factory, Instance) else env
     for reference, wrapper in zip(family.settings.wrappers, family.wrappers, strict=True):
         env = _wrap(env, wrapper, f"the wrapper {reference}")
+    if weights := family.settings.reward_weights:
+        env = WeightedReward(env, weights)
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 

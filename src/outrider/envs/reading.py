@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from outrider.envs.batches import on_host
-from outrider.envs.episodes import SUM
+from outrider.envs.episodes import COST, SUM
 from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
 from outrider.errors import UsageError
@@ -47,7 +47,10 @@ def read_step(spaces: Spaces, env: Env, outcome: Any) -> Transition:
     try:
         reward = float(given.item() if isinstance(given, np.ndarray) else given)
     except (TypeError, ValueError):
-        raise UsageError(f"step gave the reward {given!r:.80}. Return one number.") from None
+        raise UsageError(
+            f"step gave the reward {given!r:.80}. Return one number, or weigh an array of terms"
+            " with --reward-weights."
+        ) from None
     if terminated and not isinstance(info, dict):
         info = {}
     if not isinstance(info, dict):
@@ -102,6 +105,14 @@ def with_sums(last: State, earlier: Mapping[Any, float], signals: Container[str]
 
     named = {name(key): value for key, value in last.items()}
     return named | {name(key) + SUM: total for key, total in sums.items()}
+
+
+def cost_of(info: State) -> float:
+    """Return a step's cost, which is 0 if it reports none."""
+    given = info.get(COST, 0.0)
+    if (cost := given if isinstance(given, NUMBERS) else _item(given)) is None:
+        raise UsageError(f'info["cost"] is {given!r:.80}. Give one number.')
+    return float(cost)
 
 
 def excess_of(info: State) -> str | None:

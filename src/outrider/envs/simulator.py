@@ -22,6 +22,7 @@ from outrider.envs.conventions import (
     with_conventions,
 )
 from outrider.envs.infos import as_table
+from outrider.envs.reward_terms import weigh
 from outrider.envs.sb3 import FromSB3, is_sb3
 from outrider.errors import UsageError
 from outrider.spaces.fields import MASK
@@ -66,6 +67,7 @@ class Simulator:
     def __init__(self, env: Any, make: Callable[[], Any], is_instance: bool, seed: int) -> None:
         self._make, self.is_instance = make, is_instance
         self.warn: Callable[[str], None] = lambda _: None
+        self.reward_weights: tuple[float, ...] = ()
         self._hold(env)
         env = self.env
         self.size = int(attribute(env, "num_envs") or 0)
@@ -136,8 +138,13 @@ class Simulator:
         return first[0], as_table(first[1], self.size)
 
     def step(self, actions: Any) -> Outcome:
-        outcome: Outcome = self._step(actions)
-        return outcome
+        observations, rewards, terminated, truncated, info = self._step(actions)
+        if self.reward_weights:
+            rewards, terms = weigh(rewards, self.reward_weights, (self.size,))
+            if isinstance(final := info.get("final_info"), Mapping):
+                info = info | {"final_info": {**final, **terms}}
+            info = info | terms
+        return observations, rewards, terminated, truncated, info
 
     def masks(self, observations: Any, info: State) -> Any:
         """Return the action masks from the observations, `info` or the vector, or else None."""

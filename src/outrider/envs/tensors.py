@@ -14,7 +14,7 @@ from torch import Tensor
 
 from outrider.envs.batches import each_leaf, on_host
 from outrider.envs.contract import DeviceOutcomes, DeviceSteps, Step
-from outrider.envs.episodes import Episode
+from outrider.envs.episodes import COST, Episode
 from outrider.envs.infos import final_of, is_reported, log_of
 from outrider.envs.reading import ALWAYS_READ
 from outrider.envs.simulator import NO_FINAL
@@ -89,12 +89,15 @@ class TensorEnv(UserVectorEnv):
         rewards, terminated = rewards.astype(float), terminated != 0
         done, episodes = terminated | (truncated != 0), list[Episode]()
         is_valid = self._is_valid(observations).reshape(done.shape)
+        costs = np.zeros(done.shape)
         for t, (step, table, log) in enumerate(zip(steps, tables, _read_logs(steps), strict=True)):
             self._step, self.time = step.number, self.time + 1
             if not is_valid[t].all():
                 self._complain(observations, t * self.num_envs + self._everyone, self._everyone)
             self._check_rewards(rewards[t])
             self.adapter.sums.add({key: table[row] for key, row in step.running.items()}, ~done[t])
+            for places, rows in ((step.running, ~done[t]), (step.last, done[t])):
+                costs[t, rows] = np.nan_to_num(table[places[COST], rows]) if COST in places else 0
             envs, infos = np.flatnonzero(done[t]), []
             for values in table[[*step.last.values()]][:, envs].T.tolist():
                 info = log | dict(zip(step.last, values, strict=True))
@@ -102,7 +105,7 @@ class TensorEnv(UserVectorEnv):
             infos = self.adapter.sums.finish(envs, infos)
             episodes += self._monitor(Step({}, rewards[t], terminated[t], done[t], {}, infos, {}))
         has_final_obs, final_obs = self._select_final_obs(steps, done, terminated)
-        return DeviceOutcomes(rewards, terminated, done, has_final_obs, final_obs, episodes)
+        return DeviceOutcomes(rewards, costs, terminated, done, has_final_obs, final_obs, episodes)
 
     def state_dict(self) -> State:
         state = super().state_dict()
@@ -127,7 +130,10 @@ class TensorEnv(UserVectorEnv):
     def _add_extras(self, info: Mapping[Any, Any], columns: list[Tensor]) -> dict[str, int]:
         """Append the entries with a number for each environment, and return their places."""
         keys = [key for key, value in info.items() if is_reported(key) and self._is_column(value)]
-        keys, start = sorted(keys, key=lambda k: k not in ALWAYS_READ)[:MAX_EXTRAS], len(columns)
+        keys, start = (
+            sorted(keys, key=lambda k: k not in (*ALWAYS_READ, COST))[:MAX_EXTRAS],
+            len(columns),
+        )
         for key in keys:
             values = info[key].reshape(-1).float()
             if self._is_column(has_it := info.get(f"_{key}")):

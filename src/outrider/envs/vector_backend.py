@@ -18,9 +18,10 @@ from outrider.envs.action_log import ActionLog
 from outrider.envs.batches import copy_to_host, each_leaf, on_host, rows_of
 from outrider.envs.calls import BEFORE_RESET, EnvCall
 from outrider.envs.contract import Step, concatenate, put, take
+from outrider.envs.episodes import COST
 from outrider.envs.guard import watchdog_for
 from outrider.envs.infos import InfoSums, columns_of, final_of, last_values
-from outrider.envs.reading import UNREAD
+from outrider.envs.reading import UNREAD, cost_of
 from outrider.envs.simulator import DECLARE, NO_FINAL, Simulator
 from outrider.envs.task import Task
 from outrider.envs.vector import VectorEnv
@@ -41,13 +42,18 @@ PLAYED_ON = (
 
 
 class VectorBackend:
-    """Under next-step autoreset, a row is inactive in the step that the vector resets it in."""
+    """Under next-step autoreset, a row is inactive in the step that the vector resets it in.
+
+    No row can be left out of a step. So a paused one plays on, and its episode is truncated by the
+    first step after its pause, if the vector can reset one environment alone.
+    """
 
     def __init__(self, task: Task, simulator: Simulator, seeds: Seeds) -> None:
         self.simulator, self.spaces, self.size = simulator, task.spaces(), simulator.size
         self.seeds, self.envs = seeds, list[Any]()
         self.limit = self._own_limit = task.settings.max_episode_steps
         self.watchdog = watchdog_for(task.settings)
+        self.has_cost = task.settings.cost_limit is not None
         self.resets, self.has_given_final = 0, False
         with own_globals(seeds.integer(0)):
             self._generators = Generators()
@@ -57,6 +63,7 @@ class VectorBackend:
         self.resets += 1
         self.log.clear()
         self.lengths, self.sums = np.zeros(self.size, int), InfoSums(self.size)
+        self.time, self.cuts = 0, np.zeros(self.size, int)  # the step that ends each one's pause
         self._resetting = np.zeros(self.size, bool)  # the rows that the next step only resets
         seed = self.seeds.integer(self.resets)
         self.watchdog.starting()
@@ -65,6 +72,9 @@ class VectorBackend:
 
     def step(self, actions: Array, ids: Array | None = None) -> Step:
         self.log.append(actions.astype(np.float32))
+        self.time += 1
+        if ids is not None and self.simulator.can_reset_some:
+            self.cuts[np.setdiff1d(np.arange(self.size), ids)] = self.time + 1
         sent = self.to_simulator(self.spaces.actions.decode(actions))
         given, *outcome, info = self._call(partial(self.simulator.step, sent))
         rewards, terminated, truncated = map(self._column, outcome, (float, bool, bool))
@@ -74,15 +84,17 @@ class VectorBackend:
         rewards[inactive] = 0
         self.lengths += ~inactive
         has_ended = terminated | truncated
-        done = has_ended | (self.lengths == self.limit)
+        done = has_ended | (self.lengths == self.limit) | (self.cuts == self.time)
         self.lengths[done] = 0
 
-        self.sums.add(columns_of(info, self.size), ~(done | inactive))
+        self.sums.add(columns := columns_of(info, self.size), ~(done | inactive))
         was_reset = has_ended & (self.simulator.mode is AutoresetMode.SAME_STEP)
         given = each_leaf(on_host, given)
         step = Step(
             {}, rewards, terminated, done, {}, [], {}, active=~inactive if inactive.any() else None
         )
+        if self.has_cost:
+            step.signals[COST] = np.nan_to_num(columns.get(COST, np.zeros(self.size))) * ~inactive
         if done.any():
             final_obs = final_of(info := each_leaf(on_host, info))
             self.has_given_final |= final_obs is not None
@@ -92,6 +104,8 @@ class VectorBackend:
                 [self.read_last(last_obs[i], i, terminated[i]) for i in rows]
             )
             infos = [last_values(info, i, self.size, was_reset[i]) for i in rows]
+            if self.has_cost:  # `info` may be of the reset
+                step.signals[COST][rows] = [*map(cost_of, infos)]
             step.infos = self.sums.finish(np.flatnonzero(done), infos)
         self._last = self._following(given, info, done & ~was_reset)
         step.observations = take(self._last, np.arange(self.size))
@@ -126,24 +140,27 @@ class VectorBackend:
     def state_dict(self) -> State:
         state = {"resets": self.resets, "autoreset_mode": self.simulator.mode.value}
         if self.resets and self.log.is_whole:
-            return state | {"log": self.log.array()}
+            return state | {"log": self.log.array(), "cuts": self.cuts.copy()}
         return state | {"why_not": TOO_LONG}
 
     def replay(self, state: State, report: Progress) -> Arrays | None:
         (due,), self.resets = state.get("calls", [{}]), state["resets"]
-        reached = self._replay(state["log"], due, report) if "log" in state else None
+        reached = self._replay(state, due, report) if "log" in state else None
         for request in chain(*due.values()):  # if play went another way
             self.call(request)
         return reached
 
-    def _replay(self, log: Array, due: dict[int, list[EnvCall]], report: Progress) -> Arrays | None:
+    def _replay(
+        self, state: State, due: dict[int, list[EnvCall]], report: Progress
+    ) -> Arrays | None:
         def catch_up(age: int) -> None:
             for request in due.pop(age, ()):
                 self.call(request)
 
         self.resets -= 1
         catch_up(BEFORE_RESET)
-        reached, actions = self.reset(), self.spaces.actions
+        reached, actions, log = self.reset(), self.spaces.actions, state["log"]
+        self.cuts[:] = state["cuts"]
         catch_up(0)
         for t, rows in enumerate(log):
             # A game that has gone another way may forbid the action.

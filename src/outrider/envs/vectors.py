@@ -29,6 +29,7 @@ def describe_vector(env: Any, family: Family, factory: Factory | None, seed: int
     """Return the task of a vector that has just been made. The task keeps it until `close`."""
     is_instance = isinstance(factory, Instance)
     simulator = Simulator(env, partial(construct, family, factory), is_instance, seed)
+    simulator.reward_weights = family.settings.reward_weights
     if family.settings.max_episode_steps and not simulator.can_reset_some:
         simulator.close()
         raise UsageError(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from outrider.envs.episodes import Episode, summarize
 from outrider.trainer import Outcome
-from outrider.types import Metrics
+from outrider.types import Metrics, State
 
 
 class TrainingScores:
@@ -32,7 +32,7 @@ class TrainingScores:
             while len(logged) > self.least and logged[0].step <= since:
                 logged.popleft()
         newest = outcome.episodes if (outcome := self.unlogged()) else []
-        episodes = [*logged, *(Episode(0, step, e.score, e.length, e.success) for e in newest)]
+        episodes = [*logged, *(_episode(each.row() | {"step": step}) for each in newest)]
         count = sum(episode.step > since for episode in episodes)
         if not count or len(episodes) < self.least:
             return {}
@@ -45,7 +45,13 @@ class TrainingScores:
         with self.log.open("rb") as file:
             file.seek(self._bytes_read)
             for line in file:
-                with suppress(ValueError, KeyError, TypeError):  # the user may have edited it
-                    row = json.loads(line)
-                    yield Episode(0, row["step"], row["return"], row["length"], row["success"])
+                with suppress(
+                    ValueError, KeyError, TypeError, AttributeError
+                ):  # the user may have edited it
+                    yield _episode(json.loads(line))
             self._bytes_read = file.tell()
+
+
+def _episode(row: State) -> Episode:
+    step, score, length, success = (row.pop(key) for key in ("step", "return", "length", "success"))
+    return Episode(0, step, score, length, success, extras=row)

@@ -50,7 +50,7 @@ def saved_at(name: str, given: Any) -> Path:
             if file.read(10)[8:] != b'{"':  # how a checkpoint begins, whatever it is called
                 raise UsageError(
                     f"{path} is {kind}, not an Outrider run. Name a run's folder or one of its"
-                    " .safetensors checkpoints; other trainers' weights cannot be read."
+                    " .safetensors checkpoints. `outrider import` reads Stable-Baselines3's."
                 )
     return path
 
@@ -75,8 +75,8 @@ def output_file(given: Any, *suffixes: str) -> Path:
     suffix = path.suffix.lower()
     if suffix not in suffixes and re.fullmatch(r"\.(?!v\d+$|tmp$|part$)[a-z][a-z0-9]*", suffix):
         raise UsageError(
-            f"{path} would hold {suffixes[0][1:].upper()}, the only format that this command"
-            f" writes. Name it {path.with_suffix(suffixes[0])}."
+            f"this command does not write {suffix}. Name the file"
+            f" {' or '.join(str(path.with_suffix(own)) for own in suffixes)}."
         )
     return path
 

@@ -22,6 +22,7 @@ from outrider.explore.bonuses import BONUSES
 from outrider.explore.bonuses.base import Bonus, BonusLoss, bonus_reward
 from outrider.learn.advantages import AdvantageEstimator
 from outrider.learn.builder import PhaseBuilder
+from outrider.learn.cost import CostStream
 from outrider.learn.engine import Engine, TorchEngine
 from outrider.learn.extra_loss import Loss
 from outrider.learn.minibatches import Minibatches, MinibatchShares
@@ -32,6 +33,7 @@ from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
 from outrider.rollout.collector import Collector
+from outrider.settings.learning import NetworkSettings
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.references import is_reference, refuse_unfit
@@ -76,6 +78,8 @@ def build_trainer(
     if bonus is not None:
         own, source = config.bonus, partial(bonus_reward, bonus)
         streams.append(Stream("bonus", source, own, own.episodic, own.centered, own.daring))
+    if config.env.cost_limit is not None:
+        streams.append(CostStream(config.env.cost_limit, config.reward.gamma))
     critic = engine.critic(network)
     estimator = AdvantageEstimator(network, critic, streams, config.reward, update.advantages)
 
@@ -121,9 +125,13 @@ def build_trainer(
 
 
 def build_network(config: Config, spaces: Spaces, code: Code, engine: Engine) -> ActorCritic:
-    trunk = _trunk(config, spaces, code, engine, without=spaces.critic_keys)
-    critic_trunk = None if config.update.shares_trunk() else _trunk(config, spaces, code, engine)
+    own = config.network
+    trunk, critic_trunk = _trunk(own, spaces, code, engine, without=spaces.critic_keys), None
+    if not config.update.shares_trunk():
+        hidden = own.hidden if own.critic_hidden is None else own.critic_hidden
+        critic_trunk = _trunk(own.model_copy(update={"hidden": hidden}), spaces, code, engine)
     heads = 1 + (config.bonus.name != "none") + (config.reward.gamma is None)
+    heads += config.env.cost_limit is not None
     network = ActorCritic(
         Statistics(spaces.fields, config.network, engine.variant),
         trunk,
@@ -161,7 +169,7 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
 
 def _stagger(config: Config, envs: VectorEnv) -> int:
     """Return the largest head start. On average it adds a twentieth to the budget, at most."""
-    if not config.rollout.stagger or envs.task.capabilities.is_vector or config.scout.steps:
+    if not config.rollout.stagger or not envs.task.capabilities.can_truncate or config.scout.steps:
         return 0
     return config.run.total_steps // (10 * envs.num_envs * resolved(config.parallel.workers))
 
@@ -185,9 +193,13 @@ def _users_class(code: Code, key: str, reference: str, base: type[M], *arguments
 
 
 def _trunk(
-    config: Config, spaces: Spaces, code: Code, engine: Engine, without: tuple[str, ...] = ()
+    settings: NetworkSettings,
+    spaces: Spaces,
+    code: Code,
+    engine: Engine,
+    without: tuple[str, ...] = (),
 ) -> Trunk:
-    settings, fields = config.network, [f for f in spaces.fields if f.name not in without]
+    fields = [f for f in spaces.fields if f.name not in without]
     encoder: nn.Module
     if is_reference(settings.encoder):
         module = _users_class(

@@ -55,7 +55,7 @@ def periodic_evaluation(
     def may_end_training() -> bool:
         """Return whether nothing is left to read from the environments, not even a checkpoint."""
         run = runner()
-        is_last = run.step >= config.run.total_steps or run.scoreboard.goals_met(config.run)
+        is_last = run.step >= config.run.total_steps or run.scoreboard.goals_met(config)
         return bool(is_last and plan.task.capabilities.is_vector and not obstacle)
 
     return PeriodicEvaluation(evaluator, processes, directory, scores, may_end_training, recorders)

@@ -23,6 +23,7 @@ from outrider.experiment.preparing import Prepared, prepare
 from outrider.experiment.request import Request
 from outrider.experiment.runner import Runner
 from outrider.experiment.starting import demonstrations_for, learn_from, start_from, warm_up
+from outrider.experiment.transfer import weights_from
 from outrider.experiment.workers import follow_rank_zero, open_workers
 from outrider.parallel.synchronous import Leader
 from outrider.runs.checkpoint import Checkpoint
@@ -69,7 +70,9 @@ def launch(
             if checkpoint:
                 runner.restore(checkpoint)
             else:
-                warm_up(trainer, config, plan.processes, console, network_too=not prepared.source)
+                warm_up(trainer, config, plan.processes, console)
+                if prepared.source:  # only now, so that a new input keeps the warm-up's statistics
+                    start_from(trainer, prepared.source, config)
                 learn_from(demonstrations, trainer, console)
                 runner.begin()
 
@@ -98,7 +101,7 @@ def _build(
         import_wandb()
     trainer, learner = stack.enter_context(open_workers(plan, console))
     if source:
-        start_from(trainer, source.trainer, config)
+        weights_from(source, trainer.network, plan.task.spaces(), config)  # raises if unfit
     evaluate = periodic_evaluation(
         plan, trainer, evaluation_task, obstacle, directory, console, lambda: runner, recorders
     )

@@ -4,6 +4,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from outrider.agent import Agent, origin_of
 from outrider.callbacks import mentions_envs
 from outrider.config.code import Code, references_of
 from outrider.config.layers import Layer, merge
@@ -23,10 +24,12 @@ from outrider.experiment.plan import Plan, make_plan
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import with_images
 from outrider.experiment.tasks import open_evaluation_task, open_task, refuse_other_spaces
+from outrider.experiment.transfer import describe_changes
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.settings.values import resolved
+from outrider.spaces.spaces import privileged
 
 
 class Opened(NamedTuple):
@@ -60,8 +63,9 @@ def prepare(
     config, task = unprobed.config, unprobed.task
     for key, reference in references_of(config).items():  # before any other rank hears of them
         code.authorize(key, reference)
-    if saved:
-        refuse_other_spaces(saved.spaces, task)
+    if checkpoint:
+        refuse_other_spaces(checkpoint.spaces, task)
+    changes = describe_changes(saved.spaces, task.spaces(), config) if saved else ""
     evaluation_task = open_evaluation_task(config, task, code, stack)
 
     if not checkpoint:  # a stored run must resume even if these would refuse it
@@ -75,7 +79,9 @@ def prepare(
     processes = choose_processes(task, num_envs, resolved(config.run.threads))
 
     for_workers = code.without("callbacks").without("eval_env")
-    plan = make_plan(draft, task, machine, for_workers, processes, warnings)
+    plan = make_plan(
+        draft, task, machine, for_workers, processes, [*warnings, *filter(None, [changes])]
+    )
     return Prepared(plan, evaluation_task, source=None if checkpoint else saved)
 
 
@@ -87,11 +93,23 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
     task = open_task(asked, request.code, request.layers)
     stack.callback(task.close)
     task = _with_env_objects(task, asked, request.code)
-    if asked.run.init_from:
+    if request.source is not None:
+        if not isinstance(request.source, Agent):
+            raise UsageError("init_from takes Outrider's agents. See outrider.import_agent.")
+        path, source, code = origin_of(request.source)
+        request.recall_callables(path, only="encoder", more=code.given)
+    elif asked.run.init_from:
         path = Path(asked.run.init_from)
         source = RunDirectory(path).read_checkpoint("latest", console.warn)
         request.recall_callables(path, only="encoder")
-    draft = draft_new(request.layers, task, asked, source.settings if source else None)
+    inherited = source.settings if source else None
+    if (
+        source
+        and (was := source.spaces).critic_keys == privileged(was.observation)
+        and not was.keys
+    ):
+        inherited = source.settings | {"env.critic_keys": "auto"}  # such a part may come or go
+    draft = draft_new(request.layers, task, asked, inherited)
     return Opened(draft, _with_readings(task, draft.config, source), source)
 
 

@@ -20,6 +20,7 @@ from outrider.system.atomic import as_path
 from outrider.system.references import UNNAMED, Instance, is_given_again
 from outrider.types import PathLike, Values
 
+AN_AGENT = "<an agent>"  # in the place of the path of `init_from`
 MAX_KWARGS_BYTES = MAX_BYTES - 16 * 1024  # so that the run can read its own config.toml
 
 # The callables that each run of this process was given. A lambda is in no config, yet
@@ -31,6 +32,7 @@ _given_to_run: dict[Path, dict[str, Any]] = {}
 class Request:
     layers: list[Layer]  # the config file, if any, and then flags or keywords
     code: Code
+    source: Any = None  # an `Agent` that was given as `init_from`
 
     @classmethod
     def of(
@@ -84,6 +86,8 @@ class Request:
                     values[key] = take(name, value)
             elif key == "imitation.demonstrations" and str(value).lower() != "none":
                 values[key] = str(path_for("demonstrations", value).resolve())
+            elif key == "run.init_from" and hasattr(value, "predict"):
+                self.source, values[key] = value, AN_AGENT
             elif key == "run.init_from" and str(value).lower() != "none":
                 values[key] = str(saved_at("init_from", value).resolve())
         self.layers.append(Layer.of(values, source, typed))

@@ -93,7 +93,7 @@ def _workers(config: Config, machine: Machine) -> int:
 
 def _for_encoder(config: Config, spaces: Spaces) -> Values:
     encoder, has_pictures = config.network.encoder, any(map(is_picture, spaces.fields))
-    own = config.update.choose(encoder, spaces)
+    own = config.update.choose(config.network, spaces)
     slice_size = 128 if encoder == "impala" else 256 if has_pictures else 4096
     return {
         "network.hidden": HIDDEN.get(encoder, ()),
@@ -127,6 +127,8 @@ def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:
         yield f"an image must be {TILES_READ} tiles wide. Lower network.tile, or set it to 0."
     if network.encoder in ("impala", "grid") and not any(field.is_spatial for field in fields):
         yield f"the {network.encoder} encoder needs an image or a grid. Use --encoder auto."
+    if network.critic_hidden is not None and config.update.shares_trunk():
+        yield "network.critic_hidden needs separate networks. Use --ppo.shared-network false."
     if num_steps % length or length > resolved(config.update.minibatch_size):
         yield f"network.sequence_length must divide num_steps ({num_steps}) and fit in a minibatch."
     if config.update.follows_kl() and config.parallel.mode == "async":

@@ -19,6 +19,7 @@ from outrider.config.schema import Config
 from outrider.envs.episodes import Episode
 from outrider.errors import NonFiniteError, RunError, UsageError
 from outrider.evaluation.periodic import PeriodicEvaluation
+from outrider.evaluation.ranking import better
 from outrider.experiment.saving import Saver
 from outrider.experiment.summary import print_summary, reaches_goal
 from outrider.runs.checkpoint import Checkpoint
@@ -56,7 +57,7 @@ class Runner(Stateful):
         self.learner, self.directory, self.console = learner, directory, console
         self.scoreboard = Scoreboard(config.rollout.num_envs * resolved(config.parallel.workers))
         self.step = 0  # of all workers together. Nothing else counts the run's steps
-        self.best: Metrics = {}  # the evaluation with the highest mean, and its step
+        self.best: Metrics = {}  # the evaluation that `eval.metric` prefers, and its step
         self.seconds = 0.0
         self.restarts: list[int] = []  # steps at which a resume had to begin new episodes
         self.unlogged: Outcome | None = None  # an update that waits for its evaluation or callbacks
@@ -212,11 +213,10 @@ class Runner(Stateful):
         scores = {"finished": len(outcome.episodes), **self.scoreboard.metrics()}
         metrics = {"step": self.step, **_under("episode", scores), **outcome.metrics}
         is_due = self._crossed(outcome, every) or (every and self._goal_reached())
+        evaluation: Metrics = {}
         if is_due and self.step > self.trainer.first_step:  # until then, nothing has been learned
             saver.save()  # an evaluation may take long, or hang
             evaluation = self.evaluate(self.step)
-            if evaluation and evaluation["return_mean"] > self.best.get("return_mean", -math.inf):
-                self.best = {"step": self.step, **evaluation}
             metrics |= _under("eval", evaluation)
             clock.lap("evaluation")
 
@@ -229,6 +229,9 @@ class Runner(Stateful):
         metrics |= times | outcome.metrics  # asynchronous workers bring their own times
         if self.hooks.callbacks:
             metrics |= self.hooks.on_update(self.step, metrics, snapshot=saver.keep)
+        if evaluation:
+            config = self.config
+            self.best = better(self.best, metrics, config.eval.metric, config.env.cost_limit)
         saver.logs.write(metrics, outcome.episodes)
         self.unlogged = None
         return metrics
@@ -248,7 +251,7 @@ class Runner(Stateful):
 
     def _goal_reached(self) -> str:
         """Return why the run is finished, or an empty string if it is not."""
-        for name, goal in self.scoreboard.goals_met(self.config.run).items():
+        for name, goal in self.scoreboard.goals_met(self.config).items():
             return f"{name} reached {goal:g}"
         if reaches_goal(self.best, self.config):
             return f"an evaluation reached {self.config.eval.stop_at_return:g}"
@@ -278,7 +281,7 @@ class Runner(Stateful):
 
 
 def _evaluation_task(config: Config) -> State:
-    return config.eval.model_dump(include={"env", "env_kwargs"})
+    return config.eval.model_dump(include={"env", "env_kwargs", "metric"})
 
 
 def _under(section: str, metrics: Metrics) -> Metrics:

@@ -52,6 +52,7 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
         "images of floats": any(image.is_normalizable for image in images),
         "so narrow an image": any(min(image.shape[1:]) < 3 for image in images),
         "stacks of anything but images": spaces.frame_stack > 1 and has_others,
+        "network.image_features": network.image_features,
         "augmentation": config.update.augments(),
         "a loss of your own": config.update.runs_users_code(),
         f"policy.deviation {config.policy.deviation}": config.policy.deviation != "learned",

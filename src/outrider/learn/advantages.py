@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from outrider.learn.cost import CostStream
 from outrider.learn.discount import LONG_GAMMA, TwoHorizons
 from outrider.learn.returns import generalized_advantages
 from outrider.learn.streams import Stream
@@ -126,7 +127,10 @@ class AdvantageEstimator(Stateful, Synchronized):
             return generalized_advantages(rewards, values, next_values, discounts, lam * traces)
 
         advantages, value_lambda = gae(self.reward.gae_lambda), self.reward.value_lambda
-        return advantages, values + (advantages if value_lambda is None else gae(value_lambda))
+        farther = advantages if value_lambda is None else gae(value_lambda)
+        if self.horizons:
+            advantages[..., -1] = farther[..., -1]
+        return advantages, values + farther
 
     def _pace(self, advantages: Array) -> float:
         """Slow down on a rollout in which far less is at stake than in recent ones.
@@ -139,7 +143,8 @@ class AdvantageEstimator(Stateful, Synchronized):
         return min(1.0, math.sqrt(np.mean(self.comm.all_gather(advantages.var()))) / QUIET)
 
     def _weights(self) -> Array:
-        weights = np.array([self.streams[i].settings.weight for i in self.heads])
+        weights = np.array([self.streams[i].weight for i in self.heads])
+        weights /= 1 + sum(s.weight for s in self.streams if isinstance(s, CostStream))
         if self.horizons:
             weights[[0, -1]] *= 1 - self.horizons.share, self.horizons.share
         return weights

@@ -1,6 +1,7 @@
 """A stream of reward: the task's own, or a bonus. Each has a value head and a discount."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,7 +19,7 @@ RECENT = 0.05  # the weight of the newest rollout in `Stream.paid`
 
 
 class Stream(Stateful, Synchronized):
-    saved = ("sums", "moments", "paid", "outlier_clip")
+    saved: ClassVar[tuple[str, ...]] = ("sums", "moments", "paid", "outlier_clip")
 
     def __init__(
         self,
@@ -37,6 +38,11 @@ class Stream(Stateful, Synchronized):
         self.gamma = GAMMA if settings.gamma is None else settings.gamma
         self.outlier_clip = OutlierClip()
         self.largest_reward = 0.0  # along a scouted trajectory
+
+    @property
+    def weight(self) -> float:
+        """How much its advantage counts."""
+        return self.settings.weight
 
     @property
     def terminal_bootstrap(self) -> float:

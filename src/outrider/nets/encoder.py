@@ -19,7 +19,12 @@ from outrider.settings.learning import NetworkSettings
 from outrider.settings.values import resolved
 from outrider.spaces.fields import Field
 
-ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+}
 
 
 def encoder_for(fields: Sequence[Field]) -> str:
@@ -52,8 +57,10 @@ class Encoder(nn.Module):
             ImageEncoder(f, settings, text_width) if _is_convolved(f, settings) else Flat(f)
             for f in others
         ]
-        self.parts, width = nn.ModuleList(parts), text_width + sum(part.width for part in parts)
-        widths = [width, *resolved(settings.hidden)]
+        self.parts = nn.ModuleList(parts)
+        self.widths = {name: part.width for name, part in zip(self.names, parts, strict=True)}
+        self.widths |= dict.fromkeys(self.text_names, WordEncoder.width)
+        widths = [sum(self.widths.values()), *resolved(settings.hidden)]
         self.dense = dense(widths, ACTIVATIONS[settings.activation], settings.layer_norm)
 
     def forward(self, observations: Tensors) -> Tensor:
@@ -79,14 +86,19 @@ class ImageEncoder(nn.Module):
             self.stack = ConvStack(Floats(field), channels, convs)
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))
-        self.width = features.numel()
+        self.convolved, own = features.numel(), settings.image_features
+        self.dense, self.width = (
+            dense([self.convolved, own] * bool(own), nn.ReLU),
+            own or self.convolved,
+        )
         self.gate = Linear(text_width, features.shape[-1], 0.5) if text_width else None
 
     def forward(self, images: Tensor, texts: list[Tensor]) -> Tensor:
         features: Tensor = self.stack(images)
         if self.gate is not None:
             features = features * (1 + self.gate(join(texts)))[:, None, None]
-        return features.flatten(1)
+        flat: Tensor = self.dense(features.flatten(1))
+        return flat
 
 
 def _is_convolved(field: Field, settings: NetworkSettings) -> bool:

@@ -80,6 +80,8 @@ class Collector(Stateful):
             for _ in range(length * newest // count - length * (newest - 1) // count):
                 self.play(1)
             self.envs.pause(np.arange(count) > newest)
+        if self.envs.task.capabilities.is_vector:  # this step ends the episodes that were paused
+            self.play(1)
         self.step = 0
 
     def replay(self, state: State, report: Progress) -> bool:
@@ -137,6 +139,7 @@ class Collector(Stateful):
             terminated=feed.terminated,
             episodes=feed.episodes,
             has_next=feed.has_next,
+            costs=feed.costs,
         )
         return rollout, feed.active[:t]
 
@@ -149,7 +152,8 @@ def _last_transitions(steps: Rollout, active: Array, count: int) -> Rollout:
     if not steps.carries.shape[-1]:  # an episodic bonus must hear of a start that is left out
         is_left_out = np.arange(len(steps.starts))[:, None] < times[0]
         starts[0] |= (steps.starts & is_left_out).any(axis=0)
-    per_step = "next_stacks", "actions", "log_probs", "values", "rewards", "terminated", "has_next"
+    decided = "actions", "log_probs", "values"
+    per_step = *decided, "next_stacks", "rewards", "costs", "terminated", "has_next"
     return replace(
         steps,
         stacks=steps.stacks[with_end],

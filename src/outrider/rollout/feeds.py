@@ -10,7 +10,7 @@ from torch import Tensor
 
 from outrider.envs.compiled_vector import CompiledVectorEnv
 from outrider.envs.contract import BlockActing, DeviceSteps, put
-from outrider.envs.episodes import Episode
+from outrider.envs.episodes import COST, Episode
 from outrider.envs.vector import VectorEnv
 from outrider.nets.layers import Tensors
 from outrider.rollout.frames import DenseFrameBuffer, FrameBuffer
@@ -35,6 +35,7 @@ class Feed(ABC):
         self.stacks[0], self.starts[0] = self.first_stacks, self.first_starts
         shape = self.steps, self.count
         self.rewards, self.terminated = np.empty(shape), np.empty(shape, bool)
+        self.costs = np.zeros(shape)
         self.has_next, self.active = np.ones(shape, bool), np.ones(shape, bool)
         self.episodes: list[Episode] = []
         self.has_stacks = True  # an actor may read `stacks` and `pool` itself, and not call `read`
@@ -91,6 +92,8 @@ class HostFeed(Feed):
             if step.without_final_obs is not None:
                 self.has_next[t, step.without_final_obs] = False
         self.rewards[t], self.terminated[t] = step.rewards, step.terminated
+        if COST in step.signals:
+            self.costs[t] = step.signals[COST]
         self.starts[t + 1] = starts
         return step.active
 
@@ -160,7 +163,8 @@ class DeviceFeed(Feed):
         pool, stacks, steps = self.pool, self.stacks, self.steps
         pool.length = (steps + pool.frame_stack) * self.count
         outcomes = self.envs.settle(self._frames(pool.frame_stack, pool.frame_stack + steps))
-        self.rewards, self.terminated, done, has_final_obs, final_obs, self.episodes = outcomes
+        self.rewards, self.costs, self.terminated, done = outcomes[:4]
+        has_final_obs, final_obs, self.episodes = outcomes[4:]
         self.starts[1:], self.has_next = done, has_final_obs | ~done
 
         next_stacks = stacks[1:].copy()

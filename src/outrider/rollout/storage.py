@@ -34,6 +34,7 @@ class Rollout:
         episodes: Those that finished, each with `env`, `step`, `score`, `length` and `success`.
         has_next: [T, N]: false where the task terminated without a valid observation. There s
             stands in for s', any bonus is 0, and `seen` and a bonus's `loss` pass the step over.
+        costs: [T, N]: with `env.cost_limit`, each step's `info["cost"]`.
     """
 
     pool: FrameBuffer
@@ -48,6 +49,7 @@ class Rollout:
     terminated: Array
     episodes: list[Episode]
     has_next: Array = field(default_factory=lambda: np.array(True))
+    costs: Array = field(default_factory=lambda: np.array(0.0))
 
     def __post_init__(self) -> None:
         self.has_next = np.broadcast_to(self.has_next, self.shape)

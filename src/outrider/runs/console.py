@@ -14,6 +14,7 @@ from typing import Any, TextIO, cast
 from rich.console import Console as Terminal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from outrider.envs.episodes import mean_cost
 from outrider.settings.running import AIDS
 from outrider.system.signals import is_notebook
 from outrider.types import Metrics
@@ -158,6 +159,8 @@ def describe_scores(scores: Metrics) -> str:
     text = f"return {scores['return_mean']:.4g} +/- {scores['return_std']:.3g}"
     if scores.get("success_rate") is not None:
         text += f", success {scores['success_rate']:.0%}"
+    if (cost := mean_cost(scores)) is not None:
+        text += f", cost {cost:.4g}"
     if truncated := scores.get("episodes_cut"):
         text += f" ({truncated:g} of the episodes were truncated)"
     aids = [aid for aid in AIDS if scores.get(f"used_{aid}")]

@@ -5,9 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outrider.envs.episodes import Episode, achievement_scores, summarize, summed_keys, unlocked
+from outrider.config.schema import Config
+from outrider.envs.episodes import (
+    Episode,
+    achievement_scores,
+    excess_cost,
+    summarize,
+    summed_keys,
+    unlocked,
+)
 from outrider.envs.reading import MAX_INFO
-from outrider.settings.running import RunSettings
 from outrider.types import Metrics, State
 
 WINDOW = 100
@@ -39,12 +46,14 @@ class Scoreboard:
         self.achievements.update(unlocked(scored))
         self.scored_episodes += len(scored)
 
-    def goals_met(self, settings: RunSettings) -> Metrics:
+    def goals_met(self, config: Config) -> Metrics:
         """Return the stop conditions that hold, as "return" or "success" with its goal."""
         # Successes tend to end first, so an early window flatters even random play.
         if len(self.recent) < WINDOW or not self.has_finished.all():
             return {}
-        goals = {"return": settings.stop_at_return, "success": settings.stop_at_success}
+        if excess_cost(self._window, config.env.cost_limit):
+            return {}
+        goals = {"return": config.run.stop_at_return, "success": config.run.stop_at_success}
         window = self._window
         now = {"return": window["return_mean"], "success": window.get("success_rate", -1)}
         return {key: goal for key, goal in goals.items() if goal is not None and now[key] >= goal}

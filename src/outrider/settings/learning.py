@@ -14,7 +14,7 @@ ENDING = ("linear", "floor")  # the schedules that have an end
 Shape = v.Choice[Literal["constant", "linear", "floor"]]
 Scaling = v.Choice[Literal["none", "sign", "running"]]
 Normalization = v.Choice[Literal["minibatch", "rollout", "recent", "running", "none"]]
-Activation = v.Choice[Literal["auto", "tanh", "relu", "silu"]]
+Activation = v.Choice[Literal["auto", "tanh", "relu", "silu", "elu"]]
 
 BUILT_IN = Needs("a built-in encoder", lambda c: c.network.encoder in ENCODERS)
 NATURE = Needs("--encoder nature", lambda c: c.network.encoder == "nature")
@@ -53,7 +53,7 @@ class RolloutSettings(v.Section):
     statistics."""
     stagger: bool = False
     """Start the environments at different times of an episode, so that each rollout has all of its
-    phases. A vector that steps its environments together cannot be staggered."""
+    phases. A vector that cannot reset one environment alone is not staggered."""
 
 
 class NetworkSettings(v.Section):
@@ -65,6 +65,12 @@ class NetworkSettings(v.Section):
     hidden: Annotated[v.OrAuto[v.Items[v.Size]], BUILT_IN, Trait.INHERITED] = None
     """The width of each dense layer. auto is 64,64 for mlp, and 512, 256, 128 for nature, impala,
     grid."""
+    critic_hidden: Annotated[v.OrAuto[v.Items[v.Size]], BUILT_IN, Trait.INHERITED] = None
+    """The widths of the critic's dense layers, which gives it a network of its own. auto follows
+    hidden."""
+    image_features: Annotated[v.Whole, NATURE, Trait.INHERITED] = 0
+    """The width of a ReLU layer after each image's convolutions, before the parts of an observation
+    are joined. 0 is none."""
     activation: Annotated[Activation, BUILT_IN, Trait.INHERITED] = "auto"
     """The dense layers' activation function. auto is tanh for mlp and relu otherwise."""
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
@@ -126,7 +132,8 @@ class RewardSettings(StreamSettings):
     """λ of generalised advantage estimation. A lower one trusts the critic more, and is less
     noisy."""
     value_lambda: v.OrAuto[v.Fraction] = None
-    """λ of the critic's targets. auto follows gae_lambda."""
+    """λ of the critic's targets, and with gamma at auto of the long horizon's advantages. auto
+    follows gae_lambda."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
     max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS] = 4.0

@@ -10,6 +10,7 @@ from outrider.settings import values as v
 from outrider.settings.traits import Needs, Short, Trait
 
 EVALUATED = Needs("--eval-every above 0", lambda c: c.eval.every)
+BY_RETURN = Needs("--eval.metric return", lambda c: c.eval.metric == "return")
 MILESTONES = Needs("--checkpoint-every above 0", lambda c: c.checkpoint.every)
 PARALLEL = Needs("--workers above 1", lambda c: not c.parallel.is_alone)
 FAST = Needs("--speed.fast-paths true", lambda c: c.speed.fast_paths)
@@ -54,7 +55,7 @@ class RunSettings(v.Section):
     ] = None
     """Save and stop after this long, such as 90s, 10m or 1:30:00, counted anew at each resume."""
     init_from: Annotated[v.OrNone[v.Text], Short()] = None
-    """Start from the weights and normalisers of this run or checkpoint."""
+    """Start from the weights and normalisers of this run, checkpoint or agent."""
     inherited_aids: v.Items[Aid] = ()
     """Whether init_from's weights came from restores or demonstrations. Outrider fills it in."""
     callbacks: Annotated[
@@ -77,7 +78,10 @@ class EvalSettings(v.Section):
     """Take the most likely action rather than a sample."""
     max_episode_steps: v.Count = 10_000
     """Truncate evaluation episodes here if the environment has no registered limit."""
-    stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED] = None
+    metric: Annotated[v.Text, EVALUATED] = "return"
+    """What chooses the best checkpoint: a score of the evaluation, such as success_rate or
+    profit_sum, or any key of metrics.jsonl. Write min:KEY if less is better."""
+    stop_at_return: Annotated[v.OrNone[v.Real], EVALUATED, BY_RETURN] = None
     """Stop when an evaluation averages this return."""
     copies: EvalCopies = "auto"
     """Evaluate in separate environments, or in training's. auto is separate where that is safe, and

@@ -34,6 +34,10 @@ class EnvSettings(v.Section):
     patience: Annotated[v.OrNone[v.Count], SINGLE] = None
     """Truncate a training episode this many steps after its last positive reward, if it had one, so
     that an agent which then idles still practises the start. Evaluations play whole episodes."""
+    reward_weights: Annotated[v.Items[v.Real], Short()] = ()
+    """If step's reward is an array of terms, the weight of each. Term i is logged as reward_i."""
+    cost_limit: Annotated[v.OrNone[v.Real], Short()] = None
+    """Keep the mean over episodes of the sum of info["cost"] at or under this."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
     critic_keys: Annotated[v.OrAuto[v.Items[v.Text]], Short(), Trait.INHERITED] = None

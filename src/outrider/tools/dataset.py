@@ -208,7 +208,9 @@ def _columns(space: Space, values: Sequence[Any]) -> Any:
 def _spec(task: Task, is_shared: bool) -> Any:
     """Return the registration, if `gymnasium.make` of it gives the environment that was played."""
     settings, spec = task.settings, gym.registry.get(task.family.id)
-    is_changed = settings.kwargs or settings.max_episode_steps or settings.wrappers
+    is_changed = any(
+        [settings.kwargs, settings.max_episode_steps, settings.wrappers, settings.reward_weights]
+    )
     is_plain = not (is_changed or task.family.frame_stack > 1)
     if not (spec and is_plain and isinstance(spec.entry_point, str)):
         return None

@@ -28,6 +28,7 @@ ACTIVATIONS = {
     nn.Tanh: (layers.tanh, layers.tanh_backward),
     nn.ReLU: (layers.relu, layers.relu_backward),
     nn.SiLU: (layers.silu, layers.silu_backward),
+    nn.ELU: (layers.elu, layers.elu_backward),
 }
 
 

@@ -69,6 +69,19 @@ def relu_backward(rows: int, width: int, outputs: Floats, grad: Floats, leak: Fl
 
 
 @Kernel
+def elu(rows: int, width: int, values: Floats) -> None:
+    for i in range(rows * width):
+        half = tanh_of(HALF * min(values[i], ZERO))  # it gives exp(x) - 1 without a call
+        values[i] = (half + half) / (ONE - half) if values[i] < ZERO else values[i]
+
+
+@Kernel
+def elu_backward(rows: int, width: int, outputs: Floats, grad: Floats) -> None:
+    for i in range(rows * width):
+        grad[i] *= ONE + min(outputs[i], ZERO)
+
+
+@Kernel
 def silu(rows: int, width: int, values: Floats, derivatives: Floats) -> None:
     """x·sigmoid(x). Its output does not give its derivative, so that is kept."""
     for i in range(rows * width):

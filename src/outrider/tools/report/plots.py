@@ -31,6 +31,8 @@ LEARNING = {
     "episode/success_rate": "Success rate",
     "eval/return_mean": "Evaluation return",
     "episode/length_mean": "Episode length",
+    "cost/mean": "Cost of an episode, and its limit",
+    "cost/multiplier": "Lagrange multiplier",
 }
 EXPLORATION = {
     "episode/rooms_total": "Rooms found",
@@ -97,6 +99,9 @@ def _curves(
                 middle, low, high = interquartile_band(seeds)
                 axes.fill_between(xs, low, high, color=group.colour, alpha=0.18, linewidth=0)
                 axes.plot(xs, middle, "o" if len(xs) == 1 else "-", color=group.colour, lw=1.5)
+                if key == "cost/mean":
+                    limit = group.runs[0].column("cost/limit")[-1]
+                    axes.axhline(limit, color=group.colour, linestyle="--", lw=1)
         if axes.lines:
             axes.grid()
             axes.set(xlabel="steps" if against == "step" else "seconds", xlim=0)

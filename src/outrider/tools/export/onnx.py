@@ -12,68 +12,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from outrider.config.keys import replace
-from outrider.errors import UsageError, require
+from outrider.errors import UsageError
 from outrider.experiment.saved import SavedRun
 from outrider.nets.actor_critic import Inputs
 from outrider.nets.distributions import Categoricals, Gaussian
 from outrider.nets.words import Vocabulary
-from outrider.runs.console import Console
 from outrider.spaces.actions import ContinuousActions, DiscreteActions
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.trees import dig
 from outrider.spaces.words import BYTE_WEIGHTS, HASHES, PATTERNS, Split
-from outrider.system.atomic import staged
 from outrider.types import Values
 
 FORMAT = 1
-COMPARED_STEPS, MAX_EPISODES = (
-    20_000,
-    200,
-)  # for greedy and for sampled actions, at least eval.episodes
 
 
-def write_onnx(
-    saved: SavedRun, out: Path, force: bool, greedy: bool | None, console: Console
-) -> None:
-    """Export an agent that has no fast paths. If `greedy` is None, evaluations decide it."""
-    for package in ("onnx", "onnxscript"):
-        require(package, package, "ONNX export")
-    with staged(out, force) as file:
-        greedy = _is_greedy_no_worse(saved, console) if greedy is None else greedy
-        inputs, outputs = map(", ".join, _export(ExportedPolicy(saved, greedy).eval(), file))
-    action = "the most likely action" if greedy else "a sample of the policy"
-    console.say(f"Wrote {out}, which gives {action}. Inputs: {inputs}. Outputs: {outputs}.")
-
-
-def _is_greedy_no_worse(saved: SavedRun, console: Console) -> bool:
-    """Return whether greedy actions score at least as well as sampled ones, on the same seeds."""
-    if saved.config.eval.greedy:
-        return True
-    try:
-        with saved.evaluator() as evaluator:
-
-            def score(greedy: bool, episodes: int) -> dict[str, float]:
-                settings = {"eval.greedy": greedy, "eval.episodes": episodes}
-                evaluator.config = replace(evaluator.config, settings)
-                return evaluator.score()
-
-            sampled = score(False, least := saved.config.eval.episodes)
-            count = int(np.clip(COMPARED_STEPS // sampled["length_mean"], 1, MAX_EPISODES))
-            sampled = score(False, count) if count > least else sampled
-            greedy = score(True, int(sampled["episodes"]))
-    except Exception as error:  # export does not need the environment
-        console.say(f"Greedy actions could not be scored, so --greedy is not assumed: {error}")
-        return False
-    console.say(
-        f"Over {sampled['episodes']} episodes, greedy actions score {greedy['return_mean']:.4g}"
-        f" and sampled ones {sampled['return_mean']:.4g}."
-    )
-    return greedy["return_mean"] >= sampled["return_mean"]
-
-
-def _export(graph: "ExportedPolicy", file: Path) -> tuple[list[str], list[str]]:
+def write_onnx(saved: SavedRun, greedy: bool, file: Path) -> tuple[list[str], list[str]]:
     """Write the file, and return the names of its inputs and of its outputs."""
+    graph = ExportedPolicy(saved, greedy).eval()
     with _quietly():
         examples, batch = graph.examples(), torch.export.Dim("batch")
         texts = [field.name for field in graph.fields if field.kind == "text"]
