@@ -127,10 +127,7 @@ class AdvantageEstimator(Stateful, Synchronized):
             return generalized_advantages(rewards, values, next_values, discounts, lam * traces)
 
         advantages, value_lambda = gae(self.reward.gae_lambda), self.reward.value_lambda
-        farther = advantages if value_lambda is None else gae(value_lambda)
-        if self.horizons:
-            advantages[..., -1] = farther[..., -1]
-        return advantages, values + farther
+        return advantages, values + (advantages if value_lambda is None else gae(value_lambda))
 
     def _pace(self, advantages: Array) -> float:
         """Slow down on a rollout in which far less is at stake than in recent ones.

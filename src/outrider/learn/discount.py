@@ -1,9 +1,8 @@
 """A discount that looks as far ahead as the critic can follow.
 
 A longer horizon is nearer to the return that users want, but its values may be much harder to
-learn. So the critic learns the task's reward at two discounts, and the longer one's advantages,
-which also have the critic's longer λ, replace the shorter one's as far as they add no noise to that
-of those and of the rewards.
+learn. So the critic learns the task's reward at two discounts, and the longer one's advantages
+replace the shorter one's as far as they add no noise to that of those and of the rewards.
 
 A truncated episode bootstraps, so beyond a time limit delay would seem to cost nothing. Where
 episodes are truncated, the horizon is therefore at most the longest of them.

@@ -132,8 +132,7 @@ class RewardSettings(StreamSettings):
     """λ of generalised advantage estimation. A lower one trusts the critic more, and is less
     noisy."""
     value_lambda: v.OrAuto[v.Fraction] = None
-    """λ of the critic's targets, and with gamma at auto of the long horizon's advantages. auto
-    follows gae_lambda."""
+    """λ of the critic's targets. auto follows gae_lambda."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
     max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS] = 4.0
