@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import TOYS, assert_identical, rows, saved, train
 from toys import Aim, Counting, Masked, Match, Noise, Toy
+from torch.nn.utils import prune
 
 import outrider
 
@@ -198,3 +199,18 @@ def test_predict_refuses_what_is_outside_the_space_or_lacks_its_mask():
             agent.predict(observation, action_masks=masks)
     with pytest.raises(outrider.UsageError, match="Pass action_masks"):
         agent.predict(0)
+
+
+def test_the_module_has_torchs_own_dense_layers():
+    agent, seen = outrider.load(train(Match)), np.eye(3, dtype=np.float32)
+    first = agent.module.trunk.encoder.dense[0]
+    assert (type(first), first.weight.shape) == (torch.nn.Linear, (128, 3))
+    assert all(weight.is_contiguous() for weight in agent.module.parameters())
+    before = agent.value(seen)
+    pruned = prune.l1_unstructured(agent.module.critic_trunk.encoder.dense[3], "weight", 0.5)
+    with pytest.raises(outrider.UsageError, match="permanent"):
+        agent.save("pruned.safetensors")
+    prune.remove(pruned, "weight")
+    agent.save("pruned.safetensors")
+    assert not np.allclose(agent.value(seen), before)
+    assert np.array_equal(outrider.load("pruned.safetensors").value(seen), agent.value(seen))

@@ -1,12 +1,13 @@
 """The examples run, and a user's own classes plug in."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import TESTS, assert_same_run, rows, saved, summary, train
+from helpers import TESTS, assert_same_run, rows, saved, summary, train, trainer_for
 from toys import Match
 
 import outrider
@@ -36,6 +37,18 @@ def test_example(name, holds):
     (run,) = Path("runs").iterdir()
     assert summary(run)["status"] == "finished"
     assert holds(rows(run))
+
+
+def test_the_gymnax_example_learns_and_has_the_right_ends():
+    pytest.importorskip("gymnax")  # it pins another Gymnasium, so no extra installs it
+    make = runpy.run_path(str(EXAMPLES / "gymnax_task.py"), run_name="__main__")["make"]
+    (run,) = Path("runs").iterdir()
+    assert rows(run)[-1]["eval/return_mean"] > 400
+    for name, falls in {"CartPole-v1": True, "Pendulum-v1": False}.items():
+        with trainer_for(partial(make, name=name), num_steps=200) as trainer:
+            rollout = trainer.collector.collect()
+        assert set(rollout.terminated[rollout.ended]) == {falls}
+        assert rollout.has_next.all()
 
 
 def test_the_example_that_compares_surrogates():

@@ -10,6 +10,7 @@ import torch
 from outrider.config.code import Code
 from outrider.errors import UsageError
 from outrider.nets.actor_critic import ActorCritic, Inputs
+from outrider.nets.layers import Linear, with_torch_layers
 from outrider.rollout.actors import NetworkActor
 from outrider.runs.checkpoint import Checkpoint
 from outrider.spaces.fields import MASK, Field
@@ -48,7 +49,11 @@ class Agent:
         seed: int | None = None,
         origin: Origin | None = None,
         greedy: bool = False,
+        is_live: bool = False,
     ) -> None:
+        layers = network.named_modules()
+        self._transposed = [f"{name}.weight" for name, each in layers if isinstance(each, Linear)]
+        network = with_torch_layers(network, is_view=is_live)
         self._origin, self._greedy = origin, greedy
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
@@ -57,7 +62,7 @@ class Agent:
 
     @property
     def module(self) -> ActorCritic:
-        """The network that `predict` runs: a `torch.nn.Module` to copy, save or trace."""
+        """The network that `predict` runs: a `torch.nn.Module` to copy, edit or trace."""
         return self._network
 
     @torch.no_grad()
@@ -190,7 +195,15 @@ def origin_of(agent: Agent) -> Origin:
     """Return the agent's run, with the agent's current weights in its checkpoint."""
     if (origin := agent._origin) is None:
         raise UsageError("this agent does not know its run. Make it with outrider.load.")
-    state = origin.checkpoint.trainer | {"network": agent._network.state_dict()}
+    weights = agent._network.state_dict()
+    for name in agent._transposed:
+        if name not in weights:
+            raise UsageError(
+                f"the agent's module no longer has {name}. Keep its layers, and make any pruning"
+                " or parametrisation permanent."
+            )
+        weights[name] = weights[name].T
+    state = origin.checkpoint.trainer | {"network": weights}
     return origin._replace(checkpoint=replace(origin.checkpoint, trainer=state))
 
 

@@ -112,7 +112,7 @@ class Training:
 
     @property
     def agent(self) -> Agent:
-        """The policy as it is now. Its `module` is the very one that is being trained."""
+        """The policy as it is now. Its `module` has the very weights that are being trained."""
         return self._hooks.agent(self.step)
 
     def log(self, name: str, value: Any) -> None:
@@ -255,7 +255,9 @@ class Hooks:
             now = Checkpoint(step, self._settings, spaces, state, {})
             origin, seed = Origin(self._path, now, self._code), int(np.random.randint(2**31))
             greedy = self.config.eval.greedy
-            self._agent = Agent(network, spaces, now.reward_unit, seed, origin, greedy)
+            self._agent = Agent(
+                network, spaces, now.reward_unit, seed, origin, greedy, is_live=True
+            )
             if not self.config.parallel.is_alone:
                 self._weights = [weight.detach().clone() for weight in network.parameters()]
         return self._agent

@@ -177,8 +177,8 @@ JAX = type("Jax", (Stepping,), dict.fromkeys(("step_env", "reset_env", "default_
     ("made", "message"),
     [
         (type("Team", (Stepping,), {"possible_agents": ["a", "b"]})(), "several agents"),
-        (JAX, "GymnaxToGymWrapper"),
-        ((JAX, None), "GymnaxToGymWrapper"),
+        (JAX, "GymnaxToVectorGymWrapper"),
+        ((JAX, None), "GymnaxToVectorGymWrapper"),
         (Physics(), "dm_env"),
         (Stepping(), "subclass that"),
     ],

@@ -146,8 +146,8 @@ def _what_it_is(env: Any) -> str:
         )
     if "gymnax" in packages or {"step_env", "reset_env"} <= names or _is_gymnax_pair(env):
         return (
-            "it is a gymnax environment. Return gymnax.wrappers.gym.GymnaxToGymWrapper(env, params)"
-            " instead."
+            "it is a gymnax environment. Return"
+            " gymnax.wrappers.gym.GymnaxToVectorGymWrapper(env, num_envs, params) instead."
         )
     if "dm_env" in packages or {"observation_spec", "action_spec", "discount_spec"} <= names:
         return "it is a dm_env environment. Wrap it in shimmy.DmControlCompatibilityV0."

@@ -33,8 +33,8 @@ class Outputs(NamedTuple):
 
     Attributes:
         policy: The action distribution, with `log_prob(actions)` and `entropy()`, each [B].
-        values: [B, heads]. The task's stream is first, and any bonus's second. With gamma at
-            auto, the last is the task's at the long horizon.
+        values: [B, heads]. The task's stream is first, and any bonus's second. Any cost's
+            follows. With gamma at auto, the last is the task's at the long horizon.
         features: [B, features]: what the policy's head saw.
         carries: [B, carry size]: the hidden state after each step.
     """

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from itertools import pairwise
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from outrider.spaces.fields import Field
 Tensors: TypeAlias = dict[str, Tensor]  # observations on the device: a tensor a field, batch first
 RELU_GAIN = math.sqrt(2)
 T = TypeVar("T")
+M = TypeVar("M", bound=nn.Module)
 
 
 class Variant(Protocol):
@@ -31,6 +33,24 @@ class Linear(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight)
+
+
+def with_torch_layers(module: M, is_view: bool) -> M:
+    """Return a network with an `nn.Linear` for each `Linear`, and all else shared.
+
+    With `is_view`, those too have the same memory, so a change to either network is one to both.
+    """
+    twin: Any = module
+    if isinstance(module, Linear):
+        twin, weight = nn.Linear(*module.weight.shape, device="meta"), module.weight.detach().T
+        twin.weight = nn.Parameter(weight if is_view else weight.contiguous())
+        twin.bias = module.bias
+    elif any(isinstance(each, Linear) for each in module.modules()):
+        twin, children = copy(module), module._modules.items()
+        twin._modules = {
+            k: None if m is None else with_torch_layers(m, is_view) for k, m in children
+        }
+    return cast(M, twin)
 
 
 def orthogonal(conv: nn.Conv2d, gain: float = RELU_GAIN) -> nn.Conv2d:
