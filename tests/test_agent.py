@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import TOYS, assert_identical, rows, saved, train
-from toys import Aim, Counting, Masked, Match, Noise, Toy
 from torch.nn.utils import prune
+from toys import Aim, Counting, Masked, Match, Noise, Toy
 
 import outrider
 
