@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-all lint docs site compat unchanged faults soak gpu bench bench-steadiness bench-cores bench-scaling bench-backends bench-growth bench-sizes results suite
+.PHONY: demo test test-all lint docs site compat unchanged faults soak gpu bench bench-steadiness bench-cores bench-scaling bench-backends bench-growth bench-sizes bench-agents results suite
 
 demo: .venv/base
 	$(BIN)/outrider train MiniGrid-KeyCorridorS3R3-v0 --stop-at-success 0.95
@@ -50,7 +50,7 @@ bench: $(INSTALLED) .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
 	$(BIN)/python benchmarks/tables.py
 
-bench-steadiness bench-cores bench-scaling bench-backends bench-growth bench-sizes: bench-%: $(INSTALLED)
+bench-steadiness bench-cores bench-scaling bench-backends bench-growth bench-sizes bench-agents: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 	$(BIN)/python benchmarks/tables.py
 

@@ -21,6 +21,7 @@ nav:
   - Use:
       - docs/environments.md
       - docs/simulators.md
+      - docs/agents.md
       - docs/bonuses.md
       - docs/exploration.md
       - docs/extending.md

@@ -13,6 +13,7 @@ from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.nets.layers import Linear, with_torch_layers
 from outrider.rollout.actors import NetworkActor
 from outrider.runs.checkpoint import Checkpoint
+from outrider.spaces.agents import STATE
 from outrider.spaces.fields import MASK, Field
 from outrider.spaces.reading import MisfitError, as_array, fits, part_of, read, wrong_shape
 from outrider.spaces.spaces import Spaces
@@ -20,6 +21,10 @@ from outrider.system.atomic import as_path, staged
 from outrider.types import Array, Arrays, PathLike
 
 KEPT = "kept"  # the default of `state`
+NEEDS_MASK = (
+    "this agent was trained with action masks, and without one it takes illegal actions. Pass"
+    " action_masks, true where an action is legal."
+)
 OTHER_BATCH = "state is not of this batch. Pass what predict gave, or None."
 
 
@@ -39,6 +44,7 @@ class Agent:
     Attributes:
         observation_space: That of `outrider.make_env`.
         action_space: Likewise.
+        agents: In a game, the agents' names. The two spaces then join theirs.
     """
 
     def __init__(
@@ -56,9 +62,10 @@ class Agent:
         network = with_torch_layers(network, is_view=is_live)
         self._origin, self._greedy = origin, greedy
         self.observation_space, self.action_space = spaces.observation, spaces.action
+        self.agents = spaces.agents.names if spaces.agents else ()
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
         self._actor = NetworkActor(network, np.random.default_rng(seed))
-        self._state: tuple[Array, ...] | None = None  # what the last call of `predict` gave
+        self._states: dict[int, tuple[Array, ...] | None] = {}  # `predict`'s last, by agent
 
     @property
     def module(self) -> ActorCritic:
@@ -73,6 +80,7 @@ class Agent:
         episode_start: Any = None,
         deterministic: bool | None = None,
         action_masks: Any = None,
+        agent: str | None = None,
     ) -> tuple[Any, tuple[Array, ...] | None]:
         """The action for one observation or a batch, and the memory to pass in next time.
 
@@ -88,9 +96,21 @@ class Agent:
             deterministic: Take the most likely action rather than a sample. By default the agent
                 acts as it was scored, so it samples unless its run had `eval.greedy`.
             action_masks: True where an action is legal. One in a Dict observation is found anyway.
+            agent: In a game, the name of the agent that acts. Each has its own memory.
         """
+        index, agents = 0, self._spaces.agents
+        if agents:
+            index, batch = agents.identify(agent, observation)
+            if action_masks is None and isinstance(observation, dict):
+                action_masks = observation.get(MASK)
+            if action_masks is None and agents.has_masks:
+                raise UsageError(NEEDS_MASK)
+            observation = agents.observation(index, observation, action_masks, batch)
+            action_masks = None
+        elif agent is not None:
+            raise UsageError("this agent's environment has no other agents. Leave agent= out.")
         if isinstance(state, str):
-            state = self._kept_state(episode_start)
+            state = self._kept_state(self._states.get(index), episode_start)
         inputs, is_batch = self._inputs(observation, state, episode_start, action_masks)
         self._actor.greedy = self._greedy if deterministic is None else deterministic
         decision = self._actor.act(inputs.observations, inputs.starts[0], inputs.carry)
@@ -99,16 +119,30 @@ class Agent:
             inputs.observations[f.name] for f in self._spaces.fields if self._spaces.keeps_frames
         ]
         memory = tuple(tensor.cpu().numpy() for tensor in (decision.carry, *kept))
-        self._state = state = memory if kept or self._network.carry_size else None
-        return actions.decode(rows) if is_batch else actions.decode_each(rows)[0], state
+        self._states[index] = state = memory if kept or self._network.carry_size else None
+        action = actions.decode(rows) if is_batch else actions.decode_each(rows)[0]
+        return agents.action(index, action) if agents else action, state
 
     @torch.no_grad()
-    def value(self, observation: Any, state: Any = None, episode_start: Any = None) -> Any:
+    def value(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        agent: str | None = None,
+        game_state: Any = None,
+    ) -> Any:
         """The task's expected discounted return: a float, or an array for a batch.
 
         The arguments are as for `predict`, but without `state` the observation is an episode's
-        first. Reward scaling is undone, except for `sign`, which cannot be.
+        first. Reward scaling is undone, except for `sign`, which cannot be. A critic that
+        learned with a game's `state()` needs that as `game_state`.
         """
+        if agents := self._spaces.agents:
+            index, batch = agents.identify(agent, observation)
+            observation = agents.observation(index, observation, None, batch) | {STATE: game_state}
+            if game_state is None and STATE in self._spaces.critic_keys:
+                raise UsageError("this agent's critic reads the game's state(). Pass game_state.")
         inputs, is_batch = self._inputs(observation, state, episode_start, None, acts=False)
         values = self._network.values(inputs)[:, 0].cpu().numpy() * self._reward_unit
         return values if is_batch else float(values[0])
@@ -122,14 +156,14 @@ class Agent:
         with staged(as_path(path), force) as file:
             file.write_bytes(origin_of(self).checkpoint.encode())
 
-    def _kept_state(self, episode_start: Any) -> tuple[Array, ...] | None:
-        if self._state is not None and episode_start is None:
+    def _kept_state(self, kept: Any, episode_start: Any) -> Any:
+        if kept is not None and episode_start is None:
             raise UsageError(
                 "this agent acts on earlier observations too, and cannot tell whether this one"
                 " begins an episode. Pass episode_start=True after a reset and False otherwise, or"
                 " pass the state that the last call gave."
             )
-        return None if np.all(episode_start) else self._state
+        return None if np.all(episode_start) else kept
 
     def _inputs(
         self, observation: Any, state: Any, episode_start: Any, masks: Any, acts: bool = True
@@ -139,10 +173,7 @@ class Agent:
         if masks is None and spaces.masked and isinstance(observation, dict):
             masks = observation.get(MASK)
         if masks is None and spaces.masked and acts:
-            raise UsageError(
-                "this agent was trained with action masks, and without one it takes illegal"
-                " actions. Pass action_masks, true where an action is legal."
-            )
+            raise UsageError(NEEDS_MASK)
         if masks is not None and acts:
             arrays[MASK] = spaces.read_masks(masks, count)
             if len(spaces.actions.stuck(arrays[MASK])):

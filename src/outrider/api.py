@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 import gymnasium as gym
 
@@ -174,6 +174,7 @@ def evaluate(
     backend: str | None = None,
     max_episode_steps: int | None = None,
     greedy: bool | None = None,
+    opponent: PathLike | Agent | None = None,
     checkpoint: PathLike = "latest",
     device: str = "auto",
     encoder: Maker = None,
@@ -200,6 +201,9 @@ def evaluate(
         backend: "auto", "envpool" or "gymnasium".
         max_episode_steps: Truncate episodes at this length.
         greedy: Take the most likely action rather than a sample.
+        opponent: In a competitive game, who plays the other sides: "random", which is the default,
+            or a run or a checkpoint. The agent plays each side equally often, and the scores also
+            have `win_rate`, `draw_rate` and `loss_rate`.
         checkpoint: "latest", "best", or a file.
         device: "auto", "cpu", "cuda" or "mps".
         encoder: The run's own encoder class, if its config cannot name it.
@@ -219,7 +223,12 @@ def evaluate(
     task: Values = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "backend": backend}
     task["max_episode_steps"] = max_episode_steps
     saved = _open(run, checkpoint, trust_code, encoder=encoder, **play, **task)
-    with saved.evaluator() as evaluator:
+    if opponent is not None and not saved.config.agents.compete:
+        raise UsageError("--opponent needs a run whose agents compete. Remove it.")
+    rival = None
+    if opponent is not None and opponent != "random":
+        rival = _open(opponent, "latest", trust_code, device=device)
+    with saved.evaluator(rival) as evaluator:
         if video or render:
             with staged(path, force) if path else nullcontext() as file:
                 record_video(evaluator, file, render, saved.overlay() if overlay else None)
@@ -237,7 +246,8 @@ def make_env(
 ) -> gym.Env[Any, Any]:
     """Return one Gymnasium environment of a run's task, preprocessed as its agent expects.
 
-    `run`, `env`, `env_kwargs`, `wrappers` and `trust_code` are as for `evaluate`.
+    For a run with several agents it is the game itself. `run`, `env`, `env_kwargs`, `wrappers` and
+    `trust_code` are as for `evaluate`.
     """
     from outrider.envs.finding import on_gymnasium
     from outrider.experiment.tasks import open_task
@@ -245,6 +255,8 @@ def make_env(
     saved = _open(run, "latest", trust_code, env=env, env_kwargs=env_kwargs, wrappers=wrappers)
     with closing(open_task(saved.config, saved.code)) as found:
         task = on_gymnasium(found)
+    if task.agents:
+        return cast(Any, task.make().unwrapped).game  # type: ignore[no-any-return]
     stack = task.given_stack
     return gym.wrappers.FrameStackObservation(task.make(), stack) if stack > 1 else task.make()
 
@@ -382,6 +394,10 @@ def collect(
     task: Values = {"env": env, "env_kwargs": env_kwargs, "max_episode_steps": max_episode_steps}
     folder = output_folder(out)
     saved = _open(run, checkpoint, trust_code, wrappers=wrappers, **play, **task)
+    if saved.checkpoint.spaces.agents:
+        raise UsageError(
+            "a Minari dataset holds the episodes of one agent, and this run has several."
+        )
     source = saved.path / "agent"
     if isinstance(run, str | os.PathLike):
         source = Path(run, Path(checkpoint).name)

@@ -7,6 +7,7 @@ from outrider.algorithms.ppo import PPOSettings
 from outrider.algorithms.vpg import VPGSettings
 from outrider.explore.bonuses.settings import BonusSettings
 from outrider.settings import exploring, learning, running, task
+from outrider.settings.agents import AgentsSettings
 from outrider.settings.traits import Trait
 from outrider.settings.values import Choice, OneOf, OrAuto, Section, Text
 
@@ -23,6 +24,7 @@ class Config(Section):
     """The learning algorithm."""
     run: running.RunSettings = running.RunSettings()
     env: task.EnvSettings = task.EnvSettings()
+    agents: AgentsSettings = AgentsSettings()
     rollout: learning.RolloutSettings = learning.RolloutSettings()
     network: learning.NetworkSettings = learning.NetworkSettings()
     policy: learning.PolicySettings = learning.PolicySettings()

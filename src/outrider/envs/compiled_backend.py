@@ -11,15 +11,18 @@ from outrider.envs import gymnasium_backend
 from outrider.envs.calls import EnvCall
 from outrider.envs.compiled.compiling import compile_loop
 from outrider.envs.compiled.env import CompiledEnv, action_dtype, defines
+from outrider.envs.compiled.game import NO_SUCH_AGENT, CompiledGame
 from outrider.envs.compiled.lines import naming_the_line
 from outrider.envs.compiled.loop import LENGTH, SCORE, SUCCESS, Batch, Rules, Scratch, Steps, play
-from outrider.envs.contract import Backend, Block, Step
+from outrider.envs.contract import TERMINATED, Backend, Block, Step, Turn
+from outrider.envs.episodes import return_key
 from outrider.envs.families.base import Env, Family
 from outrider.envs.guard import watchdog_for
 from outrider.envs.making import Factory, time_limits
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
 from outrider.spaces.actions import DiscreteActions
+from outrider.spaces.agents import AGENT
 from outrider.spaces.fields import MASK
 from outrider.system.generators import own_globals
 from outrider.system.seeds import Purpose, Seeds
@@ -49,10 +52,13 @@ class CompiledBackend:
         self.envs: list[Env] = []
         with own_globals(Seeds(0, Purpose.PROBE).integer()):  # so that each draws the same tables
             self.made = task.make()
+        if isinstance(self.made, CompiledGame):  # the loop does its work
+            self.made = self.made.game
         self.env = env = cast(CompiledEnv, self.made.unwrapped)
         self.scratch = self._scratch()
         self._scratches: dict[int, Scratch] = {}  # one for each block
         self.batch = Batch.new(num_envs, env.state_size)
+        self.returns = np.zeros((num_envs, len(env.possible_agents)))  # in a game, each agent's
         self.steps = self.allocate(1)  # the last one
         self.restart(seeds)
         self.watchdog = watchdog_for(task.settings)
@@ -63,7 +69,7 @@ class CompiledBackend:
 
     def reset(self) -> Arrays:
         """Seed each generator as Gymnasium's back end would. Later episodes draw on from it."""
-        self.resets += 1
+        self.resets, self.returns[:] = self.resets + 1, 0
         seeds = (self.seeds.integer(i, self.resets) for i in self.everyone.tolist())
         self.batch.generators[:] = np.array([*map(self.scratch.seeded, seeds)], np.uint64)
         self._step(self.everyone, only_resets=True)
@@ -79,7 +85,7 @@ class CompiledBackend:
             step.final_obs = self.read(steps.final_obs[0, ended])
             successes = self.tallied(steps.tallies[0, ended])[-1].tolist()
             step.infos = [{"is_success": success} for success in successes]
-        return step
+        return self._with_turn(step, ids) if self.task.agents else step
 
     def call(self, request: EnvCall) -> list[Any]:
         if request.name == "state":
@@ -94,6 +100,8 @@ class CompiledBackend:
     def state_dict(self) -> State:
         arrays = {name: array.copy() for name, array in self.batch._asdict().items()}
         last = {"observations": self.steps.observations.copy(), "masks": self.steps.masks.copy()}
+        if self.task.agents:
+            last |= {"movers": self.steps.movers.copy(), "returns": self.returns.copy()}
         why_not = "the size of the environment's state has changed"
         return {**arrays, **last, "resets": self.resets, "why_not": why_not}
 
@@ -107,6 +115,8 @@ class CompiledBackend:
         for name, array in self.batch._asdict().items():
             array[:] = state[name]
         self.steps.observations[:], self.steps.masks[:] = state["observations"], state["masks"]
+        if self.task.agents:
+            self.steps.movers[:], self.returns[:] = state["movers"], state["returns"]
         return self._observations(slice(None))
 
     def close(self) -> None:
@@ -128,11 +138,16 @@ class CompiledBackend:
             done=np.empty(shape, bool),
             final_obs=np.empty(*frames),
             tallies=np.empty((*shape, 4)),
+            shares=np.empty((*shape, len(self.env.possible_agents))),
+            movers=np.zeros(shape, np.int64),
         )
 
-    def read(self, observations: Array, masks: Array | None = None) -> Arrays:
+    def read(self, observations: Array, masks: Array | None = None, movers: Any = 0) -> Arrays:
         """Return the fields of some observations. A final one has no mask, and allows all."""
-        arrays = self.spaces.read_batch(observations)
+        given: Any = observations
+        if self.task.agents:
+            given = {"observation": observations, AGENT: np.resize(movers, len(observations))}
+        arrays = self.spaces.read_batch(given)
         if self.spaces.masked:
             shape = len(observations), *self.spaces.mask.shape
             arrays[MASK] = np.ones(shape, bool) if masks is None else masks.copy()
@@ -168,7 +183,21 @@ class CompiledBackend:
         return undo
 
     def _observations(self, rows: Array | slice) -> Arrays:
-        return self.read(self.steps.observations[0, rows], self.steps.masks[0, rows])
+        steps, count = self.steps, len(self.env.possible_agents)
+        movers = steps.movers[0, rows]
+        for mover in movers[(movers < 0) | (movers >= count)] if count else ():
+            raise RunError(NO_SUCH_AGENT.format(mover, count))
+        return self.read(steps.observations[0, rows], steps.masks[0, rows], movers)
+
+    def _with_turn(self, step: Step, ids: Array) -> Step:
+        turn = Turn.of(len(ids), len(keys := [*map(return_key, self.env.possible_agents)]))
+        turn.rewards[:], turn.endings[step.terminated] = self.steps.shares[0, ids], TERMINATED
+        self.returns[ids] += turn.rewards
+        for info, returns in zip(step.infos, self.returns[ids[step.done]].tolist(), strict=True):
+            info |= zip(keys, returns, strict=True)
+        self.returns[ids[step.done]] = 0
+        step.rewards, step.signals = turn.rewards.mean(axis=1), turn._asdict()
+        return step
 
     def _arguments(self, ids: Array, only_resets: bool) -> tuple[Any, ...]:
         block = Block(ids, function=0, argument=0, time=EMPTY)

@@ -66,6 +66,23 @@ class Step:
     without_final_obs: Array | None = None  # the rows that terminated in no valid observation
 
 
+TURN = "turn"  # the key of a single game's `info` that has its `Turn`
+TERMINATED, TRUNCATED = 1, 2
+
+
+class Turn(NamedTuple):
+    """What one agent's decision meant for each agent of a game. In a `Step`, these are signals."""
+
+    rewards: Array
+    endings: Array  # TERMINATED, TRUNCATED, or 0 where the agent's episode did not end
+    final_obs: Array  # of objects: a truncated agent's last observation if it is known, else None
+
+    @classmethod
+    def of(cls, *shape: int) -> "Turn":
+        """Return one in which nothing has happened, for [agents] or [games, agents]."""
+        return cls(np.zeros(shape), np.zeros(shape, np.int8), np.empty(shape, object))
+
+
 class Backend(Protocol):
     """A batch of environments that reset themselves when their episodes end."""
 

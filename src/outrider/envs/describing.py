@@ -24,6 +24,7 @@ from outrider.envs.making import (
     mask_of,
     time_limits,
 )
+from outrider.envs.pettingzoo import GameEnv
 from outrider.envs.simulator import is_vector
 from outrider.envs.task import Task
 from outrider.envs.vectors import describe_vector
@@ -58,7 +59,8 @@ def describe(family: Family, factory: Factory | None) -> Task:
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
             raise UsageError(OLD_API)
-        with naming_the_line(env) if isinstance(env.unwrapped, CompiledEnv) else nullcontext():
+        is_compiled = isinstance(getattr(made, "unwrapped", None), CompiledEnv)
+        with naming_the_line(made) if is_compiled else nullcontext():
             first = env.reset(seed=seed)
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
             raise UsageError(OLD_API)
@@ -72,7 +74,9 @@ def describe(family: Family, factory: Factory | None) -> Task:
         is_users = isinstance(factory, Instance) or bool([*users_layers(env), *family.wrappers])
         action = env.action_space
         task = Task(family, factory, "gymnasium", observation, action, masked, limit, is_users)
-        return _as_compiled(task, made) if isinstance(made.unwrapped, CompiledEnv) else task
+        if isinstance(game := env.unwrapped, GameEnv):
+            task = replace(task, agents=game.agents, is_users=True)
+        return _as_compiled(task, made) if is_compiled else task
 
 
 def _as_compiled(task: Task, made: Env) -> Task:

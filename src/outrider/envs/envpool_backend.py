@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium import spaces
 
 from outrider.envs.calls import NO_ATTRIBUTES, EnvCall
-from outrider.envs.contract import Backend, Capabilities, Step, join_steps, put, take
+from outrider.envs.contract import TURN, Backend, Capabilities, Step, join_steps, put, take
+from outrider.envs.envpool_games import GamePool, agents_of
 from outrider.envs.families.base import Family, envpool, envpool_ids
 from outrider.envs.making import Factory, bad_kwargs, similar
 from outrider.envs.reading import with_sums
@@ -83,13 +84,15 @@ def _task(family: Family) -> Task:
         raise bad_kwargs(family, error) from None
     except ImportError as error:
         raise UsageError(f"cannot make {family.id}: {error}") from None
-    if spec.config.max_num_players != 1:
-        raise UsageError(f"{family.id} has several players. Choose a task with one.")
     with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
         observation, action = spec.gymnasium_observation_space, spec.gymnasium_action_space
     if isinstance(action, spaces.Box) and action.dtype == np.float64:  # float32 in Gymnasium
         action = spaces.Box(action.low.astype(np.float32), action.high.astype(np.float32))
     observation, action = family.pool_spaces(observation, action)
+    agents = None
+    if spec.config.max_num_players > 1:
+        agents = agents_of(spec, family.id, observation, action)
+        observation = agents.observation_space
     limit = None if family.ends_itself else spec.config.max_episode_steps // family.action_repeat
     return Task(
         family,
@@ -100,6 +103,7 @@ def _task(family: Family) -> Task:
         masked=_has_mask(observation, action),
         registered_limit=limit,
         capabilities=CAPABILITIES,
+        agents=agents,
     )
 
 
@@ -205,7 +209,8 @@ class _Generation:
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
             make = partial(envpool().make_gymnasium, pool_id)
-            self.pool = task.shortcut(make, **options) if task.shortcut else make(**options)
+            through = partial(GamePool, agents=task.agents) if task.agents else task.shortcut
+            self.pool: Any = through(make, **options) if through else make(**options)
             first, info = self.pool.reset(np.arange(len(seeds), dtype=np.int32))
         self.first = self._read(first)
         self.signals, self.lengths = self.family.signals, np.zeros(len(seeds), int)
@@ -238,6 +243,8 @@ class _Generation:
         (rows,) = done.nonzero()
         readings = self.family.pool_info(info) if self.signals or len(rows) else {}
         signals = {name: readings[name] for name in self.signals}
+        if self.spaces.agents:
+            signals = info[TURN]._asdict()
         step = Step(self._read(raw), rewards.astype(float), terminated, done, {}, [], signals)
         self._unsummed = (ids, rows, info) if self.summed else None
         if len(rows):
@@ -256,6 +263,8 @@ class _Generation:
         self.sums[ids[done]] = 0
 
     def _last_info(self, env: int, readings: Arrays, row: Any) -> State:
+        if isinstance(self.pool, GamePool):
+            return self.pool.last_info(env)
         earlier = zip(self.summed, self.sums[env].tolist(), strict=True)
         last = {key: values[row].item() for key, values in readings.items()}
         return with_sums(last, dict(earlier) if self.lengths[env] > 1 else {}, self.signals)

@@ -36,6 +36,11 @@ class Episode:
         return {**own, "success": self.success, **extras}
 
 
+def return_key(agent: object) -> str:
+    """Return the extra of a game's episode that has this agent's return."""
+    return f"return_{agent}"
+
+
 def summed_keys(episodes: Sequence[Episode]) -> set[str]:
     """Return the keys of `info` that have a sum, or that only some of the episodes report."""
     numbers = (k for e in episodes for k, v in e.extras.items() if isinstance(v, int | float))

@@ -11,7 +11,7 @@ import numpy as np
 
 from outrider.envs.action_log import ActionLog
 from outrider.envs.calls import BEFORE_RESET, EnvCall, Schedule
-from outrider.envs.contract import Backend, Step, concatenate
+from outrider.envs.contract import TURN, Backend, Step, Turn, concatenate
 from outrider.envs.describing import describe
 from outrider.envs.episodes import COST
 from outrider.envs.families.base import Family, envpool_ids
@@ -128,12 +128,15 @@ class GymnasiumBackend:
         observations, outcomes, final_obs, infos, readings = [], [], [], [], []
         signals, decoded = self.task.family.signals, self.spaces.actions.decode_each(actions)
         costs: list[float] | None = None if self.task.settings.cost_limit is None else []
+        turns: list[Turn] = []
         for i, row, action in zip(ids, actions, decoded, strict=True):
             observation, reward, terminated, done, info = self._step(i, row, action)
             outcomes.append((reward, terminated, done))
             readings.append(self.task.family.read_signals(self.envs[i], info))
             if costs is not None:
                 costs.append(cost_of(info))
+            if self.task.agents:
+                turns.append(info.pop(TURN))
             if done:
                 final_obs.append(observation)
                 infos.append(with_sums(scalars_of(info), self.sums[i], signals))
@@ -150,7 +153,8 @@ class GymnasiumBackend:
             final_obs=concatenate(final_obs),
             infos=infos,
             signals=dict(zip(signals, np.array(readings).T, strict=True))
-            | ({COST: np.array(costs)} if costs else {}),
+            | ({COST: np.array(costs)} if costs else {})
+            | dict(zip(Turn._fields, map(np.array, zip(*turns, strict=True)), strict=False)),
         )
 
     def call(self, request: EnvCall) -> list[Any]:

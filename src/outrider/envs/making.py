@@ -12,11 +12,13 @@ import gymnasium as gym
 
 from outrider.envs import builtin  # noqa: F401 (registers its tasks)
 from outrider.envs.compiled.env import CompiledEnv
+from outrider.envs.compiled.game import CompiledGame, is_compiled_game
 from outrider.envs.families.base import Env, Family, envpool_ids
 from outrider.envs.families.control import MuJoCo
 from outrider.envs.families.layouts import BoundedReset
 from outrider.envs.families.minigrid import is_minigrid
 from outrider.envs.families.spelling import VERSION, newest, register_families
+from outrider.envs.pettingzoo import adapt, is_game
 from outrider.envs.reward_terms import WeightedReward
 from outrider.errors import UsageError, suggest
 from outrider.settings.task import EnvSettings
@@ -122,6 +124,8 @@ def construct(family: Family, factory: Factory | None) -> Any:
 
 def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
     """Check that this is one Gymnasium environment, and add the wrappers and the time limit."""
+    if is_game(env):
+        return _as_game(env, family, is_lent=isinstance(factory, Instance))
     if not isinstance(env, gym.Env):
         found = f"{family.id} gave a {type(env).__name__}, not a gymnasium.Env"
         raise UsageError(f"{found}: {_what_it_is(env)}")
@@ -132,7 +136,18 @@ def as_single(env: Any, family: Family, factory: Factory | None) -> Env:
         env = _wrap(env, wrapper, f"the wrapper {reference}")
     if weights := family.settings.reward_weights:
         env = WeightedReward(env, weights)
-    return gym.wrappers.TimeLimit(env, limit) if limit else env
+    env = gym.wrappers.TimeLimit(env, limit) if limit else env
+    return CompiledGame(env, None) if is_compiled_game(env) else env
+
+
+def _as_game(game: Any, family: Family, is_lent: bool) -> Env:
+    for reference, wrapper in zip(family.settings.wrappers, family.wrappers, strict=True):
+        if not is_game(game := wrapper(game)):
+            raise UsageError(
+                f"{family.id} has several agents, so {reference} must be PettingZoo's."
+            )
+    env = adapt(game, family.settings.max_episode_steps)
+    return Lent(env) if is_lent else env
 
 
 def _what_it_is(env: Any) -> str:
@@ -141,8 +156,8 @@ def _what_it_is(env: Any) -> str:
     names = set(dir(env))  # a property may raise before the first reset
     if "pettingzoo" in packages or names & {"possible_agents", "agent_iter"}:
         return (
-            "it has several agents, as in PettingZoo, and Outrider trains one. Write a"
-            " gymnasium.Env that plays the other agents itself."
+            "it has several agents, but not PettingZoo's interface. Subclass its ParallelEnv or"
+            " AECEnv, with the methods observation_space(agent) and action_space(agent)."
         )
     if "gymnax" in packages or {"step_env", "reset_env"} <= names or _is_gymnax_pair(env):
         return (

@@ -37,7 +37,8 @@ def open_envs(
     if task.simulator:
         return open_vector(task, task.simulator, seeds)
     start = partial(backend_module(task.backend).start, task, num_envs, seeds, threads, processes)
-    envs = (CompiledVectorEnv if task.backend == "compiled" else VectorEnv)(task, num_envs, start)
+    can_fuse = task.backend == "compiled" and not task.agents
+    envs = (CompiledVectorEnv if can_fuse else VectorEnv)(task, num_envs, start)
     return envs if lazily else envs.start()
 
 

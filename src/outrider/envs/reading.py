@@ -15,6 +15,7 @@ from outrider.envs.episodes import COST, SUM
 from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
 from outrider.errors import UsageError
+from outrider.spaces.agents import AGENT
 from outrider.spaces.fields import MASK
 from outrider.spaces.reading import MisfitError
 from outrider.spaces.spaces import Spaces
@@ -124,7 +125,13 @@ def excess_of(info: State) -> str | None:
 
 def _read(spaces: Spaces, env: Env, observation: Any, info: State) -> Arrays:
     """Return a copy of the observation, since an environment may reuse its buffer."""
-    arrays = spaces.read_one(observation)
+    try:
+        arrays = spaces.read_one(observation)
+    except MisfitError as error:
+        if spaces.agents:
+            name = spaces.agents.names[observation[AGENT]]
+            raise MisfitError(f"for the agent {name!r}, {error}") from None
+        raise
     if MASK in info and not spaces.masked and spaces.actions.sizes:
         raise UsageError(f"step gives an {MASK}, but reset does not. Give it in both.")
     if spaces.masked:

@@ -12,6 +12,7 @@ from outrider.envs.families.minigrid import MISSION, mission_tokens
 from outrider.envs.making import Factory, make
 from outrider.envs.simulator import Simulator
 from outrider.settings.task import EnvSettings
+from outrider.spaces.agents import AGENT, Agents
 from outrider.spaces.fields import Reading
 from outrider.spaces.spaces import Spaces, privileged
 from outrider.spaces.trees import Space, dig, leaves, name_of
@@ -40,6 +41,7 @@ class Task:
     shortcut: Callable[..., Any] | None = None  # a fast path, through which each EnvPool is made
     readings: Mapping[str, Reading] = field(default_factory=dict)  # those its spaces do not imply
     why_not_compiled: str | None = None  # if it is a `CompiledEnv` that has to run as Python
+    agents: Agents | None = None  # if it is a game, whose step is one decision of one of these
 
     @property
     def size(self) -> int | None:
@@ -88,6 +90,8 @@ class Task:
         keys, critic_keys = self.settings.observation_keys, self.settings.critic_keys
         if critic_keys is None:  # parts that the user has chosen are chosen for the actor
             critic_keys = () if keys else privileged(observation)
+        if keys and self.agents and AGENT not in keys:
+            keys = (*keys, AGENT)
         mission: Reading = {"length": mission_tokens(self.family.id), "ignores_case": True}
         missions = {
             name_of(path, "observation"): mission
@@ -105,6 +109,7 @@ class Task:
             critic_keys=critic_keys,
             keeps_frames=stack > self.given_stack,
             readings=missions | dict(self.readings),
+            agents=self.agents,
         )
 
     def reading(self, changes: Mapping[str, Reading]) -> Self:

@@ -14,6 +14,7 @@ from outrider.envs.episodes import MAP_SIDE, Episode
 from outrider.envs.reading import UNREAD
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
+from outrider.spaces.agents import AGENT
 from outrider.spaces.fields import MASK
 from outrider.state import Stateful
 from outrider.system.seeds import Seeds
@@ -183,7 +184,7 @@ class VectorEnv(Stateful):
             return step
 
         def padded(values: Array) -> Array:
-            whole = np.zeros(self.num_envs, values.dtype)
+            whole = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)
             whole[ids] = values
             return whole
 
@@ -219,7 +220,7 @@ class VectorEnv(Stateful):
             if key not in ("success", "is_success", *family.signals)
             and (not isinstance(value, float) or math.isfinite(value))
         }
-        visited = np.flatnonzero(self.visited[env]).tolist()
+        visited = np.flatnonzero(self.visited[env]).tolist() if self._place else []
         if self._place == "room":
             extras |= {"rooms": len(visited), "room_ids": visited}
         success, cells = family.success(score, info), visited if self._place == "cell" else []
@@ -274,4 +275,7 @@ class VectorEnv(Stateful):
             raise RunError(f"non-finite reward {where}. `outrider check` can help to find why.")
 
     def _where(self, env: int) -> str:
-        return f"in environment {env} of {self.task.settings.id} at step {self._step}"
+        place = f"in environment {env} of {self.task.settings.id} at step {self._step}"
+        if not (agents := self.task.agents):
+            return place
+        return f"for the agent {agents.names[self.observations[AGENT][env, 0]]!r} {place}"

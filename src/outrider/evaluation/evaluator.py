@@ -5,8 +5,10 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
+import numpy as np
+
 from outrider.config.schema import Config
-from outrider.envs.episodes import achievement_scores, summarize, unlocked
+from outrider.envs.episodes import Episode, achievement_scores, summarize, unlocked
 from outrider.envs.families.base import Env
 from outrider.envs.finding import on_gymnasium
 from outrider.envs.guard import TooManyEnvsError
@@ -17,10 +19,12 @@ from outrider.envs.vector import VectorEnv
 from outrider.envs.vectors import with_second_vector
 from outrider.evaluation.placement import InUseError, choose_placement, restoring
 from outrider.evaluation.playing import STEPS_BETWEEN_LOOKS, evaluate, shares_of
+from outrider.evaluation.rating import Ladder, for_side, results
 from outrider.learn.engine import Engine
 from outrider.nets.actor_critic import ActorCritic
-from outrider.rollout.actors import Actor
+from outrider.rollout.actors import Actor, RandomActor
 from outrider.rollout.collector import Collector
+from outrider.rollout.players import Players
 from outrider.runs.console import Advance, Console
 from outrider.settings.values import resolved
 from outrider.system.seeds import Seeds
@@ -40,6 +44,8 @@ class Evaluator:
         training: The collector that is using this task's environments, if one is.
         obstacle_to_replay: Why their episodes would not replay, if that is known.
         is_training_over: Whether they may be played in without being restored.
+        opponent: In a competitive game, who plays the other sides. None plays at random.
+        ladder: The earlier selves against which it is also rated there.
     """
 
     network: ActorCritic
@@ -51,6 +57,8 @@ class Evaluator:
     training: Collector | None = None
     obstacle_to_replay: str = ""
     is_training_over: bool = False
+    opponent: ActorCritic | None = None
+    ladder: Ladder | None = None
 
     def __post_init__(self) -> None:
         self._warn_once = cache(self.console.warn)
@@ -91,18 +99,54 @@ class Evaluator:
         """Open a collector that plays on Gymnasium in this process, inside the wrapper `wrap`."""
         task = replace(on_gymnasium(self.task), wrap=wrap)
         with self._envs(lambda _: task, count=1, processes=0) as envs:
-            yield Collector(envs, self._actor(), STEPS_BETWEEN_LOOKS, self.network.device)
+            yield Collector(
+                envs,
+                self._actor(self._sides()[0], self.opponent),
+                STEPS_BETWEEN_LOOKS,
+                self.network.device,
+            )
 
-    def _actor(self) -> Actor:
-        return self.engine.actor(self.network, self.seeds.generator(), self.config.eval.greedy)
+    def _sides(self) -> list[list[bool]]:
+        """Return the agents that the network plays, in each part of an evaluation."""
+        sides = self.config.agents.sides or (0,)
+        return [[own == side for own in sides] for side in sorted({*sides})]
+
+    def _actor(self, own: list[bool], opponent: ActorCritic | None) -> Actor:
+        rng = self.seeds.generator()
+        actor = self.engine.actor(self.network, rng, self.config.eval.greedy)
+        if not self.task.agents:
+            return actor
+        rival: Actor | None = None
+        if opponent:
+            rival = self.engine.actor(opponent, rng)
+        elif not all(own):
+            rival = RandomActor(self.task.spaces().actions, rng)
+        return Players(actor, np.array([own]), rival)
+
+    def _play(
+        self, envs: VectorEnv, report: Advance, opponent: ActorCritic | None
+    ) -> list[tuple[Episode, bool]]:
+        """Play `config.eval.episodes`. In a competitive game each side has an equal share."""
+        sides, device, played = self._sides(), self.network.device, []
+        for own, count in zip(sides, shares_of(self.config.eval.episodes, len(sides)), strict=True):
+            actor = self._actor(own, opponent)
+            games = evaluate(actor, envs, count, device, self._round_limit, report)
+            if self.task.agents and not all(own):
+                games = [(for_side(game, self.task.agents.names, own), end) for game, end in games]
+            played += games
+        return played
 
     def _score(self, task_for: TaskFor, max_envs: int, processes: int, report: Advance) -> Metrics:
-        count, device = self.config.eval.episodes, self.network.device
+        count = self.config.eval.episodes
         with self._envs(task_for, min(self._num_envs(), count, max_envs), processes) as envs:
-            played = evaluate(self._actor(), envs, count, device, self._round_limit, report)
-        episodes = [episode for episode, _ in played]
+            played = self._play(envs, report, self.opponent)
+            episodes = [episode for episode, _ in played]
+            contest = results(episodes) if self.config.agents.compete else {}
+            if self.ladder:
+                play = partial(self._play, envs, report)
+                contest |= self.ladder.rate(self.network, episodes, play)
         achievements = achievement_scores(unlocked(episodes), count)
-        scores = {"episodes": count, **summarize(episodes), **achievements}
+        scores = {"episodes": count, **summarize(episodes), **achievements, **contest}
         if cut := sum(game.length == self._limit and not terminated for game, terminated in played):
             scores["episodes_cut"] = cut
             self._warn_once(

@@ -67,6 +67,9 @@ class PeriodicEvaluation:
             self.was_postponed = True
             if self.may_end_training():
                 return self.after_training(step)
+            if self.evaluator.config.agents.compete:  # self-play's episodes cannot stand in
+                self._say_once(f"Evaluation waits until training is over, since {error}.")
+                return {}
             self._say_once(
                 f"An evaluation would change training, since {error}. Until training is over, eval/"
                 " has the scores of the latest training episodes, which are not held out. If"

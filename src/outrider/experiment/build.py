@@ -18,6 +18,7 @@ from outrider.envs.envpool_direct import on_one_cpu
 from outrider.envs.vector import VectorEnv
 from outrider.errors import UsageError
 from outrider.experiment.exploring import add_imitation
+from outrider.experiment.games import has_pool
 from outrider.explore.bonuses import BONUSES
 from outrider.explore.bonuses.base import Bonus, BonusLoss, bonus_reward
 from outrider.learn.advantages import AdvantageEstimator
@@ -25,14 +26,18 @@ from outrider.learn.builder import PhaseBuilder
 from outrider.learn.cost import CostStream
 from outrider.learn.engine import Engine, TorchEngine
 from outrider.learn.extra_loss import Loss
+from outrider.learn.magnet import MagnetStream
 from outrider.learn.minibatches import Minibatches, MinibatchShares
 from outrider.learn.phase import Phase
 from outrider.learn.streams import Stream, task_reward
-from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk
+from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk, Trunks
 from outrider.nets.custom import CustomEncoder
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import PolicyHead, ValueHead
+from outrider.rollout.actors import NetworkActor
 from outrider.rollout.collector import Collector
+from outrider.rollout.players import Players, SelfPlay
+from outrider.rollout.transitions import TransitionQueue
 from outrider.settings.learning import NetworkSettings
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
@@ -75,6 +80,9 @@ def build_trainer(
         extra_loss = _deploy(extra_loss, config)
 
     streams = [Stream("reward", task_reward, config.reward)]
+    if config.agents.compete and (pull := config.agents.magnet):
+        magnet = build_network(config, spaces, code, engine)
+        streams = [MagnetStream(config.reward, network, magnet, pull, engine.slice_size)]
     if bonus is not None:
         own, source = config.bonus, partial(bonus_reward, bonus)
         streams.append(Stream("bonus", source, own, own.episodic, own.centered, own.daring))
@@ -100,14 +108,12 @@ def build_trainer(
         shares = MinibatchShares(size, config.bonus.share, engine.slice_size, rng)
         phases.append(Phase("bonus/", loss, [optimizer], shares, epochs, make_epoch=engine.epoch))
 
-    is_pinned = config.speed.fast_paths and config.speed.kernels
-    pinned = partial(on_one_cpu, envs) if is_pinned else nullcontext
     actor = engine.actor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
     trainer = Trainer(
         network=network,
         add_ons=nn.ModuleDict({name: part for name, part in add_ons.items() if part is not None}),
-        collector=Collector(envs, actor, config.rollout.num_steps, network.device, pinned),
+        collector=_collector(config, envs, actor, code, engine, worker),
         streams={stream.name: stream for stream in streams},
         estimator=estimator,
         schedules=builder.schedules,
@@ -125,11 +131,17 @@ def build_trainer(
 
 
 def build_network(config: Config, spaces: Spaces, code: Code, engine: Engine) -> ActorCritic:
+    policies = spaces.agents.policies(config.agents.sharing) if spaces.agents else [0]
+
+    def trunks(settings: NetworkSettings, without: tuple[str, ...] = ()) -> Trunk | Trunks:
+        made = [_trunk(settings, spaces, code, engine, without) for _ in {*policies}]
+        return Trunks(made, policies) if any(policies) else made[0]
+
     own = config.network
-    trunk, critic_trunk = _trunk(own, spaces, code, engine, without=spaces.critic_keys), None
+    trunk, critic_trunk = trunks(own, without=spaces.critic_keys), None
     if not config.update.shares_trunk():
         hidden = own.hidden if own.critic_hidden is None else own.critic_hidden
-        critic_trunk = _trunk(own.model_copy(update={"hidden": hidden}), spaces, code, engine)
+        critic_trunk = trunks(own.model_copy(update={"hidden": hidden}))
     heads = 1 + (config.bonus.name != "none") + (config.reward.gamma is None)
     heads += config.env.cost_limit is not None
     network = ActorCritic(
@@ -165,6 +177,24 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
             refuse_unfit(f"the callback {reference}", given)
         made.append(given if isinstance(given, Callback) else given())
     return made
+
+
+def _collector(
+    config: Config, envs: VectorEnv, actor: NetworkActor, code: Code, engine: Engine, worker: int
+) -> Collector:
+    is_pinned, spaces = config.speed.fast_paths and config.speed.kernels, envs.spaces
+    pinned = partial(on_one_cpu, envs) if is_pinned else nullcontext
+    num_steps, device = config.rollout.num_steps, actor.network.device
+    if not spaces.agents:
+        return Collector(envs, actor, num_steps, device, pinned)
+    players = Players(actor, np.ones((envs.num_envs, len(spaces.agents.names)), bool))
+    if has_pool(config):
+        rng = Seeds(config.run.seed, Purpose.OPPONENTS, worker).generator()
+        frozen = engine.actor(build_network(config, spaces, code, engine), rng)
+        players = SelfPlay(actor, frozen, resolved(config.agents.sides), envs.num_envs, rng)
+    length = resolved(config.network.sequence_length)
+    queue = TransitionQueue(spaces, players.own, num_steps, length)
+    return Collector(envs, players, num_steps, device, pinned, queue)
 
 
 def _stagger(config: Config, envs: VectorEnv) -> int:

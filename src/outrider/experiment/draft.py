@@ -12,9 +12,11 @@ from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.config.schema import ALGORITHMS, Config
+from outrider.envs.sides import Survey
 from outrider.envs.task import Task
 from outrider.envs.vectors import MANY
 from outrider.errors import UsageError
+from outrider.experiment import games
 from outrider.experiment.machine import Machine
 from outrider.nets.convolutions import is_picture
 from outrider.settings.traits import Trait
@@ -23,7 +25,8 @@ from outrider.system.references import UNNAMED
 from outrider.types import Values
 
 NUM_ENVS, NUM_STEPS = "rollout.num_envs", "rollout.num_steps"
-RECIPE = ("default", "classic", "box2d", "mujoco", "batched")  # the presets that size themselves
+# The presets that size themselves.
+RECIPE = ("default", "classic", "box2d", "mujoco", "batched", "team", "self-play")
 ROLLOUT, MIN_STEPS, MINIBATCHES = 1024, 16, 4
 USUAL_UPDATES = 350  # a run of this many has a vector_rate of 1
 
@@ -35,7 +38,13 @@ class Draft:
     warnings: Sequence[str] = ()
 
 
-def draft_new(layers: Sequence[Layer], task: Task, asked: Config, source: Values | None) -> Draft:
+def draft_new(
+    layers: Sequence[Layer],
+    task: Task,
+    asked: Config,
+    source: Values | None,
+    game: Survey | None = None,
+) -> Draft:
     """Lay the user's settings over the preset that suits the task.
 
     Args:
@@ -43,8 +52,9 @@ def draft_new(layers: Sequence[Layer], task: Task, asked: Config, source: Values
         task: The environment's description.
         asked: Those layers merged, over any preset that they name.
         source: The settings of the run that `init_from` names.
+        game: What random play showed, if there are several agents.
     """
-    preset = _preset_for(task, asked, layers)
+    preset = _preset_for(task, asked, layers, game)
     if source:
         stored = Layer.from_checkpoint(source)
         inherited = {k: value for k, value in stored.values.items() if has(k, Trait.INHERITED)}
@@ -62,8 +72,9 @@ def draft_new(layers: Sequence[Layer], task: Task, asked: Config, source: Values
     return Draft(replace(config, {NUM_ENVS: task.size}), layers, [warning])
 
 
-def _preset_for(task: Task, asked: Config, layers: Sequence[Layer]) -> Layer:
+def _preset_for(task: Task, asked: Config, layers: Sequence[Layer], game: Survey | None) -> Layer:
     name = asked.preset or (task.family.scouting_preset if asked.scout.steps else None)
+    name = name or (game and games.preset_for(game))
     name = name or ("batched" if (task.size or 0) >= MANY else task.family.preset)
     if name == "default" and not asked.preset:
         fields = task.with_settings(asked.env).spaces().fields
@@ -72,13 +83,16 @@ def _preset_for(task: Task, asked: Config, layers: Sequence[Layer]) -> Layer:
     rollout, wanted = merge([preset]).rollout, merge([preset, *layers]).rollout
     fitted: Values = {NUM_ENVS: task.size} if task.size else {}
     num_envs = task.size or wanted.num_envs
+    fitted |= games.fitted_to(game, asked) if game else {}
     if name in RECIPE:
         fitted[NUM_STEPS] = max(ROLLOUT // num_envs // MIN_STEPS, 1) * MIN_STEPS
+        fitted[NUM_STEPS] *= min(len(game.sides), games.MAX_ROUND) if game else 1
         has_steps = any(NUM_STEPS in layer.values for layer in layers)
         size = num_envs * (wanted.num_steps if has_steps else fitted[NUM_STEPS])
         for algo in ALGORITHMS:
             fitted[f"{algo}.minibatch_size"] = -(-max(size, ROLLOUT) // MINIBATCHES)
-        rate = USUAL_UPDATES * size / merge([preset, *layers]).run.total_steps
+        budget = merge([preset, Layer(preset.source, fitted), *layers]).run.total_steps
+        rate = USUAL_UPDATES * size / budget
         fitted["ppo.vector_rate"] = round(min(max(rate, 0.25), 4), 2)
     elif task.size and task.size < rollout.num_envs == wanted.num_envs:
         # With fewer environments than the preset's, each takes more steps to fill the rollout.

@@ -9,8 +9,9 @@ from outrider.envs.task import Task
 from outrider.evaluation.evaluator import Evaluator
 from outrider.evaluation.periodic import PeriodicEvaluation, Recorders
 from outrider.evaluation.placement import choose_placement
+from outrider.evaluation.rating import Ladder
 from outrider.evaluation.training_scores import TrainingScores
-from outrider.experiment.build import build_evaluation_engine
+from outrider.experiment.build import build_evaluation_engine, build_network
 from outrider.experiment.plan import Plan
 from outrider.experiment.runner import Runner
 from outrider.runs.console import Console, describe_scores
@@ -39,6 +40,10 @@ def periodic_evaluation(
         processes = choose_processes(other_task, num_envs, resolved(config.run.threads))
     # Asynchronous workers each have a vector of their own, so this process's is free.
     is_free = other_task or (plan.task.capabilities.is_vector and config.parallel.mode == "async")
+    spaces = trainer.collector.envs.spaces
+    engine, ladder = build_evaluation_engine(config, spaces), None
+    if config.agents.compete:
+        ladder = Ladder(build_network(config, spaces, plan.code, engine))
     evaluator = Evaluator(
         network=trainer.network,
         task=other_task or trainer.collector.envs.task,
@@ -47,7 +52,8 @@ def periodic_evaluation(
         console=console,
         training=None if is_free else trainer.collector,
         obstacle_to_replay=obstacle,
-        engine=build_evaluation_engine(config, trainer.collector.envs.spaces),
+        engine=engine,
+        ladder=ladder,
     )
     least = max(config.eval.episodes, num_envs * resolved(config.parallel.workers))
     scores = TrainingScores(directory.episodes, config.eval.every, least, lambda: runner().unlogged)

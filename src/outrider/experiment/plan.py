@@ -7,6 +7,7 @@ from outrider.config.code import Code
 from outrider.config.relevance import refuse_ignored
 from outrider.config.schema import Config
 from outrider.envs.finding import notices_of_id
+from outrider.envs.sides import describe_sides
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.draft import Draft
@@ -71,6 +72,8 @@ def _notices(config: Config, task: Task, processes: int) -> Iterator[Notice]:
         f" ({where}), {config.network.encoder} encoder on {config.run.device},"
         f" {config.run.total_steps:,} steps."
     )
+    if task.agents:
+        yield Notice(describe_sides(task.agents.names, resolved(config.agents.sides)))
     if config.aids:
         yield Notice(f"Its scores come {describe_aids(config.aids)}, and are marked so.")
     yield from map(Notice, notices_of_id(task))

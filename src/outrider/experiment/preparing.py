@@ -14,6 +14,7 @@ from outrider.envs.finding import on_gymnasium
 from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
+from outrider.envs.sides import survey
 from outrider.envs.task import Task
 from outrider.envs.vector_refusals import refuse_vector
 from outrider.envs.vectors import prepare_vector
@@ -109,7 +110,8 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
         and not was.keys
     ):
         inherited = source.settings | {"env.critic_keys": "auto"}  # such a part may come or go
-    draft = draft_new(request.layers, task, asked, inherited)
+    game = survey(task, asked.agents.sides) if task.agents else None
+    draft = draft_new(request.layers, task, asked, inherited, game)
     return Opened(draft, _with_readings(task, draft.config, source), source)
 
 

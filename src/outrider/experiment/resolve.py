@@ -11,7 +11,7 @@ from outrider.config.keys import fill, replace
 from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
-from outrider.experiment import exploring
+from outrider.experiment import exploring, games
 from outrider.experiment.machine import Machine
 from outrider.nets.convolutions import NATURE_MIN_SIDE, TILES_READ, is_picture
 from outrider.nets.encoder import encoder_for
@@ -57,7 +57,11 @@ def resolve(config: Config, task: Task, machine: Machine) -> Config:
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
     config = fill(config, {"env.processes": 0} if config.scout.steps else {})
     conflicts = *_conflicts(config, spaces), *config.update.conflicts(spaces)
-    for conflict in (*conflicts, *exploring.conflicts(config, task)):
+    for conflict in (
+        *games.conflicts(config, task),
+        *conflicts,
+        *exploring.conflicts(config, task),
+    ):
         raise UsageError(conflict)
     return choose_speed(config, spaces)
 

@@ -73,6 +73,8 @@ class Runner(Stateful):
         before = merge([Layer.from_checkpoint(checkpoint.settings)])
         if _evaluation_task(before) != _evaluation_task(self.config):
             self.best = {}  # another task's scores do not compare
+        if ladder := self.evaluate.evaluator.ladder:
+            ladder.load_state_dict(checkpoint.runner["ladder"])
         if "callbacks" in checkpoint.runner:
             self.hooks.load_state_dict(checkpoint.runner["callbacks"])
         if row := checkpoint.runner.get("unlogged"):
@@ -238,6 +240,8 @@ class Runner(Stateful):
 
     def _capture(self) -> Checkpoint:
         own = self.state_dict()
+        if ladder := self.evaluate.evaluator.ladder:
+            own["ladder"] = ladder.state_dict()
         if self.hooks.callbacks:
             own["callbacks"] = self.hooks.state_dict()
         if row := self.unlogged:

@@ -31,6 +31,7 @@ from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
 from outrider.settings.traits import Trait
 from outrider.settings.values import resolved
+from outrider.spaces.spaces import Spaces
 from outrider.system.references import UNNAMED, Instance, is_given_again
 from outrider.system.seeds import Purpose, Seeds
 from outrider.types import PathLike, Values
@@ -103,13 +104,24 @@ class SavedRun:
         return self.checkpoint.reward_unit, bonus
 
     @contextmanager
-    def evaluator(self) -> Iterator[Evaluator]:
+    def evaluator(self, opponent: "SavedRun | None" = None) -> Iterator[Evaluator]:
         with closing(open_task(self.config, self.code)) as task:
             task = played_by(self.checkpoint.spaces, task)
             seeds = Seeds(self.config.run.seed, Purpose.TEST)
             with torch_fitted_to(self.config):
                 engine = self._engine()
-                yield Evaluator(self.network(engine), task, self.config, seeds, engine)
+                rival = opponent._as_opponent(self.checkpoint.spaces) if opponent else None
+                network = self.network(engine)
+                yield Evaluator(network, task, self.config, seeds, engine, opponent=rival)
+
+    def _as_opponent(self, spaces: Spaces) -> ActorCritic:
+        own = self.checkpoint.spaces
+        if (own.fields, own.action) != (spaces.fields, spaces.action):
+            raise UsageError(
+                f"the opponent {self.path} has other spaces: {own.describe()} against"
+                f" {spaces.describe()}. Choose a run of the same game."
+            )
+        return self.network()
 
     def _engine(self) -> Engine:
         """Return an engine in torch, since a few episodes would not repay compiling kernels."""

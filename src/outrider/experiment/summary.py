@@ -18,7 +18,7 @@ def print_summary(
     steps, best, recent = summary["steps"], summary["best_evaluation"], len(scoreboard.recent)
     when = f"at step {steps:,} after {duration(summary['seconds'])}"
     console.say(f"{summary['status'].capitalize()} {when}: {summary['reason']}.")
-    if recent:
+    if recent and not config.agents.compete:  # in self-play they say nothing
         console.say(f"Last {recent} episodes: {describe_scores(summary)}.")
     if best:
         what = "training episodes (not held out)" if best.get(FROM_TRAINING) else "evaluation"

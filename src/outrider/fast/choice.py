@@ -49,6 +49,7 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
         "a GPU": config.run.device != "cpu",
         f"the algorithm {config.algo}": config.algo not in ("ppo", "vpg"),
         f"the encoder {network.encoder}": network.encoder not in encoders,
+        "several policies": spaces.agents and any(spaces.agents.policies(config.agents.sharing)),
         "images of floats": any(image.is_normalizable for image in images),
         "so narrow an image": any(min(image.shape[1:]) < 3 for image in images),
         "stacks of anything but images": spaces.frame_stack > 1 and has_others,

@@ -1,6 +1,7 @@
 """The network: observations in, a policy and a value for each reward stream out."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from outrider.nets.memory import Memory
 from outrider.nets.normalizer import RobustNormalizer
 from outrider.nets.words import Vocabulary
 from outrider.settings.learning import NetworkSettings
+from outrider.spaces.agents import AGENT
 from outrider.spaces.fields import MASK, Field
 
 
@@ -111,14 +113,36 @@ class Trunk(nn.Module):
         return features
 
 
+class Trunks(nn.Module):
+    """A trunk for each policy of a game. Each has its own block of the features, and so its own
+    weights in the heads. The blocks of the policies that do not act are zeros.
+    """
+
+    policies: Tensor  # each agent's
+
+    def __init__(self, trunks: Sequence[Trunk], policies: Sequence[int]) -> None:
+        super().__init__()
+        self.trunks = nn.ModuleList(trunks)
+        self.width, self.carry_size = len(trunks) * trunks[0].width, trunks[0].carry_size
+        self.register_buffer("policies", torch.tensor(policies), persistent=False)
+
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        policy = self.policies[inputs.observations[AGENT].long()]
+        if inputs.rows is not None:
+            policy = policy.index_select(0, inputs.rows)
+        outputs = [(*trunk(inputs), policy == i) for i, trunk in enumerate(self.trunks)]
+        hidden = torch.stack([hidden * acts for _, hidden, acts in outputs]).sum(0)
+        return join([features * acts for features, _, acts in outputs]), hidden
+
+
 class ActorCritic(nn.Module):
     """The critic shares the actor's trunk unless it is given its own."""
 
     def __init__(
         self,
         statistics: Statistics,
-        trunk: Trunk,
-        critic_trunk: Trunk | None,
+        trunk: Trunk | Trunks,
+        critic_trunk: Trunk | Trunks | None,
         policy_head: PolicyHead,
         value_head: ValueHead,
     ) -> None:
@@ -130,6 +154,13 @@ class ActorCritic(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.value_head.mean.device
+
+    def snapshot(self) -> dict[str, Any]:
+        """Return a copy of the weights and statistics as they are now."""
+        return {
+            name: value.to("cpu", copy=True) if isinstance(value, Tensor) else deepcopy(value)
+            for name, value in self.state_dict().items()
+        }
 
     def actor_parameters(self) -> list[nn.Parameter]:
         return [*self.trunk.parameters(), *self.policy_head.parameters()]

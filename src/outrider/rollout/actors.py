@@ -34,6 +34,9 @@ class Acting(Protocol):
     def act(self, t: int) -> Array | Tensor:
         """Return the actions of step t, for the environments."""
 
+    def carry(self, t: int) -> Tensor:
+        """Return the hidden state before step t. Until that step, writing to it changes it."""
+
     def finish(self) -> Decisions:
         """Return the decisions of the steps so far. Any rows after those mean nothing."""
 
@@ -41,20 +44,30 @@ class Acting(Protocol):
 class Actor(Stateful, ABC):
     carry_size = 0  # the width of the hidden state
 
+    @abstractmethod
     def begin(self, feed: Feed, hidden: Tensor) -> Acting:
         """Begin a rollout from this hidden state."""
-        return _TorchActing(self, feed, hidden)
+
+    def next_rollout(self) -> None:
+        """Get ready for a rollout that will be learned from."""
 
     def in_blocks(self) -> BlockActing | None:
         """Return the rollout that has just begun as compiled code, if this actor has that."""
         return None
+
+
+class StepActor(Actor):
+    """Decides one step at a time, in torch."""
+
+    def begin(self, feed: Feed, hidden: Tensor) -> Acting:
+        return _TorchActing(self, feed, hidden)
 
     @abstractmethod
     def act(self, observations: Tensors, starts: Tensor, hidden: Tensor) -> Decision:
         """Decide one step for a batch of observations."""
 
 
-class NetworkActor(Actor):
+class NetworkActor(StepActor):
     """Samples from the network's policy, with noise from its own generator."""
 
     saved = ("rng", "noise", "age")
@@ -96,7 +109,7 @@ class NetworkActor(Actor):
         return self.noise
 
 
-class RandomActor(Actor):
+class RandomActor(StepActor):
     """Acts uniformly at random, within any action mask."""
 
     saved = ("rng",)
@@ -112,7 +125,7 @@ class RandomActor(Actor):
 
 
 class _TorchActing:
-    def __init__(self, actor: Actor, feed: Feed, hidden: Tensor) -> None:
+    def __init__(self, actor: StepActor, feed: Feed, hidden: Tensor) -> None:
         self.actor, self.feed, self.hidden_states = actor, feed, [hidden]
         self.decisions: list[Decision] = []
 
@@ -121,6 +134,9 @@ class _TorchActing:
         self.decisions.append(decision)
         self.hidden_states.append(decision.carry)
         return decision.command
+
+    def carry(self, t: int) -> Tensor:
+        return self.hidden_states[t]
 
     def finish(self) -> Decisions:
         samples, _, log_probs, values, _ = zip(*self.decisions, strict=True)

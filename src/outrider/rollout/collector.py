@@ -17,6 +17,7 @@ from outrider.rollout.actors import Actor
 from outrider.rollout.feeds import CompiledFeed, DeviceFeed, Feed, HostFeed
 from outrider.rollout.frames import DenseFrameBuffer, FrameBuffer
 from outrider.rollout.storage import Rollout
+from outrider.rollout.transitions import TransitionQueue
 from outrider.state import Stateful
 from outrider.system.clock import Clock
 from outrider.types import Array, Progress, State
@@ -29,6 +30,9 @@ class Collector(Stateful):
 
     An environment that is inactive in a step, as under next-step autoreset, makes no transition.
     All are stepped until each has made `num_steps`, and the rollout has the last ones of each.
+
+    In a game, each step is the decision of one agent. A `queue` sorts those into the transitions
+    of each agent, and the rollout is made of them.
     """
 
     saved = ("envs", "actor", "current", "starts", "carry")
@@ -40,7 +44,9 @@ class Collector(Stateful):
         num_steps: int,
         device: torch.device,
         pinned: Callable[[], AbstractContextManager[None]] = nullcontext,  # around each rollout
+        queue: TransitionQueue | None = None,
     ) -> None:
+        self.queue = queue
         self.envs, self.actor, self.num_steps, self.pinned = envs, actor, num_steps, pinned
         fields, frame_stack = envs.spaces.stored_fields, envs.spaces.frame_stack
         capacity = (num_steps + frame_stack + 1) * envs.num_envs
@@ -63,6 +69,16 @@ class Collector(Stateful):
         """Begin a new episode in every environment."""
         self.current = self.pool.pack_first(self.envs.reset())
         self.starts[:] = True
+        if self.queue:
+            self.queue.clear()
+
+    def state_dict(self) -> State:
+        return super().state_dict() | ({"queue": self.queue.state_dict()} if self.queue else {})
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        if self.queue:
+            self.queue.load_state_dict(state["queue"])
 
     def stagger(self, most: int) -> None:
         """Spread newly reset environments evenly over an episode, or over its first `most` steps.
@@ -92,27 +108,45 @@ class Collector(Stateful):
 
     def collect(self, start: int = 0, workers: int = 1) -> Rollout:
         """Return a rollout from the run's step `start` on. A step counts those of all `workers`."""
-        self.step, wanted = start, self.num_steps
-        # No environment is inactive in two steps in a row.
-        most = 2 * wanted if self.envs.has_inactive_rows else wanted
-        rollout, active = self._run(wanted, most, stride=self.envs.num_envs * workers)
-        if most > wanted:
-            rollout = _last_transitions(rollout, active, wanted)
+        self.step, wanted, stride = start, self.num_steps, self.envs.num_envs * workers
+        self.actor.next_rollout()
+        if self.queue:
+            rollout = self._fill(self.queue, stride)
+        elif self.envs.has_inactive_rows:  # none is inactive in two steps in a row
+            steps, feed = self._run(wanted, 2 * wanted, stride)
+            rollout = _last_transitions(steps, feed.active, wanted)
+        else:
+            rollout, _ = self._run(wanted, wanted, stride)
         self.clock.lap("acting")
         return rollout
 
     def play(self, steps: int) -> list[tuple[Episode, bool]]:
         """Take exactly so many steps. Return each episode that ended, and whether it terminated."""
-        played, active = self._run(steps, steps, stride=self.envs.num_envs)
-        terminated = played.terminated[played.ended & active].tolist()
+        played, feed = self._run(steps, steps, stride=self.envs.num_envs)
+        terminated = played.terminated[played.ended & feed.active].tolist()
         return [*zip(played.episodes, terminated, strict=True)]
 
-    def _run(self, wanted: int, most: int, stride: int) -> tuple[Rollout, Array]:
+    def _fill(self, queue: TransitionQueue, stride: int) -> Rollout:
+        """Step the games until the queue has a rollout, and return that."""
+        last, is_first = self.step + self.num_steps * stride, True
+        while is_first or queue.steps_wanted():
+            count = max(queue.steps_wanted(), 1)
+            steps, feed = self._run(count, count, stride, keeps_frames=not is_first)
+            # An opponent's decisions are no steps of the run.
+            steps.episodes = [replace(e, step=min(e.step, last)) for e in steps.episodes]
+            queue.add(steps, feed.turns)
+            is_first = False
+        return queue.pop(self.pool)
+
+    def _run(
+        self, wanted: int, most: int, stride: int, keeps_frames: bool = False
+    ) -> tuple[Rollout, Feed]:
         """Take `wanted` steps, and up to `most` in all to make up for inactive ones.
 
-        Returns all the steps, and which environments were active in each.
+        Returns all the steps, and their feed, which has the environments that were active in each.
         """
-        feed = self._make_feed(self.pool.restart(self.current), self.starts, most, self.clock)
+        first = (self.pool.unpack if keeps_frames else self.pool.restart)(self.current)
+        feed = self._make_feed(first, self.starts, most, self.clock)
         # An environment has made t - skipped transitions, and the slowest one t - lag.
         start, skipped, lag = self.step, np.zeros(self.envs.num_envs, int), 0
         with torch.no_grad(), _threads_for(self.envs.num_envs), self.pinned():
@@ -141,7 +175,8 @@ class Collector(Stateful):
             has_next=feed.has_next,
             costs=feed.costs,
         )
-        return rollout, feed.active[:t]
+        feed.active = feed.active[:t]
+        return rollout, feed
 
 
 def _last_transitions(steps: Rollout, active: Array, count: int) -> Rollout:

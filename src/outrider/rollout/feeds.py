@@ -15,7 +15,7 @@ from outrider.envs.vector import VectorEnv
 from outrider.nets.layers import Tensors
 from outrider.rollout.frames import DenseFrameBuffer, FrameBuffer
 from outrider.system.clock import Clock
-from outrider.types import Array
+from outrider.types import Array, Arrays
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Feed(ABC):
         self.costs = np.zeros(shape)
         self.has_next, self.active = np.ones(shape, bool), np.ones(shape, bool)
         self.episodes: list[Episode] = []
+        self.turns: list[Arrays] = []  # in games, the signals of each step
         self.has_stacks = True  # an actor may read `stacks` and `pool` itself, and not call `read`
 
     @abstractmethod
@@ -94,6 +95,8 @@ class HostFeed(Feed):
         self.rewards[t], self.terminated[t] = step.rewards, step.terminated
         if COST in step.signals:
             self.costs[t] = step.signals[COST]
+        if self.envs.task.agents:
+            self.turns.append(step.signals)
         self.starts[t + 1] = starts
         return step.active
 

@@ -106,6 +106,10 @@ class FrameBuffer:
     def restart(self, packed: State) -> Array:
         """Empty the buffer of all but the packed observations, and return their new stacks."""
         self.length, self._numbers = 0, {}
+        return self.unpack(packed)
+
+    def unpack(self, packed: State) -> Array:
+        """Add the packed observations, and return their stacks."""
         stacks: Array = self.add({name: packed["frames"][name] for name in self._frames})
         return np.asarray(stacks[packed["stacks"]])
 

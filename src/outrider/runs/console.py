@@ -23,6 +23,7 @@ SECONDS_BETWEEN_LINES, SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
 PROGRESS_FORMS = {
     "episode/return_mean": "return {:.4g}",
     "episode/success_rate": "success {:.0%}",
+    "eval/rating": "rating {:.0f}",
     "episode/rooms_total": "rooms {}",
     "scout/cells": "cells {:,}",
     "scout/best_score": "best trajectory {:.6g}",
@@ -159,6 +160,10 @@ def describe_scores(scores: Metrics) -> str:
     text = f"return {scores['return_mean']:.4g} +/- {scores['return_std']:.3g}"
     if scores.get("success_rate") is not None:
         text += f", success {scores['success_rate']:.0%}"
+    if "win_rate" in scores:
+        text += f", won {scores['win_rate']:.0%}, lost {scores['loss_rate']:.0%}"
+    if "rating" in scores:
+        text += f" against random play, rating {scores['rating']:.0f}"
     if (cost := mean_cost(scores)) is not None:
         text += f", cost {cost:.4g}"
     if truncated := scores.get("episodes_cut"):

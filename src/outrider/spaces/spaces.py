@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from outrider.errors import UsageError, suggest
 from outrider.spaces.actions import Actions, flatten_masks
+from outrider.spaces.agents import Agents
 from outrider.spaces.fields import (
     MASK,
     Field,
@@ -53,6 +54,7 @@ class Spaces:
     critic_keys: tuple[str, ...] = ()  # the fields that the actor does not see
     keeps_frames: bool = False  # `observation` is one frame, and the agent keeps the others
     readings: Mapping[str, Reading] = attribute(default_factory=dict)  # beyond `reading_of`'s
+    agents: Agents | None = None  # of a game, whose spaces these join
 
     def reading(self, path: Path) -> Reading:
         """Return how the leaf at this path is read."""
@@ -231,12 +233,14 @@ class Spaces:
             "observation": describe(self.observation),
             "action": describe(self.action),
             "readings": {field.name: self.reading(field.path) for field in self.fields},
+            "agents": self.agents and self.agents.to_state(),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         both: State = {name: rebuild(state[name]) for name in ("observation", "action")}
         lists: State = {key: tuple(state[key]) for key in ("keys", "critic_keys", "action_scale")}
+        both["agents"] = state.get("agents") and Agents.from_state(state["agents"])
         return cls(**state | both | lists)
 
     @cached_property

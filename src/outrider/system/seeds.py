@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     MINIBATCHES = 5
     PROBE = 6
     CALLBACKS = 7
+    OPPONENTS = 8
 
 
 @dataclass(frozen=True)

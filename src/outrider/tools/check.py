@@ -20,6 +20,7 @@ from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import open_envs
 from outrider.envs.probing import SEED_IT, obstacle_to_replay, probe
 from outrider.envs.reading import UNREAD, excess_of, read_observation, read_step
+from outrider.envs.sides import describe_sides, survey
 from outrider.envs.task import Task
 from outrider.envs.vector import NO_LEGAL_ACTION
 from outrider.envs.vector_refusals import refuse_vector
@@ -129,7 +130,11 @@ def _judge(task: Task, play: Play, bonus: str) -> Iterator[Finding]:
     largest, is_rescaled = max(map(abs, play.rewards)), preset.reward.scaling != "none"
     text = "rewards have an extreme scale: they reach"
     yield from _judge_scale(text, largest, is_rescaled, "reward.scaling running")
-    yield _judge_rewards(task, play, bonus)
+    sides = survey(task).sides if task.agents else (0,)
+    if task.agents:
+        yield Finding("ok", describe_sides(task.agents.names, sides))
+    if not any(sides):  # the rewards of rivals cancel
+        yield _judge_rewards(task, play, bonus)
     where = f"{count:,} environments" if (count := _count(task)) > 1 else "one environment"
     speed = steps * count / play.seconds
     yield Finding("ok", f"{speed:,.0f} steps a second in {where}.")
@@ -222,7 +227,7 @@ def _play_randomly(task: Task, seeds: Seeds, steps: int) -> Play:
     """Play up to `steps` random actions. It stops, with a problem, exactly where training would."""
     play, start, spaces = Play(), time.perf_counter(), task.spaces()
     has_env_object = task.capabilities.has_env_objects and task.sharing != "isolated"
-    player = _play_env if has_env_object else _play_backend
+    player = _play_env if has_env_object and not task.agents else _play_backend
     float_fields = [part.name for part in spaces.fields if part.dtype == np.float32]
     try:
         with closing(player(task, spaces, seeds, play)) as played:
@@ -255,7 +260,7 @@ def _play_backend(task: Task, spaces: Spaces, seeds: Seeds, play: Play) -> Steps
         while True:
             step, _ = envs.step(spaces.actions.sample(rng, count, envs.observations.get(MASK)))
             first = {name: rows[:1].copy() for name, rows in step.observations.items()}
-            if task.backend == "compiled":
+            if task.backend == "compiled" or task.agents:
                 _judge_observation(spaces, first, play)
             yield first, float(step.rewards[0]), bool(step.done[0])
 

@@ -166,14 +166,15 @@ class _Copier:
         self.archive, self.spaces = archive, spaces
 
     def copy_into(self, network: ActorCritic) -> None:
-        order = self._trunk(network.trunk.encoder, "pi", "policy")
+        order = self._trunk(network.trunk, "pi", "policy")
         self._policy(network.policy_head, order)
         if network.critic_trunk:
-            order = self._trunk(network.critic_trunk.encoder, "vf", "value")
+            order = self._trunk(network.critic_trunk, "vf", "value")
         self._linear(network.value_head.linear, _dense(self.archive, "value_net"), order)
 
-    def _trunk(self, encoder: nn.Module, side: str, net: str) -> Tensor | None:
+    def _trunk(self, trunk: nn.Module, side: str, net: str) -> Tensor | None:
         """Copy an encoder. If it has no dense layer, return where each of its outputs was."""
+        encoder = trunk.get_submodule("encoder")
         assert isinstance(encoder, Encoder)
         root, places = f"{side}_features_extractor", list[Tensor]()
         root = root if any(name.startswith(root) for name in self.archive.weights) else root[3:]

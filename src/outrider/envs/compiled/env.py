@@ -23,6 +23,8 @@ FUNCTIONS = {
     "observe": ("state", "out"),
     "action_mask": ("state", "out"),
     "is_success": ("state",),
+    "current_agent": ("state",),
+    "share_reward": ("state", "out"),
 }
 FLAT_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 # Those that `gymnasium.make` adds. The compiled loop does the work of the last.
@@ -47,10 +49,16 @@ class CompiledEnv(gym.Env[Any, Any]):
         observe: `(state, out)` fills `out`, which is zeros in the observation's shape.
         action_mask: Optional. `(state, out)` sets the illegal actions in `out` to False.
         is_success: Optional. `(state)` returns whether an episode that ends there has succeeded.
+        possible_agents: For a game, the names of its agents. A step is then one agent's move, and
+            `observe`, `action_mask` and the reward of `step_state` are for the agent that moves.
+        current_agent: For a game, `(state)` returns the index of the agent whose turn it is.
+        share_reward: For a game, `(state, out)` fills in what a move has paid each agent. `out`
+            has the reward of the one that moved, and zeros for the others.
     """
 
     state_size: int
     max_episode_steps: int | None = None
+    possible_agents: tuple[str, ...] = ()
     state: Array
 
     reset_state: Callable[..., None]
@@ -58,6 +66,8 @@ class CompiledEnv(gym.Env[Any, Any]):
     observe: Callable[..., None]
     action_mask: Callable[..., None] = staticmethod(lambda state, out: None)
     is_success: Callable[..., bool] = staticmethod(lambda state: False)
+    current_agent: Callable[..., int] = staticmethod(lambda state: 0)
+    share_reward: Callable[..., None] = staticmethod(lambda state, out: None)
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
@@ -151,8 +161,10 @@ def refuse_incomplete(env: CompiledEnv) -> None:
                 f"{name} needs a function {key}({', '.join(parameters)}). Make it a @staticmethod,"
                 " or put self before those."
             ) from None
-        if key != "is_success":
+        if len(parameters) > 1:
             _refuse_rebinding(getattr(env, key), position=int("out" in parameters))
+    if bool(env.possible_agents) != defines(env, "current_agent"):
+        raise UsageError(f"a game needs both possible_agents and current_agent. Give {name} both.")
     if defines(env, "action_mask") and isinstance(env.action_space, spaces.Box):
         raise UsageError(f"{name} has continuous actions, which take no mask. Remove action_mask.")
 

@@ -48,6 +48,8 @@ class Steps(NamedTuple):
     done: Array
     final_obs: Array  # only where done, as are the tallies
     tallies: Array
+    shares: Array  # in a game, each agent's reward
+    movers: Array  # in a game, whose turn is next
 
 
 class Scratch(NamedTuple):
@@ -103,7 +105,12 @@ def play(
                     value = min(max(value, rules.decoding[j, 2]), rules.decoding[j, 3])
                     value = np.rint(value) if rules.rounds_to_whole else value
                     action[j] = np.float32(value) if rules.rounds_to_float32 else value
+                mover = int(env.current_agent(state))
                 reward, terminated = env.step_state(state, action[rules.part], rng)
+                if steps.shares.shape[2]:
+                    steps.shares[t, i].fill(0)
+                    steps.shares[t, i, mover] = reward
+                    env.share_reward(state, steps.shares[t, i])
                 tally[SCORE] += reward
                 tally[LENGTH] += 1
                 if reward > 0:
@@ -127,6 +134,7 @@ def play(
             env.observe(state, observation)
             mask.fill(True)
             env.action_mask(state, mask)
+            steps.movers[t, i] = env.current_agent(state)
             for j in range(len(categories)):
                 if not 0 <= observation.flat[j] < categories[j]:
                     raise ValueError

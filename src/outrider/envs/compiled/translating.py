@@ -31,7 +31,11 @@ LIBRARIES = {"numpy", "numba", *sys.stdlib_module_names}  # numba has its own ve
 MAX_DEPTH = 4  # of objects within objects
 MAX_TUPLE = 64  # numbers. A longer one would be slow to compile
 # These belong to the one environment that an instance plays as Python.
-HIDDEN = {*dir(CompiledEnv), "state", "_elapsed"} - {*FUNCTIONS, "max_episode_steps"}
+HIDDEN = {*dir(CompiledEnv), "state", "_elapsed"} - {
+    *FUNCTIONS,
+    "max_episode_steps",
+    "possible_agents",
+}
 
 
 class Translation:

@@ -17,14 +17,27 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from outrider.envs.families.base import Env
+from outrider.envs.pettingzoo import GameEnv
 
-LIBRARIES = ("gymnasium", "minigrid", "ale_py", "outrider", "builtins", "typing", "abc")
+LIBRARIES = (
+    "gymnasium",
+    "minigrid",
+    "ale_py",
+    "pettingzoo",
+    "mpe2",
+    "outrider",
+    "builtins",
+    "typing",
+    "abc",
+)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 MAX_DEPTH, SAMPLES = 3, 32  # how deep a digest looks, and at how many items of a container
 
 
 def users_layers(env: Env) -> list[Env]:
     """Return the user's own wrappers, outermost first, and their environment if it is theirs."""
+    if isinstance(env, GameEnv):
+        return users_layers(env.raw)
     inner = users_layers(env.env) if isinstance(env, gym.Wrapper) else []
     return inner if type(env).__module__.partition(".")[0] in LIBRARIES else [env, *inner]
 

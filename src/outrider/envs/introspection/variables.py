@@ -25,7 +25,16 @@ from outrider.envs.introspection.objects import (
     users_layers,
 )
 
-ENTRY_POINTS = ("reset", "step", "observation", "reward", "action", "action_masks", "__call__")
+ENTRY_POINTS = (
+    "reset",
+    "step",
+    "observation",
+    "reward",
+    "action",
+    "action_masks",
+    "__call__",
+    "observe",
+)
 MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "put", "fill", "clear"}
 MUTATORS |= {"pop", "popleft", "popitem", "remove", "discard", "sort", "reverse", "rotate"}
 

@@ -85,6 +85,9 @@ class KernelActing:
             return sample
         return np.concatenate([sample[:, :first], np.tanh(sample[:, first:])], axis=1)
 
+    def carry(self, t: int) -> Tensor:
+        return self.hidden[t]
+
     def finish(self) -> Decisions:
         if self.critic:
             stacks, values = self.stacks[: self.steps], self.arrays[2][: self.steps]

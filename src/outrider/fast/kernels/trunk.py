@@ -11,16 +11,17 @@ from outrider.fast.kernels.convolutions import convolved
 from outrider.fast.kernels.graph import Graph, Matrix, longs
 from outrider.fast.kernels.memory import remembered
 from outrider.fast.kernels.program import Cell
-from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk
+from outrider.nets.actor_critic import ActorCritic, Statistics, Trunk, Trunks
 from outrider.nets.encoder import ImageEncoder
 from outrider.nets.layers import Linear
 from outrider.nets.words import WordEncoder
 
 
 def features_of(
-    graph: Graph, network: ActorCritic, trunk: Trunk, next_hidden: Cell | None = None
+    graph: Graph, network: ActorCritic, trunk: Trunk | Trunks, next_hidden: Cell | None = None
 ) -> list[Matrix]:
     """Return the features of each step, as blocks of columns. See `remembered` for the rest."""
+    assert isinstance(trunk, Trunk)  # several policies are an obstacle to kernels
     blocks = _encoded(graph, network.statistics, trunk.encoder)
     if trunk.memory is None:
         return blocks

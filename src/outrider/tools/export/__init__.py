@@ -38,6 +38,8 @@ def _is_greedy_no_worse(saved: SavedRun, console: Console) -> bool:
     """Return whether greedy actions score at least as well as sampled ones, on the same seeds."""
     if saved.config.eval.greedy:
         return True
+    if saved.config.agents.compete:  # an opponent can learn to exploit greedy play
+        return False
     try:
         with saved.evaluator() as evaluator:
 

@@ -13,6 +13,7 @@ from torch import nn
 
 from outrider.errors import UsageError
 from outrider.experiment.saved import SavedRun
+from outrider.nets.actor_critic import Trunk
 from outrider.nets.encoder import Encoder
 from outrider.nets.heads import LOG_STD_RANGE, GaussianHead
 from outrider.nets.layers import Linear
@@ -101,7 +102,10 @@ class CSource:
     def __init__(self, saved: SavedRun) -> None:
         self.network, self.spaces = saved.network(), saved.checkpoint.spaces
         self.fields = [f for f in self.spaces.given_fields if f.name not in self.spaces.critic_keys]
-        encoder, kinds = self.network.trunk.encoder, {field.kind for field in self.fields}
+        if not isinstance(trunk := self.network.trunk, Trunk):
+            raise UsageError("only one policy can be written as C. Export this game's as .onnx.")
+        self.trunk = trunk
+        encoder, kinds = trunk.encoder, {field.kind for field in self.fields}
         if not isinstance(encoder, Encoder) or kinds - {"vector", "category"}:
             raise UsageError(
                 "only the mlp encoder, on numbers and categories, can be written as C. This agent"
@@ -177,13 +181,13 @@ class CSource:
             else:
                 formula = ACTIVATIONS[type(layer)]
                 yield _each(width, f"{{ const float x = {name}[i]; {name}[i] = {formula}; }}")
-        if memory := self.network.trunk.memory:
+        if memory := self.trunk.memory:
             yield from self._remember(memory, name, width)
         yield from self._actions(name)
 
     @property
     def _memory_width(self) -> int:
-        memory = self.network.trunk.memory
+        memory = self.trunk.memory
         return memory.size if memory else 0
 
     def _inputs(self) -> Iterator[str]:

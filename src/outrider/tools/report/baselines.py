@@ -134,7 +134,8 @@ class Comparison:
 
     @classmethod
     def of(cls, run: History, config: Config, trust_code: bool, played: Played) -> Self:
-        episodes = read_rows(run.directory.episodes)
+        # In self-play one side's gain is another's loss, so only evaluations count.
+        episodes = [] if config.agents.compete else read_rows(run.directory.episodes)
         num_envs = config.rollout.num_envs * resolved(config.parallel.workers)
         evaluations = _evaluations(run, config)
         recent = [score for step, score in evaluations if step >= RECENT * run.rows[-1]["step"]]
@@ -188,7 +189,8 @@ def _windows(episodes: list[State], num_envs: int) -> list[Score]:
 
 def _evaluations(run: History, config: Config) -> list[tuple[int, Score]]:
     """Return the step and score of each evaluation that played whole episodes as training does."""
-    if config.eval.env or config.eval.env_kwargs or config.eval.greedy:
+    is_greedy = config.eval.greedy and not config.agents.compete  # it has no other scores
+    if config.eval.env or config.eval.env_kwargs or is_greedy:
         return []
     names = [f"eval/{name}" for name in ("return_mean", "return_std", "episodes", "success_rate")]
     return [

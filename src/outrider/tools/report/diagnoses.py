@@ -102,6 +102,9 @@ def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis 
             advice += ", or set --max-episode-steps if episodes never end"
         evidence = "So there is no score to compare with random play."
         return Diagnosis("No training episode has ended", evidence, f"{advice}.")
+    if not latest and config.agents.compete:
+        evidence = "Only evaluations play against random play, and there is no recent one."
+        return Diagnosis("Self-play cannot be judged", evidence, "Run `outrider eval`.")
     if not latest:
         evidence = "Too few episodes have ended to compare the agent with random play."
         return Diagnosis("The run is too short to judge", evidence, "Train for longer.")

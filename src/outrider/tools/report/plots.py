@@ -30,6 +30,9 @@ LEARNING = {
     "episode/return_mean": "Return",
     "episode/success_rate": "Success rate",
     "eval/return_mean": "Evaluation return",
+    "eval/rating": "Rating, where random play has 0",
+    "eval/win_rate": "Win rate against random play",
+    "eval/past_win_rate": "Win rate against earlier selves",
     "episode/length_mean": "Episode length",
     "cost/mean": "Cost of an episode, and its limit",
     "cost/multiplier": "Lagrange multiplier",
@@ -106,7 +109,7 @@ def _curves(
             axes.grid()
             axes.set(xlabel="steps" if against == "step" else "seconds", xlim=0)
             axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5))
-            if key.endswith(("success_rate", "mastered")):
+            if key.endswith(("success_rate", "win_rate", "mastered")):
                 axes.set_ylim(-0.03, 1.03)
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
             if key.startswith("bonus/") and all(

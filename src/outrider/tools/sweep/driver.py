@@ -144,6 +144,8 @@ class Sweep:
 
     def _score_of(self, folder: Path, is_final: bool) -> float | None:
         metric, rows = self.settings.metric, read_rows(RunDirectory(folder).metrics)
+        if metric == "episode/return_mean" and any("eval/rating" in row for row in rows):
+            metric = "eval/return_mean"  # in self-play one side's gain is another's loss
         names = metric, self._aliases.get(metric, metric)
         score = next((float(row[k]) for row in reversed(rows) for k in names if k in row), None)
         if score is None and is_final:
