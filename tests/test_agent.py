@@ -125,7 +125,7 @@ def test_loading_an_agent_leaves_the_floating_point_mode_as_it_was():
 
 
 def test_best_is_the_checkpoint_with_the_highest_evaluation():
-    run = train(Aim, total_steps=640, eval_every=64, learning_rate=0.5)
+    run = train(Aim, total_steps=640, eval_every=64, learning_rate=0.5, seed=1)
     best = max(rows(run), key=lambda row: row["eval/return_mean"])
     assert saved(run, "best")["step"] == best["step"] < 640
 

@@ -33,7 +33,9 @@ def prefer(agent, action):
 def test_each_command_has_a_function_with_its_options_documented():
     for name, parser in _commands()[1].items():
         if name != "presets":
-            function = getattr(outrider, {"eval": "evaluate"}.get(name, name))
+            function = getattr(
+                outrider, {"eval": "evaluate", "import": "import_agent"}.get(name, name)
+            )
             parameters = inspect.signature(function).parameters
             options = {each.dest for each in parser._actions if SETTING not in each.dest}
             assert options - {"help", "as_json"} <= parameters.keys(), name

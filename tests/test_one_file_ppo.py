@@ -85,9 +85,9 @@ def train_outrider(ppo, kernels):
 
 
 def in_outriders_layout(network):
-    """Return views of the example's weights: hidden layers first, and matrices as [in, out]."""
+    """Return views of the example's weights: hidden layers first."""
     parts = network.actor[:-1], network.critic[:-1], network.actor[-1], network.critic[-1]
-    return [p.detach().t() for part in parts for p in part.parameters()]
+    return [p.detach() for part in parts for p in part.parameters()]
 
 
 @pytest.mark.parametrize("kernels", [False, True], ids=["torch", "kernels"])

@@ -58,6 +58,8 @@ CHANGES = {
     "env.life_loss_ends_episode": (ATARI, False),
     "env.reseed_every": (GRID, 10),
     "rollout.warmup_steps": (PPO, 3),
+    "network.critic_hidden": (PPO, 8),
+    "network.image_features": ((Sprite, ("epochs", 1)), 8),
     "network.encoder": (PIXELS, "impala"),
     "network.hidden": (PPO, "16"),
     "network.activation": (PPO, "relu"),
@@ -110,6 +112,7 @@ CHANGES = {
 }
 # These have tests of their own.
 ELSEWHERE = (
+    "agents.",
     "imitation.",
     "scout.",
     "parallel.",

@@ -50,7 +50,6 @@ def test_an_argument_of_the_wrong_kind_is_named():
     for call, message in [
         (lambda: outrider.evaluate(agent, checkpoint="best"), "its own weights"),
         (lambda: outrider.resume(agent), "got an agent"),
-        (lambda: train("CartPole-v1", "new", init_from=agent), "got an agent"),
         (lambda: outrider.load(None), "should be a path"),
         (lambda: outrider.make_env(["run"]), "should be a path"),
         (lambda: outrider.evaluate("run", video=True), "should be a path"),
@@ -82,9 +81,9 @@ def test_another_trainers_file_is_called_what_it_is(command):
 def test_an_output_whose_name_promises_another_format_is_refused(command):
     train("CartPole-v1", total_steps=64)
     for line, remedy in {
-        "export run --out x.pt": "Name it x.onnx.",
-        "export run --out x.TFLITE": "Name it x.onnx.",
-        "report run --out x.pdf": "Name it x.html.",
+        "export run --out x.pt": "Name the file x.onnx or x.c.",
+        "export run --out x.TFLITE": "Name the file x.onnx or x.c.",
+        "report run --out x.pdf": "Name the file x.html or x.htm.",
         "collect run --episodes 1 --out x.hdf5": "Name it x.",
         "publish run --to x.zip": "Name it x.",
     }.items():

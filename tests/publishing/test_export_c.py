@@ -86,7 +86,9 @@ def test_sampled_actions_have_the_agents_distribution(deviation):
     expected = np.column_stack([dig(batch, path) for path, _ in leaves(actions)])
     drawn = np.array([act([7], expected.shape[1]) for _ in range(count)])
     assert (abs(drawn.mean(0) - expected.mean(0)) < 0.1 * expected.std(0)).all()
-    np.testing.assert_allclose(drawn.std(0), expected.std(0), rtol=0.1)
+    np.testing.assert_allclose(
+        drawn.std(0), expected.std(0), rtol=0.1, atol=0.002
+    )  # one is mostly clipped
 
 
 def test_invalid_input_gives_no_plausible_action():

@@ -62,6 +62,6 @@ class CostStream(Stream):
 
     def _error(self) -> float:
         """Return how far the cost is over its aim, from -1 to 1."""
-        excess = np.mean(self.recent or self.limit) - (self.limit - MARGIN * abs(self.limit))
-        scale = max(abs(self.limit), MARGIN * self.highest, 1e-12)  # the limit may be 0
+        excess = np.mean(self.recent or self.limit) - (1 - MARGIN) * self.limit
+        scale = max(self.limit, MARGIN * self.highest, 1e-12)  # the limit may be 0
         return float(np.clip(excess / scale, -1, 1))

@@ -42,7 +42,8 @@ def with_torch_layers(module: M, is_view: bool) -> M:
     """
     twin: Any = module
     if isinstance(module, Linear):
-        twin, weight = nn.Linear(*module.weight.shape, device="meta"), module.weight.detach().T
+        (inputs, outputs), weight = module.weight.shape, module.weight.detach().T
+        twin = nn.Linear(inputs, outputs, device="meta")
         twin.weight = nn.Parameter(weight if is_view else weight.contiguous())
         twin.bias = module.bias
     elif any(isinstance(each, Linear) for each in module.modules()):

@@ -36,7 +36,7 @@ class EnvSettings(v.Section):
     that an agent which then idles still practises the start. Evaluations play whole episodes."""
     reward_weights: Annotated[v.Items[v.Real], Short()] = ()
     """If step's reward is an array of terms, the weight of each. Term i is logged as reward_i."""
-    cost_limit: Annotated[v.OrNone[v.Real], Short()] = None
+    cost_limit: Annotated[v.OrNone[v.Weight], Short()] = None
     """Keep the mean over episodes of the sum of info["cost"] at or under this."""
     observation_keys: Annotated[v.Items[v.Text], Trait.INHERITED] = ()
     """The parts of a Dict or Tuple observation that the agent sees. Empty means all."""
