@@ -16,10 +16,17 @@ from pathlib import Path
 import records
 import suite_runs
 from suite_scores import summary
-from suite_tasks import HELD_OUT, QUICK, TASKS, TUNING
+from suite_tasks import HELD_OUT, QUICK, RARE, RARE_TUNING, TASKS, TUNING
 from workloads import RELEASE_COMMIT
 
-GROUPS = {"all": [*TASKS], "tuning": [*TUNING], "held-out": [*HELD_OUT], "quick": QUICK}
+GROUPS = {
+    "all": [*TASKS],
+    "tuning": [*TUNING],
+    "held-out": [*HELD_OUT],
+    "quick": QUICK,
+    "rare": [*RARE],
+    "rare-tuning": [*RARE_TUNING],
+}
 TRIALS = records.ROOT / "build" / "suite"
 
 
@@ -62,11 +69,11 @@ def main():
     parser.add_argument("--tasks", nargs="+", default=["all"], choices=[*GROUPS, *TASKS])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--again", action="store_true", help="forget this side's results first")
+    parser.add_argument("--again", action="store_true", help="forget these results first")
     asked = parser.parse_args()
     names = [name for word in asked.tasks for name in GROUPS.get(word, [word])]
-    if asked.again:
-        records.forget("suite", f"{asked.side}/")
+    for name in names * asked.again:
+        records.forget("suite", f"{asked.side}/{name}/")
 
     with tempfile.TemporaryDirectory() as folder:
         if asked.side == "release":  # the workers import it in the place of this checkout

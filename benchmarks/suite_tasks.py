@@ -3,6 +3,7 @@
 Defaults are chosen on the tuning half. The held-out half is only for reporting.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -79,6 +80,28 @@ HELD_OUT = {
     **registered("Game2048-v1", 300 * K, 1000, 5000),
     "CartPole-vector": Task(f"{__file__}:cartpoles", M, 22, 500, episodes=1024),
 }
-TASKS = TUNING | HELD_OUT
+OWN = Path(__file__).with_name("rare_tasks.py")
+# Tasks whose reward gives random play nothing to follow. The last two have nothing to find.
+RARE_TUNING = {
+    "DeepChain": Task("outrider/DeepChain-v0", 100 * K, 0, 1),
+    "NoisyMaze": Task("outrider/NoisyMaze-v0", 100 * K, 0, 1),
+    "Vault": Task(f"{OWN.parents[1]}/examples/vault.py:Vault", 100 * K, 0, 1, kwargs={"size": 12}),
+    "Lock": Task(f"{OWN}:Lock", 100 * K, 0, 1),
+    **registered("MountainCar-v0", 100 * K, -200, -110),
+    **registered("MountainCarContinuous-v0", 100 * K, -33, 93),
+    **registered("FrozenLake8x8-v1", 100 * K, 0, 0.85),
+    "Rooms-picture": Task(f"{OWN}:Rooms", 50 * K, 0, 1, kwargs={"picture": True}),
+    "Rooms-noise": Task(f"{OWN}:Rooms", 100 * K, 0, 1, kwargs={"noise": 8}),
+    "Rooms-bump": Task(f"{OWN}:Rooms", 200 * K, -2, 1, kwargs={"bump": 0.1}),
+    "Dodge": Task(f"{OWN}:Dodge", 100 * K, -20, 0),
+    "CartPole-penalty": Task("CartPole-v1", 200 * K, -1, 0, 50, {"sutton_barto_reward": True}),
+}
+RARE_HELD_OUT = {
+    **registered("CartpoleSwingupSparse-v1", 300 * K, 0, 800, 16),
+    **registered("AcrobotSwingupSparse-v1", 300 * K, 0, 100, 16),
+    **registered("PointMaze_Medium-v3", 200 * K, 0, 400),
+}
+RARE = RARE_TUNING | RARE_HELD_OUT
+TASKS = TUNING | HELD_OUT | RARE
 # These take about ten minutes for two seeds on two cores.
 QUICK = [name for name in TUNING if name not in ("WalkerWalk", "Hopper", "Walker2d", "Swimmer")]

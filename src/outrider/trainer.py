@@ -102,6 +102,7 @@ class Trainer(Stateful, Synchronized, Learner):
 
         rewards = []
         for stream in self.streams.values():
+            stream.progress = progress
             scaled, statistics = stream.score(rollout)
             rewards.append(scaled)
             metrics |= statistics

@@ -7,11 +7,11 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import ONE_GAE, batches_of, experience_of, rows, train, trainer_for
+from outrider.explore.bonuses.etd import later_steps, quasimetric
 from toys import Counting, Match, Phases, Sprite, Toy
 
 import outrider
 from outrider.envs.calls import EnvCall
-from outrider.explore.bonuses.etd import later_steps, quasimetric
 from outrider.explore.bonuses.snd import vicreg
 
 

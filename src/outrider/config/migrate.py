@@ -32,6 +32,7 @@ REMOVED = (
     "speed.skip_zeros",
     "speed.trace",
 )
+REMOVED_BONUSES = ("icm", "etd")  # tiling takes their place
 # Format 1 made these ids without their family's preprocessing.
 RAW_FRAMES = r"(ale_py|gymnasium)[\w.]*:(ALE/|CarRacing).*|ale_py:.*|CarRacing"
 
@@ -53,6 +54,14 @@ def migrate_settings(tree: State, version: int) -> None:
     for name in ("grid", "search"):
         if isinstance(tree.get(name), dict):
             migrate_settings(tree[name], FORMAT)
+    for table, key in _places(tree, "bonus.name", "bonus"):
+        if isinstance(table[key], list):  # of a sweep
+            names = ["tiling" if name in REMOVED_BONUSES else name for name in table[key]]
+            table[key] = [*dict.fromkeys(names)]
+        elif table[key] in REMOVED_BONUSES:
+            table[key] = "tiling"
+            for own, name in _places(tree, "bonus.share", "bonus.learning_rate"):
+                del own[name]
     if removed.get("env.exact_ids", version > 1) is False:
         _keep_task(tree)
     if version == 1 and any(table[key] for table, key in _places(tree, "ppo.shared_network")):
@@ -65,6 +74,7 @@ def migrate_settings(tree: State, version: int) -> None:
 
 
 def migrate_checkpoint(tree: State, version: int) -> None:
+    has_lost_bonus = tree.get("config", {}).get("bonus.name") in REMOVED_BONUSES
     migrate_settings(tree.get("config", {}), version)
     if version == FORMAT:
         return
@@ -73,6 +83,9 @@ def migrate_checkpoint(tree: State, version: int) -> None:
     if "scoreboard" in tree:
         tree["scoreboard"]["summed"] = []
     for trainer in (tree["trainer"], *tree["trainer"].get("ranks", ())):
+        if has_lost_bonus:
+            others = {k: v for k, v in trainer["add_ons"].items() if not k.startswith("bonus.")}
+            trainer["add_ons"] = others | {"bonus._extra_state": {}}
         for stream in trainer.get("streams", {}).values():
             stream.setdefault("paid", 0.0)
             stream["outlier_clip"] = {"largest": 0.0, "episodes": 0, "outliers": 0}

@@ -26,6 +26,7 @@ from outrider.learn.builder import PhaseBuilder
 from outrider.learn.cost import CostStream
 from outrider.learn.engine import Engine, TorchEngine
 from outrider.learn.extra_loss import Loss
+from outrider.learn.fading import FadingStream
 from outrider.learn.magnet import MagnetStream
 from outrider.learn.minibatches import Minibatches, MinibatchShares
 from outrider.learn.phase import Phase
@@ -84,8 +85,7 @@ def build_trainer(
         magnet = build_network(config, spaces, code, engine)
         streams = [MagnetStream(config.reward, network, magnet, pull, engine.slice_size)]
     if bonus is not None:
-        own, source = config.bonus, partial(bonus_reward, bonus)
-        streams.append(Stream("bonus", source, own, own.episodic, own.centered, own.daring))
+        streams.append(_bonus_stream(config, bonus))
     if config.env.cost_limit is not None:
         streams.append(CostStream(config.env.cost_limit, config.reward.gamma))
     critic = engine.critic(network)
@@ -177,6 +177,14 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
             refuse_unfit(f"the callback {reference}", given)
         made.append(given if isinstance(given, Callback) else given())
     return made
+
+
+def _bonus_stream(config: Config, bonus: Bonus) -> Stream:
+    own, source = config.bonus, partial(bonus_reward, bonus)
+    kinds = {"episodic": own.episodic, "centered": own.centered, "daring": own.daring}
+    if own.fade_above is None or own.name != "tiling":
+        return Stream("bonus", source, own, **kinds)
+    return FadingStream(source, own, own.fade_above, **kinds)
 
 
 def _collector(

@@ -3,6 +3,7 @@
 Like `plan`, this module only computes. It opens no environment and prints nothing.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,14 @@ from outrider.config.keys import defaults_with, has, replace, values_of
 from outrider.config.layers import Layer, merge
 from outrider.config.relevance import unmet_needs
 from outrider.config.schema import ALGORITHMS, Config
+from outrider.envs.reward_survey import RareReward
 from outrider.envs.sides import Survey
 from outrider.envs.task import Task
 from outrider.envs.vectors import MANY
 from outrider.errors import UsageError
 from outrider.experiment import games
 from outrider.experiment.machine import Machine
+from outrider.explore.bonuses.settings import BonusSettings
 from outrider.nets.convolutions import is_picture
 from outrider.settings.traits import Trait
 from outrider.system.devices import kind_of
@@ -29,6 +32,12 @@ NUM_ENVS, NUM_STEPS = "rollout.num_envs", "rollout.num_steps"
 RECIPE = ("default", "classic", "box2d", "mujoco", "batched", "team", "self-play")
 ROLLOUT, MIN_STEPS, MINIBATCHES = 1024, 16, 4
 USUAL_UPDATES = 350  # a run of this many has a vector_rate of 1
+# What `--bonus auto` adds. An episodic bonus makes dying costly, since it ends the exploring.
+EXPLORING: Values = {
+    **{f"bonus.{key}": value for key, value in BonusSettings().model_dump().items()},
+    "bonus.name": "tiling",
+    "bonus.episodic": True,
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,7 @@ class Draft:
     config: Config
     layers: Sequence[Layer]  # the preset or the saved settings, and then the user's
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def draft_new(
@@ -70,6 +80,25 @@ def draft_new(
         " that many. Only a function with a parameter num_envs is given the setting."
     )
     return Draft(replace(config, {NUM_ENVS: task.size}), layers, [warning])
+
+
+def with_bonus(draft: Draft, rare: RareReward | None) -> Draft:
+    """Settle `--bonus auto`, by what random play saw of the reward."""
+    if rare is None:
+        return dataclasses.replace(draft, config=replace(draft.config, {"bonus.name": "none"}))
+    preset, *given = draft.layers
+    # A bonus must outweigh a penalty for a bump, but should not tempt the agent to its death.
+    weight = 0.5 if rare.is_deadly else 2.0
+    fitted = EXPLORING | {"bonus.fade_above": rare.usual, "bonus.weight": weight}
+    named = {key for layer in given for key in layer.values} - {"bonus.name"}
+    config = replace(draft.config, {key: fitted[key] for key in fitted.keys() - named})
+    note = (
+        f"Exploring, because {rare.evidence}. The bonus fades once the agent does better than that,"
+        " and --bonus none turns it off."
+    )
+    return Draft(
+        config, [Layer(preset.source, preset.values | fitted), *given], draft.warnings, [note]
+    )
 
 
 def _preset_for(task: Task, asked: Config, layers: Sequence[Layer], game: Survey | None) -> Layer:

@@ -12,6 +12,14 @@ from outrider.settings.values import resolved
 from outrider.trainer import Trainer
 
 
+def may_explore(config: Config, task: Task) -> bool:
+    """Return whether `--bonus auto` may add a bonus: one can read the task, and nothing else helps."""
+    is_readable = any(field.kind != "text" for field in task.spaces().fields)
+    return is_readable and not (
+        task.agents or config.scout.steps or config.imitation.demonstrations
+    )
+
+
 def conflicts(config: Config, task: Task) -> Iterator[str]:
     """Why these options cannot work here, each with its remedy."""
     on = {"--scout": config.scout.steps, "--demonstrations": config.imitation.demonstrations}

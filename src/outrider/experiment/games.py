@@ -12,7 +12,7 @@ from outrider.types import Values
 EVALUATED_STEPS, MIN_EPISODES, MAX_EPISODES = 10_000, 10, 400  # against each opponent
 GAMES, BUDGETS = 400_000, (2_000_000, 8_000_000)  # of self-play; its least and most steps
 MAX_ROUND = 8  # a rollout is longer by the number of agents, up to this
-EPISODIC_BONUSES = ("count", "noveld", "e3b", "etd")
+EPISODIC_BONUSES = ("tiling", "count", "noveld", "e3b")
 
 
 def preset_for(found: Survey) -> str:

@@ -54,7 +54,7 @@ def make_plan(
             " function that makes one."
         )
     refuse_too_large(config, task, machine)
-    told = [*_notices(config, task, processes)]
+    told = [*_notices(config, task, processes), *map(Notice, draft.notes)]
     warnings = *draft.warnings, *warnings, *_slow_workers(config)
     told += [Notice(text, is_warning=True) for text in warnings]
     return Plan(config, task, code, processes, tuple(told))

@@ -14,12 +14,14 @@ from outrider.envs.finding import on_gymnasium
 from outrider.envs.normalizers import refuse_normalizers
 from outrider.envs.opening import choose_processes
 from outrider.envs.probing import probe
+from outrider.envs.reward_survey import survey_reward
 from outrider.envs.sides import survey
 from outrider.envs.task import Task
 from outrider.envs.vector_refusals import refuse_vector
 from outrider.envs.vectors import prepare_vector
 from outrider.errors import UsageError
-from outrider.experiment.draft import Draft, draft_new, draft_resumed
+from outrider.experiment.draft import Draft, draft_new, draft_resumed, with_bonus
+from outrider.experiment.exploring import may_explore
 from outrider.experiment.machine import Machine
 from outrider.experiment.plan import Plan, make_plan
 from outrider.experiment.request import Request
@@ -112,7 +114,10 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
         inherited = source.settings | {"env.critic_keys": "auto"}  # such a part may come or go
     game = survey(task, asked.agents.sides) if task.agents else None
     draft = draft_new(request.layers, task, asked, inherited, game)
-    return Opened(draft, _with_readings(task, draft.config, source), source)
+    task = _with_readings(task, draft.config, source)
+    if draft.config.bonus.name == "auto":
+        draft = with_bonus(draft, survey_reward(task) if may_explore(draft.config, task) else None)
+    return Opened(draft, task, source)
 
 
 def open_resumed(

@@ -38,6 +38,7 @@ class Stream(Stateful, Synchronized):
         self.gamma = GAMMA if settings.gamma is None else settings.gamma
         self.outlier_clip = OutlierClip()
         self.largest_reward = 0.0  # along a scouted trajectory
+        self.progress = 0.0  # the share of the run that is done
 
     @property
     def weight(self) -> float:

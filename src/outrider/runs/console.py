@@ -153,7 +153,7 @@ def describe_progress(metrics: Metrics, total_steps: int) -> str:
     parts = [f"step {metrics['step']:,}", f"{metrics['time/sps']:,.0f}/s"]
     parts.append(f"{duration(seconds_left)} left")
     parts += [form.format(metrics[key]) for key, form in PROGRESS_FORMS.items() if key in metrics]
-    return "  ".join(parts)
+    return "  ".join(parts + ["exploring"] * bool(metrics.get("bonus/weight")))
 
 
 def describe_scores(scores: Metrics) -> str:

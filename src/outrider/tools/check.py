@@ -31,7 +31,6 @@ from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import refuse_too_large
 from outrider.experiment.tasks import open_task
-from outrider.explore.bonuses import WHICH_BONUS
 from outrider.spaces.fields import MASK
 from outrider.spaces.notices import notices
 from outrider.spaces.reading import as_array, part_of
@@ -167,10 +166,9 @@ def _judge_rewards(task: Task, play: Play, bonus: str) -> Finding:
         text = f"random play saw reward on only {rewarded} of {steps:,} steps."
     else:
         text = f"random play saw only penalties, down to {costs[0]:g}, in {steps:,} steps."
-    if bonus != "none":
-        text += f" The goal may be hard to find, and the preset already has --bonus {bonus}."
-    elif any(field.kind != "text" for field in task.spaces().fields):  # no bonus reads text
-        text += f" If the goal is hard to find, try {WHICH_BONUS}."
+    if any(field.kind != "text" for field in task.spaces().fields):  # no bonus reads text
+        advice = "try --bonus auto" if bonus == "none" else f"the preset has --bonus {bonus}"
+        text += f" In case the goal is hard to find, {advice}."
     return Finding("warning", text)
 
 

@@ -2,13 +2,11 @@
 
 # Each name is also its file's. Beside it: its class, then any settings that only some bonuses read.
 BONUSES = {
+    "tiling": ("Tiling",),
     "rnd": ("RND", "input_clip"),
     "noveld": ("NovelD", "input_clip"),
     "count": ("Count", "input_clip", "changes"),
     "e3b": ("E3B",),
-    "icm": ("ICM",),
     "snd": ("SND", "input_clip"),
-    "etd": ("ETD",),
 }
-PREDICTING = ("rnd", "noveld", "count", "icm", "snd")  # these fade as their predictor learns
-WHICH_BONUS = "--bonus noveld, or e3b if observations are noisy"
+PREDICTING = ("rnd", "noveld", "count", "snd")  # these fade as their predictor learns

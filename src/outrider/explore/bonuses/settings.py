@@ -8,9 +8,11 @@ from outrider.settings.learning import Scaling, StreamSettings
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in BONUSES)
+NETWORKS = Needs("a bonus with networks", lambda c: c.bonus.name != "tiling")
+TILING = Needs("--bonus tiling", lambda c: c.bonus.name == "tiling")
 EPISODIC = Needs("--bonus.episodic true", lambda c: c.bonus.episodic)
 GRID = NeedsTask("a grid of MiniGrid's cells", lambda task, _: task.spaces().has("grid"))
-Name = Annotated[v.Text, v.OneOf(("none", *BONUSES), or_class=True)]
+Name = Annotated[v.Text, v.OneOf(("auto", "none", *BONUSES), or_class=True)]
 
 
 def _read_by_some(setting: str) -> Needs:
@@ -20,8 +22,12 @@ def _read_by_some(setting: str) -> Needs:
 
 class BonusSettings(StreamSettings):
     traits = (Needs("a --bonus", lambda c: c.bonus.name != "none"),)
-    name: Annotated[Name, Short("bonus"), Trait.SWITCH, Trait.CODE, Trait.COMMON] = "none"
-    """An exploration bonus: a reward for novelty, for tasks whose own reward is rare."""
+    name: Annotated[Name, Short("bonus"), Trait.SWITCH, Trait.CODE, Trait.COMMON] = "auto"
+    """An exploration bonus: a reward for novelty, for tasks whose own reward is rare. auto adds
+    tiling, with fade_above, if random play finds no reward to follow."""
+    fade_above: Annotated[v.OrNone[v.Real], TILING] = None
+    """The bonus fades as the agent finds rewards above this or, if this is negative, terminations.
+    Where there are penalties, it is also gone by the middle of the run. With none it stays."""
     scaling: Scaling = "running"
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
@@ -31,9 +37,9 @@ class BonusSettings(StreamSettings):
     reward. Otherwise the bonus teaches the agent to avoid a risky path to a reward."""
     centered: bool = False
     """Subtract each rollout's mean bonus, so that merely staying alive earns none."""
-    share: v.Share = 0.25
+    share: Annotated[v.Share, NETWORKS] = 0.25
     """The share of each minibatch that the bonus's own networks train on."""
-    learning_rate: v.OrAuto[v.Positive] = None
+    learning_rate: Annotated[v.OrAuto[v.Positive], NETWORKS] = None
     """The learning rate of the bonus's own networks. auto follows the policy's."""
     input_clip: Annotated[v.Positive, _read_by_some("input_clip")] = 5.0
     """RND's standardised input is clipped to ± this. A wider bound makes rare pixels stand out."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
-from outrider.explore.bonuses import PREDICTING, WHICH_BONUS
+from outrider.explore.bonuses import PREDICTING
 from outrider.tools.report.baselines import Comparison, Played
 from outrider.tools.report.history import History
 from outrider.types import Array
@@ -143,13 +143,14 @@ def _diagnose_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
                 f"It fell from {entropy[0]:.2g} to {_late(entropy):.2g}, so little else is tried.",
                 "Raise --ent-coef, or lower --learning-rate.",
             )
-    if len(std := run.column("bonus/scaled_std")) < 4 * MIN_UPDATES:
+    std = run.column("bonus/scaled_std")
+    if len(std) < 4 * MIN_UPDATES or config.bonus.fade_above is not None:
         return
     # A new predictor's error falls tenfold or more in its first updates, however much is unseen.
     first, following = std[:MIN_UPDATES], std[MIN_UPDATES : 2 * MIN_UPDATES]
     early = max(float(np.median(following)), DEAD * first.max())
     if (late := _late(std, quantile=0.9)) <= DEAD * early:
-        others = " or ".join(name for name in ("count", "e3b") if name != config.bonus.name)
+        others = " or ".join(name for name in ("tiling", "count") if name != config.bonus.name)
         yield Diagnosis(
             "The bonus died",
             f"Its std fell from {std.max():.2g} to {late:.2g}: it no longer tells steps apart.",
@@ -199,7 +200,7 @@ def _smaller_updates(config: Config) -> list[str | bool]:
 
 def _to_explore(config: Config) -> str:
     if config.bonus.name == "none":
-        return f"Add an exploration bonus: {WHICH_BONUS}."
+        return "Add an exploration bonus: --bonus tiling."
     return "Train for longer, raise --bonus.weight, or try another --bonus."
 
 

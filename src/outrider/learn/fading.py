@@ -1,0 +1,50 @@
+"""A bonus that gives way to the task's reward."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from outrider.envs.reward_survey import is_penalty, is_success
+from outrider.learn.streams import Stream
+from outrider.rollout.storage import Rollout
+from outrider.settings.learning import StreamSettings
+from outrider.types import Array, Metrics
+
+SUCCESSES = 300  # after so many the bonus is gone. Each environment counts once a rollout.
+
+
+class FadingStream(Stream):
+    """Its weight falls to 0 as the agent finds steps that beat the `usual` reward.
+
+    Avoiding penalties may be all that there is to a task. So if there are any, the weight also
+    falls to 0 over the first half of the run, which leaves the second half to the task alone.
+    """
+
+    saved = (*Stream.saved, "successes", "has_penalties")
+
+    def __init__(
+        self,
+        source: Callable[[Rollout], Array],
+        settings: StreamSettings,
+        usual: float,
+        **kinds: bool,
+    ) -> None:
+        super().__init__("bonus", self._unless_faded, settings, **kinds)
+        self.bonus, self.usual, self.successes, self.has_penalties = source, usual, 0, False
+
+    @property
+    def weight(self) -> float:
+        by_time = 1 - 2 * self.progress * self.has_penalties
+        return self.settings.weight * max(1 - self.successes / SUCCESSES, 0) * max(by_time, 0)
+
+    def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
+        found = is_success(rollout.rewards, rollout.terminated, self.usual).any(axis=0)
+        own = int(found.sum()), bool(is_penalty(rollout.rewards, self.usual).any())
+        for successes, has_penalties in self.comm.all_gather(own):
+            self.successes += successes
+            self.has_penalties |= has_penalties
+        rewards, metrics = super().score(rollout)
+        return rewards, metrics | {"bonus/weight": self.weight, "bonus/successes": self.successes}
+
+    def _unless_faded(self, rollout: Rollout) -> Array:
+        return self.bonus(rollout) if self.weight else np.zeros(rollout.shape)
