@@ -5,6 +5,7 @@ from helpers import rows, saved, train
 from toys import Match
 
 import outrider
+from outrider.evaluation.ranking import better
 
 
 class Shop(Match):
@@ -40,3 +41,8 @@ def test_a_metric_that_is_not_logged_stops_a_run_that_can_go_on(metric, hint):
     with pytest.raises(outrider.UsageError, match=hint):
         train(Shop, eval_every=64, eval={"metric": metric})
     assert outrider.resume("run", eval={"metric": "makespan"}).summary["status"] == "finished"
+
+
+def test_a_later_evaluation_without_the_metric_is_passed_over():
+    best = better({}, {"step": 1, "eval/makespan_mean": 9}, "min:makespan", None)
+    assert better(best, {"step": 2, "eval/makespan_last_mean": 3}, "min:makespan", None) == best

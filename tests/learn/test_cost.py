@@ -1,5 +1,8 @@
 """`cost_limit` and `reward_weights`, on tasks whose best policies are known."""
 
+from functools import partial
+from unittest import mock
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,7 +13,9 @@ from helpers import assert_same_run, rows, train, trainer_for
 from toys import Counting, Match
 
 import outrider
+from outrider.envs.compiled.cartpole import CartPole
 from outrider.evaluation.ranking import better
+from outrider.parallel.shared_memory import SharedMemory, nameless_file
 
 
 class Tolls(Counting):
@@ -89,12 +94,65 @@ def test_a_run_with_a_limit_resumes_exactly_and_is_drawn():
     whole = train(Throttle, "whole", **settings)
     train(Throttle, "parts", callback=lambda metrics: metrics["step"] < 128, **settings)
     assert_same_run(whole, outrider.resume("parts", quiet=True))
-    assert "and its limit" in outrider.report(whole).read_text()
+    page = outrider.report(whole).read_text()
+    assert "and its limit" in page
+    assert "The cost is over its limit" in page
 
 
 def test_a_task_without_costs_is_refused():
     with pytest.raises(outrider.UsageError, match="episodes had info"):
         train(Match, cost_limit=1, total_steps=640)
+
+
+def test_a_compiled_task_is_refused_at_once_and_works_with_its_own_step():
+    class Costly(CartPole):
+        def step(self, action):
+            *outcome, info = super().step(action)
+            return *outcome, info | {"cost": 1}
+
+    with pytest.raises(outrider.UsageError, match="a compiled step has no info"):
+        train(CartPole, cost_limit=1)
+    assert rows(train(Costly, cost_limit=1))[-1]["cost/mean"] > 1
+
+
+def test_asynchronous_workers_share_the_multiplier_with_the_process_that_saves():
+    made = partial(trainer_for, Tolls, cost_limit=1)
+    with made() as main, made(seed=1) as one, made(seed=2) as other, nameless_file() as file:
+        for trainer in (main, one, other):
+            trainer.join(SharedMemory(trainer, file.fileno()))
+        one.update(0, 1)
+        other.update(0, 1)
+        main.comm.pull_all()
+        assert main.capture()["streams"]["cost"]["integral"] == pytest.approx(-1 + 2 * 0.05)
+
+
+class Gamble(Counting):
+    """Action 1 pays 1 and costs 1."""
+
+    def outcome(self, action):
+        self.spent = float(action)
+        return self.spent, self.t == 5, False
+
+    def info(self):
+        return {"cost": self.spent} if self.t else {}
+
+
+def test_an_export_samples_where_greedy_actions_break_the_limit(capsys):
+    agent = outrider.load(train(Gamble, cost_limit=4.5, learning_rate=1e-12))
+    agent.module.policy_head.choices.logits.bias.detach()[1] = 1
+    with mock.patch("outrider.tools.export.MAX_EPISODES", 20):
+        outrider.export(agent, "policy.c")
+    assert "gives a sample" in capsys.readouterr().out
+
+
+def test_of_two_seeds_the_one_within_the_limit_is_published():
+    runs = [train(Gamble, f"{seed}", seed=seed, cost_limit=1) for seed in (0, 1)]
+    for run, action in zip(runs, (1, 0), strict=True):
+        agent = outrider.load(run)
+        agent.module.policy_head.choices.logits.bias.detach()[action] = 30
+        agent.save(run.dir / "checkpoints" / "latest.safetensors", force=True)
+    published = outrider.publish(runs, to="published", episodes=2, quiet=True)
+    assert outrider.load(published).predict([0])[0] == 0
 
 
 def test_the_best_evaluation_keeps_to_the_limit():

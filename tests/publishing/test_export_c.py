@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from helpers import train
 from test_export import MIXED, NESTED, PICTURE
-from toys import Aim, Masked, Match, Noise
+from toys import Aim, Counting, Masked, Match, Noise
 
 import outrider
 from outrider.spaces.trees import dig, leaves
@@ -100,6 +100,29 @@ def test_invalid_input_gives_no_plausible_action():
     act = compiled(train(Masked, "masked"), "masked")
     assert act([1, 0, 0], 1, np.uint8([0, 0, 1])) == [2]
     assert np.isnan(act([1, 0, 0], 1, np.uint8([0, 0, 0]))).all()
+
+
+class Clock(Counting):
+    """Shows a timestamp in seconds, which a float rounds to multiples of 128."""
+
+    observation_space = spaces.Box(0, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+
+    def observe(self):
+        return np.array([1.7e9 + self.t])
+
+
+def test_a_timestamp_is_taken_as_a_double():
+    agent = shaken(train(Clock, frame_stack=2))
+    act, library = compiled(agent, "clock"), ctypes.CDLL(str(Path("clock.so").resolve()))
+    memory, action = np.zeros(3, np.float32), np.zeros(1, np.float32)
+    for t in range(3):
+        arrays = np.array([1.7e9 + t]), action, memory
+        library.policy_act_double(*(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+        expected = agent.predict(arrays[0], episode_start=t == 0, deterministic=True)[0]
+        np.testing.assert_allclose(action, expected, atol=1e-4)
+    expected = agent.predict([1.7e9], episode_start=True, deterministic=True)[0]
+    np.testing.assert_allclose(act([1.7e9], 1, 0 * memory), expected, atol=1e-4)
 
 
 def test_a_name_stays_a_comment():

@@ -60,6 +60,7 @@ def resolve(config: Config, task: Task, machine: Machine) -> Config:
     for conflict in (
         *games.conflicts(config, task),
         *conflicts,
+        *_conflicts_of_cost(config, task),
         *exploring.conflicts(config, task),
     ):
         raise UsageError(conflict)
@@ -117,6 +118,15 @@ def _batches(config: Config) -> Values:
         fitting = range(1, MAX_SEQUENCE + 1)
         length = max(n for n in fitting if config.rollout.num_steps % n == 0 and n <= size)
     return {f"{config.algo}.minibatch_size": size, "network.sequence_length": length}
+
+
+def _conflicts_of_cost(config: Config, task: Task) -> Iterator[str]:
+    if config.env.cost_limit is not None and task.backend == "compiled":
+        yield (
+            '--cost-limit reads info["cost"], and a compiled step has no info. Give the class a'
+            " step() that calls super().step() and adds the cost to its info. It then runs as"
+            " Python."
+        )
 
 
 def _conflicts(config: Config, spaces: Spaces) -> Iterator[str]:

@@ -29,7 +29,8 @@ class CostStream(Stream):
     def __init__(self, limit: float, gamma: float | None) -> None:
         settings = StreamSettings(scaling="running").model_copy(update={"gamma": gamma})
         super().__init__(COST, lambda rollout: -rollout.costs, settings)
-        self.limit, self.integral, self.highest = limit, -1.0, 0.0
+        self.limit, self.highest = limit, 0.0  # the highest mean cost so far
+        self.integral: Array = np.array(-1.0)  # an array, so that asynchronous workers share it
         self.recent: list[float] = []  # the costs of the latest episodes
         self.unreported: int | None = 0  # the episodes without a cost, until one has had one
 
@@ -39,15 +40,16 @@ class CostStream(Stream):
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         own = [episode.cost for episode in rollout.episodes]
-        if costs := [cost for each in self.comm.all_gather(own) for cost in each]:
-            self._follow(costs, num_envs=rollout.shape[1] * self.comm.size)
+        if costs := [cost for rank in self.comm.all_gather(own) for cost in rank]:
+            self._require_costs(costs, num_envs := rollout.shape[1] * self.comm.size)
+            self._update_multiplier([cost or 0.0 for cost in costs], num_envs)
         rewards, metrics = super().score(rollout)
         metrics |= {"cost/multiplier": self.weight, "cost/limit": self.limit}
-        return rewards, metrics | (
-            {"cost/mean": float(np.mean(self.recent))} if self.recent else {}
-        )
+        if self.recent:
+            metrics["cost/mean"] = float(np.mean(self.recent))
+        return rewards, metrics
 
-    def _follow(self, costs: list[float | None], num_envs: int) -> None:
+    def _require_costs(self, costs: list[float | None], num_envs: int) -> None:
         is_silent = self.unreported is not None and all(cost is None for cost in costs)
         self.unreported = (self.unreported or 0) + len(costs) if is_silent else None
         if (self.unreported or 0) >= max(EPISODES, num_envs):
@@ -55,13 +57,19 @@ class CostStream(Stream):
                 f'--cost-limit is set, but none of {self.unreported} episodes had info["cost"].'
                 " Give that number at each step, also where it is 0."
             )
-        self.recent = [*self.recent, *(cost or 0.0 for cost in costs)][-max(len(costs), EPISODES) :]
+
+    def _update_multiplier(self, costs: list[float], num_envs: int) -> None:
+        self.recent = [*self.recent, *costs][-max(len(costs), EPISODES) :]
         self.highest = max(self.highest, abs(float(np.mean(self.recent))))
         gain = min(PER_UPDATE, PER_EPISODE * len(costs) / num_envs)
-        self.integral = min(max(self.integral + gain * self._error(), -MAX_INTEGRAL), MAX_INTEGRAL)
+        with self.comm.exclusive(self):
+            integral = self.integral + gain * self._error()
+            self.integral = np.array(np.clip(integral, -MAX_INTEGRAL, MAX_INTEGRAL))
 
     def _error(self) -> float:
         """Return how far the cost is over its aim, from -1 to 1."""
-        excess = np.mean(self.recent or self.limit) - (1 - MARGIN) * self.limit
+        if not self.recent:
+            return 0.0
+        excess = np.mean(self.recent) - (1 - MARGIN) * self.limit
         scale = max(self.limit, MARGIN * self.highest, 1e-12)  # the limit may be 0
         return float(np.clip(excess / scale, -1, 1))

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from outrider.errors import NonFiniteError
+from outrider.learn.cost import CostStream
 from outrider.learn.optimizer import Optimizer
 from outrider.system.communicator import Communicator, Synchronized
 from outrider.trainer import Trainer
@@ -131,6 +132,8 @@ def _tensors(owners: list[Any]) -> list[Tensor]:
             tensors += owner.buffers()
         if hasattr(owner, "moments"):
             tensors += map(torch.from_numpy, owner.moments.state_dict().values())
+        if isinstance(owner, CostStream):
+            tensors.append(torch.from_numpy(owner.integral))
     return tensors
 
 

@@ -17,6 +17,7 @@ from outrider.config.layers import Layer, merge
 from outrider.config.relevance import to_toml
 from outrider.config.schema import Config
 from outrider.config.sharing import WITHHELD, flags_to_give, shareable
+from outrider.envs.episodes import excess_cost
 from outrider.errors import UsageError
 from outrider.experiment.arguments import output_folder
 from outrider.experiment.saved import SavedRun
@@ -100,7 +101,10 @@ def _write(
         with saved.evaluator() as evaluator:
             results.append(about | evaluator.score())
         console.say(f"{run.path}: {describe_scores(results[-1])}.")
-    chosen = max(results, key=lambda result: result["return_mean"] - result["return_std"])
+    limit = saved.config.env.cost_limit
+    chosen = max(
+        results, key=lambda r: (-excess_cost(r, limit), r["return_mean"] - r["return_std"])
+    )
     run = runs[results.index(chosen)]
     saved, video = open_saved(run.path), VIDEO
     try:
@@ -184,6 +188,9 @@ def model_card(
     if "network.encoder" in lacking:
         encoder = f", encoder={lacking['network.encoder'].partition(' ')[2]}"
     actions = "the most likely" if config.eval.greedy else "sampled"
+    within = (
+        "" if config.env.cost_limit is None else ", of those with the least cost over the limit"
+    )
     is_truncated = any(seed.get("episodes_cut") for seed in seeds)
     lines = [
         "---",
@@ -199,7 +206,7 @@ def model_card(
         f"\nOver {len(seeds)} seed{'s' if seeds[1:] else ''} the mean return is"
         f" {statistics.fmean(means):.2f} ± {statistics.pstdev(means):.2f}, with {actions} actions."
         " No training used the episodes' seeds."
-        " The published agent has the highest mean minus standard deviation.\n",
+        f" The published agent has the highest mean minus standard deviation{within}.\n",
         *([TRUNCATED.format(config.eval.max_episode_steps)] if is_truncated else []),
         "## Use it\n",
         *([LACKING] if lacking else []),

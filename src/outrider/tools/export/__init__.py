@@ -6,8 +6,9 @@ import numpy as np
 
 from outrider.config.keys import replace
 from outrider.errors import require
+from outrider.evaluation.ranking import rank
 from outrider.experiment.saved import SavedRun
-from outrider.runs.console import Console
+from outrider.runs.console import Console, describe_scores
 from outrider.system.atomic import staged
 from outrider.tools.export.c import CSource
 from outrider.tools.export.onnx import write_onnx
@@ -26,7 +27,7 @@ def write_export(
         greedy = _is_greedy_no_worse(saved, console) if greedy is None else greedy
         if source:
             file.write_text(source.text(greedy), "ascii")
-            usage = f"Call {source.signature}."
+            usage = f"Call {source.signature(source.has_offsets)}."
         else:
             inputs, outputs = map(", ".join, write_onnx(saved, greedy, file))
             usage = f"Inputs: {inputs}. Outputs: {outputs}."
@@ -35,7 +36,7 @@ def write_export(
 
 
 def _is_greedy_no_worse(saved: SavedRun, console: Console) -> bool:
-    """Return whether greedy actions score at least as well as sampled ones, on the same seeds."""
+    """Return whether greedy actions rank at least as high as sampled ones, on the same seeds."""
     if saved.config.eval.greedy:
         return True
     if saved.config.agents.compete:  # an opponent can learn to exploit greedy play
@@ -56,7 +57,9 @@ def _is_greedy_no_worse(saved: SavedRun, console: Console) -> bool:
         console.say(f"Greedy actions could not be scored, so --greedy is not assumed: {error}")
         return False
     console.say(
-        f"Over {sampled['episodes']} episodes, greedy actions score {greedy['return_mean']:.4g}"
-        f" and sampled ones {sampled['return_mean']:.4g}."
+        f"Over {sampled['episodes']} episodes:\n  greedy actions: {describe_scores(greedy)}"
+        f"\n  sampled actions: {describe_scores(sampled)}"
     )
-    return greedy["return_mean"] >= sampled["return_mean"]
+    metric, limit = saved.config.eval.metric, saved.config.env.cost_limit
+    ranks = [(rank(scores, metric, limit), scores["return_mean"]) for scores in (greedy, sampled)]
+    return ranks[0] >= ranks[1]

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -114,25 +114,25 @@ class CSource:
         self.layers = encoder.dense
         self.stack = self.spaces.frame_stack if self.spaces.keeps_frames else 1
         self.observation_size = sum(map(_size, self.fields))
+        self.has_offsets = any(field.offset is not None for field in self.fields)
         # Memory is the hidden state, and with a frame stack a flag and then the frames.
         self.first_frame = self.network.trunk.carry_size + (self.stack > 1)
         self.memory_size = self.first_frame + self.observation_size * self.stack * (self.stack > 1)
 
     def text(self, greedy: bool) -> str:
         self.greedy, self.tables = greedy, list[str]()
-        body = "".join(f"    {line}\n" for line in (*self._checks(), *self._act()))
-        functions = ""
+        code = _function(self.signature(self.has_offsets), [*self._read(), *self._act()])
+        if self.has_offsets:
+            code += _function(self.signature(is_double=False), self._widen())
         for name, function in FUNCTIONS.items():
-            functions = function + "\n" + functions if f"{name}(" in functions + body else functions
-        signature = f"void {self.signature}"
-        parts = self._header(), *self.tables, functions, f"{signature};\n{signature} {{\n{body}}}\n"
-        return "\n".join(parts)
+            code = f"{function}\n{code}" if f"{name}(" in code else code
+        return "\n".join([self._header(), *self.tables, code])
 
-    @property
-    def signature(self) -> str:
+    def signature(self, is_double: bool) -> str:
+        start = "policy_act_double(const double" if is_double else "policy_act(const float"
         mask = ", const unsigned char *mask" * self.spaces.masked
         memory = ", float *memory" * (self.memory_size > 0)
-        return f"policy_act(const float *observation, float *action{mask}{memory})"
+        return f"{start} *observation, float *action{mask}{memory})"
 
     def _header(self) -> str:
         actions = self.spaces.actions
@@ -145,6 +145,7 @@ class CSource:
             " * It gives the most likely action." if self.greedy else " * It samples its actions.",
             " * For an observation or a mask that is not valid, every number of the action is NaN.",
             *[" * Set the memory to zeros at the start of each episode."] * (self.memory_size > 0),
+            *[" * Call policy_act_double, since floats would round the inputs."] * self.has_offsets,
             " *",
             *_layout("observation", inputs),
             *_layout("action", outputs),
@@ -154,13 +155,28 @@ class CSource:
         ]
         return "\n".join(lines) + "\n"
 
-    def _checks(self) -> Iterator[str]:
-        actions, at = self.spaces.actions, 0
+    def _widen(self) -> Iterator[str]:
+        """Call the function of doubles, with an observation of floats."""
+        yield f"double wide[{self.observation_size}];"
+        yield _each(self.observation_size, "wide[i] = (double)observation[i]")
+        more = ", mask" * self.spaces.masked + ", memory" * (self.memory_size > 0)
+        yield f"policy_act_double(wide, action{more});"
+
+    def _read(self) -> Iterator[str]:
+        """Fill `seen` with the observation less any offsets, and return if it is not valid."""
+        actions, at, x = self.spaces.actions, 0, "observation[i]"
+        if self.has_offsets:
+            offsets = [
+                np.zeros(f.shape) + (0 if f.offset is None else f.offset) for f in self.fields
+            ]
+            x = f"(float)({x} - {self._table(np.concatenate(offsets, axis=None), 'double')}[i])"
+        yield f"float seen[{self.observation_size}];"
+        yield _each(self.observation_size, f"seen[i] = {x}")
         yield _each(actions.width, "action[i] = NAN")
-        yield _each(self.observation_size, "if (!isfinite(observation[i])) return")
+        yield _each(self.observation_size, "if (!isfinite(seen[i])) return")
         for field in self.fields:
             for i, (start, size) in enumerate(_categories(field)):
-                x = f"observation[{at + i}]"
+                x = f"seen[{at + i}]"
                 yield f"if ({x} < {start} || {x} >= {start + size} || {x} > floorf({x})) return;"
             at += _size(field)
         for offset, size in zip(actions.offsets, actions.sizes, strict=True):
@@ -195,7 +211,7 @@ class CSource:
         statistics, given, filled = self.network.statistics, 0, 0
         normalizers: dict[str, Any] = dict(zip(statistics.names, statistics.layers, strict=True))
         for field in self.fields:
-            size, frames = _size(field), f"observation[{given} + {{}}]"
+            size, frames = _size(field), f"seen[{given} + {{}}]"
             total, kept = size * self.stack, self.first_frame + given * self.stack
             if self.stack > 1:  # an episode begins with its first frame repeated
                 newest, frames = frames.format(f"i % {size}"), f"memory[{kept} + {{}}]"
@@ -208,9 +224,6 @@ class CSource:
                 filled += options
             if field.kind == "vector":
                 x = frames.format("i")
-                if field.offset is not None:
-                    offset = self._table(np.broadcast_to(field.offset, field.shape), "double")
-                    x = f"(float)((double){x} - {offset}[i % {size}])"
                 if own := normalizers.get(field.name):
                     x = f"({x} - {self._table(own.mean)}[i]) * {self._table(own.scale)}[i]"
                     x = f"fminf(fmaxf({x}, -{own.clip}), {own.clip})"
@@ -283,6 +296,8 @@ class CSource:
     def _table(self, values: ArrayLike, kind: str = "float") -> str:
         """Declare constants with every digit that they have, and return their name."""
         array = values.detach().numpy() if isinstance(values, torch.Tensor) else values
+        if kind == "float" and not np.isfinite(array).all():
+            raise UsageError("the agent has weights that are not finite. Give them finite values.")
         form = "{:.8e}f" if kind == "float" else "{!r}"
         numbers = ", ".join(map(form.format, np.ravel(array).astype(float).tolist()))
         lines = textwrap.indent(textwrap.fill(numbers.replace("inf", "HUGE_VAL"), 96), "    ")
@@ -292,6 +307,11 @@ class CSource:
 
     def _paths(self) -> list[tuple[str | int, ...]]:
         return [path for path, _ in leaves(self.spaces.action)]
+
+
+def _function(signature: str, lines: Iterable[str]) -> str:
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"\nvoid {signature};\nvoid {signature} {{\n{body}}}\n"
 
 
 def _each(count: int, statement: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from outrider.config.layers import Layer, merge
 from outrider.config.schema import Config
+from outrider.envs.episodes import excess_cost, mean_cost
 from outrider.explore.bonuses import PREDICTING, WHICH_BONUS
 from outrider.tools.report.baselines import Comparison, Played
 from outrider.tools.report.history import History
@@ -53,6 +54,13 @@ def diagnose(
             f"{truncated} of the last {evaluation['eval/episodes']} had not ended, so their returns"
             " are partial.",
             "Raise --eval.max-episode-steps.",
+        )
+    if excess_cost(run.summary, config.env.cost_limit):
+        yield Diagnosis(
+            "The cost is over its limit",
+            f"The latest episodes cost {mean_cost(run.summary):.4g} on average, and the limit is"
+            f" {config.env.cost_limit:g}.",
+            "Train for longer, and check that some policy can keep to the limit.",
         )
     comparison = Comparison.of(run, config, trust_code, {} if played is None else played)
     if _needs_no_learning(comparison):
@@ -118,7 +126,9 @@ def _verdict(run: History, config: Config, comparison: Comparison) -> Diagnosis 
     name = "random play" if comparison.is_random else "its first episodes"
     scores = f"It scores {latest.mean:.4g} over {latest.episodes} episodes, against"
     scores += f" {baseline.mean:.4g} for {name}."
-    if comparison.peak and comparison.has_fallen_back:
+    if config.env.cost_limit is not None:  # the limit may well take the return down
+        scores += " That baseline need not keep to the limit on cost."
+    elif comparison.peak and comparison.has_fallen_back:
         evidence = f"{scores} It had reached {comparison.peak.mean:.4g}."
         return Diagnosis("The return fell back", evidence, _either(*_smaller_updates(config)))
     advice = "Train for longer, and check that the reward depends on what the agent sees and does."
