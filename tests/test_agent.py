@@ -214,3 +214,12 @@ def test_the_module_has_torchs_own_dense_layers():
     agent.save("pruned.safetensors")
     assert not np.allclose(agent.value(seen), before)
     assert np.array_equal(outrider.load("pruned.safetensors").value(seen), agent.value(seen))
+
+
+def test_an_agent_whose_layers_were_replaced_is_not_saved_as_another():
+    run = train(Match)
+    for place, layer in {2: torch.nn.ReLU(), 0: torch.nn.Linear(3, 7)}.items():
+        agent = outrider.load(run)
+        agent.module.trunk.encoder.dense[place] = layer
+        with pytest.raises(outrider.UsageError, match=f"changed at trunk.encoder.dense.{place}"):
+            agent.save("edited.safetensors")

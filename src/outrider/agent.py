@@ -60,7 +60,7 @@ class Agent:
         layers = network.named_modules()
         self._transposed = [f"{name}.weight" for name, each in layers if isinstance(each, Linear)]
         network = with_torch_layers(network, is_view=is_live)
-        self._origin, self._greedy = origin, greedy
+        self._origin, self._greedy, self._layout = origin, greedy, _layout_of(network)
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self.agents = spaces.agents.names if spaces.agents else ()
         self._network, self._spaces, self._reward_unit = network, spaces, reward_unit
@@ -226,16 +226,22 @@ def origin_of(agent: Agent) -> Origin:
     """Return the agent's run, with the agent's current weights in its checkpoint."""
     if (origin := agent._origin) is None:
         raise UsageError("this agent does not know its run. Make it with outrider.load.")
+    if changed := dict(_layout_of(agent._network).items() ^ agent._layout.items()):
+        raise UsageError(
+            f"the agent's module has changed at {min(changed)}, and only its weights can be saved."
+            " Keep its layers and their sizes, and make any pruning or parametrisation permanent."
+        )
     weights = agent._network.state_dict()
     for name in agent._transposed:
-        if name not in weights:
-            raise UsageError(
-                f"the agent's module no longer has {name}. Keep its layers, and make any pruning"
-                " or parametrisation permanent."
-            )
         weights[name] = weights[name].T
     state = origin.checkpoint.trainer | {"network": weights}
     return origin._replace(checkpoint=replace(origin.checkpoint, trainer=state))
+
+
+def _layout_of(network: ActorCritic) -> dict[str, object]:
+    """Return the class of each layer and the shape of each parameter, by name."""
+    classes: dict[str, object] = {name: type(layer) for name, layer in network.named_modules()}
+    return classes | {name: weight.shape for name, weight in network.named_parameters()}
 
 
 def _lacks(observation: Any, field: Field) -> bool:
