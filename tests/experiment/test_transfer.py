@@ -78,6 +78,19 @@ def test_a_new_entry_is_normalised_and_a_lost_part_counts_as_its_mean():
     )
 
 
+def test_within_wider_bounds_the_actions_keep_their_values():
+    narrow = task(A, spaces.Box(0, 50, (2,), np.float32))
+    source = outrider.load(train(narrow, "first", **{"env.action_scale": 25}), seed=0)
+    source.module.policy_head.numbers.log_std.detach().fill_(-3)
+    wider = task(A, spaces.Box(-100, 300, (2,), np.float32))
+    agent, log = at_start(wider, source, **{"env.action_scale": 200})
+    seen = np.full((4000, 3), 0.1, np.float32)
+    before, after = (each.predict(seen)[0] for each in (source, agent))
+    np.testing.assert_allclose(after.mean(0), before.mean(0), atol=0.2)
+    np.testing.assert_allclose(after.std(0), before.std(0), rtol=0.1)
+    assert "keep their values" in log
+
+
 def test_new_options_are_tried_but_not_preferred():
     source = first_agent(task(A, spaces.MultiDiscrete([2, 3])))
     agent, log = at_start(task(A, spaces.MultiDiscrete([4, 3])), source)
@@ -95,6 +108,7 @@ def test_new_options_are_tried_but_not_preferred():
         (task({"a": A}, spaces.Discrete(3)), "old name"),
         (task(A, spaces.Discrete(2)), "lost options"),
         (task(A), "number of actions"),
+        (task(A, spaces.Discrete(5, start=-1)), "start at another number"),
     ],
 )
 def test_another_task_is_refused(env, cause):

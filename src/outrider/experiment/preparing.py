@@ -66,7 +66,8 @@ def prepare(
         code.authorize(key, reference)
     if checkpoint:
         refuse_other_spaces(checkpoint.spaces, task)
-    changes = describe_changes(saved.spaces, task.spaces(), config) if saved else ""
+    source = None if checkpoint else saved
+    changes = describe_changes(source.spaces, task.spaces(), config) if source else ""
     evaluation_task = open_evaluation_task(config, task, code, stack)
 
     if not checkpoint:  # a stored run must resume even if these would refuse it
@@ -83,7 +84,7 @@ def prepare(
     plan = make_plan(
         draft, task, machine, for_workers, processes, [*warnings, *filter(None, [changes])]
     )
-    return Prepared(plan, evaluation_task, source=None if checkpoint else saved)
+    return Prepared(plan, evaluation_task, source)
 
 
 def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:

@@ -19,19 +19,20 @@ from outrider.errors import UsageError
 from outrider.nets.actor_critic import ActorCritic, Statistics
 from outrider.nets.encoder import Encoder
 from outrider.runs.checkpoint import Checkpoint
+from outrider.spaces.actions import DiscreteActions
 from outrider.spaces.fields import Field
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import dig
 from outrider.system.references import is_reference
-from outrider.types import State
+from outrider.types import Array, State
 
 UNLIKELY = -2.0  # a new option's logit, over the mean of the others
 
 
 def describe_changes(old: Spaces, new: Spaces, config: Config) -> str:
     """Return what an agent keeps in other spaces, or "" if they are equal. Raise if it cannot."""
-    if old.signature() == new.signature():
-        return ""
+    if _starts(old) == _starts(new) and old.signature() == new.signature():
+        return f"From --init-from: {_describe_bounds(config)}." if _has_moved(old, new) else ""
     was, now = ({field.name: field for field in each.fields} for each in (old, new))
     kept, before, after = was.keys() & now.keys(), old.actions.sizes, new.actions.sizes
     texts = [[field.name for field in each.fields if field.kind == "text"] for each in (old, new)]
@@ -40,6 +41,7 @@ def describe_changes(old: Spaces, new: Spaces, config: Config) -> str:
         "the number of actions has changed": len(before) != len(after)
         or old.actions.num_continuous != new.actions.num_continuous,
         "an action has lost options": any(map(int.__gt__, before, after)),
+        "an action's options start at another number": _starts(old) != _starts(new),
         "the texts have changed": texts[0] != texts[1],
         "an encoder of your own reads them": is_reference(config.network.encoder) and was != now,
     }
@@ -51,7 +53,32 @@ def describe_changes(old: Spaces, new: Spaces, config: Config) -> str:
             f" against {old.describe()}. --init-from allows new or lost parts of a Dict, new or"
             " lost entries at the end of a vector, and new options of a discrete action."
         )
-    return "From --init-from: " + "; ".join(_changes(was, now, before, after)) + "."
+    changes = [
+        *_changes(was, now, before, after),
+        *[_describe_bounds(config)] * _has_moved(old, new),
+    ]
+    return f"From --init-from: {'; '.join(changes)}."
+
+
+def _starts(spaces: Spaces) -> list[int]:
+    """Return the number of each discrete action's first option."""
+    parts = [part for part in spaces.actions.parts.values() if isinstance(part, DiscreteActions)]
+    return [int(start) for part in parts for start in np.resize(part.start, len(part.sizes))]
+
+
+def _units(spaces: Spaces) -> Array:
+    """Return the centre and the scale of each continuous action, as [2, actions]."""
+    parts = [np.stack([part.centre, part.scale]) for part in spaces.actions.continuous]
+    return np.hstack([np.empty((2, 0)), *parts])
+
+
+def _has_moved(old: Spaces, new: Spaces) -> bool:
+    return not np.array_equal(_units(old), _units(new))
+
+
+def _describe_bounds(config: Config) -> str:
+    what = "are stretched to them" if config.policy.squash else "keep their values"
+    return f"the actions have other bounds or scales, and {what}"
 
 
 def _changes(
@@ -92,6 +119,9 @@ def weights_from(source: Checkpoint, network: ActorCritic, spaces: Spaces, confi
         saved |= {f"critic_{name}": saved[name] for name in saved if name.startswith("trunk.")}
     if source.spaces.signature()[0] != spaces.signature()[0]:
         saved = _for_inputs(saved, own, source.spaces, spaces, config)
+    if _has_moved(source.spaces, spaces) and not config.policy.squash:
+        centre, scale = _units(source.spaces)
+        saved = in_units(saved, centre, scale, spaces)
     for name, value in own.items():
         if name.endswith(".log_std") and config.policy.initial_std and name in saved:
             saved[name] = torch.full_like(saved[name], math.log(config.policy.initial_std))
@@ -110,6 +140,21 @@ def weights_from(source: Checkpoint, network: ActorCritic, spaces: Spaces, confi
                 " settings out, and they are taken from that run."
             )
     return saved
+
+
+def in_units(state: State, centre: Array, scale: Array, spaces: Spaces) -> State:
+    """Return a network whose actions were `centre + scale·x`, with the same ones in `spaces`."""
+    new_centre, new_scale = _units(spaces)
+    scale, new_scale = (np.where(row, row, 1) for row in (scale, new_scale))  # equal bounds give 0
+    ratio, shift = torch.tensor(np.stack([scale, centre - new_centre]) / new_scale).float()
+    weight, bias, log_std = (
+        f"policy_head.numbers.{n}" for n in ("mean.weight", "mean.bias", "log_std")
+    )
+    return state | {
+        weight: state[weight] * ratio,
+        bias: state[bias] * ratio + shift,
+        log_std: state[log_std] + ratio.log(),
+    }
 
 
 def _for_inputs(saved: State, own: State, old: Spaces, new: Spaces, config: Config) -> State:
