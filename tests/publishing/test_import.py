@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import train
+from helpers import plan, train
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -22,7 +22,7 @@ import outrider
 
 VECTOR = spaces.Box(-30, 70, (2, 3), np.float32)
 LAST, FIRST = (spaces.Box(0, 255, shape, np.uint8) for shape in [(44, 52, 3), (2, 44, 52)])
-PARTS = {"z": VECTOR, "a": spaces.Discrete(4), "m": spaces.MultiBinary(3)}
+PARTS = {"z": VECTOR, "it's \\": spaces.Discrete(4), "m": spaces.MultiBinary(3)}
 PUSH = spaces.Box(np.float32([-2, 0]), np.float32([1, 0.5]))
 CHOICE = spaces.Discrete(5)
 
@@ -95,6 +95,29 @@ def test_the_noise_keeps_its_size(use_sde):
     assert agent.predict(observation)[0].std() == pytest.approx(expected.item(), rel=0.05)
 
 
+@pytest.mark.parametrize(("normalize", "scaling"), [(None, "none"), ({}, "running")])
+def test_fine_tuning_keeps_the_critics_units_and_takes_small_steps(normalize, scaling):
+    saved_by(PPO, Match, normalize=normalize)
+    statistics = None if normalize is None else "statistics.pkl"
+    outrider.import_agent("model.zip", Match, "agent", vec_normalize=statistics, trust_code=True)
+    config = plan(Match, init_from="agent").config
+    assert (config.reward.gamma, config.reward.scaling) == (0.99, scaling)
+    assert (config.preset, config.ppo.learning_rate) == ("imported", 3e-4)
+    assert plan(Match, init_from="agent", preset="default").config.preset == "default"
+
+
+def test_wide_bounds_do_not_magnify_the_steps_of_fine_tuning():
+    env = partial(Noise, Aim.observation_space, spaces.Box(-1e4, 1e4, (1,), np.float32))
+    model = saved_by(PPO, env)
+    model.gamma = np.float32(0.99)  # which is saved as a pickle
+    model.save("model")
+    outrider.import_agent("model", env, "agent")  # without the suffix, as in PPO.load
+    tuned = outrider.load(train(env, init_from="agent"), seed=0)
+    actions = tuned.predict(np.ones((1000, 1), np.float32))[0]
+    assert abs(actions.mean()) < 3
+    assert actions.std() == pytest.approx(1, abs=0.3)
+
+
 def test_the_command_gives_an_agent_to_evaluate_and_export(command):
     import gymnasium as gym
 
@@ -120,10 +143,15 @@ class Own(FlattenExtractor):
         ({"activation_fn": nn.LeakyReLU}, Aim, "LeakyReLU"),
         ({"features_extractor_class": Own}, Aim, "features extractor of your own"),
         ({"normalize": {"clip_obs": 5}}, Aim, "clip of 10"),
-        ({}, Match, "its actions are not Discrete"),
+        ({}, Match, "its actions are Box, and not Discrete"),
         ({}, partial(Noise, Aim.observation_space, spaces.Box(-1, 1, (1,))), "have low"),
         ({}, partial(Noise, VECTOR, Aim.action_space), "do not fit"),
-        ({}, partial(Noise, spaces.Dict(a=Aim.observation_space), Aim.action_space), "keys"),
+        (
+            {},
+            partial(Noise, spaces.Dict(a=Aim.observation_space), Aim.action_space),
+            "and not Dict",
+        ),
+        ({}, partial(Noise, spaces.Discrete(1), Aim.action_space), "observations are Box"),
     ],
 )
 def test_what_would_act_otherwise_is_refused(options, env, cause):
@@ -138,6 +166,18 @@ def test_other_files_are_refused():
     DQN("MlpPolicy", Match(), buffer_size=10).save("dqn.zip")
     Path("cut.zip").write_bytes(Path("dqn.zip").read_bytes()[:500])
     for name, cause in {"dqn": "dqn.policies", "cut": "damaged", "none": "cannot read"}.items():
+        with pytest.raises(outrider.UsageError, match=cause):
+            outrider.import_agent(f"{name}.zip", Match, "agent")
+
+
+def test_an_archive_with_a_part_too_many_or_too_few_is_refused():
+    model = saved_by(PPO, Match)
+    model.save("slim.zip", exclude=["action_space"])
+    model.policy.mlp_extractor.shared_net = nn.Sequential(nn.Linear(3, 3))  # as before version 1.8
+    model.save("shared.zip")
+    PPO("CnnPolicy", Noise(LAST, Match.action_space), n_steps=64).save("images.zip")
+    causes = {"slim": "without action_space", "shared": "shared_net", "images": "reads images"}
+    for name, cause in causes.items():
         with pytest.raises(outrider.UsageError, match=cause):
             outrider.import_agent(f"{name}.zip", Match, "agent")
 

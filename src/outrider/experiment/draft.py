@@ -27,6 +27,7 @@ from outrider.types import Values
 NUM_ENVS, NUM_STEPS = "rollout.num_envs", "rollout.num_steps"
 # The presets that size themselves.
 RECIPE = ("default", "classic", "box2d", "mujoco", "batched", "team", "self-play")
+IMPORTED = "imported"  # the preset for an imported agent, which the recipe would make forget
 ROLLOUT, MIN_STEPS, MINIBATCHES = 1024, 16, 4
 USUAL_UPDATES = 350  # a run of this many has a vector_rate of 1
 
@@ -56,6 +57,10 @@ def draft_new(
     """
     preset = _preset_for(task, asked, layers, game)
     if source:
+        if source["preset"] == IMPORTED and not asked.preset and preset.values["preset"] in RECIPE:
+            of_critic = {key: source[key] for key in ("reward.gamma", "reward.scaling")}
+            preset = _preset_for(task, replace(asked, {"preset": IMPORTED}), layers, game)
+            preset = Layer(preset.source, preset.values | of_critic)
         stored = Layer.from_checkpoint(source)
         inherited = {k: value for k, value in stored.values.items() if has(k, Trait.INHERITED)}
         inherited["run.inherited_aids"] = merge([stored]).aids

@@ -20,15 +20,17 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.build import build_network
-from outrider.experiment.draft import draft_new
+from outrider.experiment.draft import IMPORTED, draft_new
 from outrider.experiment.machine import Machine
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import resolve
 from outrider.experiment.resources import torch_fitted_to
 from outrider.experiment.tasks import open_task
+from outrider.experiment.transfer import in_units
 from outrider.learn.engine import TorchEngine
 from outrider.learn.streams import Stream, task_reward
 from outrider.nets.actor_critic import ActorCritic
+from outrider.nets.convolutions import is_picture
 from outrider.nets.encoder import ACTIVATIONS, Encoder, ImageEncoder
 from outrider.nets.heads import PolicyHead
 from outrider.nets.layers import Linear
@@ -36,13 +38,13 @@ from outrider.nets.moments import Moments
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console
 from outrider.runs.directory import RunDirectory
-from outrider.settings.learning import StreamSettings
+from outrider.settings.learning import GAMMA, StreamSettings
 from outrider.settings.values import resolved
 from outrider.spaces.fields import MASK, Field, Reading
 from outrider.spaces.spaces import Spaces
 from outrider.spaces.trees import Space, dig, leaves, name_of
 from outrider.system.atomic import staged
-from outrider.tools.sb3_archive import Archive
+from outrider.tools.sb3_archive import OTHER_ENV, Archive
 from outrider.trainer import TrainerState
 from outrider.types import Values
 
@@ -69,7 +71,7 @@ def _convert(archive: Archive, normalizer: Any, request: Request) -> tuple[Confi
     asked = merge(request.layers)
     with closing(open_task(asked, request.code, request.layers)) as opened:
         layers = [*request.layers, Layer(str(archive.path), _settings(archive, normalizer))]
-        config = draft_new(layers, opened, asked, None).config
+        config = draft_new(layers, opened, merge(layers), None).config
         task = _read_alike(archive, opened.with_settings(config.env))
         config = resolve(config, task, Machine.here())
         own = task.with_settings(config.env).spaces()
@@ -79,9 +81,14 @@ def _convert(archive: Archive, normalizer: Any, request: Request) -> tuple[Confi
         _Copier(archive, own).copy_into(network)
         if config.network.normalize_observations:
             _copy_statistics(archive, normalizer, network, own)
+    weights, count = network.state_dict(), own.actions.num_continuous
+    if count and not config.policy.squash:  # it acted in the task's units, and not from -1 to 1
+        weights = in_units(weights, np.zeros(count), np.ones(count), own)
     streams = {"reward": _stream(archive, normalizer).state_dict()}
-    trainer = TrainerState(network=network.state_dict(), add_ons={}, streams=streams)
-    return config, Checkpoint(archive.data["num_timesteps"], values_of(config), own, trainer, {})
+    trainer = TrainerState(network=weights, add_ons={}, streams=streams)
+    return config, Checkpoint(
+        archive.number("num_timesteps", 0), values_of(config), own, trainer, {}
+    )
 
 
 def _settings(archive: Archive, normalizer: Any) -> Values:
@@ -96,6 +103,7 @@ def _settings(archive: Archive, normalizer: Any) -> Values:
     features = {len(bias) for name, bias in archive.weights.items() if "linear.0.bias" in name}
     is_shared = bool(archive.option("share_features_extractor", True)) and not (actor or critic)
     settings: Values = {
+        "preset": IMPORTED,
         "env.critic_keys": (),
         "network.encoder": "nature" if features else "mlp",
         "network.hidden": actor,
@@ -106,12 +114,18 @@ def _settings(archive: Archive, normalizer: Any) -> Values:
         "network.tile": 0,
         "network.memory": "none",
         "network.normalize_observations": bool(normalizer and normalizer.norm_obs),
-        "policy.deviation": "gsde" if archive.data["use_sde"] else "learned",
+        "policy.deviation": "gsde" if archive.number("use_sde", False) else "learned",
         "policy.squash": bool(archive.option("squash_output", False)),
-        "reward.gamma": archive.data["gamma"],
+        "reward.gamma": archive.number("gamma", GAMMA),
+        "reward.scaling": "running" if normalizer and normalizer.norm_reward else "none",
         "bonus.name": "none",
         "ppo.shared_network": is_shared,
     }
+    if archive.number("use_sde", False):  # by default it draws the noise once a rollout
+        every = archive.number("sde_sample_freq", -1)
+        settings["policy.resample_every"] = every if every > 0 else archive.number("n_steps", 2048)
+    if "log_std" in archive.weights and not settings["policy.squash"]:
+        settings["env.action_scale"] = 1  # or with wide bounds, fine-tuning's steps would be huge
     if is_shared and "features_extractor.cnn.0.bias" in archive.weights:  # Nature's own network
         own = {"hidden": [*features], "activation": "relu", "image_features": 0}
         settings |= {f"network.{name}": value for name, value in own.items()}
@@ -129,7 +143,7 @@ def _sequence(archive: Archive, prefix: str) -> list[Dense]:
 
 def _dense(archive: Archive, name: str) -> Dense:
     if f"{name}.weight" not in archive.weights:
-        archive.refuse(f"it has no layer {name}. Give the --env that it learned")
+        archive.refuse(f"it has no layer {name}. {OTHER_ENV}")
     return archive.weights[f"{name}.weight"], archive.weights[f"{name}.bias"]
 
 
@@ -156,7 +170,10 @@ def _read_alike(archive: Archive, task: Task) -> Task:
         return {"layout": "chw" if is_image else "flat", "peak": 1}
 
     found = {name_of(path, "observation"): reading(leaf) for path, leaf in leaves(own.observation)}
-    return replace(task.reading(found), masked=False)
+    task = replace(task.reading(found), masked=False)
+    if convolves and not any(map(is_picture, task.spaces().fields)):
+        archive.refuse(f"it reads images, and the task has {own.describe()}. {OTHER_ENV}")
+    return task
 
 
 class _Copier:
@@ -216,16 +233,10 @@ class _Copier:
             self._linear(head.choices.logits, (weight, bias), order)
         if head.numbers:
             self._linear(head.numbers.mean, (weight, bias), order)
-            log_std, mean = self.archive.weights["log_std"], head.numbers.mean
+            log_std = self.archive.weights["log_std"]
             if head.numbers.is_gsde:
                 log_std = log_std + 0.5 * math.log(len(log_std))
                 log_std = log_std if order is None else log_std[order]
-            if head.squash_from is None:  # it acted in the task's units, and not from -1 to 1
-                (part,) = self.spaces.actions.continuous
-                scale = torch.tensor(np.where(part.scale, part.scale, 1))
-                mean.weight.div_(scale)
-                mean.bias.sub_(torch.tensor(part.centre)).div_(scale)
-                log_std = log_std - scale.log()
             head.numbers.log_std.copy_(log_std)
 
     def _linear(self, own: nn.Module, theirs: Dense, order: Tensor | None) -> None:
@@ -236,10 +247,8 @@ class _Copier:
 
     def _copy(self, own: Tensor, theirs: Tensor) -> None:
         if own.shape != theirs.shape:
-            self.archive.refuse(
-                f"its weights do not fit {self.spaces.describe()}. Give the --env and each"
-                " --wrapper that it learned with, such as a frame stack"
-            )
+            cause = f"its weights do not fit {self.spaces.describe()}"
+            self.archive.refuse(f"{cause}. {OTHER_ENV}, such as a frame stack")
         if not theirs.isfinite().all():
             self.archive.refuse("its weights are not finite")
         own.copy_(theirs)
@@ -271,7 +280,7 @@ def _copy_statistics(archive: Archive, theirs: Any, network: ActorCritic, own: S
             )
         else:
             continue
-        shape, count = layer.mean.shape, max(archive.data["num_timesteps"], 1)
+        shape, count = layer.mean.shape, max(archive.number("num_timesteps", 0), 1)
         layer.moments.update(Moments(count, mean.reshape(shape), variance.reshape(shape)))
         layer.mean.copy_(torch.tensor(layer.moments.mean))
         layer.scale.copy_(torch.tensor(1 / layer.moments.std))
@@ -287,6 +296,6 @@ def _stream(archive: Archive, normalizer: Any) -> Stream:
     is_scaled = normalizer and normalizer.norm_reward
     variance = normalizer.ret_rms.var + normalizer.epsilon if is_scaled else 1.0
     stream = Stream("reward", task_reward, StreamSettings(scaling="running"))
-    count = max(archive.data["num_timesteps"], 1)
+    count = max(archive.number("num_timesteps", 0), 1)
     stream.moments.update(Moments(count, np.zeros(()), np.array(variance)))
     return stream

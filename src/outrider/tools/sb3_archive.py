@@ -22,7 +22,15 @@ from outrider.types import State
 
 POLICIES = "stable_baselines3.common.policies"
 EXTRACTORS = "stable_baselines3.common.torch_layers"
+NEEDED = "policy_kwargs", "observation_space", "action_space"
+LAYERS = (
+    r"log_std$|(action|value)_net\.(weight|bias)$|mlp_extractor\.(policy|value)_net\."
+    r"|(pi_|vf_)?features_extractor\."
+)
+KEY = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")[:,] (?:Box|Discrete|Multi)"""  # as repr prints it
 NUMBER = r"-?(?:inf|\d+\.?\d*(?:e[-+]?\d+)?)"
+
+OTHER_ENV = "Give the --env and each --wrapper that it learned with"
 
 
 @dataclass
@@ -33,6 +41,8 @@ class Archive:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if not path.exists() and (zipped := Path(f"{path}.zip")).exists():
+            path = zipped  # as in PPO.load
         try:
             with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
                 data = json.loads(archive.read("data"))
@@ -48,6 +58,12 @@ class Archive:
         read = cls(path, data, weights)
         if policy != POLICIES:
             read.refuse(f"its policy is from {policy!r:.80}, and is not one of PPO's or A2C's own")
+        for name in NEEDED:
+            if not isinstance(data.get(name), dict):
+                read.refuse(f"it was saved without {name}")
+        for name in weights:
+            if not re.match(LAYERS, name):
+                read.refuse(f"it has the layer {name!r:.80}, which today's PPO and A2C do not")
         extractor = str(read.option("features_extractor_class", EXTRACTORS))
         if EXTRACTORS not in extractor:
             read.refuse(f"it has a features extractor of your own, {extractor!r:.80}")
@@ -57,18 +73,24 @@ class Archive:
         """Return an entry of `policy_kwargs`, which may be in its printed form."""
         return self.data["policy_kwargs"].get(name, default)
 
+    def number(self, name: str, default: float) -> Any:
+        """Return a hyperparameter, or `default` if it was left out or pickled, as NumPy's are."""
+        value = self.data.get(name)
+        return value if isinstance(value, int | float) else default
+
     def refuse(self, cause: str) -> NoReturn:
         raise UsageError(f"{self.path} cannot be carried over exactly: {cause}.")
 
     def refuse_other_spaces(self, observation: Space, action: Space) -> None:
         """Raise for the differences that the shapes of the weights would not show."""
-        theirs = self.data["observation_space"].get("spaces", "")
-        keys = re.findall(r"'([^']*)'[:,] (?:Box|Discrete|Multi)", theirs)
-        if keys != ([*observation] if isinstance(observation, spaces.Dict) else []):
-            self.refuse(f"its observation has the keys {keys}. Give the --env that it learned")
+        for name, space in {"action": action, "observation": observation}.items():
+            kind = re.findall(r"\w+", self.data[f"{name}_space"][":type:"])[-1]
+            if kind != type(space).__name__:
+                self.refuse(f"its {name}s are {kind}, and not {space!s:.200}. {OTHER_ENV}")
+        keys = re.findall(KEY, self.data["observation_space"].get("spaces", ""))
+        if isinstance(observation, spaces.Dict) and keys != [*map(repr, observation)]:
+            self.refuse(f"its observation has the keys {', '.join(keys)}. {OTHER_ENV}")
         theirs = self.data["action_space"]
-        if type(action).__name__ != re.findall(r"\w+", theirs[":type:"])[-1]:
-            self.refuse(f"its actions are not {action}. Give the --env that it learned")
         for name in ("low", "high", "nvec"):
             printed = str(theirs.get(name, "..."))
             numbers = np.array(re.findall(NUMBER, printed), float)
@@ -76,8 +98,7 @@ class Archive:
             if "..." in printed or (len(own) == len(numbers) and np.allclose(own, numbers)):
                 continue
             self.refuse(
-                f"its actions have {name} {printed:.80}, and the task has {action}. Give the --env"
-                " and each --wrapper that it learned with"
+                f"its actions have {name} {printed:.80}, and the task has {action}. {OTHER_ENV}"
             )
 
     def normalizer(self, file: Path | None, trust_code: bool) -> Any:
