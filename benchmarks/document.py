@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from rows import COMPARED, HELD_OUT, METHODS, RISKS, RISKY, ROWS, VARIANTS
 from suite_scores import TITLES, by_side, median_of, normalized, summary
 from suite_tasks import HELD_OUT as HELD_OUT_TASKS
-from suite_tasks import TASKS, TUNING
+from suite_tasks import RARE, RARE_HELD_OUT, TASKS, TUNING
 from workloads import markdown
 
 DOCS = records.ROOT / "docs"
@@ -50,6 +50,15 @@ Each task's median return, with its seeds' returns in brackets:
 {tasks}
 
 Commits: {commits}.
+
+### Where reward is rare
+
+`make suite ARGS="--tasks rare"` trains on tasks where [`--bonus auto`](bonuses.md) explores,
+again with no setting but the budget. The method was chosen on those that are not held out. `Lock`,
+`Rooms` and `Dodge` are in `benchmarks/rare_tasks.py`. `Dodge` and `CartPole-penalty` have only
+penalties, so there the bonus can only do harm, and the best return is 0.
+
+{rare}
 """
 INTRODUCTION = """## Other tasks
 
@@ -168,7 +177,7 @@ seeds. In brackets is the number of seeds that got there. Evaluations are 10k st
 against 30k says little.
 
 Only `--bonus` differs within a row, except that `imitation` has no bonus and uses self-imitation
-learning, with `--self-imitation 0.5`. [Which bonus to use](bonuses.md) draws on this table.
+learning, with `--self-imitation 0.5`. [Exploration bonuses](bonuses.md) draws on this table.
 """
 VARIANT = """## Variants of the MiniGrid preset
 
@@ -296,17 +305,17 @@ def plot(names, path):
     figure.savefig(path, dpi=100)
 
 
-def suite_tasks_table():
+def suite_tasks_table(names, sides):
     def cell(side, name):
         runs = by_side(SUITE_RESULTS, [name]).get(side, {}).get(name, [])
         seeds = f" ({'; '.join(format(run['score'], ',.4g') for run in runs)})" if runs[1:] else ""
         return f"{median_of(runs, 'score'):,.4g}{seeds}" if runs else "not run"
 
     def row(name):
-        title = name + ", held out" * (name in HELD_OUT_TASKS)
-        return title, steps(TASKS[name].steps), *(cell(side, name) for side in TITLES)
+        title = name + ", held out" * (name in HELD_OUT_TASKS | RARE_HELD_OUT)
+        return title, steps(TASKS[name].steps), *(cell(side, name) for side in sides)
 
-    return markdown("; ".join(["Task", "Budget", *TITLES.values()]), map(row, TASKS))
+    return markdown("; ".join(["Task", "Budget", *map(TITLES.get, sides)]), map(row, names))
 
 
 def suite():
@@ -314,7 +323,8 @@ def suite():
     return SUITE.format(
         held_out=summary(SUITE_RESULTS, [*HELD_OUT_TASKS]),
         tuning=summary(SUITE_RESULTS, [*TUNING]),
-        tasks=suite_tasks_table(),
+        tasks=suite_tasks_table(TUNING | HELD_OUT_TASKS, TITLES),
+        rare=suite_tasks_table(RARE, ["outrider", "release"]),
         commits=", ".join(f"{TITLES[side]} `{commit}`" for side, commit in sorted(commits)),
     )
 

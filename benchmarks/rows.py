@@ -102,7 +102,7 @@ ROWS = {
     "privateeye-uncut": game("ALE/PrivateEye-v5", 300 * K, 32, **{"env.patience": None}),
 }
 
-BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm", "snd", "etd")
+BONUSES = ("none", "auto", "rnd", "noveld", "count", "e3b", "snd")
 METHODS = {name: {"bonus": name} for name in BONUSES}
 METHODS["imitation"] = {"bonus": "none", "self_imitation": 0.5}
 COMPARED = {

@@ -20,7 +20,7 @@ def learned(env, steps, **settings):
         {},
         {"algo": "vpg"},
         {"algo": "vpg", "bonus": "count"},
-        {"bonus": "icm"},
+        {"bonus": "e3b"},
     ],
 )
 def test_choices_with_observations_far_from_zero(settings):
@@ -29,7 +29,7 @@ def test_choices_with_observations_far_from_zero(settings):
 
 def finds_the_reward(env, bonus, steps, seed=0):
     """Whether one episode in ten succeeds within `steps`."""
-    settings = {"bonus": {"name": bonus, "gamma": 0.9}} if bonus != "none" else {}
+    settings = {"bonus": {"name": bonus, "gamma": 0.9}} if bonus != "none" else {"bonus": bonus}
     run = outrider.train(
         f"outrider/{env}-v0",
         stop_at_success=0.1,
@@ -43,8 +43,8 @@ def finds_the_reward(env, bonus, steps, seed=0):
 @pytest.mark.parametrize(
     ("env", "bonus"),
     [
-        *(("DeepChain", each) for each in ("rnd", "noveld", "count", "icm", "snd")),
-        *(("NoisyMaze", each) for each in ("e3b", "etd")),
+        *(("DeepChain", each) for each in ("rnd", "noveld", "count", "snd")),
+        *(("NoisyMaze", each) for each in ("e3b", "tiling")),
     ],
 )
 def test_a_bonus_finds_a_far_reward(env, bonus):

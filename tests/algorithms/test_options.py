@@ -84,6 +84,7 @@ CHANGES = {
     "bonus.name": (BONUS, "noveld"),
     "bonus.episodic": (BONUS, True),
     "bonus.daring": ((Recall, ("bonus", "rnd"), ("bonus.episodic", True)), True),
+    "bonus.fade_above": ((*PPO, ("bonus", "tiling")), -100),
     "bonus.centered": (BONUS, True),
     "bonus.share": (BONUS, 1),
     "bonus.learning_rate": (BONUS, 0.1),
@@ -247,6 +248,7 @@ TASKS |= {"crafter": "CrafterReward-v1", "minigrid": "BabyAI-GoToLocal-v0", "gsd
 TASKS |= {"atari": "ALE/Pong-v5", "atari-explore": "ALE/Pitfall-v5", "vpg": "CartPole-v1"}
 TASKS |= {"carracing-default": "CarRacing-v3", "default": "Taxi-v4", "async-ppo": "Pendulum-v1"}
 TASKS |= {"batched": "Pendulum-v1", "atari-scout": "ALE/Pong-v5", "pictures": Sprite}
+TASKS |= {"team": "mpe2.simple_spread_v4:parallel_env", "self-play": "TicTacToe-v1"}
 
 
 @pytest.mark.parametrize("name", preset_summaries())

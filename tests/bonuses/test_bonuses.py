@@ -7,7 +7,6 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import ONE_GAE, batches_of, experience_of, rows, train, trainer_for
-from outrider.explore.bonuses.etd import later_steps, quasimetric
 from toys import Counting, Match, Phases, Sprite, Toy
 
 import outrider
@@ -218,37 +217,6 @@ def test_snds_target_learns_from_vicreg_alone():
         torch.testing.assert_close(*(torch.autograd.grad(each, weights) for each in (loss, own)))
 
 
-def test_the_quasimetric_by_hand():
-    places = torch.tensor([[0.0, 0, 0, 0], [3, 4, 2, -1]])
-    np.testing.assert_allclose(quasimetric(places, places), [[0, 6], [7, 0]], atol=1e-3)
-
-
-def test_etd_by_hand_across_rollouts_and_episodes():
-    shown, seen = itertools.cycle([1, 0, 1, 2, 1]), []
-    with trainer_for(Pacing, bonus="etd", num_envs=2, num_steps=3) as trainer, torch.no_grad():
-        (bonus,) = trainer.bonuses
-        bonus.observe = lambda _: None  # so that each observation keeps its place
-        places = bonus.place(features_of(bonus, [0, 1, 2]))
-        distances = quasimetric(places, places)
-        for _ in range(4):
-            rollout, scores = scored(trainer)
-            for is_start, score in zip(rollout.starts, scores, strict=False):
-                seen, new = [0] if is_start[0] else seen, next(shown)
-                np.testing.assert_allclose(score, distances[seen, new].min(), atol=1e-3)
-                seen.append(new)
-
-
-def test_etds_pairs_stay_within_an_episode_at_geometric_lags():
-    with trainer_for(lambda: Counting(50), num_envs=2, num_steps=80) as trainer:
-        rollout = trainer.collector.collect()
-    for time, last in ((10, 49), (49, 49), (50, 79)):
-        later = later_steps(rollout, np.full(20_000, 2 * time + 1))
-        chances = 0.99 ** np.arange(last - time + 1)
-        assert (later % 2 == 1).all()
-        shares = np.bincount(later // 2 - time) / len(later)
-        np.testing.assert_allclose(shares, chances / chances.sum(), atol=0.005)
-
-
 class Flicker(Toy):
     """Shows the last action, beside a number that no action changes."""
 
@@ -266,8 +234,7 @@ class Flicker(Toy):
         return 0.0, self.t == 8, False
 
 
-@pytest.mark.parametrize("name", ["e3b", "icm"])
-def test_features_learn_what_actions_change(name):
+def test_features_learn_what_actions_change():
     def moves(bonus):
         """How far φ moves with the action, over how far it moves with the noise."""
         corners = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
@@ -275,33 +242,11 @@ def test_features_learn_what_actions_change(name):
             features = bonus.embedding(bonus.statistics({"observation": corners})).view(2, 2, -1)
         return features.diff(dim=0).norm() / features.diff(dim=1).norm()
 
-    with trainer_for(Flicker, bonus={"name": name, "share": 1}) as trainer:
+    with trainer_for(Flicker, bonus={"name": "e3b", "share": 1}) as trainer:
         before = moves(trainer.bonuses[0])
         for _ in range(5):
             trainer.update(0, 1)
         assert moves(trainer.bonuses[0]) > 4 * before
-
-
-def test_icm_by_hand():
-    with trainer_for(Pacing, bonus="icm", num_envs=1, num_steps=6) as trainer:
-        (rollout, scores), (bonus,) = scored(trainer), trainer.bonuses
-        before, after = (features_of(bonus, e) for e in ([0, 1, 0, 1, 2, 0], [1, 0, 1, 2, 1, 1]))
-        actions = rollout.actions.flatten().long()
-        errors = (bonus.model(torch.cat([before, torch.eye(2)[actions]], 1)) - after).square()
-        logits = bonus.guess.choices.logits(bonus.inverse(torch.cat([before, after], 1)))
-        expected = 0.8 * torch.nn.functional.cross_entropy(logits, actions) + 0.2 * errors.mean()
-        torch.testing.assert_close(bonus.loss(rollout, np.arange(6)), expected)
-    np.testing.assert_allclose(scores.ravel(), errors.detach().mean(1), rtol=1e-4)
-
-
-def test_icms_forward_model_does_not_train_the_features():
-    with trainer_for(Pacing, bonus="icm") as trainer:
-        (rollout, _), (bonus,) = scored(trainer), trainer.bonuses
-        bonus.score(rollout).sum().backward()
-    assert all(each.grad.any() for each in bonus.model.parameters())
-    assert not any(
-        each.grad is not None and each.grad.any() for each in bonus.embedding.parameters()
-    )
 
 
 @pytest.mark.parametrize(

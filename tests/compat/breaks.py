@@ -14,6 +14,7 @@ REMOVED = {
     "speed.skip_zeros",
     "speed.trace",
 }
+REMOVED_VALUES = [("bonus.name", "icm"), ("bonus.name", "etd")]
 CHANGED = (
     "Agent.predict: the default of state was None, and is 'kept'",
     "Agent.predict: the default of deterministic was False, and is None",

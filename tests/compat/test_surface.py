@@ -9,7 +9,7 @@ import tomli_w
 
 import outrider
 from compat import surface, using
-from compat.breaks import CHANGED, REMOVED, breaks
+from compat.breaks import CHANGED, REMOVED, REMOVED_VALUES, breaks
 from compat.releases import FIXTURES, ROOT, releases
 
 # A value for each short name, other than the one that the run would have anyway.
@@ -71,7 +71,8 @@ def test_names_signatures_flags_and_presets_are_only_added_to(released):
 
 def test_every_setting_takes_the_values_that_it_took(released):
     pairs = [(key, value) for key, values in released["settings"].items() for value in values]
-    assert [pair for pair in pairs if not (pair[0] in REMOVED or surface.accepts(*pair))] == []
+    kept = [pair for pair in pairs if pair[0] not in REMOVED and pair not in REMOVED_VALUES]
+    assert [pair for pair in kept if not surface.accepts(*pair)] == []
 
 
 def by_keywords(settings):

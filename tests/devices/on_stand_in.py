@@ -24,7 +24,7 @@ SHORT = {"num_steps": 8, "total_steps": 64, "epochs": 2, "minibatch_size": 16}
 QUICK = {**SHORT, "rollout.warmup_steps": 4}
 HOST = {
     "choices": (Match, {"ppo.value_clip": 0.2, "recompute_advantages": True, "frame_stack": 2}),
-    "gSDE": (Aim, {"policy": {"deviation": "gsde", "resample_every": 3}, "bonus": "icm"}),
+    "gSDE": (Aim, {"policy": {"deviation": "gsde", "resample_every": 3}, "bonus": "e3b"}),
     "memory": (Aim, {"memory": "lstm", "bonus": "e3b", "algo": "vpg"}),
     "pictures": (partial(Noise, MIXED), {"ppo.augmentation": "drac", "bonus": "noveld"}),
     "next-step vector": (KINDS["wrapped"], {"bonus": "count"}),

@@ -207,7 +207,7 @@ def test_predict_and_onnx_stack_every_kind_as_training_does(settings):
     ("env", "settings"),
     [
         (Everything, {"bonus": "noveld"}),
-        ("MiniGrid-Empty-5x5-v0", {"bonus": "icm"}),
+        ("MiniGrid-Empty-5x5-v0", {"bonus": "e3b"}),
         ("CartPole-v1", {"bonus": "e3b", "algo": "vpg", "epochs": 2}),
     ],
 )

@@ -22,7 +22,8 @@ def step_statistics(before: Array, after: Array) -> Array:
 class TileCoder:
     """Cells are measured in an input's usual step, since neither its units nor its range matter."""
 
-    def __init__(self, statistics: Array, rng: np.random.Generator) -> None:
+    def __init__(self, statistics: Array, seed: int) -> None:
+        rng = np.random.default_rng(seed)
         _, mean, square, squared_step, moves = statistics / statistics[0]
         # Noise always moves, and by as much as two independent draws differ: twice its variance.
         is_noise = (moves > 0.9) & (squared_step > 1.6 * (square - mean**2))

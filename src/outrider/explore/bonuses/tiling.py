@@ -45,9 +45,7 @@ class Tiling(BuiltInBonus):
                 self.statistics = self.statistics + step_statistics(before, after)
 
     def score(self, rollout: Rollout) -> Tensor:
-        coder = self._coder = self._coder or TileCoder(
-            self.statistics, np.random.default_rng(self.seed)
-        )
+        coder = self._coder = self._coder or TileCoder(self.statistics, self.seed)
         chunks = self._chunks(len(rollout.pool))
         cells = np.concatenate([coder.cells(self._inputs(rollout, c), BITS) for c in chunks])
         before, after = cells[rollout.stacks[:-1, :, -1]], cells[rollout.next_stacks[..., -1]]

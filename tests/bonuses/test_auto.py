@@ -1,0 +1,136 @@
+"""`--bonus auto`: when a run explores, what it counts, and when it stops."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import plan, rows, train, trainer_for, untimed
+from toys import Counting, Forever, Toy
+
+import outrider
+from outrider.explore.bonuses.tile_coding import TileCoder, step_statistics
+from outrider.learn import fading
+
+
+class Paying(Toy):
+    """Wanders, and `pay(self, action)` gives the reward and whether the episode terminates."""
+
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, pay):
+        self.pay = pay
+
+    def outcome(self, action):
+        reward, terminated = self.pay(self, float(action[0]))
+        return float(reward), bool(terminated), self.t == 20
+
+
+def chance(env, share):
+    return env.np_random.random() < share
+
+
+@pytest.mark.parametrize(
+    ("pay", "usual", "weight"),
+    [
+        (lambda env, a: (0, env.t == 3), 0, 2),
+        (lambda env, a: (-0.1, False), -0.1, 2),
+        (lambda env, a: (1, False), 1, 2),
+        (lambda env, a: (-chance(env, 0.7), False), 0, 2),
+        (lambda env, a: (-(env.t == 5), env.t == 5), 0, 0.5),
+        (lambda env, a: (-1 - 0.1 * a**2, False), -1, 2),
+    ],
+    ids=["nothing", "a step cost", "a constant", "bumps", "pits", "effort"],
+)
+def test_it_explores_where_reward_tells_nothing(pay, usual, weight):
+    planned = plan(lambda: Paying(pay))
+    bonus = planned.config.bonus
+    assert (bonus.name, bonus.weight) == ("tiling", weight)
+    assert bonus.fade_above == pytest.approx(usual)
+    assert any("Exploring, because in all of 2,048" in notice.text for notice in planned.notices)
+
+
+@pytest.mark.parametrize(
+    "pay",
+    [
+        lambda env, a: (chance(env, 0.02), False),
+        lambda env, a: (env.np_random.random(), False),
+        lambda env, a: (-env.np_random.random(), False),
+        lambda env, a: (-((a - 0.1) ** 2), False),
+        lambda env, a: (1, chance(env, 0.05)),
+        lambda env, a: (-1, chance(env, 0.05)),
+    ],
+    ids=["prizes", "dense", "a dense cost", "a best action", "survival", "a near goal"],
+)
+def test_it_adds_nothing_where_reward_can_be_followed(pay):
+    assert plan(lambda: Paying(pay)).config.bonus.name == "none"
+
+
+def test_it_adds_nothing_where_there_is_nothing_to_see_or_the_preset_says_so():
+    assert plan(lambda: Forever(reward=0.0)).config.bonus.name == "none"
+    assert plan("MountainCar-v0", preset="vpg").config.bonus.name == "none"
+    asked = plan("MountainCar-v0", preset="vpg", bonus={"name": "auto", "weight": 3}).config.bonus
+    assert (asked.name, asked.weight, asked.fade_above) == ("tiling", 3, -1)
+
+
+def test_a_dense_run_is_the_one_without_a_bonus():
+    runs = [untimed(train("Pendulum-v1", name, bonus=name)) for name in ("auto", "none")]
+    assert runs[0] == runs[1]
+
+
+def test_the_bonus_fades_with_successes_and_then_is_not_computed(monkeypatch):
+    monkeypatch.setattr(fading, "SUCCESSES", 8)
+    run = train(Counting, bonus={"name": "tiling", "fade_above": 0.5, "weight": 3})
+    assert [row["bonus/weight"] for row in rows(run)] == [1.5, 0, 0]  # four environments
+    assert [row["bonus/raw_max"] > 0 for row in rows(run)] == [True, False, False]
+
+
+@pytest.mark.parametrize(("usual", "weights"), [(1, [1, 1, 1, 1]), (2, [1, 0.5, 0, 0])])
+def test_with_penalties_it_is_gone_by_the_middle(usual, weights):
+    bonus = {"name": "tiling", "fade_above": usual, "weight": 1}
+    assert [row["bonus/weight"] for row in rows(train(Counting, total_steps=256, bonus=bonus))] == (
+        weights
+    )
+
+
+def test_tiling_matches_counting_with_dictionaries():
+    with trainer_for("outrider/DeepChain-v0", bonus="tiling", max_episode_steps=11) as trainer:
+        (bonus,), counts, visited = trainer.bonuses, {}, {}
+        for _ in range(3):
+            rollout = trainer.collector.collect()
+            scores = trainer.streams["bonus"].source(rollout)
+            cells = [{*enumerate(row)} for row in bonus._coder.cells(np.eye(25), 12).tolist()]
+            before, after = (
+                seen["observation"].view(rollout.shape).numpy().astype(int)
+                for seen in (rollout.observations(), rollout.next_observations())
+            )
+            new = {}
+            for t, n in np.ndindex(rollout.shape):
+                if rollout.starts[t, n]:
+                    visited[n] = {(k, cell % 256) for k, cell in cells[before[t, n]]}
+                new[t, n] = [
+                    (k, c) for k, c in cells[after[t, n]] if (k, c % 256) not in visited[n]
+                ]
+                visited[n] |= {(k, cell % 256) for k, cell in new[t, n]}
+                counts |= {key: counts.get(key, 0) + 1 for key in new[t, n]}
+            expected = np.array([sum(counts[key] ** -0.5 for key in keys) for keys in new.values()])
+            np.testing.assert_allclose(scores.ravel(), expected / expected.mean(), rtol=1e-5)
+
+
+def test_cells_follow_neither_units_nor_noise():
+    rng = np.random.default_rng(0)
+    seen = np.column_stack([rng.normal(size=500).cumsum(), rng.random(500), np.zeros(500)])
+
+    def cells(inputs, fitted):
+        return TileCoder(step_statistics(fitted[:-1], fitted[1:]), seed=0).cells(inputs, 12)
+
+    plain, scaled = cells(seen, seen), seen * [1024, 1, 1]
+    assert (cells(scaled, scaled) == plain).all()
+    assert (cells(seen * [1, 0, 1], seen) == plain).all()
+    for moved in ([100, 0, 0], [0, 0, 1]):  # far away, or in what had never moved
+        assert (cells(seen + moved, seen) != plain).mean() > 0.5
+
+
+@pytest.mark.parametrize("env", ["outrider/DeepChain-v0", "outrider/NoisyMaze-v0"])
+def test_a_far_reward_is_learned_with_no_option(env):
+    options = {"run_dir": "run", "threads": 1, "eval_every": 0, "quiet": True}
+    run = outrider.train(env, total_steps=100_000, stop_at_success=0.9, **options)
+    assert run.summary["success_rate"] >= 0.9
