@@ -15,7 +15,6 @@ from outrider.envs.compiled.game import NO_SUCH_AGENT, CompiledGame
 from outrider.envs.compiled.lines import naming_the_line
 from outrider.envs.compiled.loop import LENGTH, SCORE, SUCCESS, Batch, Rules, Scratch, Steps, play
 from outrider.envs.contract import TERMINATED, Backend, Block, Step, Turn
-from outrider.envs.episodes import return_key
 from outrider.envs.families.base import Env, Family
 from outrider.envs.guard import watchdog_for
 from outrider.envs.making import Factory, time_limits
@@ -58,7 +57,6 @@ class CompiledBackend:
         self.scratch = self._scratch()
         self._scratches: dict[int, Scratch] = {}  # one for each block
         self.batch = Batch.new(num_envs, env.state_size)
-        self.returns = np.zeros((num_envs, len(env.possible_agents)))  # in a game, each agent's
         self.steps = self.allocate(1)  # the last one
         self.restart(seeds)
         self.watchdog = watchdog_for(task.settings)
@@ -69,7 +67,7 @@ class CompiledBackend:
 
     def reset(self) -> Arrays:
         """Seed each generator as Gymnasium's back end would. Later episodes draw on from it."""
-        self.resets, self.returns[:] = self.resets + 1, 0
+        self.resets += 1
         seeds = (self.seeds.integer(i, self.resets) for i in self.everyone.tolist())
         self.batch.generators[:] = np.array([*map(self.scratch.seeded, seeds)], np.uint64)
         self._step(self.everyone, only_resets=True)
@@ -101,7 +99,7 @@ class CompiledBackend:
         arrays = {name: array.copy() for name, array in self.batch._asdict().items()}
         last = {"observations": self.steps.observations.copy(), "masks": self.steps.masks.copy()}
         if self.task.agents:
-            last |= {"movers": self.steps.movers.copy(), "returns": self.returns.copy()}
+            last["movers"] = self.steps.movers.copy()
         why_not = "the size of the environment's state has changed"
         return {**arrays, **last, "resets": self.resets, "why_not": why_not}
 
@@ -116,7 +114,7 @@ class CompiledBackend:
             array[:] = state[name]
         self.steps.observations[:], self.steps.masks[:] = state["observations"], state["masks"]
         if self.task.agents:
-            self.steps.movers[:], self.returns[:] = state["movers"], state["returns"]
+            self.steps.movers[:] = state["movers"]
         return self._observations(slice(None))
 
     def close(self) -> None:
@@ -190,12 +188,8 @@ class CompiledBackend:
         return self.read(steps.observations[0, rows], steps.masks[0, rows], movers)
 
     def _with_turn(self, step: Step, ids: Array) -> Step:
-        turn = Turn.of(len(ids), len(keys := [*map(return_key, self.env.possible_agents)]))
+        turn = Turn.of(len(ids), len(self.env.possible_agents))
         turn.rewards[:], turn.endings[step.terminated] = self.steps.shares[0, ids], TERMINATED
-        self.returns[ids] += turn.rewards
-        for info, returns in zip(step.infos, self.returns[ids[step.done]].tolist(), strict=True):
-            info |= zip(keys, returns, strict=True)
-        self.returns[ids[step.done]] = 0
         step.rewards, step.signals = turn.rewards.mean(axis=1), turn._asdict()
         return step
 

@@ -209,8 +209,9 @@ class _Generation:
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": threads}
         with warnings.catch_warnings(action="ignore"):  # about the precision of its own bounds
             make = partial(envpool().make_gymnasium, pool_id)
-            through = partial(GamePool, agents=task.agents) if task.agents else task.shortcut
-            self.pool: Any = through(make, **options) if through else make(**options)
+            make = partial(task.shortcut, make) if task.shortcut else make
+            make = partial(GamePool, make, task.agents) if task.agents else make
+            self.pool: Any = make(**options)
             first, info = self.pool.reset(np.arange(len(seeds), dtype=np.int32))
         self.first = self._read(first)
         self.signals, self.lengths = self.family.signals, np.zeros(len(seeds), int)
@@ -263,8 +264,6 @@ class _Generation:
         self.sums[ids[done]] = 0
 
     def _last_info(self, env: int, readings: Arrays, row: Any) -> State:
-        if isinstance(self.pool, GamePool):
-            return self.pool.last_info(env)
         earlier = zip(self.summed, self.sums[env].tolist(), strict=True)
         last = {key: values[row].item() for key, values in readings.items()}
         return with_sums(last, dict(earlier) if self.lengths[env] > 1 else {}, self.signals)

@@ -21,7 +21,7 @@ from outrider.types import Array
 
 
 class DirectPool:
-    """In the place of a pool with one player and one array of actions."""
+    """In the place of a pool with one array of actions."""
 
     def __init__(self, pool: Any, followers: set[int]) -> None:
         self.followers, self.cpu = followers, -1  # the threads that keep to their caller's CPU
@@ -81,7 +81,7 @@ def on_one_cpu(envs: VectorEnv) -> Iterator[None]:
     That is whichever the system last chose, so runs that share a machine still spread out.
     """
     generations = envs.backend.generations if isinstance(envs.backend, EnvPoolBackend) else []
-    pools = [generation.pool for generation in generations]
+    pools = [each.pool.inner if envs.agents else each.pool for each in generations]
     with ExitStack() as stack:
         with suppress(OSError):
             for pool in (each for each in pools if getattr(each, "followers", None)):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from outrider.envs.contract import TERMINATED, TURN, Turn
-from outrider.envs.episodes import return_key
 from outrider.errors import UsageError
 from outrider.spaces.agents import AGENT, Agents
 from outrider.spaces.fields import MASK
@@ -39,40 +38,30 @@ class GamePool:
         self.spares = np.arange(games, games + self.batch - 1, dtype=np.int32)
         seeds = options["seed"] + [0] * len(self.spares)
         options |= {"num_envs": len(seeds), "seed": seeds, "num_threads": 1}
-        self.pool, self.keys = (
-            make(batch_size=self.batch, **options),
-            [*map(return_key, agents.names)],
-        )
+        self.inner = make(batch_size=self.batch, **options)
         self.first = np.zeros(games, int)  # EnvPool's number for player_0
-        self.returns = np.zeros((games, self.players))
 
     def reset(self, ids: Array) -> tuple[Arrays, State]:
-        batches = [self.pool.reset(part) for part in self._filled(ids).reshape(-1, self.batch)]
+        batches = [self.inner.reset(part) for part in self._filled(ids).reshape(-1, self.batch)]
         raw, info = zip(*batches, strict=True)
-        self.first[ids], self.returns[ids] = _joined(info, "current_player")[: len(ids)], 0
+        self.first[ids] = _joined(info, "current_player")[: len(ids)]
         return self._observations(ids, raw, info), {}
 
     def send(self, actions: Array, ids: Array) -> None:
         self._ids, filled = ids, self._filled(ids)
-        self.pool.send(np.resize(actions, len(filled)), filled)
+        self.inner.send(np.resize(actions, len(filled)), filled)
 
     def recv(self) -> tuple[Arrays, Array, Array, Array, State]:
         ids, count = self._ids, len(self._ids)
-        batches = [self.pool.recv() for _ in range(0, count, self.batch)]
+        batches = [self.inner.recv() for _ in range(0, count, self.batch)]
         raw, *outcomes, info = zip(*batches, strict=True)
         rewards, terminated, truncated = map(np.concatenate, outcomes)
-        turn, seats = (
-            Turn.of(count, self.players),
-            np.add.outer(self.first[ids], range(self.players)),
-        )
+        turn = Turn.of(count, self.players)
+        seats = np.add.outer(self.first[ids], range(self.players))
         turn.rewards[:] = rewards[np.arange(count)[:, None] * self.players + seats % self.players]
         turn.endings[terminated[:count]] = TERMINATED
-        self.returns[ids] += turn.rewards
         ends = terminated[:count], truncated[:count]
         return self._observations(ids, raw, info), turn.rewards.mean(axis=1), *ends, {TURN: turn}
-
-    def last_info(self, env: int) -> State:
-        return dict(zip(self.keys, self.returns[env].tolist(), strict=True))
 
     def _filled(self, ids: Array) -> Array:
         return np.concatenate([ids, self.spares[: -len(ids) % self.batch]])

@@ -10,7 +10,7 @@ import numpy as np
 
 from outrider.envs.calls import BEFORE_RESET, CallLog, EnvCall, by_episode_step
 from outrider.envs.contract import Backend, DeviceSteps, Step, put, take, why_not_replayed
-from outrider.envs.episodes import MAP_SIDE, Episode
+from outrider.envs.episodes import MAP_SIDE, Episode, return_key
 from outrider.envs.reading import UNREAD
 from outrider.envs.task import Task
 from outrider.errors import RunError, UsageError
@@ -36,6 +36,8 @@ class VectorEnv(Stateful):
         self.changes, self.time = CallLog(), BEFORE_RESET  # time counts this batch's own steps
         self.observations: Arrays = {}
         self.scores = np.zeros(num_envs)
+        self.agents = task.agents.names if task.agents else ()
+        self.returns = np.zeros((num_envs, len(self.agents)))  # in a game, each agent's score
         self.lengths = np.zeros(num_envs, int)
         self.lives = np.zeros(num_envs, int)
         self._place = next((name for name in PLACES if name in task.family.signals), "")
@@ -104,11 +106,13 @@ class VectorEnv(Stateful):
         self.changes.note(request, self.time, oldest_start=self.time - int(self.ages.max()))
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"backend": self.backend.state_dict()} | self.changes_state()
+        state = super().state_dict() | {"backend": self.backend.state_dict()} | self.changes_state()
+        return state | {"returns": self.returns} if self.agents else state
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._load_changes(state)
+        self.returns = state.get("returns", self.returns)
 
     def changes_state(self) -> State:
         changes = {"changes": self.changes.state_dict()} if self.changes else {}
@@ -200,6 +204,8 @@ class VectorEnv(Stateful):
         """Add a step to the episodes in progress, and return those that it ended."""
         self.scores += step.rewards
         self.lengths += 1 if step.active is None else step.active
+        if self.agents:
+            self.returns += step.signals["rewards"]
         if self._place:
             self.visited[self._everyone, step.signals[self._place]] = True
         if "lives" in step.signals and self.task.settings.life_loss_ends_episode:
@@ -220,6 +226,8 @@ class VectorEnv(Stateful):
             if key not in ("success", "is_success", *family.signals)
             and (not isinstance(value, float) or math.isfinite(value))
         }
+        if self.agents:
+            extras |= zip(map(return_key, self.agents), self.returns[env].tolist(), strict=True)
         visited = np.flatnonzero(self.visited[env]).tolist() if self._place else []
         if self._place == "room":
             extras |= {"rooms": len(visited), "room_ids": visited}
@@ -228,6 +236,8 @@ class VectorEnv(Stateful):
 
     def _clear(self, envs: Array) -> None:
         self.scores[envs] = self.lengths[envs] = self.lives[envs] = self.visited[envs] = 0
+        if self.agents:
+            self.returns[envs] = 0
 
     def _check_actions(self, actions: Array) -> None:
         """Refuse a bad action, which EnvPool would play, or abort the process for."""
@@ -276,6 +286,6 @@ class VectorEnv(Stateful):
 
     def _where(self, env: int) -> str:
         place = f"in environment {env} of {self.task.settings.id} at step {self._step}"
-        if not (agents := self.task.agents):
+        if not self.agents:
             return place
-        return f"for the agent {agents.names[self.observations[AGENT][env, 0]]!r} {place}"
+        return f"for the agent {self.agents[self.observations[AGENT][env, 0]]!r} {place}"

@@ -1,5 +1,6 @@
 """The evaluator finds environments for a network to play in, and scores its episodes."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -147,7 +148,8 @@ class Evaluator:
                 contest |= self.ladder.rate(self.network, episodes, play)
         achievements = achievement_scores(unlocked(episodes), count)
         scores = {"episodes": count, **summarize(episodes), **achievements, **contest}
-        if cut := sum(game.length == self._limit and not terminated for game, terminated in played):
+        limit = self._limit or math.inf  # where agents act at once, each adds to the length
+        if cut := sum(game.length >= limit and not terminated for game, terminated in played):
             scores["episodes_cut"] = cut
             self._warn_once(
                 f"{cut} of {count} evaluation episodes were truncated at {self._limit:,}"
