@@ -103,7 +103,7 @@ class Agent:
             index, batch = agents.identify(agent, observation)
             if action_masks is None and isinstance(observation, dict):
                 action_masks = observation.get(MASK)
-            if action_masks is None and agents.has_masks:
+            if action_masks is None and agents.needs_mask(index):
                 raise UsageError(NEEDS_MASK)
             observation = agents.observation(index, observation, action_masks, batch)
             action_masks = None

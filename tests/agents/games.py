@@ -64,6 +64,7 @@ class Signal(ParallelEnv):
 
     metadata: ClassVar = {"render_modes": ["rgb_array"]}
     possible_agents = ("speaker", "listener")
+    last = None  # of its own, and not the method of a turn-based game
 
     def __init__(self, fault=None):
         self.fault, self.pay, self.steps = fault, 1.0, 0
@@ -95,6 +96,41 @@ class Signal(ParallelEnv):
         if self.fault and self.steps > 250:
             self.fault(self, *outcome)
         return outcome
+
+
+class Haggle(AECEnv):
+    """A seller names prices for ever, and the buyer pays each. Only the buyer has a mask."""
+
+    metadata: ClassVar = {}
+    possible_agents = ("seller", "buyer")
+
+    def __init__(self, forgets=None, final=0):
+        self.forgets, self.final = forgets, final
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    def action_space(self, agent):
+        return spaces.Box(1, 2, (1,), np.float32) if agent == "seller" else spaces.Discrete(2)
+
+    def observe(self, agent):
+        return self.final if agent == "seller" and self.time == 3 else 0
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents, self.agent_selection = 0, [*self.possible_agents], "seller"
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0)
+        self.terminations = self.truncations = dict.fromkeys(self.agents, False)
+        self.infos = {"seller": {}, "buyer": {"action_mask": np.int8([0, 1])}}
+        if self.forgets:
+            del getattr(self, self.forgets)["buyer"]
+
+    def step(self, action):
+        self.time += 1
+        self._cumulative_rewards[self.agent_selection] = 0
+        if self.agent_selection == "buyer":
+            assert action == 1
+            self._cumulative_rewards = {"seller": 1, "buyer": -1}
+        self.agent_selection = self.agents[self.time % 2]
 
 
 class RockPaperScissors(outrider.CompiledEnv):

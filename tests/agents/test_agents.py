@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from games import RockPaperScissors, Script, Signal
+from games import Haggle, RockPaperScissors, Script, Signal
 from helpers import assert_same_run, envs_of, random_steps, rows, saved, summary, trainer_for
 
 import outrider
@@ -232,6 +232,48 @@ def test_a_broken_contract_names_the_agent_and_the_rule(fault, rule, opened):
     with pytest.raises((RunError, UsageError), match=rule) as raised:
         list(random_steps(opened(envs_of(lambda: Signal(fault))), 600))
     assert "agent 'listener'" in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["infos", "terminations", "_cumulative_rewards"])
+def test_an_agent_that_a_turn_based_game_forgets_is_named(name, opened):
+    with pytest.raises(RunError, match=f"agent 'buyer'.*`{name}`"):
+        list(random_steps(opened(envs_of(lambda: Haggle(forgets=name))), 2))
+
+
+@pytest.mark.parametrize("last", [2, np.nan, [0, 0]])
+def test_a_truncated_agents_last_observation_is_checked(last, opened):
+    with pytest.raises(UsageError, match="last observation of the agent 'seller'"):
+        list(random_steps(opened(envs_of(lambda: Haggle(final=last), max_episode_steps=3)), 3))
+
+
+def test_only_one_of_the_agents_may_have_a_mask():
+    agent = outrider.load(train(Haggle, max_episode_steps=8, eval_every=0))
+    assert 1 <= agent.predict(0, agent="seller")[0] <= 2
+    assert agent.predict(0, agent="buyer", action_masks=[0, 1])[0] == 1
+    with pytest.raises(UsageError, match="action_masks"):
+        agent.predict(0, agent="buyer")
+
+
+def test_a_game_that_an_evaluation_cuts_short_keeps_its_returns():
+    scores = {"episodes": 2, "max_episode_steps": 7}
+    train(Haggle(), num_envs=1, num_steps=64, eval=scores, eval_every=64)
+    assert rows("run")[-1]["eval/return_seller_mean"] == 3
+
+
+def test_the_magnet_takes_the_log_ratio_to_a_slow_average_from_the_reward(opened):
+    settings = {"agents": {"magnet": 0.5}, "reward": {"scaling": "none"}}
+    trainer = opened(trainer_for("KuhnPoker-v1", **settings))
+    stream, head = trainer.streams["reward"], trainer.network.policy_head
+    with torch.no_grad():
+        _, bias = (parameter.zero_() for parameter in head.parameters())
+        rollout = trainer.collector.collect()
+        np.testing.assert_allclose(stream.score(rollout)[0], rollout.rewards, atol=1e-6)
+        bias[0] = 2
+        trainer.collector.queue.clear()
+        rollout = trainer.collector.collect()
+    own, slow = (torch.tensor([logit, 0.0]).log_softmax(0) for logit in (2, 0.1 * 2))
+    expected = rollout.rewards - 0.5 * (own - slow)[rollout.actions[..., 0].long()].numpy()
+    np.testing.assert_allclose(stream.score(rollout)[0], expected, atol=1e-5)
 
 
 def test_a_run_is_saved_when_the_contract_breaks():

@@ -25,6 +25,7 @@ from outrider.envs.reading import (
     cost_of,
     read_observation,
     read_step,
+    read_turn,
     scalars_of,
     with_sums,
 )
@@ -136,7 +137,7 @@ class GymnasiumBackend:
             if costs is not None:
                 costs.append(cost_of(info))
             if self.task.agents:
-                turns.append(info.pop(TURN))
+                turns.append(read_turn(self.spaces, info.pop(TURN)))
             if done:
                 final_obs.append(observation)
                 infos.append(with_sums(scalars_of(info), self.sums[i], signals))

@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from outrider.envs.contract import TERMINATED, TRUNCATED, TURN, Turn
-from outrider.envs.episodes import return_key
 from outrider.errors import RunError, UsageError
 from outrider.spaces.agents import STATE, Agents
 from outrider.spaces.fields import MASK
@@ -36,11 +36,11 @@ def is_game(env: Any) -> bool:
 
 def adapt(game: Any, limit: int | None) -> "GameEnv":
     """Return the adapter for a game, which is truncated after `limit` calls of its `step`."""
-    return (TurnBasedGame if hasattr(game, "last") else ParallelGame)(game, limit)
+    return (TurnBasedGame if hasattr(game, "agent_iter") else ParallelGame)(game, limit)
 
 
 class GameEnv(gym.Env[Any, Any], ABC):
-    """Checks PettingZoo's contract, and keeps each agent's return."""
+    """Shows each agent its own view in turn, and checks PettingZoo's contract."""
 
     def __init__(self, game: Any, limit: int | None) -> None:
         self.game, self.limit, self.raw = game, limit, getattr(game, "unwrapped", game)
@@ -52,16 +52,16 @@ class GameEnv(gym.Env[Any, Any], ABC):
         self.ids = self._possible_agents()
         self.indices = {agent: i for i, agent in enumerate(self.ids)}
         seen, done = (self._spaces(name) for name in ("observation_space", "action_space"))
-        has_masks = any(isinstance(s, gym.spaces.Dict) and MASK in s.spaces for s in seen) or any(
-            isinstance(part, Mapping) and MASK in part for v in self.views.values() for part in v
-        )
+        infos = game.infos.values() if isinstance(self, TurnBasedGame) else ()  # of all agents
+        parts = [*seen, *chain(*self.views.values()), *infos]
+        has_masks = any(isinstance(part, Mapping) and MASK in [*part] for part in parts)
         self.agents = Agents(tuple(map(str, self.ids)), seen, done, None, has_masks)
         self.agents = replace(self.agents, state=self._state_space())
         self.observation_space = self.agents.observation_space
         self.action_space = self.agents.action_space
 
     def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[Any, State]:
-        self.returns, self.steps, self.finished = np.zeros(len(self.ids)), 0, set()
+        self.steps, self.finished = 0, set()
         self.players: set[Any] = set()  # those that have been in this episode
         self._state: Any = None
         self._begin(seed)
@@ -73,14 +73,12 @@ class GameEnv(gym.Env[Any, Any], ABC):
         self.players.add(agent)
         del self.views[agent]
         self._move(agent, self.agents.action(self.indices[agent], action))
-        self.returns += self.turn.rewards
         info = self.info | {TURN: self.turn}
         if self.views:
             self._shown = self._observation(self._mover(), *self.views[self._mover()])
         else:
             for agent in self.players - self.finished:
                 raise broken(agent, "left the game, and was neither terminated nor truncated")
-            info |= dict(zip(map(return_key, self.ids), self.returns.tolist(), strict=True))
         is_truncated = not self.views and TRUNCATED in self.turn.endings
         is_terminated = not self.views and not is_truncated
         return self._shown, float(self.turn.rewards.mean()), is_terminated, is_truncated, info
@@ -188,17 +186,15 @@ class TurnBasedGame(GameEnv):
         self.game.reset(seed=seed)
         self.views = {}
         if self.game.agents:
-            observation, *_, info = self.game.last()
-            self.views[self.game.agent_selection] = observation, info
+            agent, *_, info = self._selected()
+            self.views[agent] = self.game.observe(agent), info
 
     def _move(self, agent: Any, action: Any) -> None:
         game = self.game
         game.step(action)
         is_late = self._stepped()
         while game.agents:
-            if (agent := game.agent_selection) not in game.agents or agent in self.finished:
-                raise broken(agent, "is selected, though it has finished or is not in `agents`")
-            _, reward, terminated, truncated, info = game.last(observe=False)
+            agent, reward, terminated, truncated, info = self._selected()
             if not (terminated or truncated):
                 break
             self._pay(agent, reward, info)
@@ -211,6 +207,18 @@ class TurnBasedGame(GameEnv):
         elif game.agents:
             self._pay(agent, reward, info)
             self.views[agent] = game.observe(agent), info
+
+    def _selected(self) -> tuple[Any, ...]:
+        """Return the agent whose turn it is, and its reward, termination, truncation and info."""
+        if (agent := self.game.agent_selection) not in self.game.agents or agent in self.finished:
+            raise broken(agent, "is selected, though it has finished or is not in `agents`")
+        try:
+            return agent, *self.game.last(observe=False)[1:]
+        except KeyError:
+            for name in ("_cumulative_rewards", "terminations", "truncations", "infos"):
+                if agent not in getattr(self.game, name):
+                    raise broken(agent, f"is in `agents`, so it must be in `{name}`") from None
+            raise
 
 
 class ParallelGame(GameEnv):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from outrider.envs.batches import on_host
+from outrider.envs.contract import TRUNCATED, Turn
 from outrider.envs.episodes import COST, SUM
 from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
@@ -69,6 +70,27 @@ def read_observation(spaces: Spaces, env: Env, observation: Any, info: State) ->
     if isinstance(observation, dict | tuple) and (warning := spaces.undeclared(observation)):
         warnings.warn(warning, stacklevel=1)
     return arrays
+
+
+def read_turn(spaces: Spaces, turn: Turn) -> Turn:
+    """Return a game's turn, with each truncated agent's last observation read and checked."""
+    for agent, final in enumerate(turn.final_obs) if TRUNCATED in turn.endings else ():
+        if final is None:
+            continue
+        assert spaces.agents
+        where = f"in the last observation of the agent {spaces.agents.names[agent]!r}"
+        try:
+            turn.final_obs[agent] = arrays = spaces.read_one(final)
+            for field in spaces.frames:
+                if field.is_invalid(arrays[field.name]) is not None:
+                    raise MisfitError(field.complaint(arrays[field.name][0]))
+        except MisfitError as error:
+            raise MisfitError(
+                f"{where}, {error} A truncated agent needs it, for its value."
+            ) from None
+        if spaces.masked:
+            arrays[MASK] = np.ones((1, *spaces.mask.shape), bool)
+    return turn
 
 
 def scalars_of(info: State) -> State:

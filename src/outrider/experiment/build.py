@@ -193,7 +193,7 @@ def _collector(
         frozen = engine.actor(build_network(config, spaces, code, engine), rng)
         players = SelfPlay(actor, frozen, resolved(config.agents.sides), envs.num_envs, rng)
     length = resolved(config.network.sequence_length)
-    queue = TransitionQueue(spaces, players.own, num_steps, length)
+    queue = TransitionQueue(players.own, num_steps, length)
     return Collector(envs, players, num_steps, device, pinned, queue)
 
 

@@ -8,8 +8,6 @@ from outrider.rollout.actors import Decisions
 from outrider.rollout.frames import FrameBuffer
 from outrider.rollout.storage import Rollout
 from outrider.spaces.agents import AGENT
-from outrider.spaces.fields import MASK
-from outrider.spaces.spaces import Spaces
 from outrider.state import Stateful
 from outrider.types import Array, Arrays, State
 
@@ -32,8 +30,8 @@ class TransitionQueue(Stateful):
 
     saved = ("rows", "packed")
 
-    def __init__(self, spaces: Spaces, learns: Array, num_steps: int, sequence_length: int) -> None:
-        self.spaces, self.learns, self.size = spaces, learns, num_steps * len(learns)
+    def __init__(self, learns: Array, num_steps: int, sequence_length: int) -> None:
+        self.learns, self.size = learns, num_steps * len(learns)
         self.run = sequence_length  # so many of a slot's transitions stay together
         self.height = sequence_length if sequence_length > 1 else num_steps
         self.clear()
@@ -128,10 +126,7 @@ class TransitionQueue(Stateful):
         rows["terminated"][ending] = turn.endings.ravel()[slots] == TERMINATED
         for row, final in zip(ending, turn.final_obs.ravel()[slots], strict=True):
             if final is not None:
-                frame = self.spaces.read_one(final)
-                if self.spaces.masked:
-                    frame[MASK] = np.ones((1, *self.spaces.mask.shape), bool)
-                rows["frames"][row, 1] = pool.add(frame)[0]
+                rows["frames"][row, 1] = pool.add(final)[0]
 
     def _runs(self) -> Array:
         """Return the complete rows as [runs, run], by slot and then by time."""

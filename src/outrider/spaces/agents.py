@@ -80,6 +80,12 @@ class Agents:
         """Return an agent's own part of an action in the joint space."""
         return joint[self.names[self._actors[index]]] if any(self._actors) else joint
 
+    def needs_mask(self, index: int) -> bool:
+        """Return whether the game gives this agent masks, as far as the spaces tell."""
+        declared = [isinstance(own, spaces.Dict) and MASK in [*own] for own in self.observations]
+        is_masked = declared[index] if any(declared) else self.has_masks
+        return is_masked and len(self._options[index]) > 0
+
     def identify(self, name: object, observation: Any) -> tuple[int, tuple[int, ...]]:
         """Return which agent an observation is for, and the shape of its batch.
 
