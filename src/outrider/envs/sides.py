@@ -22,6 +22,11 @@ ALLIED = 0.9  # the correlation of team-mates' returns
 class Survey(NamedTuple):
     sides: tuple[int, ...]  # of each agent
     length: float  # of an episode, in steps
+    is_timed: bool  # whether most episodes are truncated
+
+    @property
+    def compete(self) -> bool:
+        return len({*self.sides}) > 1
 
 
 def survey(task: Task, sides: tuple[int, ...] | None = None) -> Survey:
@@ -32,14 +37,18 @@ def survey(task: Task, sides: tuple[int, ...] | None = None) -> Survey:
     assert task.agents
     seeds = Seeds(0, Purpose.PROBE)
     rng, returns, steps = seeds.generator(), [np.zeros(len(task.agents.names))], 0
+    truncations = 0
     with closing(open_envs(task, 1, seeds)) as envs, suppress(RunError):
         envs.reset()
         while len(returns) <= EPISODES and steps < STEPS * (1 if np.any(returns) else PATIENCE):
             step, _ = envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
             returns[-1], steps = returns[-1] + step.signals["rewards"][0], steps + 1
-            returns += [0 * returns[-1]] if step.done[0] else []
+            if step.done[0]:
+                returns.append(0 * returns[-1])
+                truncations += not step.terminated[0]
     whole = returns[:-1] or returns
-    return Survey(sides or sides_of(np.array(whole)), max(steps / len(whole), 1))
+    length, is_timed = max(steps / len(whole), 1), 2 * truncations > len(whole)
+    return Survey(sides or sides_of(np.array(whole)), length, is_timed)
 
 
 def describe_sides(names: Sequence[str], sides: Sequence[int]) -> str:

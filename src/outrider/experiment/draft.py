@@ -83,7 +83,7 @@ def _preset_for(task: Task, asked: Config, layers: Sequence[Layer], game: Survey
     rollout, wanted = merge([preset]).rollout, merge([preset, *layers]).rollout
     fitted: Values = {NUM_ENVS: task.size} if task.size else {}
     num_envs = task.size or wanted.num_envs
-    fitted |= games.fitted_to(game, asked) if game else {}
+    fitted |= games.fitted_to(game, task, asked) if game else {}
     if name in RECIPE:
         fitted[NUM_STEPS] = max(ROLLOUT // num_envs // MIN_STEPS, 1) * MIN_STEPS
         fitted[NUM_STEPS] *= min(len(game.sides), games.MAX_ROUND) if game else 1

@@ -4,30 +4,50 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from outrider.config.schema import Config
+from outrider.config.layers import Layer
+from outrider.config.schema import ALGORITHMS, Config
 from outrider.envs.sides import Survey
 from outrider.envs.task import Task
+from outrider.spaces.spaces import Spaces
 from outrider.types import Values
 
 EVALUATED_STEPS, MIN_EPISODES, MAX_EPISODES = 10_000, 10, 400  # against each opponent
-GAMES, BUDGETS = 400_000, (2_000_000, 8_000_000)  # of self-play; its least and most steps
+GAMES, BUDGETS = 400_000, (2_000_000, 6_000_000)  # of self-play; its least and most steps
 MAX_ROUND = 8  # a rollout is longer by the number of agents, up to this
+HORIZONS = (10, 100)  # the least and the most moves that a time limit lets an agent look ahead
 EPISODIC_BONUSES = ("count", "noveld", "e3b", "etd")
 
 
 def preset_for(found: Survey) -> str:
-    return "self-play" if len({*found.sides}) > 1 else "team"
+    return "self-play" if found.compete else "team"
 
 
-def fitted_to(found: Survey, asked: Config) -> Values:
-    """Return the settings that follow from a game's sides and length."""
+def fitted_to(found: Survey, task: Task, asked: Config) -> Values:
+    """Return the settings that follow from a game's sides, length and spaces."""
     episodes = int(np.clip(EVALUATED_STEPS / found.length, MIN_EPISODES, MAX_EPISODES))
     fitted: Values = {"agents.sides": found.sides, "eval.episodes": episodes}
-    if len({*found.sides}) > 1 and not asked.preset:  # longer games have more to learn
-        fitted["run.total_steps"] = int(np.clip(round(GAMES * found.length, -6), *BUDGETS))
     # Against random play the return soon stops rising, but a user's goal is in its terms.
-    if len({*found.sides}) > 1 and asked.eval.stop_at_return is None:
+    if found.compete and asked.eval.stop_at_return is None:
         fitted["eval.metric"] = "rating"
+    if asked.preset not in (None, preset_for(found)):
+        return fitted
+    # On average a move has half of its agent's others after it. Values beyond the limit are noise.
+    if found.is_timed and (horizon := found.length / len(found.sides) / 2) < HORIZONS[1]:
+        fitted["reward.gamma"] = round(1 - 1 / max(horizon, HORIZONS[0]), 3)
+    if found.compete:
+        fitted |= _for_self_play(found, task.with_settings(asked.env).spaces(), asked)
+    return fitted
+
+
+def _for_self_play(found: Survey, spaces: Spaces, asked: Config) -> Values:
+    # Longer games have more to learn.
+    fitted: Values = {"run.total_steps": int(np.clip(round(GAMES * found.length, -6), *BUDGETS))}
+    if spaces.actions.num_continuous:  # a Gaussian's entropy has no bound, so it would never narrow
+        usual = Layer.from_preset("default").values
+        for algo in ALGORITHMS:
+            fitted |= {f"{algo}.ent_coef": usual[f"{algo}.ent_coef"], f"{algo}.ent_coef_end": 0.0}
+    elif not (spaces.critic_keys or asked.network.critic_hidden or asked.ppo.separate_optimizers):
+        fitted["ppo.shared_network"] = True  # at half the cost
     return fitted
 
 
