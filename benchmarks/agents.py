@@ -1,6 +1,6 @@
 """Train each task with several agents at the default settings, and record its score.
 
-    python benchmarks/agents.py [TASK ...] [--seeds 0 1 2]
+    python benchmarks/agents.py [TASK ...] [--seeds 0 1 2] [--total-steps N]
 
 Run it again to go on: a recorded seed is skipped, and an unfinished run resumes.
 """
@@ -40,17 +40,19 @@ TASKS = {  # the environment, what is measured, and its judge
 }
 
 
-def measure(task, seed):
+def measure(task, seed, steps):
     (env, what, judge), commit = TASKS[task], records.current_commit()
     folder, began = RUNS / f"{task}-{seed}", time.process_time()
     was_begun = folder.exists()
-    run = outrider.train(env, seed=seed, threads=1, device="cpu", run_dir=folder, resume="auto")
+    settings = {"seed": seed, "threads": 1} | ({"total_steps": steps} if steps else {})
+    flags = (f"--{key.replace('_', '-')} {value}" for key, value in settings.items())
+    run = outrider.train(env, device="cpu", run_dir=folder, resume="auto", **settings)
     if run.summary["status"] != "finished":
         raise SystemExit(f"{folder} was stopped. Run this again to go on.")
     records.save(
         FILE,
         f"{task}/{seed}",
-        command=f"outrider train {env} --seed {seed} --threads 1",
+        command=" ".join(["outrider train", env, *flags]),
         commit=commit,
         steps=run.summary["steps"],
         seconds=run.summary["seconds"],
@@ -64,13 +66,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)}; by default all")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--total-steps", type=int, help="by default, each task's own budget")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"there is no task {', '.join(unknown)}")
     for task in arguments.tasks or TASKS:
         for seed in arguments.seeds:
             if f"{task}/{seed}" not in records.load(FILE):
-                measure(task, seed)
+                measure(task, seed, arguments.total_steps)
         scores = [records.load(FILE)[f"{task}/{seed}"]["score"] for seed in arguments.seeds]
         print(f"{task}: {TASKS[task][1]} {statistics.median(scores):.4g}, the median of {scores}")
 
