@@ -1,6 +1,7 @@
 """Write measured figures into the manual, between each pair of comments that names a table."""
 
 import re
+from itertools import groupby
 from statistics import median
 
 import records
@@ -195,6 +196,23 @@ def projection():
 def batched():
     result = records.load("batched")["hover"]
     return f"{markdown(result['headings'], result['rows'])}\n\nHardware: {result['cpu']}."
+
+
+def agents():
+    def row(runs):
+        minutes = [run["cpu_seconds"] / 60 for run in runs if run["cpu_seconds"]]
+        return (
+            f"`{runs[0]['command'].split()[2]}`",
+            runs[0]["measure"].capitalize(),
+            spread([run["score"] for run in runs], ".3g"),
+            len(runs),
+            ", ".join(dict.fromkeys(steps(run["steps"]) for run in runs)),
+            f"{median(minutes):.1f}" if minutes else "",
+        )
+
+    tasks = groupby(sorted(records.load("agents").items()), lambda item: item[0].split("/")[0])
+    rows = [row([run for _, run in runs]) for _, runs in tasks]
+    return markdown("Game; Measure; Result; Seeds; Steps; CPU minutes", rows)
 
 
 def growth():

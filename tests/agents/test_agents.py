@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from games import Haggle, RockPaperScissors, Script, Signal
-from helpers import assert_same_run, envs_of, random_steps, rows, saved, summary, trainer_for
+from helpers import assert_same_run, envs_of, plan, random_steps, rows, saved, summary, trainer_for
 
 import outrider
 from outrider.envs.sides import sides_of
@@ -193,6 +193,18 @@ def test_a_competitive_run_is_scored_against_others(command):
     with pytest.raises(UsageError, match="player_0, player_1"):
         outrider.load("run0").predict(np.zeros((3, 3, 2)), action_masks=np.ones(9))
     outrider.export("run0", "policy.c", quiet=True)
+
+
+def test_the_defaults_suit_the_game():
+    def config(env, **settings):
+        return plan(env, **settings).config
+
+    timed = [config(Haggle, max_episode_steps=limit).reward.gamma for limit in (4, 50)]
+    assert timed == [0.9, 0.92]  # an agent has 2 moves, or 25
+    assert config(Signal).reward.gamma is None  # it terminates, so the discount stays at auto
+    assert config(Haggle, max_episode_steps=4).ppo.ent_coef == config("Pendulum-v1").ppo.ent_coef
+    assert config("KuhnPoker-v1").ppo.shared_network
+    assert not config("KuhnPoker-v1", network={"critic_hidden": [8]}).ppo.shared_network
 
 
 def test_a_rating_is_elos():
