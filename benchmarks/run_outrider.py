@@ -6,6 +6,7 @@ Usage: run_outrider.py WORKLOAD THREADS [updates=N] [SETTING=VALUE...]
 import sys
 import tempfile
 import time
+import zlib
 
 import psutil
 from safetensors import safe_open
@@ -54,6 +55,7 @@ with tempfile.TemporaryDirectory() as folder:
     with safe_open(f"{folder}/checkpoints/latest.safetensors", "np") as file:
         moments = [key for key in file.keys() if key.endswith("/square") and "bonus" not in key]  # noqa: SIM118
         weights = sum(file.get_slice(key).get_shape()[0] for key in moments)
+        checksum = zlib.crc32(b"".join(file.get_slice(key)[:1000].tobytes() for key in moments))
 split = {
     part: 1e6 * sum(row[f"time/{part}"] for row in rows) / len(rows) / rollout for part in PARTS
 }
@@ -61,4 +63,4 @@ ends = {
     name: [len(part) / sum(1 / row["time/sps"] for row in part), part[-1]["resident"]]
     for name, part in (("first", rows[:tenth]), ("last", rows[-tenth:]))
 }
-report(marks, workload.untimed * rollout, weights=weights, **split, **ends)
+report(marks, workload.untimed * rollout, weights=weights, checksum=checksum, **split, **ends)

@@ -1,4 +1,4 @@
-"""One workload on Stable-Baselines3 or SBX, set up as their documentation has it.
+"""One workload on Stable-Baselines3, sb3-contrib or SBX, set up as their documentation has it.
 
 Usage: run_peer.py WORKLOAD THREADS
 """
@@ -16,6 +16,7 @@ if threads == 1:
 import torch  # noqa: E402
 from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env  # noqa: E402
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim  # noqa: E402
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor  # noqa: E402
 from stable_baselines3.common.vec_env import VecFrameStack  # noqa: E402
 from torch import nn  # noqa: E402
@@ -35,6 +36,18 @@ class GridCNN(BaseFeaturesExtractor):
         return self.layers(hot)
 
 
+class MLP(BaseFeaturesExtractor):
+    """The layers that come before Outrider's LSTM."""
+
+    def __init__(self, space):
+        super().__init__(space, features_dim=64)
+        first = nn.Linear(get_flattened_obs_dim(space), 64)
+        self.layers = nn.Sequential(nn.Flatten(), first, nn.Tanh(), nn.Linear(64, 64), nn.Tanh())
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
 class Marks(BaseCallback):
     def __init__(self):
         super().__init__()
@@ -50,6 +63,10 @@ class Marks(BaseCallback):
 
 
 def environments_and_policy():
+    if workload.peer == "sb3-contrib":
+        options = {"features_extractor_class": MLP, "share_features_extractor": False}
+        options |= {"lstm_hidden_size": 64, "net_arch": []}
+        return make_vec_env(workload.env, workload.num_envs, seed=0), "MlpLstmPolicy", options
     if workload.network == "mlp":
         return make_vec_env(workload.env, workload.num_envs, seed=0), "MlpPolicy", {}
     if workload.network == "grid":
@@ -66,6 +83,8 @@ def environments_and_policy():
 
 if workload.peer == "sbx":
     from sbx import PPO
+elif workload.peer == "sb3-contrib":
+    from sb3_contrib import RecurrentPPO as PPO
 else:
     from stable_baselines3 import PPO
 

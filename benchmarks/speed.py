@@ -12,7 +12,16 @@ from statistics import median
 
 import records
 import torch
-from workloads import COMMANDS, ENVIRONMENT, PEERS, RELEASE_COMMIT, WORKLOADS, measure, processor
+from workloads import (
+    COMMANDS,
+    ENVIRONMENT,
+    PEERS,
+    RELEASE_COMMIT,
+    WORKLOADS,
+    Peer,
+    measure,
+    processor,
+)
 
 from outrider.system.machine import usable_cpus
 
@@ -20,17 +29,22 @@ from outrider.system.machine import usable_cpus
 def compare(name, peers, release, repeats):
     """Ours and theirs in turn. A first round finds each side's better number of threads."""
     workload = WORKLOADS[name]
-    theirs = {"path": release} if workload.peer == "release" else {"python": peers}
-    sides = {"ours": ("run_outrider.py", {}), "theirs": (PEERS[workload.peer].script, theirs)}
+    ours, peer = Peer("Outrider", threads=workload.threads), PEERS[workload.peer]
+    theirs = {"python": peers} if peer.script != ours.script else {}
+    theirs |= {"path": release} if workload.peer == "release" else {}
     counts = {usable_cpus()} if workload.network == "nature" else {1, usable_cpus()}
     runs = defaultdict(list)
     for _ in range(repeats):
-        for side, (script, where) in sides.items():
-            tried = [runs[side][0]["threads"]] if runs[side] else counts
-            each = [{**measure(script, name, n, **where), "threads": n} for n in tried]
-            runs[side].append(max(each, key=lambda run: run["sps"]))
-    alone = max(measure("run_simulator.py", name, n)["sps"] for n in counts)
-    return {**runs, "simulator": alone}
+        for key, side, where in [("ours", ours, {}), ("theirs", peer, theirs)]:
+            threads = runs[key][0]["threads"] if runs[key] else side.threads
+            tried = [
+                measure(side.script, name, n, *side.settings, **where) | {"threads": n}
+                for n in ([threads] if threads else counts)
+            ]
+            runs[key].append(max(tried, key=lambda run: run["sps"]))
+    if workload.is_profiled:
+        runs["simulator"] = max(measure("run_simulator.py", name, n)["sps"] for n in counts)
+    return runs
 
 
 def time_command(name, release, repeats):

@@ -19,7 +19,9 @@ PARTS = ("simulator", "acting", "bonus", "update", "recording")
 
 class Peer(NamedTuple):
     title: str
-    script: str
+    script: str = "run_outrider.py"
+    settings: tuple[str, ...] = ()  # where the peer is Outrider itself
+    threads: int | None = None  # by default, its better number
 
 
 PEERS = {
@@ -28,7 +30,11 @@ PEERS = {
     "pufferlib": Peer("PufferLib", "run_pufferlib.py"),
     "sbx": Peer("SBX", "run_peer.py"),
     "sb3": Peer("SB3", "run_peer.py"),
-    "release": Peer(f"Outrider {RELEASE}", "run_outrider.py"),
+    "sb3-contrib": Peer("RecurrentPPO", "run_peer.py"),
+    "release": Peer(f"Outrider {RELEASE}"),
+    "one-thread": Peer("One thread", threads=1),
+    "two-threads": Peer("Two threads", threads=2),
+    "no-memory": Peer("No memory", settings=("memory=none",)),
 }
 
 
@@ -45,10 +51,16 @@ class Workload:
     timed: int
     own: tuple[str, ...] = ()  # more settings, for Outrider alone
     held_out: bool = False  # never looked at while making Outrider quicker
+    threads: int | None = None  # Outrider's. By default, its better number
 
     @property
     def rollout(self):
         return self.num_envs * self.num_steps
+
+    @property
+    def is_profiled(self):
+        """Whether its time is set beside its limits. Variants of other rows and memory are not."""
+        return not (self.threads or self.peer in ("pufferlib", "no-memory", "sb3-contrib"))
 
 
 GRID, GAME = "MiniGrid-KeyCorridorS3R3-v0", "ALE/MontezumaRevenge-v5"
@@ -58,18 +70,28 @@ BODY = Workload("HalfCheetah-v5", 8, 256, 64, 10, "mlp", "sbx", 2, 10)
 PONG = Workload("PongNoFrameskip-v4", 8, 128, 256, 4, "nature", "sb3", 1, 3)
 COMPILED = "outrider/CartPole-v1"
 WIDE = Workload(COMPILED, 1024, 64, 4096, 1, "mlp", "rejax", 5, 40)
+CARTPOLE = Workload("CartPole-v1", 8, 32, 256, 20, "mlp", "rejax", 20, 400)
+GRID_PRESET = Workload(GRID, 64, 32, 256, 3, "grid", "release", 2, 30)
+GRU = {"own": ("memory=gru",), "peer": "no-memory"}
+POPGYM, LSTM = "popgym:popgym-RepeatPreviousEasy-v0", ("memory=lstm", "network.sequence_length=128")
 WORKLOADS = {
     "pendulum": Workload("Pendulum-v1", 8, 256, 64, 10, "mlp", "rltools", 2, 40),
-    "cartpole": Workload("CartPole-v1", 8, 32, 256, 20, "mlp", "rejax", 20, 400),
-    "compiled": Workload(COMPILED, 8, 32, 256, 20, "mlp", "rejax", 20, 400),
+    "cartpole": CARTPOLE,
+    "cartpole-gru": replace(CARTPOLE, **GRU, timed=200),
+    "compiled": replace(CARTPOLE, env=COMPILED),
     "compiled-wide": WIDE,
     "compiled-wide-pufferlib": replace(WIDE, peer="pufferlib"),
+    "compiled-wide-threads": replace(WIDE, peer="one-thread", threads=2),
+    "popgym-lstm": Workload(POPGYM, 8, 128, 256, 4, "mlp", "sb3-contrib", 1, 6, LSTM),
     "halfcheetah": BODY,
     "ant": replace(BODY, env="Ant-v5", held_out=True),
     "swimmer": replace(BODY, env="Swimmer-v5", held_out=True),
     "minigrid": Workload(GRID, 64, 64, 512, 3, "grid", "sb3", 1, 6, VIEW_ALONE),
-    "minigrid-preset": Workload(GRID, 64, 32, 256, 3, "grid", "release", 2, 30),
+    "minigrid-preset": GRID_PRESET,
+    "minigrid-gru": replace(GRID_PRESET, **GRU),
     "pong": PONG,
+    "pong-threads": replace(PONG, peer="two-threads", threads=8),
+    "breakout": replace(PONG, env="BreakoutNoFrameskip-v4"),
     "qbert": replace(PONG, env="QbertNoFrameskip-v4", held_out=True),
     "riverraid": replace(PONG, env="RiverraidNoFrameskip-v4", held_out=True),
     "montezuma": Workload(GAME, 128, 128, 2048, 4, "nature", "sb3", 0, 1, RND),
