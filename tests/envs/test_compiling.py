@@ -48,7 +48,7 @@ def helper(self, state, rng):
 
 class Game(Puck):
     def __init__(self):
-        self.table, self.count = np.ones(3), 0
+        self.table, self.count, self.walls = np.ones(3), 0, []
 
     def at(self, index):
         return self.table[index]
@@ -110,6 +110,7 @@ def test_any_edit_changes_the_key_and_a_parameter_does_not(game):
 
 def test_numpy_calls_that_numba_lacks_are_supplied(game):
     line = "return np.linalg.norm(np.clip(self.table * 9, None, 2)) + np.clip(5.0, 0, 1)"
+    line += " + sum([wall for wall in self.walls])"  # an empty list
     assert first_reward(game(line)) == pytest.approx(12**0.5 + 1)
 
 
@@ -125,6 +126,7 @@ REFUSED = {
     "one bound": ("return rng.integers(3)", r"integers\(a, b\)"),
     "in a method": ("return self.at(0.5)", "must be an int"),
     "mixed": ("state[:] = 1, 0.5; return 0.0", "one type"),
+    "keyword": ("return self.at(index=0)", "positional arguments"),
     "import": ("import os; return 0.0", "unsupported opcode"),
     "unsafe numpy": ("return np.random.rand()", "global generator. Draw from rng"),
     "unsafe random": ("return random.gauss(0, 1)", "global generator. Draw from rng"),
@@ -140,6 +142,11 @@ def test_what_cannot_compile_is_named_with_its_line(game, name):
     assert not Path("run").exists()
     number, line = (17, "return self.table[index]") if name == "in a method" else (10, line)
     assert f"game.py, line {number}:\n    {line}\n" in str(caught.value)
+
+
+def test_what_numba_computes_otherwise_is_refused(game):
+    with pytest.raises(outrider.UsageError, match=r"reward has 0.0 when compiled, but 0.125 as Py"):
+        train(game("return 2 ** -len(self.table)"))
 
 
 def rebinding(self, state, action, rng):

@@ -29,6 +29,11 @@ from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array, Arrays, Progress, State
 
 EMPTY = np.zeros(0, np.int64)
+COMPARED_STEPS = 200
+DIFFERENCES = (
+    "When compiled, an int has 64 bits, an int to a negative power is 0, a small NumPy int is"
+    " widened, ~ negates a bool, and a long list is an array. Write it so that both agree."
+)
 
 
 def find(family: Family, factory: Factory | None) -> Task:
@@ -181,6 +186,34 @@ class CompiledBackend:
                 array[:] = saved
 
         return undo
+
+    def compare_with_python(self) -> None:
+        """Take some random steps both compiled and as Python, and raise if the two differ.
+
+        numba gives a few expressions another value, and some of Python's errors a number.
+        """
+        rng, steps, name = self.seeds.generator(), self.steps, type(self.env).__name__
+        results = {"state": self.batch.states, "reward": steps.rewards}
+        results |= {"termination": steps.terminated, "observation": steps.observations}
+        results |= {"action mask": steps.masks}
+        self.reset()
+        for t in range(COMPARED_STEPS):
+            masks = steps.masks[0] if self.spaces.masked else None
+            steps.actions[0] = self.spaces.actions.sample(rng, len(self.everyone), masks)
+            undo = self.undoing()
+            self._step(self.everyone, only_resets=not t)
+            self._observations(slice(None))  # in a game, it checks whose turn it is
+            compiled = {key: values.copy() for key, values in results.items()}
+            undo()
+            with self.watchdog, naming_the_line(self.env), np.errstate(all="ignore"):
+                play(self.env, *self._arguments(self.everyone, only_resets=not t))
+            for key, python in results.items():
+                differs = ~np.isclose(compiled[key], python, 1e-3, 1e-5, equal_nan=True)
+                if differs.any():
+                    raise UsageError(
+                        f"{name}'s {key} has {compiled[key][differs][0]} when compiled, but"
+                        f" {python[differs][0]} as Python, after {t} random steps. {DIFFERENCES}"
+                    )
 
     def _observations(self, rows: Array | slice) -> Arrays:
         steps, count = self.steps, len(self.env.possible_agents)

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from enum import Enum
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
@@ -28,6 +28,9 @@ from outrider.system.child import obstacle_to_sending
 from outrider.system.seeds import Purpose, Seeds
 from outrider.system.watchdog import HangError
 from outrider.types import State
+
+if TYPE_CHECKING:  # numba is slow to import
+    from outrider.envs.compiled_backend import CompiledBackend
 
 STEPS, LONG_STEPS = 8, 1024
 RESETS = 16  # of a second environment: one alone may happen to leave a shared world as it was
@@ -68,7 +71,8 @@ def probe(task: Task, num_envs: int, may_isolate: bool = True) -> Probe:
     if task.simulator:
         return Probe(replace(task, shared=_changed_by_code(first_env(task.simulator.env))), [])
     if task.backend == "compiled":  # so that what cannot compile is refused before the run begins
-        open_envs(task, 1, SEEDS).close()
+        with closing(open_envs(task, 1, SEEDS)) as envs:
+            cast("CompiledBackend", envs.backend).compare_with_python()
     if not task.is_users:
         return Probe(task, [])
     if task.sharing == "isolated":

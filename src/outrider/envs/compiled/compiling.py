@@ -27,9 +27,12 @@ USE_RNG = (
 IN_STATE = "Keep all that changes in `state`. Parameters, tables and constants are read-only."
 REMEDIES = {  # by a pattern in numba's message
     r"Generator|'(np_random|_?rng)'": USE_RNG,
-    r"'state' of|read-only|STORE_GLOBAL|setitem\(readonly|Cannot modify": IN_STATE,
+    r"'state' of|read-only|STORE_GLOBAL|setitem\(readonly|Cannot modify|attribute 'args'": IN_STATE,
     r"slice<a:b>, Tuple": "Give the items of the tuple one type, as with float(...).",
+    r"getitem\(Tuple.*\), int64\)$": "Give the items of the list one type, or make it an array.",
     r"etitem\(.*\), (\w*Tuple\([^()]*)?float": "An index must be an int, so put it in int(...).",
+    r"name 'super'": "Name the class instead, as in Base.step_state(self, state, action, rng).",
+    r"_finder_of": "Call a method with positional arguments.",
     r"scipy": "Install SciPy, or write it as a loop.",
     r"Untyped global|Unknown attribute": (
         "Check the name. A constant or an attribute can be a number, a string, a list, an array,"
@@ -82,7 +85,8 @@ def _explain(error: Exception, env: CompiledEnv, translation: Translation) -> Us
     if place:
         return _refusal(env, place[1], int(place[2]), f"{cause:.300}", remedy)
     code = getattr(env.step_state, "__code__", play.__code__)  # it failed in the loop's own lines
-    return _refusal(env, code.co_filename, code.co_firstlineno, f"{cause:.300}", RETURN_THEM)
+    remedy = IN_STATE if remedy == IN_STATE else RETURN_THEM  # `table += 1` has no line either
+    return _refusal(env, code.co_filename, code.co_firstlineno, f"{cause:.300}", remedy)
 
 
 def _unsafe_uses(translation: Translation) -> Iterator[tuple[Any, str, str]]:

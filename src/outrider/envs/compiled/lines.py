@@ -20,7 +20,7 @@ def naming_the_line(env: Env) -> Iterator[None]:
     """Around the user's functions, run as Python. Turn what they raise into a message."""
     try:
         yield
-    except (ArithmeticError, IndexError, ValueError, AssertionError) as error:
+    except (ArithmeticError, IndexError, NameError, ValueError, AssertionError) as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [f for f in frames if not any(map(Path(f.filename).is_relative_to, LIBRARIES))]
         if isinstance(error, UsageError) or not own:

@@ -116,13 +116,15 @@ class Translation:
                 value = getattr(owner, name)
                 if isinstance(value, MethodType) and value.__self__ is owner:
                     methods[name] = self._translate(value.__func__, depth)
-                elif numba.typeof(value := self._translate(value, depth + 1)) and _is_data(value):
+                elif _is_data(value := self._translate(value, depth + 1)):
                     fields[name] = value
         return make_record(type(owner).__name__, fields, methods)
 
     def _sequence(self, given: list[Any] | tuple[Any, ...], depth: int) -> Any:
         with suppress(ValueError, TypeError):  # it is ragged
-            if (array := np.array(given)).size > MAX_TUPLE and array.dtype.kind in "biuf":
+            array = np.array(given)
+            # numba cannot loop over an empty tuple.
+            if not 0 < array.size <= MAX_TUPLE and array.dtype.kind in "biuf":
                 return self._translate(array, depth)
         items = [self._translate(item, depth) for item in given]
         if isinstance(given, list) and {*map(type, items)} == {int, float}:
@@ -175,4 +177,5 @@ def _is_plain(value: Any) -> bool:
 
 def _is_data(value: Any) -> bool:
     """Return whether it can be an argument. A generator would be shared by all environments."""
-    return not isinstance(value, ModuleType | np.random.Generator | set)
+    is_shared = isinstance(value, ModuleType | np.random.Generator | set)
+    return not is_shared and numba.typeof(value) is not None
