@@ -9,6 +9,7 @@ from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.directory import RunDirectory
 from outrider.runs.logs import Logs
 from outrider.settings.running import CheckpointSettings
+from outrider.system.machine import release_freed_memory
 
 # Between saves a checkpoint is kept in memory, whenever 100 times its cost has passed. With a
 # fragile simulator, a small one is kept after each update.
@@ -38,6 +39,7 @@ class Saver:
     def save(self, is_best: bool = False, is_milestone: bool = False) -> None:
         self.keep()
         self._write(self.directory, is_best, is_milestone)
+        self._release()
 
     def keep_if_due(self) -> None:
         is_due = monotonic() - self._kept_at >= max(COST_RATIO * self._cost, MIN_SECONDS)
@@ -58,10 +60,16 @@ class Saver:
 
     def keep(self) -> None:
         """Take a checkpoint and keep it in memory, for `rescue`."""
+        self._release()
         began, checkpoint = monotonic(), self._capture()
         self._unsaved = checkpoint.encode(), checkpoint.step
         self._kept_at = monotonic()
         self._cost, self._size = self._kept_at - began, len(self._unsaved[0])
+
+    def _release(self) -> None:
+        """A large checkpoint seldom fits where the last one was, so each would add to the peak."""
+        if self._size >= SMALL_BYTES:
+            release_freed_memory()
 
     def _write(
         self, directory: RunDirectory, is_best: bool = False, is_milestone: bool = False

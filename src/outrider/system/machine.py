@@ -65,6 +65,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
+def release_freed_memory() -> None:
+    """Hand back what `keep_freed_memory` has kept, after buffers that will not soon be reused."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _own_groups() -> list[Path]:
     """Return this process's control group and those above it. A limit may be on any of them."""
     lines = _read(Path("/proc/self/cgroup")).splitlines()

@@ -47,6 +47,7 @@ class KernelActing:
     def __init__(self, actor: KernelActor, envs: int) -> None:
         self.network, self.head, self.rng = actor.network, actor.head, actor.rng
         self.spaces, self.envs, self.source = actor.spaces, envs, Source.of(actor.spaces)
+        self.source.slice = min(self.source.slice, envs)  # a slice's buffers can be large
         self.widths = (self.spaces.actions.width,), (), (len(self.network.value_head.mean),)
         self.outputs, self.first, self.next_hidden = (Cell(), Cell(), Cell()), Cell(), Cell()
         self.noise = [Cell() for head in (self.head.choices, self.head.numbers) if head is not None]
