@@ -84,7 +84,7 @@ def environments_and_policy():
 if workload.peer == "sbx":
     from sbx import PPO
 elif workload.peer == "sb3-contrib":
-    from sb3_contrib import RecurrentPPO as PPO
+    from sb3_contrib import RecurrentPPO as PPO  # noqa: N814
 else:
     from stable_baselines3 import PPO
 

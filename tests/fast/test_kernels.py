@@ -31,10 +31,12 @@ import outrider
 from outrider.envs.envpool_direct import direct
 from outrider.envs.opening import open_envs
 from outrider.errors import NonFiniteError
+from outrider.fast.kernel_engine import NumpyNormalizer
 from outrider.fast.kernels import layers
 from outrider.fast.kernels.product import multiply
 from outrider.fast.kernels.program import Program
 from outrider.learn.optimizer import Optimizer, segments
+from outrider.nets.normalizer import RobustNormalizer
 from outrider.settings.learning import OPTIMIZERS
 from outrider.system.seeds import Purpose, Seeds
 
@@ -332,6 +334,18 @@ def test_the_product_is_numpys(m, n, k, turns_a, turns_b):
     Program().add(multiply, m, n, k, *left, *right, bias, 0, c)()
     np.testing.assert_allclose(c[: m * n].reshape(m, n), a.astype(float) @ b + bias, atol=1e-3)
     assert (c[m * n :] == 7).all()
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 3)])
+def test_numpys_normaliser_is_torchs_with_and_without_outliers(shape):
+    both, rng = (NumpyNormalizer(shape, 10), RobustNormalizer(shape, 10)), np.random.default_rng(0)
+    for outlier in (0, 0, 1e6, 0):
+        samples = torch.from_numpy(rng.standard_normal((100, *shape), np.float32))
+        samples[3] += outlier
+        counts = torch.from_numpy(rng.integers(1, 4, 100)).float()
+        for normalizer in both:
+            normalizer.update([normalizer.measure(samples, counts)])
+    torch.testing.assert_close(both[0](samples), both[1](samples))
 
 
 def test_tanh_is_exact_to_rounding_and_keeps_nan():

@@ -50,6 +50,25 @@ def test_sleeping_threads_are_woken_and_a_helper_ends_with_its_team():
     assert not helper.is_alive()
 
 
+def test_python_jobs_run_side_by_side_with_the_callers_torch_threads_and_may_raise():
+    crew, barrier, seen = Team(2), threading.Barrier(2, timeout=60), []
+
+    def meet():
+        barrier.wait()
+        seen.append(torch.get_num_threads())
+
+    before = torch.get_num_threads()
+    try:
+        for threads in (3, 1):
+            torch.set_num_threads(threads)
+            crew.run_all([meet, meet])
+    finally:
+        torch.set_num_threads(before)
+    assert seen == [3, 3, 1, 1]
+    with pytest.raises(ZeroDivisionError):
+        crew.run_all([lambda: None, lambda: 1 / 0])
+
+
 @pytest.mark.parametrize(
     ("triple", "hint"),
     [("x86_64-linux-gnu", "pause"), ("aarch64-linux-gnu", "isb"), ("arm64-apple-darwin", "isb")],

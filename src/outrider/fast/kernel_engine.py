@@ -24,6 +24,7 @@ from outrider.rollout.actors import NetworkActor
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.machine import usable_cpus
+from outrider.types import Array
 
 
 class KernelEngine(FastTorchEngine):
@@ -53,13 +54,28 @@ class KernelEngine(FastTorchEngine):
             return RNDEpoch(phase, phase.loss.bonus)
         return super().epoch(phase, reads)
 
+    def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
+        self.team.run_all(jobs)
+
 
 class NumpyNormalizer(RobustNormalizer):
     """For a few short vectors, calling torch costs more than the sums."""
 
+    def _winsorize(self, samples: Tensor, counts: Tensor) -> Tensor:
+        reach = (self.clip * self.moments.std * self._has_varied()).astype(np.float32)
+        distances = np.abs(_columns(samples, np.float32) - self.mean.numpy().reshape(-1, 1))
+        is_far = (distances.max(axis=1) > reach.ravel()).any()
+        return super()._winsorize(samples, counts) if is_far else samples
+
     def _measure(self, samples: Tensor, counts: Tensor) -> Moments:
-        values, weights = samples.numpy().reshape(len(samples), -1), counts.numpy().astype(float)
+        values, weights = _columns(samples, np.float64), counts.numpy().astype(float)
         size = float(weights.sum())
-        mean = weights @ values / size
-        variance = weights @ (values - mean) ** 2 / size
+        # `@` would wake the threads of NumPy's BLAS, which then spin on the kernels' cores.
+        mean = np.einsum("ij,j", values, weights) / size
+        variance = np.einsum("ij,j", (values - mean[:, None]) ** 2, weights) / size
         return Moments(size, mean.reshape(samples.shape[1:]), variance.reshape(samples.shape[1:]))
+
+
+def _columns(samples: Tensor, dtype: type) -> Array:
+    """Return a row for each input, since NumPy is slow along short rows."""
+    return samples.numpy().reshape(len(samples), -1).T.astype(dtype, order="C")

@@ -96,6 +96,7 @@ class PhaseBuilder:
             on_end=partial(self._adapt_rate, desired_kl) if desired_kl else None,
             make_epoch=partial(self._engine.epoch, reads=reads),
             is_paced=True,
+            run_all=self._engine.run_all,
         )
 
     def minibatches(self, size: int | None = None, augment: bool = False) -> Minibatches:

@@ -1,6 +1,6 @@
 """The engine: what does a run's arithmetic. `experiment.build` chooses one and passes it in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from outrider.learn.advantages import Critic, TorchCritic
+from outrider.learn.optimizer import in_turn
 from outrider.learn.phase import Epoch, Phase, TorchEpoch
 from outrider.nets.actor_critic import ActorCritic
 from outrider.rollout.actors import NetworkActor
@@ -37,6 +38,9 @@ class Engine(Protocol):
     def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
         """Return what runs an epoch of the phase, whose loss `reads` these besides its batch."""
 
+    def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
+        """Run functions that share nothing, in any order or side by side."""
+
 
 @dataclass
 class TorchEngine:
@@ -57,3 +61,6 @@ class TorchEngine:
 
     def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
         return TorchEpoch(phase)
+
+    def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
+        in_turn(jobs)

@@ -1,14 +1,22 @@
 """The optimiser interface: gradient clipping and an update rule, on one flat vector of weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeAlias
 
 from torch import Tensor, nn
 
 from outrider.errors import UsageError
 from outrider.settings.learning import UpdateSettings
 from outrider.state import Stateful
+
+RunAll: TypeAlias = Callable[[Sequence[Callable[[], None]]], None]
+"""Runs functions that share nothing, in any order or side by side."""
+
+
+def in_turn(jobs: Sequence[Callable[[], None]]) -> None:
+    for job in jobs:
+        job()
 
 
 class Optimizer(Stateful, ABC):
@@ -34,7 +42,7 @@ class Optimizer(Stateful, ABC):
     def update(self, gradient: Tensor) -> None:
         """Change `weights` in place, given the clipped gradient. `steps` counts this step."""
 
-    def refresh(self) -> None:
+    def refresh(self, run_all: RunAll = in_turn) -> None:
         """Do any work that is too slow for each step. It is called once after each phase."""
 
     def step(self, gradient: Tensor) -> Tensor:

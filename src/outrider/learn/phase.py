@@ -10,7 +10,7 @@ from torch import Tensor
 from outrider.errors import NonFiniteError
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import B, Slices
-from outrider.learn.optimizer import Optimizer
+from outrider.learn.optimizer import Optimizer, RunAll, in_turn
 from outrider.system.communicator import Synchronized
 from outrider.types import Metrics
 
@@ -33,6 +33,7 @@ class Phase(Synchronized, Generic[B]):
         on_end: Is called with the phase's means.
         make_epoch: An engine's `epoch`. Without it, the phase runs in plain torch.
         is_paced: Whether its learning rate is multiplied by each experience's `pace`.
+        run_all: An engine's `run_all`, for the optimisers' slow work after the last epoch.
     """
 
     def __init__(
@@ -47,8 +48,9 @@ class Phase(Synchronized, Generic[B]):
         on_end: Callable[[Metrics], None] | None = None,
         make_epoch: "Callable[[Phase[B]], Epoch] | None" = None,
         is_paced: bool = False,
+        run_all: RunAll = in_turn,
     ) -> None:
-        self.prefix, self.loss, self.optimizers = prefix, loss, optimizers
+        self.prefix, self.loss, self.optimizers, self.run_all = prefix, loss, optimizers, run_all
         self.minibatches, self.epochs, self.is_paced = minibatches, epochs, is_paced
         self.reestimate, self.target_kl, self.on_end = reestimate, target_kl, on_end
         self.parameters = [weight for optimizer in optimizers for weight in optimizer.parameters]
@@ -70,7 +72,7 @@ class Phase(Synchronized, Generic[B]):
         with self.comm.exclusive(self.optimizers[0]):
             for optimizer, rate in zip(self.optimizers, rates, strict=True):
                 optimizer.rate.copy_(rate)
-                optimizer.refresh()
+                optimizer.refresh(self.run_all)
         means = {name: sum(row[name] for row in history) / len(history) for name in history[0]}
         means["epochs"] = len(history)
         if self.on_end:

@@ -1,13 +1,15 @@
 """SOAP (Vyas et al. 2024): Adam, in the eigenbases of each weight matrix's recent gradients."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from outrider.learn.adam import Adam
-from outrider.learn.optimizer import segments
+from outrider.learn.optimizer import RunAll, in_turn, segments
 from outrider.settings.learning import UpdateSettings
 
 MAX_SIDE = 256  # a basis costs the cube of its side, so a longer side keeps Adam's coordinates
@@ -69,17 +71,22 @@ class SOAP(Adam):
             side.of(steps).copy_(side.basis @ side.of(steps))
         self.weights.addcmul_(step, self.factors)
 
-    def refresh(self) -> None:
+    def refresh(self, run_all: RunAll = in_turn) -> None:
         """Move each basis by one power iteration, and carry Adam's moments over to it."""
         means, squares = (segments(flat, self.parameters) for flat in (self.mean, self.square))
-        for side in self.sides:
-            ridge = RIDGE * side.covariance.diagonal().sum() + 1e-20
-            moved = (side.covariance @ side.basis) / ridge + side.basis
-            basis = torch.linalg.qr(moved.cpu()).Q.to(moved)  # not every device has a QR
-            turn = basis.T @ side.basis
-            side.of(means).copy_(turn @ side.of(means))
-            side.of(squares).copy_(turn.square() @ side.of(squares))
-            side.basis.copy_(basis)
+
+        def move(*sides: Side) -> None:
+            for side in sides:
+                ridge = RIDGE * side.covariance.diagonal().sum() + 1e-20
+                moved = (side.covariance @ side.basis) / ridge + side.basis
+                basis = torch.linalg.qr(moved.cpu()).Q.to(moved)  # not every device has a QR
+                turn = basis.T @ side.basis
+                side.of(means).copy_(turn @ side.of(means))
+                side.of(squares).copy_(turn.square() @ side.of(squares))
+                side.basis.copy_(basis)
+
+        by_matrix = groupby(self.sides, lambda side: side.parameter)
+        run_all([partial(move, *sides) for _, sides in by_matrix])
         self.covariances.mul_(DECAY)
 
 

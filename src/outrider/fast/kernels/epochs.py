@@ -66,8 +66,6 @@ class KernelEpoch:
         return Program().add(in_parts, 0, self.total, self.most, *places, step)
 
     def __call__(self, experience: Experience) -> Metrics:
-        for optimizer in self.phase.optimizers:
-            optimizer.check_parameters()
         is_new = experience is not self.experience
         if is_new:
             self._read(experience)
@@ -83,6 +81,8 @@ class KernelEpoch:
         return {name: sums[i] / count for name, i in self.logged.items()}
 
     def _read(self, experience: Experience) -> None:
+        for optimizer in self.phase.optimizers:
+            optimizer.check_parameters()
         self.experience, rollout = experience, experience.rollout
         self.total.set(rollout.size)
         self.source.starts.set(np.ascontiguousarray(rollout.starts))

@@ -4,8 +4,8 @@ A block of environments and its own graph go through the whole rollout on one th
 no other block. The blocks are the shards of a single step, so the result is the same.
 """
 
-import ctypes
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from outrider.fast.kernels.acting import KernelActing, KernelActor
 from outrider.fast.kernels.graph import Graph
 from outrider.fast.kernels.program import Cell, Program
 from outrider.fast.kernels.shards import LIGHT_ROWS
-from outrider.fast.kernels.team import Team, address_of
+from outrider.fast.kernels.team import Team
 from outrider.fast.kernels.weights import Weights, spans
 from outrider.types import Array
 
@@ -37,7 +37,7 @@ class FusingActor(KernelActor):
 
 class FusedActing:
     def __init__(self, acting: KernelActing, team: Team) -> None:
-        self.acting, weights = acting, Weights()
+        self.acting, self.team, weights = acting, team, Weights()
         self.blocks: list[Block] = []
         self._programs: list[Program] = []  # the blocks hold only their addresses
         for span in spans(acting.envs, LIGHT_ROWS):
@@ -47,9 +47,7 @@ class FusedActing:
             self._programs.append(step.then(graph.in_slices(first, Cell(len(ids)))))
             addresses = program.run.compiled.address, step.code.ctypes.data
             self.blocks.append(Block(ids, *addresses, time.place))
-        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._play_block)
-        tasks = [Program().call(address_of(self._callback), i) for i in range(len(self.blocks))]
-        self._rollout = weights.before(team).then(team.each(tasks))
+        self._prepare = weights.before(team)
 
     @property
     def actions(self) -> Array:
@@ -58,17 +56,5 @@ class FusedActing:
     def run(self, play: Callable[[Block], None]) -> None:
         self.acting.source.follow(self.acting.pool)
         self.acting.steps = len(self.actions)
-        # A block that reports nothing was interrupted as it began, where ctypes hides the error.
-        self._errors = dict[int, BaseException](enumerate(KeyboardInterrupt() for _ in self.blocks))
-        self._play = play
-        self._rollout()
-        for error in self._errors.values():
-            raise error
-
-    def _play_block(self, index: int) -> None:
-        """A thread holds the GIL only to enter the simulator's loop."""
-        try:
-            self._play(self.blocks[index])
-            del self._errors[index]
-        except BaseException as error:  # it cannot pass through the team's C code
-            self._errors[index] = error
+        self._prepare()
+        self.team.run_all([partial(play, block) for block in self.blocks])

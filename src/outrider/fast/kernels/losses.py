@@ -20,12 +20,13 @@ def standardize(size: int, start: int, order: Longs, raw: Doubles, out: Floats) 
     """Standardise one minibatch's advantages. A single advantage stays as it is."""
     mean = variance = 0.0
     for i in range(start, start + size):
-        mean += raw[order[i]] / size
+        mean += raw[order[i]]
+    mean /= size
     for i in range(start, start + size):
-        variance += (raw[order[i]] - mean) ** 2 / (size - 1)
+        variance += (raw[order[i]] - mean) ** 2
+    scale = 1 / (np.sqrt(variance / (size - 1)) + 1e-8)
     for i in range(start, start + size):
-        advantage = raw[order[i]]
-        out[order[i]] = (advantage - mean) / (np.sqrt(variance) + 1e-8) if size > 1 else advantage
+        out[order[i]] = (raw[order[i]] - mean) * scale if size > 1 else raw[order[i]]
 
 
 @Kernel

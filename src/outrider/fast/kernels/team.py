@@ -8,7 +8,7 @@ core to any thread that wants it, and any thread that waits for long goes to sle
 import ctypes
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from threading import Thread
 from typing import Any
@@ -55,6 +55,29 @@ class Team:
         addresses = Cell(np.array([task.code.ctypes.data for task in tasks]))
         addresses.kept = addresses.kept, tasks, self  # the team lives as long as its programs
         return Program().add(offer, self.board, self.threads, len(tasks), addresses, *self._bell)
+
+    def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
+        """Run Python functions side by side, which pays if they mostly work without the GIL."""
+        if len(jobs) == 1:
+            jobs[0]()
+            return
+        # A job that reports nothing was interrupted as it began, where ctypes hides the error.
+        errors = dict[int, BaseException](enumerate(KeyboardInterrupt() for _ in jobs))
+        torch_threads = torch.get_num_threads()
+
+        @ctypes.CFUNCTYPE(None, ctypes.c_int64)
+        def run(index: int) -> None:
+            try:
+                if torch.get_num_threads() != torch_threads:  # each thread has its own number
+                    torch.set_num_threads(torch_threads)
+                jobs[index]()
+                del errors[index]
+            except BaseException as error:  # it cannot pass through the team's C code
+                errors[index] = error
+
+        self.each([Program().call(address_of(run), i) for i in range(len(jobs))])()
+        for error in errors.values():
+            raise error
 
 
 ALONE = Team(1)
