@@ -45,7 +45,7 @@ soak: $(INSTALLED)
 gpu: .venv-gpu/installed
 	.venv-gpu/bin/python benchmarks/gpu.py $(ARGS)
 
-bench: $(INSTALLED) .venv-peers/installed
+bench: .venv/popgym .venv-peers/installed
 	$(if $(ARGS),,$(BIN)/python benchmarks/batched.py --peers .venv-peers/bin/python)
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
 	$(BIN)/python benchmarks/tables.py
@@ -55,7 +55,7 @@ bench-steadiness bench-cores bench-scaling bench-backends bench-growth bench-siz
 	$(BIN)/python benchmarks/tables.py
 
 ROWS ?= keycorridor-s3r3
-results: $(INSTALLED)
+results: .venv/popgym
 	$(BIN)/python benchmarks/learning.py $(ROWS)
 	$(BIN)/python benchmarks/document.py
 
@@ -74,6 +74,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@ .venv/base
+
+.venv/popgym: $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps popgym==1.0.7
+	touch $@
 
 # It sees the torch that is already installed, which is the one that suits the GPU.
 .venv-gpu/installed: pyproject.toml

@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 import records
-from workloads import GAME, GRID, PARTS, print_table, processor
+from workloads import GRID, PARTS, print_table, processor
 
 import outrider
 from outrider.fast.kernels.program import Program
@@ -30,7 +30,6 @@ RUNS = {  # each with its default preset: the updates that are timed, and the se
     "CartPole, 1,024×64, minibatch 4,096": (2, {"env": "CartPole-v1", **WIDE}),
     "MiniGrid": (20, {"env": GRID}),
     "Pong": (3, {"env": "ALE/Pong-v5"}),
-    "Montezuma": (2, {"env": GAME, "rollout.warmup_steps": 16}),
 }
 
 

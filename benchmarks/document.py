@@ -68,7 +68,7 @@ that have not been run, stay listed.
 The plots show the first seed's mean training return.
 
 `make results ROWS=NAME` trains a row again and rewrites this page. `NAME` can also be a group:
-`minigrid`, `families`, `control`, `pixels`, `games`, `scouting`, `bonus`, `variants` or
+`minigrid`, `families`, `control`, `memory`, `pixels`, `games`, `scouting`, `bonus`, `variants` or
 `risks`. `benchmarks/results/learning.json` has each row's `outrider train` command, its curve and
 its processor, which is one of: {processors}.
 """  # noqa: E501
@@ -104,6 +104,12 @@ other failures came close and depend on the seed, as KeyCorridorS4R3 shows
 
 The result is the mean return of 100 new episodes after training, with sampled actions. The
 `async-ppo` preset runs six workers, which shared two cores.""",
+    "memory": """Memory
+
+The result is the mean return of 100 new episodes after training, with sampled actions. In POPGym's
+RepeatPreviousEasy the agent must name the suit of an earlier card: guessing scores -0.5, and the
+best is 1. In MiniGrid's Memory it must walk to the object that it saw at the start: guessing scores
+about 0.5, and the best is nearly 1.""",
     "pixels": """Pixels
 
 The result is the mean return of 16 new episodes after training. For Crafter it is the benchmark's

@@ -102,6 +102,21 @@ ROWS = {
     "privateeye-uncut": game("ALE/PrivateEye-v5", 300 * K, 32, **{"env.patience": None}),
 }
 
+REPEAT, CUE = "popgym:popgym-RepeatPreviousEasy-v0", "MiniGrid-MemoryS7-v0"
+ROWS |= {
+    f"repeat-{memory}": Row("memory", REPEAT, 120 * K, seeds=2, settings={"memory": memory})
+    for memory in ("none", "gru", "lstm")
+}
+CUE_ROWS = {
+    "none": {"bonus": "none"},
+    "gru": {"memory": "gru", "bonus": "none"},
+    "gru-bonus": {"memory": "gru"},
+}
+ROWS |= {
+    f"cue-{name}": Row("memory", CUE, 600 * K, seeds=1 + (name == "gru"), settings=settings)
+    for name, settings in CUE_ROWS.items()
+}
+
 BONUSES = ("none", "rnd", "noveld", "count", "e3b", "icm", "snd", "etd")
 METHODS = {name: {"bonus": name} for name in BONUSES}
 METHODS["imitation"] = {"bonus": "none", "self_imitation": 0.5}

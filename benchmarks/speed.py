@@ -14,6 +14,7 @@ import records
 import torch
 from workloads import (
     COMMANDS,
+    COMPILED,
     ENVIRONMENT,
     PEERS,
     RELEASE_COMMIT,
@@ -43,6 +44,7 @@ def compare(name, peers, release, repeats):
             ]
             runs[key].append(max(tried, key=lambda run: run["sps"]))
     if workload.is_profiled:
+        counts = {1} if workload.env == COMPILED else counts
         runs["simulator"] = max(measure("run_simulator.py", name, n)["sps"] for n in counts)
     return runs
 

@@ -139,8 +139,9 @@ def profile():
         shares = (f"{each / sum(parts):.0%}" for each in parts)
         return name, f"{sum(parts):,.1f}", *shares, *(f"{each:,.1f}" for each in limits)
 
+    profiled = [name for name, workload in WORKLOADS.items() if workload.is_profiled]
     headings = f"Workload; µs a step; {'; '.join(PARTS)}; Simulator alone, µs; Products at peak, µs"
-    return markdown(headings, [row(*each) for each in measured(WORKLOADS)])
+    return markdown(headings, [row(*each) for each in measured(profiled)])
 
 
 def commands():

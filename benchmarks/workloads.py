@@ -93,7 +93,7 @@ WORKLOADS = {
     "pong-threads": replace(PONG, peer="two-threads", threads=8),
     "breakout": replace(PONG, env="BreakoutNoFrameskip-v4"),
     "qbert": replace(PONG, env="QbertNoFrameskip-v4", held_out=True),
-    "riverraid": replace(PONG, env="RiverraidNoFrameskip-v4", held_out=True),
+    "riverraid": replace(PONG, env="RiverraidNoFrameskip-v4"),
     "montezuma": Workload(GAME, 128, 128, 2048, 4, "nature", "sb3", 0, 1, RND),
 }
 COMMANDS = {
