@@ -51,7 +51,8 @@ class Tiling(BuiltInBonus):
         before, after = cells[rollout.stacks[:-1, :, -1]], cells[rollout.next_stacks[..., -1]]
         is_first = self._visit(rollout.starts[:-1], before % SLOTS, after % SLOTS)
         entries = np.arange(TILINGS) * 2**BITS + after
-        self.counts.flat += np.bincount(entries[is_first], minlength=self.counts.size)
+        visits = np.bincount(entries[is_first], minlength=self.counts.size)
+        self.counts += visits.reshape(self.counts.shape)
         scores = np.mean(is_first / np.sqrt(self.counts.take(entries).clip(min=1)), axis=-1)
         return torch.from_numpy(scores / (scores.mean() or 1))
 

@@ -65,7 +65,6 @@ class Team:
         errors = dict[int, BaseException](enumerate(KeyboardInterrupt() for _ in jobs))
         torch_threads = torch.get_num_threads()
 
-        @ctypes.CFUNCTYPE(None, ctypes.c_int64)
         def run(index: int) -> None:
             try:
                 if torch.get_num_threads() != torch_threads:  # each thread has its own number
@@ -75,7 +74,8 @@ class Team:
             except BaseException as error:  # it cannot pass through the team's C code
                 errors[index] = error
 
-        self.each([Program().call(address_of(run), i) for i in range(len(jobs))])()
+        callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(run)
+        self.each([Program().call(address_of(callback), i) for i in range(len(jobs))])()
         for error in errors.values():
             raise error
 
