@@ -21,7 +21,7 @@ from outrider.envs.opening import open_envs
 from outrider.experiment.build import build_trainer
 from outrider.experiment.machine import Machine
 from outrider.experiment.plan import make_plan
-from outrider.experiment.preparing import open_new
+from outrider.experiment.preparing import open_new, settle_bonus
 from outrider.experiment.request import Request
 from outrider.experiment.resources import torch_fitted_to
 from outrider.experiment.starting import warm_up
@@ -49,7 +49,9 @@ def plan(env, config=None, machine=None, **settings):
     request = Request.of({"env": env, **settings} if env else settings, config)
     with ExitStack() as stack:
         draft, task, _ = open_new(request, stack, Console(quiet=True))
-        planned = make_plan(draft, task, machine or Machine.here(), request.code)
+        planned = make_plan(
+            settle_bonus(draft, task), task, machine or Machine.here(), request.code
+        )
         stack.pop_all()
     return planned
 

@@ -249,12 +249,14 @@ TASKS |= {"atari": "ALE/Pong-v5", "atari-explore": "ALE/Pitfall-v5", "vpg": "Car
 TASKS |= {"carracing-default": "CarRacing-v3", "default": "Taxi-v4", "async-ppo": "Pendulum-v1"}
 TASKS |= {"batched": "Pendulum-v1", "atari-scout": "ALE/Pong-v5", "pictures": Sprite}
 TASKS |= {"team": "mpe2.simple_spread_v4:parallel_env", "self-play": "TicTacToe-v1"}
+TASKS |= {"imported": "CartPole-v1"}
+BY_NAME_ALONE = ("vpg", "gsde", "async-ppo", "batched", "atari-scout", "imported")
 
 
 @pytest.mark.parametrize("name", preset_summaries())
 def test_each_preset_trains(name):
     chosen = plan(TASKS.get(name), preset=name)
-    if name in TASKS and name not in ("vpg", "gsde", "async-ppo", "batched", "atari-scout"):
+    if name in TASKS and name not in BY_NAME_ALONE:
         assert plan(TASKS[name]).config.preset == name
     warm_up = (
         {"rollout.warmup_steps": 4} if "warmup_steps" in to_toml(chosen.config, chosen.task) else {}

@@ -89,10 +89,10 @@ def quitting(where):
         (lambda: Counting(truncated=False), "warning", "--max-episode-steps"),
         (lambda: Match(offset=1e5), "warning", "observation has an extreme scale"),
         (lambda: Counting(reward=1e-7), "warning", "rewards have an extreme scale"),
-        (lambda: Counting(reward=0), "warning", "--bonus noveld"),
+        (lambda: Counting(reward=0), "warning", "training uses --bonus auto"),
         (lambda: Noise(spaces.Discrete(2 * 10**9)), "warning", "GB of memory"),
         (Miserly, "warning", "reward on only 1 of"),
-        ("MiniGrid-KeyCorridorS6R3-v0", "warning", "the preset already has --bonus count"),
+        ("MiniGrid-KeyCorridorS6R3-v0", "warning", "training uses --bonus count"),
     ],
 )
 def test_check_finds(env, level, text):

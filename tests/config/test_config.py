@@ -83,7 +83,7 @@ def test_every_setting_is_described_and_checked(key):
     assert SETTINGS[key].text
     with pytest.raises(UsageError, match=key):
         Layer.of({key: [[-1]]}, "a test")
-    if not key.endswith((".stop_at_return", ".reward_weights")):
+    if not key.endswith((".stop_at_return", ".reward_weights", ".fade_above")):
         with pytest.raises(UsageError, match=key):
             Layer.of({key: -1}, "a test")
 

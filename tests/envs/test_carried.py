@@ -237,7 +237,13 @@ def test_copies_whose_sharing_shows_late_get_true_returns():
     "env", [LateRecord, given_one_list, RollsAtReset, given_one_generator, FirstVisits]
 )
 def test_sharing_is_found_wherever_it_is_kept_and_however_late_it_starts(env):
-    assert probe(plan(env).task, 2).task.sharing == "isolated"
+    assert probe(plan(env, bonus="none").task, 2).task.sharing == "isolated"
+
+
+def test_looking_for_rare_reward_does_not_use_up_what_is_shared():
+    FirstVisits.visited.clear()
+    first = rows(train(FirstVisits, num_envs=2), "episodes")[:2]
+    assert [episode["return"] for episode in first] == [first[0]["length"]] * 2
 
 
 def test_where_copies_cannot_be_kept_apart_only_a_conflict_is_refused():

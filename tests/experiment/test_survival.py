@@ -59,7 +59,7 @@ def test_a_signal_to_the_whole_group_saves_and_exits(number, start):
 
 def hung(start, *more):
     fault = ["--env-kwargs", '{"fault": "hang", "after": 20}', "--rollout.warmup-steps", 0]
-    fault += ["--rollout.stagger", "false"]
+    fault += ["--rollout.stagger", "false", "--bonus", "none"]
     process = start(*ENDLESS[:1], f"{TOYS}:Faulty", *ENDLESS[2:], *fault, *more)
     wait_until(lambda: updates_logged("run") == 1, process)
     return process

@@ -114,7 +114,7 @@ def test_a_lesson_shows_the_network_what_it_acted_on(env, settings):
 def test_it_holds_on_to_a_rare_success_that_ppo_is_slow_to_use():
     """Both first open the lock at the same step, by chance."""
     settings = {"env_kwargs": {"links": 11}, "seed": 4, "num_envs": 16, "num_steps": 32}
-    settings["callback"] = lambda metrics: metrics["step"] < 6656
+    settings |= {"bonus": "none", "callback": lambda metrics: metrics["step"] < 6656}
     plain, imitating = (
         train("outrider/DeepChain-v0", f"run-{x}", self_imitation=x, total_steps=30_000, **settings)
         for x in (0, 0.5)

@@ -72,7 +72,8 @@ def test_the_horizon_stays_within_a_time_limit(length, is_cut, gamma):
 
 
 def test_the_policy_stays_as_it_is_until_a_reward_comes():
-    entropies = [row["train/entropy"] for row in rows(train(lambda: Counting(reward=0)))]
+    run = train(lambda: Counting(reward=0), bonus="none")
+    entropies = [row["train/entropy"] for row in rows(run)]
     assert entropies == pytest.approx([np.log(2)] * 3, abs=1e-3)
 
 

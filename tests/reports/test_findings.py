@@ -235,7 +235,7 @@ def test_rare_reward_calls_for_a_bonus_and_a_rare_penalty_does_not():
     train(Lottery, "lottery", total_steps=1280)
     findings = found(history("lottery"))
     finding = findings["Reward is too rare to learn from"]
-    assert "--bonus noveld" in finding.advice and "one step in 320" in finding.evidence
+    assert "--bonus tiling" in finding.advice and "one step in 320" in finding.evidence
     assert "The critic explains nothing" not in findings
     once = np.eye(100)[50]
     fined = imagined([2], reward_raw_max=0, reward_raw_mean=-once / 64, reward_raw_std=once / 8)

@@ -97,7 +97,7 @@ def test_different_lambdas_are_not_pooled_and_seeds_of_one_are():
         train(paying(reward), f"all/{seed}", seed=seed, callback=lambda _: False)
     assert outrider.resume("all/0", env=paying(1), quiet=True).summary["steps"] == 192
     assert sizes() == [2, 1]
-    with pytest.raises(outrider.UsageError, match=r"differ in env\.id"):
+    with pytest.raises(outrider.UsageError, match=r"differ in .*env\.id"):
         outrider.publish("all", to="agent")
     for file in Path("all").glob("*/code.json"):  # then nothing says that any two are the same
         file.unlink()

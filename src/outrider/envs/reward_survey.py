@@ -54,7 +54,8 @@ def survey_reward(task: Task) -> RareReward | None:
 def _play(task: Task) -> RareReward | None:
     rng, count, actions = SEEDS.generator(), task.size or 1, task.spaces().actions
     seen, has_moved, found = [], False, None
-    with closing(open_envs(task, count, SEEDS)) as envs:
+    processes = int(task.sharing == "isolated")
+    with closing(open_envs(task, count, SEEDS, processes=processes)) as envs:
         first = {name: rows.copy() for name, rows in envs.reset().items()}
         blocks = [
             rng.permutation(ACTIONS) for _ in range(max(STEPS // count, MIN_STEPS) // ACTIONS)

@@ -80,6 +80,7 @@ def prepare(
     num_envs = config.rollout.num_envs
     # Scouting restores environments in this process.
     task, warnings = probe(task, num_envs, may_isolate=not config.scout.steps)
+    draft = settle_bonus(draft, task)  # only now, since play could hide what environments share
     processes = choose_processes(task, num_envs, resolved(config.run.threads))
 
     for_workers = code.without("callbacks").without("eval_env")
@@ -115,10 +116,14 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
         inherited = source.settings | {"env.critic_keys": "auto"}  # such a part may come or go
     game = survey(task, asked.agents.sides) if task.agents else None
     draft = draft_new(request.layers, task, asked, inherited, game)
-    task = _with_readings(task, draft.config, source)
-    if draft.config.bonus.name == "auto":
-        draft = with_bonus(draft, survey_reward(task) if may_explore(draft.config, task) else None)
-    return Opened(draft, task, source)
+    return Opened(draft, _with_readings(task, draft.config, source), source)
+
+
+def settle_bonus(draft: Draft, task: Task) -> Draft:
+    """Choose for `--bonus auto`, by random play."""
+    if draft.config.bonus.name != "auto":
+        return draft
+    return with_bonus(draft, survey_reward(task) if may_explore(draft.config, task) else None)
 
 
 def open_resumed(

@@ -19,7 +19,8 @@ from outrider.system.generators import own_globals
 from outrider.system.machine import keep_freed_memory
 from outrider.system.seeds import Purpose, Seeds
 
-IN_KERNELS = ("none", "tiling", "rnd", "noveld", "count")  # the bonuses that leave torch no network
+# The bonuses that leave torch no network.
+IN_KERNELS = ("auto", "none", "tiling", "rnd", "noveld", "count")
 
 
 @contextmanager

@@ -167,7 +167,7 @@ def _judge_rewards(task: Task, play: Play, bonus: str) -> Finding:
     else:
         text = f"random play saw only penalties, down to {costs[0]:g}, in {steps:,} steps."
     if any(field.kind != "text" for field in task.spaces().fields):  # no bonus reads text
-        advice = "try --bonus auto" if bonus == "none" else f"the preset has --bonus {bonus}"
+        advice = "try --bonus auto" if bonus == "none" else f"training uses --bonus {bonus}"
         text += f" In case the goal is hard to find, {advice}."
     return Finding("warning", text)
 

@@ -62,7 +62,8 @@ def publish_runs(
         other = experiment_of(run)
         if keys := sorted(key for key in first | other if first.get(key) != other.get(key)):
             raise UsageError(
-                f"{runs[0].path} and {run.path} differ in {keys[0]}. Name seeds of one experiment."
+                f"{runs[0].path} and {run.path} differ in {', '.join(keys[:3])}. Name seeds of one"
+                " experiment."
             )
     write = partial(_write, runs, open_saved, share_strings, console)
     if repository := hub.repository_of(to):

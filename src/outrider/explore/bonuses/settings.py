@@ -7,9 +7,9 @@ from outrider.settings import values as v
 from outrider.settings.learning import Scaling, StreamSettings
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
-BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in BONUSES)
+BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in ("auto", *BONUSES))
 NETWORKS = Needs("a bonus with networks", lambda c: c.bonus.name != "tiling")
-TILING = Needs("--bonus tiling", lambda c: c.bonus.name == "tiling")
+TILING = Needs("--bonus tiling", lambda c: c.bonus.name in ("auto", "tiling"))
 EPISODIC = Needs("--bonus.episodic true", lambda c: c.bonus.episodic)
 GRID = NeedsTask("a grid of MiniGrid's cells", lambda task, _: task.spaces().has("grid"))
 Name = Annotated[v.Text, v.OneOf(("auto", "none", *BONUSES), or_class=True)]
