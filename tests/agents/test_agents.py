@@ -195,7 +195,9 @@ def test_a_competitive_run_is_scored_against_others(command):
     outrider.export("run0", "policy.c", quiet=True)
 
 
-def test_the_defaults_suit_the_game():
+def test_the_defaults_suit_the_game(monkeypatch):
+    monkeypatch.setattr("outrider.envs.sides.STEPS", 100)
+
     def config(env, **settings):
         return plan(env, **settings).config
 

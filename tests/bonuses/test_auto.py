@@ -31,9 +31,9 @@ def chance(env, share):
 @pytest.mark.parametrize(
     ("pay", "usual", "weight"),
     [
-        (lambda env, a: (0, env.t == 3), 0, 2),
-        (lambda env, a: (-0.1, False), -0.1, 2),
-        (lambda env, a: (1, False), 1, 2),
+        (lambda env, a: (0, env.t == 3), 0, 0.5),
+        (lambda env, a: (-0.1, False), -0.1, 0.5),
+        (lambda env, a: (1, False), 1, 0.5),
         (lambda env, a: (-chance(env, 0.7), False), 0, 2),
         (lambda env, a: (-(env.t == 5), env.t == 5), 0, 0.5),
         (lambda env, a: (-1 - 0.1 * a**2, False), -1, 2),

@@ -27,7 +27,7 @@ SEEDS = Seeds(0, Purpose.PROBE)
 
 class RareReward(NamedTuple):
     usual: float  # the most that a step pays, unless it is a success
-    is_deadly: bool  # whether a penalty ends an episode
+    has_mild_penalties: bool  # there are penalties, and none ends an episode
     evidence: str
 
 
@@ -95,8 +95,9 @@ def judge(rewards: Array, terminated: Array, actions: Array) -> RareReward | Non
     if successes >= max(FEW, RARE * len(rewards)):
         return None
     share = f"all but {successes}" if successes else "all"
-    is_deadly = bool(terminated[is_penalty(rewards, usual)].any())
-    return RareReward(usual, is_deadly, f"in {share} of {len(rewards):,} random steps {seen}")
+    penalties = is_penalty(rewards, usual)
+    is_mild = bool(penalties.any() and not terminated[penalties].any())
+    return RareReward(usual, is_mild, f"in {share} of {len(rewards):,} random steps {seen}")
 
 
 def _is_decided_by(actions: Array, rewards: Array) -> bool:

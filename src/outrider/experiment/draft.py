@@ -92,8 +92,9 @@ def with_bonus(draft: Draft, rare: RareReward | None) -> Draft:
     if rare is None:
         return dataclasses.replace(draft, config=replace(draft.config, {"bonus.name": "none"}))
     preset, *given = draft.layers
-    # A bonus must outweigh a penalty for a bump, but should not tempt the agent to its death.
-    weight = 0.5 if rare.is_deadly else 2.0
+    # A bonus must outweigh a penalty for a bump. Elsewhere so much would lure the agent away from
+    # the reward that it has found.
+    weight = 2.0 if rare.has_mild_penalties else 0.5
     fitted = EXPLORING | {"bonus.fade_above": rare.usual, "bonus.weight": weight}
     named = {key for layer in given for key in layer.values} - {"bonus.name"}
     config = replace(draft.config, {key: fitted[key] for key in fitted.keys() - named})
