@@ -49,9 +49,9 @@ def plan(env, config=None, machine=None, **settings):
     request = Request.of({"env": env, **settings} if env else settings, config)
     with ExitStack() as stack:
         draft, task, _ = open_new(request, stack, Console(quiet=True))
-        planned = make_plan(
-            settle_bonus(draft, task), task, machine or Machine.here(), request.code
-        )
+        rest = task, machine or Machine.here(), request.code
+        make_plan(draft, *rest)  # as in a run, a refusal comes before random play
+        planned = make_plan(settle_bonus(draft, task), *rest)
         stack.pop_all()
     return planned
 

@@ -99,7 +99,7 @@ def test_a_stop_condition_waits_for_100_episodes_and_for_every_environment():
             return 1.0, self.t == self.length, False
 
     assert train(Counting, "even", total_steps="1M", stop_at_return=5).summary["steps"] == 512
-    run = train(Uneven, "uneven", total_steps="1M", stop_at_return=1)
+    run = train(Uneven, "uneven", total_steps="1M", stop_at_return=1, rollout={"stagger": False})
     assert (run.summary["steps"], run.summary["status"]) == (448, "finished")
 
 

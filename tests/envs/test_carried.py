@@ -242,8 +242,8 @@ def test_sharing_is_found_wherever_it_is_kept_and_however_late_it_starts(env):
 
 def test_looking_for_rare_reward_does_not_use_up_what_is_shared():
     FirstVisits.visited.clear()
-    first = rows(train(FirstVisits, num_envs=2), "episodes")[:2]
-    assert [episode["return"] for episode in first] == [first[0]["length"]] * 2
+    first = rows(train(FirstVisits, num_envs=2, max_episode_steps=5), "episodes")[:2]
+    assert [episode["return"] for episode in first] == [5, 5]
 
 
 def test_where_copies_cannot_be_kept_apart_only_a_conflict_is_refused():
