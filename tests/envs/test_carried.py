@@ -4,6 +4,7 @@ import itertools
 import random
 import threading
 from collections import Counter, defaultdict, deque, namedtuple
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -30,7 +31,10 @@ from toys import Match
 
 import outrider
 from outrider.envs.probing import probe
+from outrider.experiment.preparing import prepare
+from outrider.experiment.request import Request
 from outrider.runs import encoding
+from outrider.runs.console import Console
 from outrider.system.seeds import Purpose, Seeds
 
 Pair = namedtuple("Pair", "left right")
@@ -240,10 +244,12 @@ def test_sharing_is_found_wherever_it_is_kept_and_however_late_it_starts(env):
     assert probe(plan(env, bonus="none").task, 2).task.sharing == "isolated"
 
 
-def test_looking_for_rare_reward_does_not_use_up_what_is_shared():
+def test_play_before_a_run_does_not_hide_what_is_shared():
     FirstVisits.visited.clear()
-    first = rows(train(FirstVisits, num_envs=2, max_episode_steps=5), "episodes")[:2]
-    assert [episode["return"] for episode in first] == [5, 5]
+    request = Request.of({"env": FirstVisits, "num_envs": 2})
+    with ExitStack() as stack:
+        prepared = prepare(request, None, None, stack, Console(quiet=True))
+    assert prepared.plan.task.sharing == "isolated"
 
 
 def test_where_copies_cannot_be_kept_apart_only_a_conflict_is_refused():

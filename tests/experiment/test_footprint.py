@@ -40,7 +40,7 @@ def images(*shape):
     ],
 )
 def test_the_estimate_of_the_weights_is_near_their_number(env, settings):
-    planned = plan(env, **SMALL, **settings)
+    planned = plan(env, **SMALL | {"bonus": "none"} | settings)
     given = planned.config, planned.task.spaces()
     network = build_network(*given, planned.code, TorchEngine(8))
     weights = sum(weight.numel() for weight in network.parameters())
@@ -56,7 +56,7 @@ def test_the_estimate_of_the_weights_is_near_their_number(env, settings):
     ],
 )
 def test_what_the_networks_need_is_counted(env, settings, fits, remedy):
-    settings = {**SMALL, **settings, "minibatch_size": 64}
+    settings = {**SMALL, **settings, "minibatch_size": 64, "bonus": "none"}
     if "encoder" in settings:
         settings |= {"num_steps": 128, "minibatch_size": 512}
     plan(env, machine=Machine(cpus=1, memory=fits), **settings)

@@ -72,15 +72,17 @@ def prepare(
     changes = describe_changes(source.spaces, task.spaces(), config) if source else ""
     evaluation_task = open_evaluation_task(config, task, code, stack)
 
-    if not checkpoint:  # a stored run must resume even if these would refuse it
-        for opened in filter(None, (task, evaluation_task)):
-            refuse_normalizers(opened)
-            refuse_vector(opened)
+    # A stored run must resume even if the refusals below would apply to it.
+    for opened in filter(None, () if checkpoint else (task, evaluation_task)):
+        refuse_vector(opened)
     task = prepare_vector(task, console.warn, checkpoint.simulators if checkpoint else None)
     num_envs = config.rollout.num_envs
     # Scouting restores environments in this process.
     task, warnings = probe(task, num_envs, may_isolate=not config.scout.steps)
-    draft = settle_bonus(draft, task)  # only now, since play could hide what environments share
+    # These play, which before the probe could use up what the environments share, and so hide it.
+    for opened in filter(None, () if checkpoint else (task, evaluation_task)):
+        refuse_normalizers(opened)
+    draft = settle_bonus(draft, task)
     processes = choose_processes(task, num_envs, resolved(config.run.threads))
 
     for_workers = code.without("callbacks").without("eval_env")
