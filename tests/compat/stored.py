@@ -11,10 +11,11 @@ import pytest
 
 import outrider
 from compat import cases, surface, using
-from compat.breaks import REMOVED
+from compat.breaks import REMOVED, REMOVED_VALUES
 from compat.comparing import assert_kept
 
-ROUNDING = 1e-4  # between the kernels and torch
+ROUNDING = 1e-4  # between the kernels and torch, or two layouts of a dense layer's weights
+BONUS_TRAINING = {"bonus/epochs", "bonus/grad_norm", "bonus/loss", "train/bonus_learning_rate"}
 CLONING = {**cases.PPO, "imitation": {"pretraining": 2}}
 
 
@@ -26,7 +27,7 @@ class StoredRun:
 
     def loads(self):
         decisions = using.decide(self._copy(), self._expected("observations"), trust_code=True)
-        assert_kept(self._expected("decisions"), decisions, self.tolerance)
+        assert_kept(self._expected("decisions"), decisions, max(self.tolerance, ROUNDING))
 
     def makes_its_environment(self):
         single = cases.SINGLE.get(self.folder.name, {})
@@ -100,7 +101,7 @@ class StoredRun:
     def opens_as_published(self, published):
         agent = shutil.copytree(published, "published")
         decisions = using.decide(agent, self._expected("observations"))
-        assert_kept(self._expected("decisions"), decisions, self.tolerance)
+        assert_kept(self._expected("decisions"), decisions, max(self.tolerance, ROUNDING))
         assert_kept(self._expected("scores"), outrider.evaluate(agent, episodes=2), self.tolerance)
         env = using.read(self.folder / "half" / "summary.json")["env"]
         run = outrider.train(env, init_from=agent, run_dir="new", quiet=True, **cases.PPO)
@@ -111,6 +112,8 @@ class StoredRun:
         assert run.summary["steps"] >= self._expected("total_steps")
         logged = set().union(*map(_as_released, using.logs(run)["metrics"]))
         lost = set().union(*self._expected("logs")["metrics"]) - logged
+        if any(self.folder.name == f"bonus-{name}" for _, name in REMOVED_VALUES):
+            lost -= BONUS_TRAINING  # the bonus that takes its place has no network
         assert not lost, f"no longer logged: {sorted(lost)}"
 
     def _copy(self):
