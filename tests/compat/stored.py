@@ -65,6 +65,9 @@ class StoredRun:
         run = outrider.train(config=config, run_dir="new", quiet=True, trust_code=True, **extend)
         self._assert_finished(run)
         old, new = _settings(config), _settings(run.dir / "config.toml")
+        if ("bonus.name", old.get("bonus.name")) in REMOVED_VALUES:
+            assert new["bonus.name"] == "tiling"
+            old = {key: value for key, value in old.items() if not key.startswith("bonus.")}
         changed = {key for key in old.keys() & new.keys() if old[key] != new[key]}
         assert changed <= {
             "format",
