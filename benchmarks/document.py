@@ -32,8 +32,8 @@ that random play has 0 and a good published agent about 1. A side's score is the
 over tasks and seeds. In brackets is a 95% bootstrap interval, which draws both anew. Minutes are
 CPU time on one thread for all fifteen tasks, while other work used a second core. The last column
 is the median over tasks of the time until Outrider's training return reaches the one with which
-that side ends, as a share of that side's time. Stable-Baselines3 has its PPO's defaults, and no
-action masks.
+that side ends, as a share of that side's time. Stable-Baselines3 has its PPO's defaults, no
+action masks, and one seed, so its interval draws only tasks.
 
 The held-out half:
 
