@@ -18,10 +18,10 @@ LAYERS = {
 }
 HEADLINES = {
     "Pendulum": ["pendulum"],
-    "CartPole": ["cartpole"],
+    "Compiled CartPole": ["compiled", "compiled-wide"],
     "Three MuJoCo bodies": ["halfcheetah", "ant", "swimmer"],
     "MiniGrid": ["minigrid"],
-    "Three Atari games": ["pong", "qbert", "riverraid"],
+    "Four Atari games": ["pong", "breakout", "qbert", "riverraid"],
 }
 EXPLORING = {
     "montezuma-scout": "Montezuma's Revenge, **with restores**",
