@@ -92,8 +92,8 @@ def with_bonus(draft: Draft, rare: RareReward | None) -> Draft:
     if rare is None:
         return dataclasses.replace(draft, config=replace(draft.config, {"bonus.name": "none"}))
     preset, *given = draft.layers
-    # A bonus must outweigh a penalty for a bump. Elsewhere so much would lure the agent away from
-    # the reward that it has found.
+    # A large weight lets the bonus outweigh small penalties, as for hitting a wall. Without such
+    # penalties, it would lure the agent away from a reward that it has found.
     weight = 2.0 if rare.has_mild_penalties else 0.5
     fitted = EXPLORING | {"bonus.fade_above": rare.usual, "bonus.weight": weight}
     named = {key for layer in given for key in layer.values} - {"bonus.name"}

@@ -13,7 +13,7 @@ from outrider.trainer import Trainer
 
 
 def may_explore(config: Config, task: Task) -> bool:
-    """Return whether `--bonus auto` may add one: it can read the task, and nothing else helps."""
+    """Return whether `--bonus auto` may add a bonus, given the observations and the options."""
     is_readable = any(field.kind != "text" for field in task.spaces().fields)
     return is_readable and not (
         task.agents or config.scout.steps or config.imitation.demonstrations

@@ -31,7 +31,7 @@ def fitted_to(found: Survey, task: Task, asked: Config) -> Values:
         fitted["eval.metric"] = "rating"
     if asked.preset not in (None, preset_for(found)):
         return fitted
-    # On average a move has half of its agent's others after it. Values beyond the limit are noise.
+    # The horizon is the mean number of moves that an agent has left before the time limit.
     if found.is_timed and (horizon := found.length / len(found.sides) / 2) < HORIZONS[1]:
         fitted["reward.gamma"] = round(1 - 1 / max(horizon, HORIZONS[0]), 3)
     if found.compete:

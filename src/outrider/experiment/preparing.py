@@ -79,7 +79,7 @@ def prepare(
     num_envs = config.rollout.num_envs
     # Scouting restores environments in this process.
     task, warnings = probe(task, num_envs, may_isolate=not config.scout.steps)
-    # These play, which before the probe could use up what the environments share, and so hide it.
+    # The next two steps play the task. Before the probe, that could hide state that copies share.
     for opened in filter(None, () if checkpoint else (task, evaluation_task)):
         refuse_normalizers(opened)
     draft = settle_bonus(draft, task)
@@ -122,7 +122,7 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
 
 
 def settle_bonus(draft: Draft, task: Task) -> Draft:
-    """Choose for `--bonus auto`, by random play."""
+    """Replace `--bonus auto` with a bonus or with none, by the rewards of random play."""
     if draft.config.bonus.name != "auto":
         return draft
     return with_bonus(draft, survey_reward(task) if may_explore(draft.config, task) else None)
