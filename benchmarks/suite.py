@@ -2,6 +2,7 @@
 
 A side is `outrider` (this checkout), `release` or `sb3`. Runs that are already recorded are
 skipped, so the command resumes. With settings, the side is a trial, which is kept in build/.
+`ablation` runs one trial without each part of the default recipe, and records them.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 import records
 import suite_runs
 from suite_scores import summary
-from suite_tasks import HELD_OUT, QUICK, RARE, RARE_TUNING, TASKS, TUNING
+from suite_tasks import ABLATIONS, HELD_OUT, QUICK, RARE, RARE_TUNING, TASKS, TUNING
 from workloads import RELEASE_COMMIT
 
 GROUPS = {
@@ -37,13 +38,15 @@ def run_one(side, name, seed, settings):
 
 
 def recorded():
-    return records.load("suite") | records.load("trials", TRIALS)
+    return records.load("suite") | records.load("ablation") | records.load("trials", TRIALS)
 
 
-def run(side, names, seeds, settings, jobs):
+def run(side, names, seeds, words, jobs):
     """Run what is missing, seed by seed, and save each result as it comes."""
-    label = " ".join([side, *(f"{key}={value}" for key, value in settings.items())])
+    label, settings = " ".join([side, *words]), dict(word.split("=", 1) for word in words)
     file, folder = ("trials", TRIALS) if settings else ("suite", records.RESULTS)
+    if " ".join(words) in ABLATIONS.values():
+        file, folder = "ablation", records.RESULTS
     commit = RELEASE_COMMIT[:7] if side == "release" else records.current_commit()
     wanted = [(f"{label}/{name}/{seed}", name, seed) for seed in range(seeds) for name in names]
     done = recorded()
@@ -63,7 +66,7 @@ def run(side, names, seeds, settings, jobs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "side", nargs="?", default="outrider", choices=["outrider", "release", "sb3"]
+        "side", nargs="?", default="outrider", choices=["outrider", "release", "sb3", "ablation"]
     )
     parser.add_argument("settings", nargs="*", metavar="SETTING=VALUE")
     parser.add_argument("--tasks", nargs="+", default=["all"], choices=[*GROUPS, *TASKS])
@@ -82,8 +85,11 @@ def main():
             subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
             sys.path.insert(0, os.fspath(Path(folder, "src")))
         os.environ["OMP_NUM_THREADS"] = "1"
-        settings = dict(word.split("=", 1) for word in asked.settings)
-        run(asked.side, names, asked.seeds, settings, asked.jobs)
+        if asked.side == "ablation":
+            for words in ABLATIONS.values():
+                run("outrider", names, asked.seeds, words.split(), asked.jobs)
+        else:
+            run(asked.side, names, asked.seeds, asked.settings, asked.jobs)
     print(summary(recorded(), names))
 
 

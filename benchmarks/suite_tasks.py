@@ -105,3 +105,14 @@ RARE = RARE_TUNING | RARE_HELD_OUT
 TASKS = TUNING | HELD_OUT | RARE
 # These take about ten minutes for two seeds on two cores.
 QUICK = [name for name in TUNING if name not in ("WalkerWalk", "Hopper", "Walker2d", "Swimmer")]
+# Each takes one part out of the default recipe.
+ABLATIONS = {
+    "SOAP": "optimizer=adam",
+    "staggered starts": "rollout.stagger=false",
+    "LayerNorm and SiLU": "network.layer_norm=false network.activation=tanh",
+    "two λs": "reward.gae_lambda=0.95",
+    "the critic's longer λ": "reward.value_lambda=0.8",
+    "the automatic discount": "gamma=0.99",
+    "recomputed advantages": "recompute_advantages=false",
+    "the fitted vector rate": "ppo.vector_rate=1",
+}
