@@ -48,10 +48,10 @@ def plan(env, config=None, machine=None, **settings):
     """The plan of a new run, whose environment is opened but not probed."""
     request = Request.of({"env": env, **settings} if env else settings, config)
     with ExitStack() as stack:
-        draft, task, _ = open_new(request, stack, Console(quiet=True))
+        draft, task, _ = open_new(request, stack, console := Console(quiet=True))
         rest = task, machine or Machine.here(), request.code
         make_plan(draft, *rest)  # as in a run, a refusal comes before random play
-        planned = make_plan(settle_bonus(draft, task), *rest)
+        planned = make_plan(settle_bonus(draft, task, console), *rest)
         stack.pop_all()
     return planned
 

@@ -48,6 +48,12 @@ def test_it_explores_where_reward_tells_nothing(pay, usual, weight):
     assert any("Exploring, because in all of 2,048" in notice.text for notice in planned.notices)
 
 
+def test_a_slow_survey_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr("outrider.runs.console.SECONDS_BETWEEN_LINES", 0)
+    outrider.train(lambda: Paying(lambda env, a: (0, False)), total_steps=1, eval_every=0)
+    assert "Looking for reward  50%" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     "pay",
     [

@@ -13,7 +13,7 @@ from outrider.envs.task import Task
 from outrider.spaces.fields import MASK
 from outrider.system.seeds import Purpose, Seeds
 from outrider.system.watchdog import HangError
-from outrider.types import Array
+from outrider.types import Array, Progress
 
 STEPS, MIN_STEPS = 2048, 256  # of all environments together, and of each
 CHUNK = 32  # steps between looks at the rewards, so that a dense task is left soon
@@ -41,17 +41,17 @@ def is_penalty(rewards: Array, usual: float) -> Array:
     return rewards < usual - ROUNDING * abs(usual)
 
 
-def survey_reward(task: Task) -> RareReward | None:
+def survey_reward(task: Task, report: Progress) -> RareReward | None:
     """Return what random play saw if reward is rare, or None if there is no need to explore."""
     try:
-        return _play(task)
+        return _play(task, report)
     except HangError:
         raise
     except Exception:  # training will meet that too, and save what it can
         return None
 
 
-def _play(task: Task) -> RareReward | None:
+def _play(task: Task, report: Progress) -> RareReward | None:
     rng, count, actions = SEEDS.generator(), task.size or 1, task.spaces().actions
     seen, has_moved, found = [], False, None
     processes = int(task.sharing == "isolated")
@@ -69,6 +69,7 @@ def _play(task: Task) -> RareReward | None:
             active = slice(None) if step.active is None else step.active
             seen.append(np.array(columns, float)[:, active])
             has_moved = has_moved or any((step.observations[k] != first[k]).any() for k in first)
+            report(t, len(blocks) * ACTIONS)
             if t % CHUNK == 0 and not (found := judge(*np.hstack(seen))):
                 break
     return found if has_moved else None

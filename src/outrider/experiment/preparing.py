@@ -82,7 +82,7 @@ def prepare(
     # The next two steps play the task. Before the probe, that could hide state that copies share.
     for opened in filter(None, () if checkpoint else (task, evaluation_task)):
         refuse_normalizers(opened)
-    draft = settle_bonus(draft, task)
+    draft = settle_bonus(draft, task, console)
     processes = choose_processes(task, num_envs, resolved(config.run.threads))
 
     for_workers = code.without("callbacks").without("eval_env")
@@ -121,11 +121,14 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
     return Opened(draft, _with_readings(task, draft.config, source), source)
 
 
-def settle_bonus(draft: Draft, task: Task) -> Draft:
+def settle_bonus(draft: Draft, task: Task, console: Console) -> Draft:
     """Replace `--bonus auto` with a bonus or with none, by the rewards of random play."""
     if draft.config.bonus.name != "auto":
         return draft
-    return with_bonus(draft, survey_reward(task) if may_explore(draft.config, task) else None)
+    if not may_explore(draft.config, task):
+        return with_bonus(draft, None)
+    with console.bar("Looking for reward", if_slow=True) as report:
+        return with_bonus(draft, survey_reward(task, report))
 
 
 def open_resumed(

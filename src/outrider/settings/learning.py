@@ -143,7 +143,7 @@ class RewardSettings(StreamSettings):
 class UpdateSettings(v.Section):
     """What every algorithm has. Each may give other defaults and texts, and keeps the traits."""
 
-    optimizer: Annotated[str, v.OneOf(OPTIMIZERS)] = "adam"
+    optimizer: Annotated[str, v.OneOf(OPTIMIZERS), Short()] = "adam"
     """soap runs Adam in a basis that decorrelates each layer's gradient. It learns more from each
     step, and costs more."""
     vector_rate: Annotated[v.Positive, SOAP] = 1.0
