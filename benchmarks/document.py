@@ -9,9 +9,9 @@ import records
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from rows import COMPARED, HELD_OUT, METHODS, RISKS, RISKY, ROWS, VARIANTS
-from suite_scores import TITLES, by_side, median_of, normalized, summary
+from suite_scores import TITLES, ablation, by_side, median_of, normalized, summary
 from suite_tasks import HELD_OUT as HELD_OUT_TASKS
-from suite_tasks import RARE, RARE_HELD_OUT, TASKS, TUNING
+from suite_tasks import QUICK, RARE, RARE_HELD_OUT, TASKS, TUNING
 from workloads import markdown
 
 DOCS = records.ROOT / "docs"
@@ -50,6 +50,15 @@ Each task's median return, with its seeds' returns in brackets:
 {tasks}
 
 Commits: {commits}.
+
+### What each part of the recipe gives
+
+`make suite ARGS="ablation --tasks quick"` takes one part at a time out of
+[the default recipe](methods.md#the-default-recipe), on eleven tasks of the tuning half. No other
+setting is tuned anew. With one seed, an interval draws only tasks, and the largest fall is partly
+chance.
+
+{ablation}
 
 ### Where reward is rare
 
@@ -330,6 +339,7 @@ def suite():
         held_out=summary(SUITE_RESULTS, [*HELD_OUT_TASKS]),
         tuning=summary(SUITE_RESULTS, [*TUNING]),
         tasks=suite_tasks_table(TUNING | HELD_OUT_TASKS, TITLES),
+        ablation=ablation(SUITE_RESULTS | records.load("ablation"), QUICK),
         rare=suite_tasks_table(RARE, ["outrider", "release"]),
         commits=", ".join(f"{TITLES[side]} `{commit}`" for side, commit in sorted(commits)),
     )

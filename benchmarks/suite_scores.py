@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
-from suite_tasks import TASKS
+from suite_tasks import ABLATIONS, TASKS
 from workloads import RELEASE, markdown
 
 DRAWS = 2000
@@ -83,3 +83,21 @@ def summary(results, names):
 
     headings = "Side; Seeds; Score; CPU minutes; Outrider's lead; Outrider's time to match it"
     return markdown(headings, [row(*each) for each in sorted(sides.items())])
+
+
+def ablation(results, names):
+    """Return a table of what the recipe loses without each of its parts."""
+    sides = by_side(results, names)
+    whole, (score, draws) = sides["outrider"], bootstrap(sides["outrider"])
+
+    def row(part, words):
+        tasks = sides[f"outrider {words}"]
+        without, their_draws = bootstrap(tasks)
+        medians = {n: [median_of(side[n], "score") for side in (whole, tasks)] for n in names}
+        worst = min(names, key=lambda name: np.diff(normalized(name, medians[name])))
+        fall = "{}, from {:,.4g} to {:,.4g}".format(worst, *medians[worst])
+        change = interval(without - score, their_draws - draws, "+")
+        return part, f"`{words}`", min(map(len, tasks.values())), change, fall
+
+    rows = [row(part, words) for part, words in ABLATIONS.items() if f"outrider {words}" in sides]
+    return markdown("Without; Settings; Seeds; Change of score; Largest fall", rows)

@@ -113,6 +113,6 @@ ABLATIONS = {
     "two λs": "reward.gae_lambda=0.95",
     "the critic's longer λ": "reward.value_lambda=0.8",
     "the automatic discount": "gamma=0.99",
-    "recomputed advantages": "recompute_advantages=false",
+    "recomputed advantages": "ppo.recompute_advantages=false",
     "the fitted vector rate": "ppo.vector_rate=1",
 }
