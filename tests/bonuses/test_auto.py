@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import plan, rows, train, trainer_for, untimed
+from helpers import plan, rows, saved, train, trainer_for, untimed
 from toys import Counting, Forever, Toy
 
 import outrider
@@ -37,8 +37,9 @@ def chance(env, share):
         (lambda env, a: (-chance(env, 0.7), False), 0, 2),
         (lambda env, a: (-(env.t == 5), env.t == 5), 0, 0.5),
         (lambda env, a: (-1 - 0.1 * a**2, False), -1, 2),
+        (lambda env, a: (np.exp(-40 - env.t + a), False), 0, 0.5),
     ],
-    ids=["nothing", "a step cost", "a constant", "bumps", "pits", "effort"],
+    ids=["nothing", "a step cost", "a constant", "bumps", "pits", "effort", "a far tail"],
 )
 def test_it_explores_where_reward_tells_nothing(pay, usual, weight):
     planned = plan(lambda: Paying(pay))
@@ -46,6 +47,38 @@ def test_it_explores_where_reward_tells_nothing(pay, usual, weight):
     assert (bonus.name, bonus.weight) == ("tiling", weight)
     assert bonus.fade_above == pytest.approx(usual)
     assert any("Exploring, because in all of 2,048" in notice.text for notice in planned.notices)
+
+
+class Choosing(Toy):
+    def __init__(self, rewards):
+        self.rewards, self.action_space = rewards, spaces.Discrete(len(rewards))
+
+    def outcome(self, action):
+        return self.rewards[action], False, self.t == 20
+
+
+def test_no_action_is_left_out_of_random_play():
+    for paying in np.eye(10):
+        assert plan(lambda paying=paying: Choosing(paying)).config.bonus.name == "none"
+    assert plan(lambda: Choosing(-np.arange(10.0))).config.bonus.fade_above == 0
+
+
+def test_a_passing_error_does_not_turn_exploring_off():
+    def pay(env, a):
+        env.steps = getattr(env, "steps", 0) + 1
+        if env.steps == 1500:  # only the survey plays one instance for so long
+            raise ConnectionError("no answer")
+        return 0, False
+
+    run = train(lambda: Paying(pay), **{"env.action_scale": 1})
+    assert saved(run)["config"]["bonus.name"] == "tiling"
+    assert "no answer" in (run.dir / "console.log").read_text()
+
+
+def test_a_bonus_setting_is_noted_and_not_refused_where_no_bonus_is_added():
+    run = train("CartPole-v1", **{"bonus.weight": 3})
+    assert "nothing reads bonus.weight" in (run.dir / "console.log").read_text()
+    assert outrider.resume(run.dir, total_steps=512, quiet=True).summary["steps"] == 512
 
 
 def test_a_slow_survey_shows_its_progress(monkeypatch, capsys):

@@ -63,6 +63,27 @@ def test_bounds_that_are_near_the_scale_stay(bound, size):
     assert plan(lambda: Dial(bound, size)).config.env.action_scale is None
 
 
+class Cart(Toy):
+    """A force moves it toward the middle, which pays long after the effort is paid for."""
+
+    def __init__(self, bound, dt, spread):
+        self.action_space, self.dt, self.spread = spaces.Box(-bound, bound, (1,)), dt, spread
+
+    def begin(self):
+        self.x, self.v = 1 - self.spread * self.np_random.random(), 0
+
+    def outcome(self, action):
+        self.v += self.dt * action[0]
+        self.x += self.dt * self.v
+        return -(self.x**2) - action[0] ** 2, False, self.t == 500
+
+
+@pytest.mark.parametrize("bound", [1, 1000])
+@pytest.mark.parametrize(("dt", "spread"), [(0.01, 2), (0.05, 2), (0.02, 0)])
+def test_effort_that_pays_later_does_not_shrink_the_scale_to_nothing(bound, dt, spread):
+    assert 0.2 < scales(lambda: Cart(bound, dt, spread)) < 4  # the best force is about -x
+
+
 def test_larger_actions_are_not_tried_unless_they_pay():
     tried = []
 

@@ -48,6 +48,31 @@ def test_a_wild_reward_is_clipped_until_it_proves_to_be_the_tasks():
     assert always[0] == -CLIP * 2000 and always[-1] == -1e9
 
 
+@pytest.mark.parametrize(("every", "is_kept"), [(1000, True), (10_000, False)])
+def test_a_huge_penalty_in_short_episodes_is_the_tasks_if_it_is_not_too_rare(every, is_kept):
+    rewards, done, clip = np.ones((every, 1)), np.arange(every)[:, None] % 10 == 0, OutlierClip()
+    rewards[5] = -1e6
+    assert ([clip(rewards, done, SINGLE_PROCESS).min() for _ in range(12)][-1] == -1e6) == is_kept
+
+
+def test_a_first_reward_is_no_outlier_among_rounding_errors():
+    rewards, done, clip = np.full((20, 1), 1e-30), np.ones((20, 1), bool), OutlierClip()
+    clip(rewards, done, SINGLE_PROCESS)
+    rewards[5] = 1
+    assert clip(rewards, done, SINGLE_PROCESS).max() == 1
+
+
+def test_a_clipped_reward_is_counted_and_announced_once():
+    class Glitching(Counting):
+        def outcome(self, action):
+            reward, *ends = super().outcome(action)
+            return reward - 1e9 * (self.np_random.random() < 0.02), *ends
+
+    run = train(Glitching, total_steps=256)
+    assert sum(row["reward/outliers"] for row in rows(run)) > 1
+    assert (run.dir / "console.log").read_text().count("If it is no glitch") == 1
+
+
 @pytest.mark.parametrize(("long", "gamma"), [(1, 0.999), (1.55 * 2**0.5, 0.9945), (9, 0.99)])
 def test_the_long_horizon_counts_while_it_adds_no_noise(long, gamma):
     horizons, signs = TwoHorizons(), np.array([[-1.0, 1]])

@@ -2,44 +2,46 @@
 
 Short episodes of random actions are compared with doing nothing, from the same seeds. A scale's
 gain is how much they win by, where they win: that is what a policy gradient could follow.
+Where effort costs at once and pays only later, no scale gains much. Then the largest one is taken
+that does little harm.
 """
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
+from outrider.envs.trials import trial
 from outrider.envs.vector import VectorEnv
 from outrider.spaces.actions import HUGE, WIDE, Actions
 from outrider.spaces.fields import MASK
 from outrider.system.seeds import Purpose, Seeds
-from outrider.system.watchdog import HangError
-from outrider.types import Array
+from outrider.types import Array, Progress, Warn
 
 EPISODES, STEPS = 16, 16  # for each scale that is tried
 FACTOR, MAX_TRIES = 4.0, 15  # from one scale to the next, and how often
 BETTER = 1.5  # a scale must gain this many times what the last one did
 SURE = 64  # a scale below WIDE was probably meant, and stays unless it is SURE times off
+SLIGHT = 0.02  # a gain under this share of the spread of idle returns says nothing
 MAX_APART = 16  # more actions than this are scaled together
 SEEDS = Seeds(0, Purpose.PROBE)
 
 
-def with_action_scale(task: Task) -> Task:
+def with_action_scale(task: Task, report: Progress, warn: Warn) -> Task:
     """Return a user's task with `env.action_scale` set, if random play finds a better one."""
     actions = task.spaces().actions
     if not task.is_calibrated or not actions.num_continuous or task.settings.action_scale:
         return task
-    try:
-        # In units of 1, float32 rows keep small actions exact within wide bounds.
-        with closing(open_envs(_scaled(task, np.ones(1)), task.size or 1, SEEDS)) as envs:
-            scales = _search(actions, partial(_returns, envs))
-    except HangError:
-        raise
-    except Exception:  # training will meet that too, and save what it can
-        return task
+    # In units of 1, float32 rows keep small actions exact within wide bounds.
+    in_units, scales = _scaled(task, np.ones(1)), actions.scales
+    with (
+        trial("find the actions' scale", warn),
+        closing(open_envs(in_units, task.size or 1, SEEDS)) as envs,
+    ):
+        scales = _search(actions, partial(_returns, envs), report)
     return task if np.array_equal(scales, actions.scales) else _scaled(task, scales)
 
 
@@ -48,36 +50,43 @@ def _scaled(task: Task, scales: Array) -> Task:
     return task.with_settings(task.settings.model_copy(update={"action_scale": scale}))
 
 
-def _search(actions: Actions, returns: Callable[[Array], Array]) -> Array:
+def _search(actions: Actions, returns: Callable[[Array], Array], report: Progress) -> Array:
     """Return each action's scale, given the episodes' `returns` under any scales."""
     (low, high), scales = actions.bounds, actions.scales
     idle = returns(0 * scales)
     noise = 2 * np.sqrt(np.mean((returns(0 * scales) - idle) ** 2))  # 0 if seeds settle everything
+    spread = float(idle.std() if np.ptp(idle) else abs(idle[0]))
 
-    def effect(own: Array, factor: float) -> tuple[float, bool]:
-        """Return the gain of some actions at a multiple of their scale, and whether they harm."""
+    def effect(own: Array, factor: float) -> tuple[float, float]:
+        """Return the gain of some actions at a multiple of their scale, and their harm."""
         changes = returns(np.where(own, factor * scales, 0)) - idle
-        return float(np.maximum(changes - noise, 0).mean()), bool(changes.mean() < -noise / 2)
+        return float(np.maximum(changes - noise, 0).mean()), float(-changes.mean() - noise / 2)
 
     found = scales.copy()
-    for own in np.eye(len(scales), dtype=bool) if len(scales) <= MAX_APART else [scales > 0]:
+    groups = np.eye(len(scales), dtype=bool) if len(scales) <= MAX_APART else [scales > 0]
+    for done, own in enumerate(groups):
+        report(done, len(groups))
         if not ((low <= 0) & (high >= 0) & (low < high))[own].all():
             continue  # these cannot do nothing
-        factor = _climb(partial(effect, own), 1 / FACTOR)
+        effect_of = cache(partial(effect, own))
+        factor = _climb(effect_of, 1 / FACTOR)
+        if effect_of(factor)[0] < SLIGHT * spread:
+            while factor < 1 and effect_of(factor * FACTOR)[1] <= spread:
+                factor *= FACTOR
         if factor == 1 and (high / 2 - low / 2 >= HUGE / 2)[own].all():
-            factor = _climb(partial(effect, own), FACTOR)
+            factor = _climb(effect_of, FACTOR)
         if scales[own].min() >= WIDE or max(factor, 1 / factor) >= SURE:
             found[own] *= factor
     return found
 
 
-def _climb(effect: Callable[[float], tuple[float, bool]], step: float) -> float:
+def _climb(effect: Callable[[float], tuple[float, float]], step: float) -> float:
     """Return the power of `step` after which the gain stops growing."""
-    best, (most, harms) = 1.0, effect(1.0)
+    best, (most, harm) = 1.0, effect(1.0)
     for factor in step ** np.arange(1, MAX_TRIES):
-        if not most and not (harms and step < 1):  # larger actions are never tried blindly
+        if not most and not (harm > 0 and step < 1):  # larger actions are never tried blindly
             break
-        gain, harms = effect(factor)
+        gain, harm = effect(factor)
         if gain > BETTER * most:
             best, most = factor, gain
         elif most:

@@ -9,11 +9,11 @@ from outrider.envs.action_scale import with_action_scale
 from outrider.envs.contract import concatenate
 from outrider.envs.opening import open_envs
 from outrider.envs.task import Task
+from outrider.envs.trials import trial
 from outrider.spaces.fields import MASK, Field, Reading
 from outrider.spaces.trees import dig
 from outrider.system.seeds import Purpose, Seeds
-from outrider.system.watchdog import HangError
-from outrider.types import Array, Arrays
+from outrider.types import Array, Arrays, Progress, Warn
 
 EPISODES, STEPS = 16, 64  # of random play: one step in each episode, and more in the last
 ENVS, MAX_NUMBERS = 4, 2**20  # the rows of a vector, and the largest field, that are looked at
@@ -23,20 +23,17 @@ LARGE = 2**20  # from here on, a number that has not moved yet is given an offse
 MIN_TEXTS = 8  # fewer cannot show whether words recur
 
 
-def calibrated(task: Task) -> Task:
+def calibrated(task: Task, report: Progress, warn: Warn) -> Task:
     """Return the task with the action scale and the readings that a little random play suggests."""
-    task = with_action_scale(task)
+    task = with_action_scale(task, report, warn)
     fields = [field for field in task.spaces().frames if field.kind in ("vector", "image", "text")]
     fields = [field for field in fields if 0 < np.prod(field.shape) <= MAX_NUMBERS]
     if not task.is_calibrated or task.given_stack > 1 or not fields:
         return task
     wide: dict[str, Reading] = {f.name: {"dtype": "float64"} for f in fields if f.dtype.kind == "f"}
-    try:
+    seen: Arrays = {}
+    with trial("see how to read observations", warn):
         seen = _sample(task.reading(wide), fields)
-    except HangError:
-        raise
-    except Exception:  # training will meet that too, and save what it can
-        return task
     return task.reading({f.name: _reading(task, f, seen[f.name]) for f in fields if seen})
 
 

@@ -48,6 +48,7 @@ from outrider.trainer import Trainer
 
 M = TypeVar("M", bound=nn.Module)
 PARAMETERS = ("observation_space", "action_space", "features")  # a user's class takes the first few
+MAX_HEAD_START = 4096  # steps. Episodes that never end would otherwise delay a long run's start
 
 
 def build_engine(config: Config, spaces: Spaces, say: Callable[[str], None] = print) -> Engine:
@@ -209,7 +210,8 @@ def _stagger(config: Config, envs: VectorEnv) -> int:
     """Return the largest head start. On average it adds a twentieth to the budget, at most."""
     if not config.rollout.stagger or not envs.task.capabilities.can_truncate or config.scout.steps:
         return 0
-    return config.run.total_steps // (10 * envs.num_envs * resolved(config.parallel.workers))
+    each = config.run.total_steps // (envs.num_envs * resolved(config.parallel.workers))
+    return min(each // 10, MAX_HEAD_START)
 
 
 def _deploy(module: M, config: Config) -> M:

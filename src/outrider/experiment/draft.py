@@ -89,14 +89,19 @@ def draft_new(
 
 def with_bonus(draft: Draft, rare: RareReward | None) -> Draft:
     """Settle `--bonus auto`, by what random play saw of the reward."""
-    if rare is None:
-        return dataclasses.replace(draft, config=replace(draft.config, {"bonus.name": "none"}))
     preset, *given = draft.layers
+    named = {key for layer in given for key in layer.values if key.startswith("bonus.")}
+    named -= {"bonus.name"}
+    if rare is None:  # the same options must work on any task, so idle ones are not refused
+        kept = ({k: v for k, v in layer.values.items() if k not in named} for layer in given)
+        layers = [dataclasses.replace(layer, values=next(kept)) for layer in given]
+        unused = f"--bonus auto adds no bonus here, so nothing reads {', '.join(sorted(named))}."
+        config = replace(draft.config, {"bonus.name": "none"})
+        return Draft(config, [preset, *layers], draft.warnings, [unused] if named else [])
     # A large weight lets the bonus outweigh small penalties, as for hitting a wall. Without such
     # penalties, it would lure the agent away from a reward that it has found.
     weight = 2.0 if rare.has_mild_penalties else 0.5
     fitted = EXPLORING | {"bonus.fade_above": rare.usual, "bonus.weight": weight}
-    named = {key for layer in given for key in layer.values} - {"bonus.name"}
     config = replace(draft.config, {key: fitted[key] for key in fitted.keys() - named})
     note = (
         f"Exploring, because {rare.evidence}. The bonus fades once the agent does better than that,"

@@ -118,7 +118,11 @@ def open_new(request: Request, stack: ExitStack, console: Console) -> Opened:
         inherited = source.settings | {"env.critic_keys": "auto"}  # such a part may come or go
     game = survey(task, asked.agents.sides) if task.agents else None
     draft = draft_new(request.layers, task, asked, inherited, game)
-    return Opened(draft, _with_readings(task, draft.config, source), source)
+    if source:
+        return Opened(draft, _read_as(source, task, draft.config), source)
+    task = with_images(draft.config, task.with_settings(draft.config.env))
+    with console.bar("Trying scales of action", if_slow=True) as report:
+        return Opened(draft, calibrated(task, report, console.warn), None)
 
 
 def settle_bonus(draft: Draft, task: Task, console: Console) -> Draft:
@@ -128,7 +132,7 @@ def settle_bonus(draft: Draft, task: Task, console: Console) -> Draft:
     if not may_explore(draft.config, task):
         return with_bonus(draft, None)
     with console.bar("Looking for reward", if_slow=True) as report:
-        return with_bonus(draft, survey_reward(task, report))
+        return with_bonus(draft, survey_reward(task, report, console.warn))
 
 
 def open_resumed(
@@ -152,7 +156,7 @@ def open_resumed(
             f"the run has {config.rollout.num_envs} environments, but {config.env.id} now has"
             f" {task.size}. Make it as before, or start a new run with --init-from."
         )
-    return Opened(draft, _with_readings(task, config, checkpoint), checkpoint)
+    return Opened(draft, _read_as(checkpoint, task, config), checkpoint)
 
 
 def _with_env_objects(task: Task, asked: Config, code: Code) -> Task:
@@ -170,11 +174,9 @@ def _with_env_objects(task: Task, asked: Config, code: Code) -> Task:
     return task
 
 
-def _with_readings(task: Task, config: Config, saved: Checkpoint | None) -> Task:
-    """Read observations as the saved agent did, or else as a little random play suggests."""
+def _read_as(saved: Checkpoint, task: Task, config: Config) -> Task:
+    """Read observations as the saved agent did."""
     task = task.with_settings(config.env)
-    if saved is None:
-        return calibrated(with_images(config, task))
     if config.env.image_layout != saved.settings["env.image_layout"]:
         refuse_other_spaces(saved.spaces, task)
     return task.read_as(saved.spaces)

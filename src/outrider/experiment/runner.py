@@ -22,6 +22,7 @@ from outrider.evaluation.periodic import PeriodicEvaluation
 from outrider.evaluation.ranking import better
 from outrider.experiment.saving import Saver
 from outrider.experiment.summary import print_summary, reaches_goal
+from outrider.learn.outliers import WILD
 from outrider.runs.checkpoint import Checkpoint
 from outrider.runs.console import Console, describe_progress
 from outrider.runs.directory import RunDirectory
@@ -61,7 +62,7 @@ class Runner(Stateful):
         self.seconds = 0.0
         self.restarts: list[int] = []  # steps at which a resume had to begin new episodes
         self.unlogged: Outcome | None = None  # an update that waits for its evaluation or callbacks
-        self._provenance = provenance()
+        self._provenance, self._has_clipped = provenance(), False
 
     def begin(self) -> None:
         self.hooks.on_start(self.step)
@@ -208,6 +209,12 @@ class Runner(Stateful):
             ) from None
         self.step += outcome.steps
         self.scoreboard.add(outcome.episodes)
+        if outcome.metrics.get("reward/outliers") and not self._has_clipped:
+            self._has_clipped = True
+            self.console.warn(
+                f"A reward was over {WILD:,.0f} times any so far, and is learned from as a smaller"
+                " one unless it keeps coming. If it is no glitch, use --reward.scaling none."
+            )
         return outcome
 
     def _evaluate_and_log(self, outcome: Outcome, saver: Saver) -> Metrics:

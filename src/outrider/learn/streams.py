@@ -80,16 +80,17 @@ class Stream(Stateful, Synchronized):
         if self.daring:
             has_paid = any(self.comm.all_gather(bool((rollout.rewards > 0).any())))
             self.paid += RECENT * (has_paid - self.paid)
-        rewards = self.clip(raw)
+        rewards, outliers = self.clip(raw), {}
         if self.settings.scaling == "running":
             if self.source is task_reward:
                 rewards = self.outlier_clip(rewards, rollout.ended, self.comm)
+                outliers = {"outliers": float((rewards != raw).sum())}
             self._update_return_moments(rewards, rollout.starts[:-1])
         if self.centered:
             rewards = rewards - np.mean(self.comm.all_gather(rewards.mean()))
         rewards = rewards / self.unit
         metrics = {"unit": self.unit, **_describe("raw", raw), **_describe("scaled", rewards)}
-        return rewards, {f"{self.name}/{key}": value for key, value in metrics.items()}
+        return rewards, {f"{self.name}/{key}": value for key, value in (metrics | outliers).items()}
 
     def state_dict(self) -> State:
         return {**super().state_dict(), "unit": self.unit}  # for `Agent.value`

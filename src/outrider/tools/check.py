@@ -88,7 +88,8 @@ def check_environment(request: Request) -> list[Finding]:
             raise UsageError(f"{key} has no effect on a check. Remove it.")
     layers = [Layer("the check", {"env.timeout": TIMEOUT}), *request.layers]
     try:
-        task = calibrated(open_task(merge(layers), request.code, layers))
+        task = open_task(merge(layers), request.code, layers)
+        task = calibrated(task, lambda *_: None, lambda _: None)  # its own play reports errors
     except RunError as error:
         return [Finding("problem", str(error))]
     config = merge([Layer.from_preset(task.family.preset), *layers])
