@@ -115,15 +115,26 @@ def test_a_dense_run_is_the_one_without_a_bonus():
     assert runs[0] == runs[1]
 
 
-def test_the_bonus_fades_with_successes_and_then_is_not_computed(monkeypatch):
-    monkeypatch.setattr(fading, "SUCCESSES", 8)
-    run = train(Counting, bonus={"name": "tiling", "fade_above": 0.5, "weight": 3})
-    assert [row["bonus/weight"] for row in rows(run)] == [1.5, 0, 0]  # four environments
-    assert [row["bonus/raw_max"] > 0 for row in rows(run)] == [True, False, False]
+@pytest.mark.parametrize(("unaided", "weights"), [(1, [0, 1, 0, 0]), (3, [0, 0, 0, 0])])
+def test_the_bonus_waits_fades_with_successes_and_then_is_not_computed(
+    unaided, weights, monkeypatch
+):
+    monkeypatch.setattr(fading, "SUCCESSES", 12)  # four environments have one each in a rollout
+    monkeypatch.setattr(fading, "UNAIDED", unaided)
+    run = train(Counting, total_steps=256, bonus={"name": "tiling", "fade_above": 0.5, "weight": 3})
+    assert [row["bonus/weight"] for row in rows(run)] == pytest.approx(weights)
+    assert [row["bonus/raw_max"] > 0 for row in rows(run)] == [unaided == 1] * 2 + [False] * 2
 
 
-@pytest.mark.parametrize(("usual", "weights"), [(1, [1, 1, 1, 1]), (2, [1, 0.5, 0, 0])])
-def test_with_penalties_it_is_gone_by_the_middle(usual, weights):
+def test_a_long_run_waits_no_longer_than_a_set_number_of_steps(monkeypatch):
+    monkeypatch.setattr(fading, "MAX_WAIT", 100)
+    settings = {"total_steps": 10**8, "callback": lambda log: log["step"] < 256}
+    run = train(Counting, bonus={"name": "tiling", "fade_above": 1, "weight": 1}, **settings)
+    assert [row["bonus/weight"] for row in rows(run)] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("usual", "weights"), [(1, [0, 1, 1, 1]), (2, [1, 0.5, 0, 0])])
+def test_with_penalties_it_begins_at_once_and_is_gone_by_the_middle(usual, weights):
     bonus = {"name": "tiling", "fade_above": usual, "weight": 1}
     assert [row["bonus/weight"] for row in rows(train(Counting, total_steps=256, bonus=bonus))] == (
         weights

@@ -185,7 +185,7 @@ def _bonus_stream(config: Config, bonus: Bonus) -> Stream:
     kinds = {"episodic": own.episodic, "centered": own.centered, "daring": own.daring}
     if own.fade_above is None or own.name != "tiling":
         return Stream("bonus", source, own, **kinds)
-    return FadingStream(source, own, own.fade_above, **kinds)
+    return FadingStream(source, own, own.fade_above, config.run.total_steps, **kinds)
 
 
 def _collector(

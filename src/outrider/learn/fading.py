@@ -11,10 +11,15 @@ from outrider.settings.learning import StreamSettings
 from outrider.types import Array, Metrics
 
 SUCCESSES = 300  # after so many the bonus is gone. Each environment counts once a rollout.
+UNAIDED = 30  # a success before the bonus begins counts as so many
+WAIT, MAX_WAIT = 0.05, 32_768  # the share of the run before it begins, and the most steps
 
 
 class FadingStream(Stream):
     """Its weight falls to 0 as the agent finds steps that beat the `usual` reward.
+
+    The weight is 0 at first, since an agent that finds reward unaided is better off without the
+    habits that a bonus teaches. Penalties end that wait, or they would teach it to keep still.
 
     Avoiding penalties may be all that there is to a task. So if there are any, the weight also
     falls to 0 over the first half of the run, which leaves the second half to the task alone.
@@ -27,24 +32,34 @@ class FadingStream(Stream):
         source: Callable[[Rollout], Array],
         settings: StreamSettings,
         usual: float,
+        total_steps: int,
         **kinds: bool,
     ) -> None:
         super().__init__("bonus", self._unless_faded, settings, **kinds)
         self.bonus, self.usual, self.successes, self.has_penalties = source, usual, 0, False
+        self.wait = min(WAIT, MAX_WAIT / total_steps)
 
     @property
     def weight(self) -> float:
+        return 0.0 if self._is_waiting else self.settings.weight * self._left
+
+    @property
+    def _is_waiting(self) -> bool:
+        return self.progress < self.wait and not self.has_penalties
+
+    @property
+    def _left(self) -> float:
         by_time = 1 - 2 * self.progress * self.has_penalties
-        return self.settings.weight * max(1 - self.successes / SUCCESSES, 0) * max(by_time, 0)
+        return max(1 - self.successes / SUCCESSES, 0) * max(by_time, 0)
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         found = is_success(rollout.rewards, rollout.terminated, self.usual).any(axis=0)
         own = int(found.sum()), bool(is_penalty(rollout.rewards, self.usual).any())
         for successes, has_penalties in self.comm.all_gather(own):
-            self.successes += successes
             self.has_penalties |= has_penalties
+            self.successes += successes * (UNAIDED if self._is_waiting else 1)
         rewards, metrics = super().score(rollout)
         return rewards, metrics | {"bonus/weight": self.weight, "bonus/successes": self.successes}
 
     def _unless_faded(self, rollout: Rollout) -> Array:
-        return self.bonus(rollout) if self.weight else np.zeros(rollout.shape)
+        return self.bonus(rollout) if self._left else np.zeros(rollout.shape)

@@ -27,7 +27,8 @@ class BonusSettings(StreamSettings):
     tiling, with fade_above, if random play finds no reward to follow."""
     fade_above: Annotated[v.OrNone[v.Real], TILING] = None
     """The bonus fades as the agent finds rewards above this or, if this is negative, terminations.
-    Where there are penalties, it is also gone by the middle of the run. With none it stays."""
+    With penalties it is also gone by the middle of the run, and without them it begins a little
+    late. With none it is there throughout."""
     scaling: Scaling = "running"
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
