@@ -222,6 +222,8 @@ def test_sides_are_found_from_returns():
         ([a > 0, a <= 0], (0, 1)),
         ([a, b, -a - b], (0, 1, 2)),
         ([a, -3 * a + noise, a], (0, 1, 0)),
+        ([a[:10], 0.01 * noise[:10] - a[:10]], (0, 1)),
+        (np.eye(4)[:, np.arange(64) % 4] + 0.01 * noise, (0, 1, 2, 3)),
         ([a, a], (0, 0)),
         ([a, b], (0, 0)),
         ([0 * a, 0 * a], (0, 0)),
@@ -252,6 +254,37 @@ def test_a_broken_contract_names_the_agent_and_the_rule(fault, rule, opened):
 def test_an_agent_that_a_turn_based_game_forgets_is_named(name, opened):
     with pytest.raises(RunError, match=f"agent 'buyer'.*`{name}`"):
         list(random_steps(opened(envs_of(lambda: Haggle(forgets=name))), 2))
+
+
+@pytest.mark.parametrize("mistake", ["never clears", "never accumulates"])
+def test_rewards_that_a_turn_based_game_accumulates_wrongly_are_refused(mistake, opened):
+    class Careless(Script):
+        def step(self, action):
+            mover, before = self.agent_selection, {**self._cumulative_rewards}
+            super().step(action)
+            if mistake == "never clears":
+                self._cumulative_rewards[mover] += before[mover]
+            else:
+                self._cumulative_rewards |= before
+
+    with pytest.raises(RunError, match=r"agent 'a' has earned .* but last\(\) gives"):
+        list(random_steps(opened(envs_of(Careless)), 5))
+
+
+@pytest.mark.parametrize("lucky", Signal.possible_agents)
+def test_what_agents_report_does_not_depend_on_their_order(lucky):
+    class Reporting(Signal):
+        def step(self, actions):
+            infos = {a: {"is_success": a == lucky, "coins": 2 * (a == lucky)} for a in self.agents}
+            return *super().step(actions)[:4], infos
+
+    scores = outrider.evaluate(train(Reporting, eval_every=0), 2)
+    assert (scores["success_rate"], scores["coins_sum_mean"]) == (0, 3)
+
+
+def test_an_odd_number_of_games_favours_no_side():
+    scores = outrider.evaluate(train("KuhnPoker-v1", eval_every=0), 5)
+    assert scores["episodes"] == 6
 
 
 @pytest.mark.parametrize("last", [2, np.nan, [0, 0]])

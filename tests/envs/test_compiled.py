@@ -187,3 +187,39 @@ def test_workers(mode):
 def test_snake_is_learned():
     train("outrider/Snake-v0", num_envs=64, total_steps=100_000)
     assert summary("run")["return_mean"] > 8
+
+
+EDITED = """
+import numpy as np, outrider
+from gymnasium.spaces import Discrete
+
+class Task(outrider.CompiledEnv):
+    observation_space, action_space, state_size = Discrete(2), Discrete(2), 2
+
+    @staticmethod
+    def reset_state(state, rng):
+        pass
+
+    @staticmethod
+    def step_state(state, action, rng):
+        state[0] += 1
+        state[1] = np.sqrt({room}.0 - state[0])
+        return {reward}.0, state[0] == {length}
+
+    @staticmethod
+    def observe(state, out):
+        out[0] = state[1] > 1
+"""
+
+
+def test_a_file_that_is_edited_between_two_calls_is_read_again():
+    for reward in (1, 2):
+        Path("task.py").write_text(EDITED.format(room=9, reward=reward, length=4))
+        run = train("task.py:Task", f"run{reward}", backend="gymnasium", bonus="none")
+        assert run.summary["return_mean"] == 4 * reward
+
+
+def test_a_nan_in_the_state_stops_the_run_though_no_observation_shows_it():
+    Path("task.py").write_text(EDITED.format(room=300, reward=1, length=1000))
+    with pytest.raises(outrider.RunError, match=r"Task's state\[1\] is NaN"):
+        train("task.py:Task", total_steps=2000, bonus="none")

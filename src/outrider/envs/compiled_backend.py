@@ -216,6 +216,12 @@ class CompiledBackend:
     def _observations(self, rows: Array | slice) -> Arrays:
         steps, count = self.steps, len(self.env.possible_agents)
         movers = steps.movers[0, rows]
+        if np.isnan(self.batch.states).any():  # compiled code would make some integer of it
+            env, entry = np.argwhere(np.isnan(self.batch.states))[0]
+            raise RunError(
+                f"{type(self.env).__name__}'s state[{entry}] is NaN in environment {env}. Look for"
+                " the root or logarithm of a negative number, or for infinities that cancel."
+            )
         for mover in movers[(movers < 0) | (movers >= count)] if count else ():
             raise RunError(NO_SUCH_AGENT.format(mover, count))
         return self.read(steps.observations[0, rows], steps.masks[0, rows], movers)

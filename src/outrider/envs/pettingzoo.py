@@ -6,11 +6,13 @@ another, and none sees another's choice. What a step means for each of them is i
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +25,7 @@ from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space, refuse_sprawling
 from outrider.types import State
 
+SUCCESS = ("is_success", "success")
 MAX_STATE = 10_000  # numbers. A larger state is a picture, and would cost more than it tells
 
 
@@ -69,11 +72,12 @@ class GameEnv(gym.Env[Any, Any], ABC):
         return self._shown, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, State]:
-        self.turn, self.info, agent = Turn.of(len(self.ids)), State(), self._mover()
+        self.turn, agent = Turn.of(len(self.ids)), self._mover()
+        self.infos: list[Mapping[Any, Any]] = []  # of the agents that this step pays
         self.players.add(agent)
         del self.views[agent]
         self._move(agent, self.agents.action(self.indices[agent], action))
-        info = self.info | {TURN: self.turn}
+        info = _merged(self.infos) | {TURN: self.turn}
         if self.views:
             self._shown = self._observation(self._mover(), *self.views[self._mover()])
         else:
@@ -129,7 +133,7 @@ class GameEnv(gym.Env[Any, Any], ABC):
             raise broken(agent, f"got the reward {reward!r:.80}, which must be one finite number")
         self.turn.rewards[self._index(agent)] += number
         if isinstance(info, Mapping):
-            self.info |= {key: value for key, value in info.items() if key != MASK}
+            self.infos.append(info)
 
     def _finish(self, agent: Any, terminated: bool, observation: Any) -> None:
         self.finished.add(agent)
@@ -184,7 +188,7 @@ class TurnBasedGame(GameEnv):
 
     def _begin(self, seed: int | None) -> None:
         self.game.reset(seed=seed)
-        self.views = {}
+        self.views, self.owed = {}, Counter[Any]()  # the sum of `rewards` since each agent's move
         if self.game.agents:
             agent, *_, info = self._selected()
             self.views[agent] = self.game.observe(agent), info
@@ -192,6 +196,8 @@ class TurnBasedGame(GameEnv):
     def _move(self, agent: Any, action: Any) -> None:
         game = self.game
         game.step(action)
+        del self.owed[agent]
+        self.owed.update(getattr(game, "rewards", {}))
         is_late = self._stepped()
         while game.agents:
             agent, reward, terminated, truncated, info = self._selected()
@@ -207,6 +213,15 @@ class TurnBasedGame(GameEnv):
         elif game.agents:
             self._pay(agent, reward, info)
             self.views[agent] = game.observe(agent), info
+
+    def _pay(self, agent: Any, reward: Any, info: Any) -> None:
+        super()._pay(agent, reward, info)
+        if (owed := self.owed[agent]) and abs(reward - owed) > 1e-3 * (1 + abs(owed)):
+            raise broken(
+                agent,
+                f"has earned {owed} since its last move, but last() gives {reward}. In step, zero"
+                " the mover's `_cumulative_rewards`, fill `rewards`, and call _accumulate_rewards",
+            )
 
     def _selected(self) -> tuple[Any, ...]:
         """Return the agent whose turn it is, and its reward, termination, truncation and info."""
@@ -267,6 +282,16 @@ class ParallelGame(GameEnv):
 
 def broken(agent: Any, rule: str) -> RunError:
     return RunError(f"the environment breaks PettingZoo's contract: the agent {agent!r} {rule}.")
+
+
+def _merged(infos: list[Mapping[Any, Any]]) -> State:
+    """Return the agents' mean of each number. It is a success only if it is one for them all."""
+    merged = {key: value for info in infos for key, value in info.items() if key != MASK}
+    for key in merged:
+        values = [info[key] for info in infos if key in info]
+        if len(values) > 1 and all(isinstance(value, Real | np.bool_) for value in values):
+            merged[key] = all(values) if key in SUCCESS else sum(map(float, values)) / len(values)
+    return merged
 
 
 def _are_dicts(parts: tuple[Any, ...]) -> bool:

@@ -14,7 +14,9 @@ from outrider.system.seeds import Purpose, Seeds
 from outrider.types import Array
 
 EPISODES, STEPS = 64, 5000  # whichever comes first
-PATIENCE = 4  # so many times the steps, while no episode has had a return
+PATIENCE = 4  # so many times the steps, while episodes are few or none has had a return
+FEW = 8  # episodes, whose returns may nearly cancel by chance
+CANCELS = 0.1  # the variance of rivals' total return, as a share of the sum of their own
 OPPOSED = -4  # standard errors, by which the correlation of two rivals' returns is below 0
 ALLIED = 0.9  # the correlation of team-mates' returns
 
@@ -40,7 +42,9 @@ def survey(task: Task, sides: tuple[int, ...] | None = None) -> Survey:
     truncations = 0
     with closing(open_envs(task, 1, seeds)) as envs, suppress(RunError):
         envs.reset()
-        while len(returns) <= EPISODES and steps < STEPS * (1 if np.any(returns) else PATIENCE):
+        while len(returns) <= EPISODES and steps < STEPS * PATIENCE:
+            if steps >= STEPS and len(returns) > FEW and np.any(returns):
+                break
             step, _ = envs.step(envs.spaces.actions.sample(rng, 1, envs.observations.get(MASK)))
             returns[-1], steps = returns[-1] + step.signals["rewards"][0], steps + 1
             if step.done[0]:
@@ -70,6 +74,8 @@ def sides_of(returns: Array) -> tuple[int, ...]:
     norms = np.linalg.norm(centered, axis=0)
     correlations = centered.T @ centered / (np.outer(norms, norms) + 1e-300)
     is_constant_sum = np.ptp(totals) <= tolerance < norms.max()
+    nearly_cancel = len(returns) >= FEW and totals.var() < CANCELS * returns.var(axis=0).sum()
+    is_constant_sum |= nearly_cancel and tolerance < norms.max()
     if not (is_constant_sum or correlations.min() * np.sqrt(len(returns)) <= OPPOSED):
         return (0,) * len(norms)
     leaders = ((correlations >= ALLIED) | np.eye(len(norms), dtype=bool)).argmax(axis=1)

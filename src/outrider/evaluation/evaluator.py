@@ -129,7 +129,8 @@ class Evaluator:
     ) -> list[tuple[Episode, bool]]:
         """Play `config.eval.episodes`. In a competitive game each side has an equal share."""
         sides, device, played = self._sides(), self.network.device, []
-        for own, count in zip(sides, shares_of(self.config.eval.episodes, len(sides)), strict=True):
+        count = math.ceil(self.config.eval.episodes / len(sides))
+        for own in sides:
             actor = self._actor(own, opponent)
             games = evaluate(actor, envs, count, device, self._round_limit, report)
             if self.task.agents and not all(own):
@@ -146,6 +147,7 @@ class Evaluator:
             if self.ladder:
                 play = partial(self._play, envs, report)
                 contest |= self.ladder.rate(self.network, episodes, play)
+        count = len(episodes)
         achievements = achievement_scores(unlocked(episodes), count)
         scores = {"episodes": count, **summarize(episodes), **achievements, **contest}
         limit = self._limit or math.inf  # where agents act at once, each adds to the length

@@ -20,7 +20,7 @@ def for_side(episode: Episode, names: Sequence[str], own: Sequence[bool]) -> Epi
     returns, mine = np.array([episode.extras.get(return_key(n), 0) for n in names]), np.array(own)
     score = float(returns[mine].mean())
     extras = episode.extras | {LEAD: score - float(returns[~mine].mean())}
-    return replace(episode, score=score, extras=extras)
+    return replace(episode, score=score, extras=extras, success=None)  # winning is what counts
 
 
 def results(episodes: Sequence[Episode]) -> Metrics:

@@ -17,7 +17,7 @@ from outrider.errors import UsageError
 from outrider.experiment.arguments import is_environment, path_for, refuse_as_environment, saved_at
 from outrider.settings import keywords
 from outrider.system.atomic import as_path
-from outrider.system.references import UNNAMED, Instance, is_given_again
+from outrider.system.references import UNNAMED, Instance, forget_edited_files, is_given_again
 from outrider.types import PathLike, Values
 
 AN_AGENT = "<an agent>"  # in the place of the path of `init_from`
@@ -38,6 +38,7 @@ class Request:
     def of(
         cls, settings: Values, config: Config | PathLike | None = None, trust_code: bool = False
     ) -> Self:
+        forget_edited_files()  # only between commands, so that a run keeps to one version
         request = cls([], Code(trust_all=trust_code))
         if isinstance(config, Config):
             # A Config may be a whole saved one, so like a file it may hold settings with no effect.

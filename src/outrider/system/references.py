@@ -25,6 +25,8 @@ from outrider.errors import UsageError, suggest
 UNNAMED = "<python>:"  # marks a lambda or a local class, which a config cannot lead back to
 CALL = re.compile(r"(.*?:[\w.<>#]+) ?(\(.*\))", re.DOTALL)
 
+_imported: dict[str, tuple[Path, bytes]] = {}  # the file and the text of each such module
+
 
 class Instance:
     """An environment that the user has already made, in the place of its factory."""
@@ -174,6 +176,13 @@ def keywords_of(call: str) -> dict[str, Any]:
     )
 
 
+def forget_edited_files() -> None:
+    """Have each file that has changed since its import be imported anew, as in a notebook."""
+    for name, (path, source) in _imported.items():
+        if not path.is_file() or path.read_bytes() != source:
+            sys.modules.pop(name, None)
+
+
 def _search_working_folder() -> None:
     if str(Path.cwd()) not in sys.path:  # `python -m` looks here, but a console script does not
         sys.path.append(str(Path.cwd()))
@@ -187,12 +196,13 @@ def _import_file(path: Path) -> ModuleType:
     name = f"{path.stem}_{digest(str(path))[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
-        if not path.is_file() or spec is None or spec.loader is None:
+        if not path.is_file() or spec is None:
             raise UsageError(f"there is no file {path}. Check the path.")
         sys.path.append(str(path.parent))  # as for a script, its neighbours can be imported
         sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
+        _imported[name] = path, (source := path.read_bytes())
+        try:  # Python's cache of bytecode would miss an edit within the same second
+            exec(compile(source, path, "exec", dont_inherit=True), vars(sys.modules[name]))
         except BaseException:
             del sys.modules[name]
             raise

@@ -169,6 +169,7 @@ def _judge_rewards(task: Task, play: Play, bonus: str) -> Finding:
         text = f"random play saw only penalties, down to {costs[0]:g}, in {steps:,} steps."
     if any(field.kind != "text" for field in task.spaces().fields):  # no bonus reads text
         advice = "try --bonus auto" if bonus == "none" else f"training uses --bonus {bonus}"
+        advice = "try --bonus rnd" if task.agents else advice  # auto adds none to a game
         text += f" In case the goal is hard to find, {advice}."
     return Finding("warning", text)
 
