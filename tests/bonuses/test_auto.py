@@ -126,6 +126,16 @@ def test_the_bonus_waits_fades_with_successes_and_then_is_not_computed(
     assert [row["bonus/raw_max"] > 0 for row in rows(run)] == [unaided == 1] * 2 + [False] * 2
 
 
+def test_the_critic_no_longer_fits_a_bonus_that_is_gone():
+    with trainer_for(Counting, bonus={"name": "tiling", "fade_above": 0.5}) as trainer:
+        rollout = trainer.collector.collect()
+        rewards = np.ones((*rollout.shape, 2))
+        for successes, is_fitted in [(0, True), (fading.SUCCESSES, False)]:
+            trainer.streams["bonus"].successes = successes
+            own = trainer.estimator.estimate(rollout, rewards)
+            assert (own.returns != own.values).any(axis=(0, 1)).tolist() == [True, is_fitted, True]
+
+
 def test_a_long_run_waits_no_longer_than_a_set_number_of_steps(monkeypatch):
     monkeypatch.setattr(fading, "MAX_WAIT", 100)
     settings = {"total_steps": 10**8, "callback": lambda log: log["step"] < 256}

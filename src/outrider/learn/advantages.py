@@ -123,8 +123,12 @@ class AdvantageEstimator(Stateful, Synchronized):
         discounts = self.gammas * np.where(rollout.terminated[..., None], at_termination, 1)
         traces = discounts * ~(truncated[..., None] & self.episodic)
 
+        # A head whose stream is over would fit its own noise, at the other heads' expense.
+        is_live = np.array([not self.streams[i].is_over for i in self.heads])
+
         def gae(lam: float) -> Array:
-            return generalized_advantages(rewards, values, next_values, discounts, lam * traces)
+            own = generalized_advantages(rewards, values, next_values, discounts, lam * traces)
+            return np.asarray(own * is_live)
 
         advantages, value_lambda = gae(self.reward.gae_lambda), self.reward.value_lambda
         return advantages, values + (advantages if value_lambda is None else gae(value_lambda))

@@ -11,7 +11,7 @@ from outrider.settings.learning import StreamSettings
 from outrider.types import Array, Metrics
 
 SUCCESSES = 300  # after so many the bonus is gone. Each environment counts once a rollout.
-UNAIDED = 30  # a success before the bonus begins counts as so many
+UNAIDED = 100  # a success before the bonus begins counts as so many
 WAIT, MAX_WAIT = 0.05, 32_768  # the share of the run before it begins, and the most steps
 
 
@@ -44,6 +44,10 @@ class FadingStream(Stream):
         return 0.0 if self._is_waiting else self.settings.weight * self._left
 
     @property
+    def is_over(self) -> bool:
+        return not self._left
+
+    @property
     def _is_waiting(self) -> bool:
         return self.progress < self.wait and not self.has_penalties
 
@@ -62,4 +66,4 @@ class FadingStream(Stream):
         return rewards, metrics | {"bonus/weight": self.weight, "bonus/successes": self.successes}
 
     def _unless_faded(self, rollout: Rollout) -> Array:
-        return self.bonus(rollout) if self._left else np.zeros(rollout.shape)
+        return np.zeros(rollout.shape) if self.is_over else self.bonus(rollout)

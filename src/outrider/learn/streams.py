@@ -46,6 +46,11 @@ class Stream(Stateful, Synchronized):
         return self.settings.weight
 
     @property
+    def is_over(self) -> bool:
+        """Whether it will never count again."""
+        return False
+
+    @property
     def terminal_bootstrap(self) -> float:
         """The share of the next state's value that is bootstrapped across a termination."""
         return min(1.0, 2 * self.paid) if self.episodic else 1.0
