@@ -25,7 +25,7 @@ This page shows how well Outrider learns, and [Performance](performance.md) show
 
 `make suite` trains on thirty third-party tasks, with no setting but the budget. The defaults were
 chosen on one half, and on small toys. The other half is the fairer test: no setting was compared on
-it, though one seed of an earlier recipe had been scored there.
+it, though it has been scored again after changes that were chosen elsewhere.
 
 A task's score is the last checkpoint's mean return on new episodes, with sampled actions, scaled so
 that random play has 0 and a good published agent about 1. A side's score is the interquartile mean

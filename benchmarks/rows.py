@@ -165,7 +165,7 @@ LEVELS = """
     PutNextLocalS5N3 UnlockLocal
 """
 ROWS |= {
-    f"{kind}-{task}".lower(): Row("families", f"{kind}-{task}-v0", M, success=0.9, seeds=1)
+    f"{kind}-{task}".lower(): Row("families", f"{kind}-{task}-v0", 3 * M, success=0.9, seeds=1)
     for kind, tasks in {"MiniGrid": FAMILIES, "BabyAI": LEVELS}.items()
     for task in tasks.split()
 }
