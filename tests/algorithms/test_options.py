@@ -158,7 +158,7 @@ def test_no_setting_is_left_out():
 @pytest.mark.parametrize(
     ("settings", "need"),
     [
-        ({"bonus.weight": 2}, "a --bonus"),
+        ({"bonus": "none", "bonus.weight": 2}, "a --bonus"),
         ({"bonus": "e3b", "bonus.input_clip": 2}, "--bonus rnd"),
         ({"vpg.epochs": 2}, "--algo vpg"),
         ({"algo": "vpg", "ppo.clip": 0.1}, "--algo ppo"),
