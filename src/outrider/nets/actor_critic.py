@@ -11,7 +11,8 @@ from outrider.nets.distributions import Policy
 from outrider.nets.heads import PolicyHead, ValueHead
 from outrider.nets.layers import Tensors, Variant, join
 from outrider.nets.memory import Memory
-from outrider.nets.normalizer import RobustNormalizer
+from outrider.nets.moments import pooled
+from outrider.nets.normalizer import Normalizer, RobustNormalizer
 from outrider.nets.words import Vocabulary
 from outrider.settings.learning import NetworkSettings
 from outrider.spaces.agents import AGENT
@@ -85,6 +86,8 @@ def fit(layers: dict[str, Any], seen: Iterable[tuple[Tensors, Tensor]]) -> None:
     for observations, counts in seen if layers else ():
         for name, layer in layers.items():
             measured[name].append(layer.measure(observations[name], counts))
+            if isinstance(layer, Normalizer):  # small arrays that are kept would fragment the heap
+                measured[name] = [pooled(measured[name])]
     for name, layer in layers.items():
         layer.update(measured[name])
 
