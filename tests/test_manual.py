@@ -26,7 +26,7 @@ def test_the_tutorial_goes_as_it_says(sweep, capsys):
     assert "Reward:" in capsys.readouterr().out
     best, _ = json.loads(Path("runs/bonus/sweep.json").read_text())["trials"]
     if sweep == "whole":
-        assert (best["point"], max(best["scores"]) >= 0.9) == ({"bonus.name": "noveld"}, True)
+        assert (best["point"], max(best["scores"]) >= 0.9) == ({"bonus.name": "auto"}, True)
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.stem)
