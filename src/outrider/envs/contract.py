@@ -67,6 +67,7 @@ class Step:
 
 
 TURN = "turn"  # the key of a single game's `info` that has its `Turn`
+SUCCESS_KEYS = ("is_success", "success")  # of an info
 TERMINATED, TRUNCATED = 1, 2
 
 

@@ -18,14 +18,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from outrider.envs.contract import TERMINATED, TRUNCATED, TURN, Turn
+from outrider.envs.contract import SUCCESS_KEYS, TERMINATED, TRUNCATED, TURN, Turn
 from outrider.errors import RunError, UsageError
 from outrider.spaces.agents import STATE, Agents
 from outrider.spaces.fields import MASK
 from outrider.spaces.trees import Space, refuse_sprawling
 from outrider.types import State
 
-SUCCESS = ("is_success", "success")
 MAX_STATE = 10_000  # numbers. A larger state is a picture, and would cost more than it tells
 
 
@@ -285,12 +284,13 @@ def broken(agent: Any, rule: str) -> RunError:
 
 
 def _merged(infos: list[Mapping[Any, Any]]) -> State:
-    """Return the agents' mean of each number. It is a success only if it is one for them all."""
+    """Merge the agents' infos: a number is their mean, and success needs all of them."""
     merged = {key: value for info in infos for key, value in info.items() if key != MASK}
     for key in merged:
         values = [info[key] for info in infos if key in info]
         if len(values) > 1 and all(isinstance(value, Real | np.bool_) for value in values):
-            merged[key] = all(values) if key in SUCCESS else sum(map(float, values)) / len(values)
+            mean = sum(map(float, values)) / len(values)
+            merged[key] = all(values) if key in SUCCESS_KEYS else mean
     return merged
 
 

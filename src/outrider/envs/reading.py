@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from outrider.envs.batches import on_host
-from outrider.envs.contract import TRUNCATED, Turn
+from outrider.envs.contract import SUCCESS_KEYS, TRUNCATED, Turn
 from outrider.envs.episodes import COST, SUM
 from outrider.envs.families.base import Env
 from outrider.envs.making import OLD_API, mask_of
@@ -26,7 +26,6 @@ from outrider.types import Array, Arrays, State
 # final observation has it, so that they join into one batch. No field has this name.
 UNREAD = ""
 MAX_INFO, MAX_KEY = 1000, 200  # the entries of an `info` that are looked at; a key's characters
-ALWAYS_READ = ("is_success", "success")
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
@@ -120,7 +119,7 @@ def with_sums(last: State, earlier: Mapping[Any, float], signals: Container[str]
     sums = {
         key: total + (last[key] if isinstance(last.get(key), int | float) else 0)
         for key, total in totals.items()
-        if key not in ALWAYS_READ and key not in signals
+        if key not in SUCCESS_KEYS and key not in signals
     }
 
     def name(key: str) -> str:  # the user's own KEY_sum makes way for that of KEY
@@ -188,7 +187,7 @@ def _read_mask(spaces: Spaces, env: Env, observation: Any, info: State) -> Array
 def _scalars(table: State) -> State:
     if warning := excess_of(table):
         warnings.warn(warning, stacklevel=1)
-    entries = [*islice(table.items(), MAX_INFO), *((k, table.get(k)) for k in ALWAYS_READ)]
+    entries = [*islice(table.items(), MAX_INFO), *((k, table.get(k)) for k in SUCCESS_KEYS)]
     plain = {}
     for key, value in entries:
         value = _item(value) if hasattr(value, "shape") else value

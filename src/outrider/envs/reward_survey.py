@@ -22,7 +22,8 @@ ACTIONS = 16  # play repeats this many continuous ones, to see whether effort de
 FEW, RARE = 3, 1e-3  # successes are rare if there are fewer, or in a smaller share of the steps
 COMMON = 0.1  # the share of the steps that the usual reward has, at least
 FEW_LEVELS = 4  # a cost with more values than this may measure progress
-ROUNDING, NOTHING = 1e-6, 1e-12  # of the usual reward, and as in the far tail of a bell curve
+ROUNDING = 1e-6  # relative to the usual reward
+NOTHING = 1e-12  # a smaller reward counts as 0
 SEEDS = Seeds(0, Purpose.PROBE)
 
 

@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from outrider.envs.batches import each_leaf, on_host
-from outrider.envs.contract import DeviceOutcomes, DeviceSteps, Step
+from outrider.envs.contract import SUCCESS_KEYS, DeviceOutcomes, DeviceSteps, Step
 from outrider.envs.episodes import COST, Episode
 from outrider.envs.infos import final_of, is_reported, log_of
-from outrider.envs.reading import ALWAYS_READ
 from outrider.envs.simulator import NO_FINAL
 from outrider.envs.task import Task
 from outrider.envs.vector_backend import UserVectorEnv, VectorBackend, wrong_row_count
@@ -131,7 +130,7 @@ class TensorEnv(UserVectorEnv):
         """Append the entries with a number for each environment, and return their places."""
         keys = [key for key, value in info.items() if is_reported(key) and self._is_column(value)]
         keys, start = (
-            sorted(keys, key=lambda k: k not in (*ALWAYS_READ, COST))[:MAX_EXTRAS],
+            sorted(keys, key=lambda k: k not in (*SUCCESS_KEYS, COST))[:MAX_EXTRAS],
             len(columns),
         )
         for key in keys:

@@ -93,8 +93,10 @@ def with_bonus(draft: Draft, rare: RareReward | None) -> Draft:
     named = {key for layer in given for key in layer.values if key.startswith("bonus.")}
     named -= {"bonus.name"}
     if rare is None:  # the same options must work on any task, so idle ones are not refused
-        kept = ({k: v for k, v in layer.values.items() if k not in named} for layer in given)
-        layers = [dataclasses.replace(layer, values=next(kept)) for layer in given]
+        layers = []
+        for layer in given:
+            kept = {key: value for key, value in layer.values.items() if key not in named}
+            layers.append(dataclasses.replace(layer, values=kept))
         unused = f"--bonus auto adds no bonus here, so nothing reads {', '.join(sorted(named))}."
         config = replace(draft.config, {"bonus.name": "none"})
         return Draft(config, [preset, *layers], draft.warnings, [unused] if named else [])

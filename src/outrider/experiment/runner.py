@@ -212,8 +212,8 @@ class Runner(Stateful):
         if outcome.metrics.get("reward/outliers") and not self._has_clipped:
             self._has_clipped = True
             self.console.warn(
-                f"A reward was over {WILD:,.0f} times any so far, and is learned from as a smaller"
-                " one unless it keeps coming. If it is no glitch, use --reward.scaling none."
+                f"A reward was over {WILD:,.0f} times the largest so far. Training clips such"
+                " rewards unless they keep coming. If it is no glitch, use --reward.scaling none."
             )
         return outcome
 

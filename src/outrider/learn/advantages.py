@@ -123,12 +123,13 @@ class AdvantageEstimator(Stateful, Synchronized):
         discounts = self.gammas * np.where(rollout.terminated[..., None], at_termination, 1)
         traces = discounts * ~(truncated[..., None] & self.episodic)
 
-        # A head whose stream is over would fit its own noise, at the other heads' expense.
-        is_live = np.array([not self.streams[i].is_over for i in self.heads])
+        # Once a bonus has faded, training its value head would only add noise to the critic.
+        is_over = np.array([self.streams[i].is_over for i in self.heads])
 
         def gae(lam: float) -> Array:
             own = generalized_advantages(rewards, values, next_values, discounts, lam * traces)
-            return np.asarray(own * is_live)
+            own[..., is_over] = 0
+            return own
 
         advantages, value_lambda = gae(self.reward.gae_lambda), self.reward.value_lambda
         return advantages, values + (advantages if value_lambda is None else gae(value_lambda))

@@ -10,7 +10,7 @@ from outrider.types import Array
 WILD = 1e5  # a reward this many times the largest so far is an outlier
 CLIP = 30  # an outlier counts as this many times the largest reward
 GRACE, SHARE = 4, 0.05  # outliers in more than so many episodes, plus this share, are the task's
-MIN_LENGTH = 100  # shorter episodes count in part, since outliers in them are seen often enough
+MIN_LENGTH = 100  # at most one episode is counted for every so many steps
 
 
 class OutlierClip(Stateful):
