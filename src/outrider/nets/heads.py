@@ -41,7 +41,9 @@ class PolicyHead(nn.Module):
         """Draw the noise for `Policy.sample`, on the host so that every device gets the same."""
         noise = []
         if self.choices is not None:
-            noise.append(rng.gumbel(size=(count, self.choices.columns.numel())).astype(np.float32))
+            # This is `rng.gumbel`, whose logarithms are several times slower.
+            uniform = 1 - rng.random((count, self.choices.columns.numel()))
+            noise.append(-np.log(-np.log(uniform)).astype(np.float32))
         if self.numbers is not None:
             noise.append(rng.standard_normal((count, self.numbers.noise_size), np.float32))
         return noise

@@ -88,16 +88,20 @@ class Rollout:
 
         Without `terminal`, an episode's first observation takes the place of a terminated state.
         """
-        following = self.next_stacks[self.has_next if terminal else ~self.terminated]
-        stacks = np.concatenate([following, self.stacks[:-1][self.starts[:-1]]])
+        following = _where(self.has_next if terminal else ~self.terminated, self.next_stacks)
+        stacks = np.concatenate([following, _where(self.starts[:-1], self.stacks[:-1])])
         if not len(stacks):  # every worker must bring something to the statistics
             stacks = self.stacks[0]
         numbers = stacks[:, -1] if newest_only else _number_rows(stacks)
-        _, rows, counts = np.unique(numbers, return_index=True, return_counts=True)
-        for own in np.array_split(np.arange(len(rows)), -(-len(rows) // chunk)):
-            part, pool = rows[own], self.pool
-            found = pool.frames(numbers[part]) if newest_only else pool.observations(stacks[part])
-            yield found, self.to_device(counts[own].astype(np.float32))
+        counts = np.bincount(numbers)  # far quicker than `np.unique`, which sorts
+        rows = np.empty_like(counts)
+        rows[numbers] = np.arange(len(numbers))
+        rows, counts = rows[counts > 0], counts[counts > 0]
+        pool, chunks = self.pool, -(-len(rows) // chunk)
+        for own, times in zip(*(np.array_split(a, chunks) for a in (rows, counts)), strict=True):
+            part = stacks.take(own, axis=0)
+            found = pool.frames(part[:, -1]) if newest_only else pool.observations(part)
+            yield found, self.to_device(times.astype(np.float32))
 
     @cached_property
     def observation_ids(self) -> Array:
@@ -123,6 +127,11 @@ class Rollout:
     def to_device(self, array: Array) -> Tensor:
         """Return an array as a tensor on the training device."""
         return self.pool.send(array)[0]
+
+
+def _where(mask: Array, stacks: Array) -> Array:
+    """Return `stacks[mask]`, which NumPy's own indexing does slowly for such short rows."""
+    return stacks.reshape(mask.size, -1).compress(mask.ravel(), axis=0)
 
 
 def _number_rows(stacks: Array) -> Array:

@@ -22,6 +22,7 @@ from outrider.runs.directory import RunDirectory
 from outrider.types import Metrics, State
 
 MASK = 0xA282EAD8  # of a TFRecord's checksums
+JSON = json.JSONEncoder(allow_nan=False)  # `json.dumps` would make one for each row
 
 
 class Logs:
@@ -89,7 +90,7 @@ def _rows(lines: Iterable[bytes]) -> Iterator[State]:
 
 
 def _line(row: State) -> bytes:
-    return json.dumps(row, allow_nan=False).encode() + b"\n"
+    return JSON.encode(row).encode() + b"\n"
 
 
 def _write_event(file: BinaryIO, event: Event) -> None:
