@@ -45,9 +45,9 @@ class SOAP(Adam):
         super().__init__(parameters, rate, settings)
         identities = {
             (index, axis): torch.eye(size)
-            for index, parameter in enumerate(self.parameters)
-            for axis, size in enumerate(parameter.shape)
-            if parameter.ndim == 2 and not _is_vector(parameter) and 1 < size <= MAX_SIDE
+            for index, matrix in enumerate(self.matrices(self.weights))
+            for axis, size in enumerate(matrix.shape)
+            if not _is_vector(self.parameters[index]) and 1 < size <= MAX_SIDE
         }
         shapes = [*identities.values()]
         self.bases = torch.cat([torch.empty(0), *map(torch.ravel, shapes)]).to(self.weights.device)
@@ -59,9 +59,13 @@ class SOAP(Adam):
             for parameter in self.parameters
         )
 
+    def matrices(self, flat: Tensor) -> list[Tensor]:
+        """Return a view for each parameter. A convolution has one row for each of its filters."""
+        return [p.flatten(1) if p.ndim > 2 else p for p in segments(flat, self.parameters)]
+
     def update(self, gradient: Tensor) -> None:
         step = torch.zeros_like(gradient)
-        gradients, steps = segments(gradient, self.parameters), segments(step, self.parameters)
+        gradients, steps = self.matrices(gradient), self.matrices(step)
         for side in self.sides:  # rotating one side leaves the other side's product as it was
             matrix = side.of(gradients)
             side.covariance.addmm_(matrix, matrix.T)
@@ -73,7 +77,7 @@ class SOAP(Adam):
 
     def refresh(self, run_all: RunAll = in_turn) -> None:
         """Move each basis by one power iteration, and carry Adam's moments over to it."""
-        means, squares = (segments(flat, self.parameters) for flat in (self.mean, self.square))
+        means, squares = self.matrices(self.mean), self.matrices(self.square)
 
         def move(*sides: Side) -> None:
             for side in sides:

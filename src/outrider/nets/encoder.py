@@ -83,6 +83,7 @@ class ImageEncoder(nn.Module):
             convs = small_convs(side)
             if settings.encoder == "nature" and is_picture(field):
                 convs = tiled_convs(settings.tile) if settings.tile else NATURE
+                convs = tuple(c._replace(channels=c.channels * settings.conv_scale) for c in convs)
             self.stack = ConvStack(Floats(field), channels, convs)
         with torch.no_grad():
             features = self.stack(torch.zeros(1, *field.shape, dtype=torch.uint8))

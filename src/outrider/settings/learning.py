@@ -75,6 +75,8 @@ class NetworkSettings(v.Section):
     """The dense layers' activation function. auto is tanh for mlp and relu otherwise."""
     layer_norm: Annotated[bool, BUILT_IN, Trait.INHERITED] = False
     """Add LayerNorm to the dense layers, and with impala before every convolution."""
+    conv_scale: Annotated[v.Count, NATURE, Trait.INHERITED] = 1
+    """Multiplies the number of filters in each convolution."""
     tile: Annotated[v.Whole, NATURE, Trait.INHERITED] = 0
     """If images are drawn from square tiles, a tile's side in pixels. The convolutions then read
     whole tiles, which learns sooner. 0 is for any other image."""

@@ -111,6 +111,7 @@ def _settings(archive: Archive, normalizer: Any) -> Values:
         "network.activation": names.get(printed, "relu"),
         "network.image_features": max(features, default=0),
         "network.layer_norm": False,
+        "network.conv_scale": 1,
         "network.tile": 0,
         "network.memory": "none",
         "network.normalize_observations": bool(normalizer and normalizer.norm_obs),

@@ -17,7 +17,6 @@ from outrider.fast.kernels.program import Program
 from outrider.fast.kernels.team import Team
 from outrider.fast.kernels.weights import spans
 from outrider.learn.adam import Adam
-from outrider.learn.optimizer import segments
 from outrider.learn.soap import SOAP
 from outrider.types import Array
 
@@ -48,7 +47,7 @@ def soap_step(optimizer: SOAP, gradient: Tensor, norm: Array, team: Team) -> Pro
     """A shard has some rows of one matrix. Only the last rotation needs the other shards' rows."""
     (program, settings), first, last = _counting(optimizer, norm), [], []
     flats = gradient, optimizer.mean, optimizer.square, optimizer.factors, optimizer.weights
-    views = [segments(flat, optimizer.parameters) for flat in flats]
+    views = [optimizer.matrices(flat) for flat in flats]
     for side in optimizer.sides:
         matrix = side.of(views[0])
         for rows in _row_shards(matrix, cost=len(matrix)):
