@@ -91,15 +91,11 @@ ROWS = {
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
     "montezuma": montezuma(5 * M, "RND 3,120 at 65M"),
-    "montezuma-timid": montezuma(4 * M, **{"bonus.daring": False}),
-    "montezuma-uncut": montezuma(4 * M, **{"env.patience": None}),
-    "montezuma-none": montezuma(2 * M, bonus="none"),
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
-    "venture": game("ALE/Venture-v5", M),
-    "privateeye": game("ALE/PrivateEye-v5", 300 * K, 32),
-    "privateeye-uncut": game("ALE/PrivateEye-v5", 300 * K, 32, **{"env.patience": None}),
+    "venture": game("ALE/Venture-v5", 2 * M),
+    "gravitar": game("ALE/Gravitar-v5", 2 * M),
 }
 
 REPEAT, CUE = "popgym:popgym-RepeatPreviousEasy-v0", "MiniGrid-MemoryS7-v0"

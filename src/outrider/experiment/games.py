@@ -14,7 +14,7 @@ from outrider.types import Values
 EVALUATED_STEPS, MIN_EPISODES, MAX_EPISODES = 10_000, 10, 400  # against each opponent
 GAMES, BUDGETS = 400_000, (2_000_000, 8_000_000)  # of self-play; its least and most steps
 MAX_ROUND = 8  # a rollout is longer by the number of agents, up to this
-EPISODIC_BONUSES = ("tiling", "count", "noveld", "e3b")
+EPISODIC_BONUSES = ("tiling", "patches", "count", "noveld", "e3b")
 HORIZONS = (10, 100)  # the least and the most moves that a time limit lets an agent look ahead
 
 

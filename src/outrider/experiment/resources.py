@@ -20,7 +20,7 @@ from outrider.system.machine import keep_freed_memory
 from outrider.system.seeds import Purpose, Seeds
 
 # The bonuses that leave torch no network.
-IN_KERNELS = ("auto", "none", "tiling", "rnd", "noveld", "count")
+IN_KERNELS = ("auto", "none", "tiling", "patches", "rnd", "noveld", "count")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 # Each name is also its file's. Beside it: its class, then any settings that only some bonuses read.
 BONUSES = {
     "tiling": ("Tiling",),
+    "patches": ("Patches",),
     "rnd": ("RND", "input_clip"),
     "noveld": ("NovelD", "input_clip"),
     "count": ("Count", "input_clip", "changes"),

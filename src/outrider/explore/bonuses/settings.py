@@ -8,7 +8,7 @@ from outrider.settings.learning import Scaling, StreamSettings
 from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 
 BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in ("auto", *BONUSES))
-NETWORKS = Needs("a bonus with networks", lambda c: c.bonus.name != "tiling")
+NETWORKS = Needs("a bonus with networks", lambda c: c.bonus.name not in ("tiling", "patches"))
 TILING = Needs("--bonus tiling", lambda c: c.bonus.name in ("auto", "tiling"))
 EPISODIC = Needs("--bonus.episodic true", lambda c: c.bonus.episodic)
 GRID = NeedsTask("a grid of MiniGrid's cells", lambda task, _: task.spaces().has("grid"))

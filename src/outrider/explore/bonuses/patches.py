@@ -1,0 +1,102 @@
+"""Counts of what appears in each patch of a picture, after Martin et al. 2017."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from outrider.errors import UsageError
+from outrider.explore.bonuses.base import BuiltInBonus
+from outrider.explore.bonuses.settings import BonusSettings
+from outrider.learn.engine import Engine
+from outrider.rollout.storage import Rollout
+from outrider.spaces.spaces import Spaces
+from outrider.types import Array, Metrics, State
+
+SIDE, SHADES = 21, 16  # patches along each side of a picture, and their shades beside black
+NEW_SCENE, MAX_SCENES = 0.08, 128  # a new scene differs from each known one in this share
+MAX_LEVEL = 16
+PRIOR = 10  # added to each count, so that a glitch is worth little more than a rare place
+MAX_EVENTS = 8  # a step with more, such as into another room, is paid for this many
+COUNTS, SLOTS = 2**20 - 3, 2**16 - 15  # primes: the sizes of a run's table and of an episode's
+
+
+class Patches(BuiltInBonus):
+    """An event is a patch that takes a new shade. Its first time in an episode pays 1 / √(N + 10).
+
+    N counts the event in the run. So a thing that moves by itself adds to the events, where it
+    would multiply the distinct pictures. Events are counted apart in each scene, and after each
+    number of rewards, since a key makes old places worth another visit (Choi et al. 2019).
+    """
+
+    is_positive = False
+
+    def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
+        super().__init__(spaces, settings, engine)
+        images = [field for field in self.fields if field.kind == "image"]
+        if not images or images[0].dtype != np.uint8:
+            raise UsageError("the bonus patches needs an image of bytes. Use --bonus tiling.")
+        self.image = images[0]
+        self.scenes = np.zeros((0, SIDE**2), np.uint8)  # the shades of the first picture of each
+        self.counts = np.zeros(COUNTS, np.float32)
+        self.levels = np.zeros(0, int)  # the rewards so far in each environment's game
+        self.visited = np.zeros((0, SLOTS), bool)  # the events in each environment's episode
+
+    def score(self, rollout: Rollout) -> Tensor:
+        shades, count = self._shades(rollout), rollout.shape[1]
+        scenes, scores = self._scenes(shades), np.zeros(rollout.shape)
+        if len(self.levels) != count:
+            self.levels, self.visited = np.zeros(count, int), np.zeros((count, SLOTS), bool)
+        # A lost life may end an episode, but the game and what was collected in it go on.
+        ends_game = rollout.ended & np.isin(np.arange(count), [e.env for e in rollout.episodes])
+        for t, after in enumerate(rollout.next_stacks[..., -1]):
+            self.visited[rollout.starts[t]] = False
+            self.levels = np.minimum(self.levels + (rollout.rewards[t] > 0), MAX_LEVEL)
+            envs, patches = np.nonzero(shades[after] != shades[rollout.stacks[t, :, -1]])
+            context = (self.levels * MAX_SCENES + scenes[after])[envs]
+            events = (context * SIDE**2 + patches) * (SHADES + 1) + shades[after[envs], patches]
+            scores[t] = self._pay(envs, events)
+            self.levels[ends_game[t]] = 0
+        return torch.from_numpy(scores)
+
+    def _pay(self, envs: Array, events: Array) -> Array:
+        """Count one step's events, and return each environment's bonus."""
+        np.add.at(self.counts, events % COUNTS, 1)
+        is_first = ~self.visited[envs, events % SLOTS]
+        self.visited[envs, events % SLOTS] = True
+        envs, worth = envs[is_first], (self.counts[events[is_first] % COUNTS] + PRIOR) ** -0.5
+        total, number = (np.bincount(envs, each, len(self.levels)) for each in (worth, None))
+        return np.asarray(total / np.maximum(number / MAX_EVENTS, 1))
+
+    def _shades(self, rollout: Rollout) -> Array:
+        """Return the shade of each patch of each frame in the pool, as [frames, patches]."""
+        shades, numbers = [], np.arange(len(rollout.pool))
+        for start in range(0, len(numbers), self.slice_size):
+            frames = rollout.pool.frames(numbers[start : start + self.slice_size])[self.image.name]
+            means = functional.adaptive_avg_pool2d(frames.float(), SIDE).mean(1).flatten(1)
+            # Rounding up lets a single faint pixel show on black.
+            shades.append((means * SHADES / (self.image.peak + 1)).ceil().byte().cpu().numpy())
+        return np.concatenate(shades)
+
+    def _scenes(self, shades: Array) -> Array:
+        """Return each picture's nearest scene. One that is far from all of them begins another."""
+        distances = [(shades != scene).mean(1) for scene in self.scenes]
+        while len(distances) < MAX_SCENES:
+            is_new = np.min([np.ones(len(shades)), *distances], axis=0) > NEW_SCENE
+            if not is_new.any():
+                break
+            self.scenes = np.vstack([self.scenes, shades[is_new.argmax()]])
+            distances.append((shades != self.scenes[-1]).mean(1))
+        return np.asarray(np.argmin(distances, axis=0))
+
+    def metrics(self) -> Metrics:
+        return {"scenes": len(self.scenes)}
+
+    def get_extra_state(self) -> State:
+        tables = {"counts": self.counts.copy(), "visited": np.packbits(self.visited, axis=1)}
+        return {"scenes": self.scenes, "levels": self.levels.copy(), **tables}
+
+    def set_extra_state(self, state: State) -> None:
+        self.scenes, self.levels = state["scenes"].copy(), state["levels"].copy()
+        self.counts = state["counts"].copy()
+        self.visited = np.unpackbits(state["visited"], axis=1, count=SLOTS).astype(bool)
