@@ -47,16 +47,14 @@ class Patches(BuiltInBonus):
         scenes, scores = self._scenes(shades), np.zeros(rollout.shape)
         if len(self.levels) != count:
             self.levels, self.visited = np.zeros(count, int), np.zeros((count, SLOTS), bool)
-        # A lost life may end an episode, but the game and what was collected in it go on.
-        ends_game = rollout.ended & np.isin(np.arange(count), [e.env for e in rollout.episodes])
         for t, after in enumerate(rollout.next_stacks[..., -1]):
-            self.visited[rollout.starts[t]] = False
+            self.visited[rollout.starts[t]] = self.levels[rollout.starts[t]] = 0
             self.levels = np.minimum(self.levels + (rollout.rewards[t] > 0), MAX_LEVEL)
             envs, patches = np.nonzero(shades[after] != shades[rollout.stacks[t, :, -1]])
             context = (self.levels * MAX_SCENES + scenes[after])[envs]
             events = (context * SIDE**2 + patches) * (SHADES + 1) + shades[after[envs], patches]
             scores[t] = self._pay(envs, events)
-            self.levels[ends_game[t]] = 0
+            self.visited[rollout.terminated[t]] = False  # also at a lost life, unlike the level
         return torch.from_numpy(scores)
 
     def _pay(self, envs: Array, events: Array) -> Array:
