@@ -8,7 +8,7 @@ import numpy as np
 import records
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
-from rows import COMPARED, HELD_OUT, METHODS, RISKS, RISKY, ROWS, VARIANTS
+from rows import COMPARED, HELD_OUT, METHODS, ROWS, VARIANTS
 from suite_scores import TITLES, ablation, by_side, median_of, normalized, summary
 from suite_tasks import HELD_OUT as HELD_OUT_TASKS
 from suite_tasks import QUICK, RARE, RARE_HELD_OUT, TASKS, TUNING
@@ -86,8 +86,8 @@ that have not been run, stay listed.
 The plots show the first seed's mean training return.
 
 `make results ROWS=NAME` trains a row again and rewrites this page. `NAME` can also be a group:
-`minigrid`, `families`, `control`, `memory`, `pixels`, `games`, `scouting`, `bonus`, `variants` or
-`risks`. `benchmarks/results/learning.json` has each row's `outrider train` command, its curve and
+`minigrid`, `families`, `control`, `memory`, `pixels`, `games`, `scouting`, `bonus` or
+`variants`. `benchmarks/results/learning.json` has each row's `outrider train` command, its curve and
 its processor, which is one of: {processors}.
 """  # noqa: E501
 GROUPS = {
@@ -160,23 +160,6 @@ The method was tuned on Montezuma's Revenge, and its scaling of negative rewards
 `montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
 `--total-steps`.""",
 }
-MONTEZUMA = """## Montezuma's Revenge
-
-These are the runs under [Pixels](#pixels), which never restore the emulator. Actions are sticky.
-The agent gets the pixels, the reward and the loss of a life, as in any Atari game, and nothing that
-is particular to this one. The first key and the first door give a return of 400. An agent may learn
-to reach the key and forget it several times before it does so reliably, so one seed says little
-about how long another will take.
-
-With the preset, the agent reliably takes the key and opens the door from 3.3M steps on. Two
-ablations use the same seed: `montezuma-timid` turns off [`bonus.daring`](#a-daring-bonus), and
-`montezuma-uncut` turns off [`env.patience`](#other-hard-atari-games). Both have just forgotten the
-key again at 3.3M steps, and are far from 400 at 4M. That is why the preset has both settings,
-although neither has shown a gain on another game.
-
-The table counts the rooms that were entered in any finished training episode, and the share of the
-last 100 training episodes in which the agent took the key.
-"""
 FULL_SCALE = """RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
 
@@ -200,18 +183,6 @@ The cells are as above, on tasks that nothing was tuned on. The preset's `count`
 observations, and also [changes that the agent makes to the grid](methods.md#bonuses). `views` turns
 that second term off, and `imitation` adds `--self-imitation 0.5`. The term is meant for tasks with
 objects in boxes, such as ObstructedMaze-2Dlhb. On these tasks it neither helps nor hurts.
-"""
-RISK = """## A daring bonus
-
-A positive bonus that ends with the episode rewards staying alive, so the agent may avoid a risky
-route to a reward. [`bonus.daring`](methods.md#streams-and-advantages) bootstraps the intrinsic
-return across terminations while recent rollouts contain extrinsic reward. It was tuned on
-Montezuma's Revenge alone, and this table tries it on MiniGrid tasks in which the agent can die.
-
-The cells are as above. The MiniGrid preset centres its bonus, by subtracting each rollout's mean.
-`uncentered` does not, as on Atari, and `strong` also takes Atari's bonus weight and discount.
-`daring` and `strong-daring` add the setting to those two. No median is worse with it, but the gains
-are within the spread of the seeds. On these tasks the preset does at least as well.
 """
 
 
@@ -266,18 +237,6 @@ def group_table(names):
     rows = [cells_of(name) for name in names]
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     return markdown("; ".join(headings), [[row[h] for h in headings] for row in rows]) + "\n"
-
-
-def montezuma_table():
-    def row(name):
-        if name not in RESULTS:
-            return f"`{name}`", "not run", "", ""
-        keys = "rooms", "first_reward_at", "share_rewarded"
-        rooms, first_key, share = (RESULTS[name][key][0] for key in keys)
-        return f"`{name}`", f"{rooms:g}", steps(first_key), f"{share:.0%}"
-
-    rows = [row(f"montezuma{end}") for end in ("", "-timid", "-uncut", "-none")]
-    return markdown("Row; Rooms; Steps to the first key; Episodes with the key", rows) + "\n"
 
 
 def comparison(prefix, tasks, methods):
@@ -370,10 +329,9 @@ def page():
         parts += [f"## {text}\n", group_table(names_in(group))]
         if plotted(group):
             parts.append(f"![The first seed's training return against steps](plots/{group}.png)\n")
-    parts += [MONTEZUMA, montezuma_table(), FULL_SCALE]
+    parts += [FULL_SCALE]
     parts += [BONUS, comparison("bonus", COMPARED, METHODS)]
     parts += [VARIANT, comparison("variant", HELD_OUT, VARIANTS)]
-    parts += [RISK, comparison("risk", RISKY, RISKS)]
     return "\n".join(parts)
 
 

@@ -53,7 +53,7 @@ CASES = {
     "Batched, gSDE and a GRU": (Hover, {"policy.deviation": "gsde", "memory": "gru"}),
     "Batched, VPG": (Hover, {"algo": "vpg"}),
     "Host, count bonus": ("outrider/DeepChain-v0", {"bonus": "count"}),
-    "Host, E3B and an LSTM": ("outrider/NoisyMaze-v0", {"bonus": "e3b", "memory": "lstm"}),
+    "Host, RND and an LSTM": ("outrider/NoisyMaze-v0", {"bonus": "rnd", "memory": "lstm"}),
     "Pictures, RND": (Pictures, {"bonus": "rnd"}),
 }
 ON_CUDA = {

@@ -113,7 +113,7 @@ ROWS |= {
     for name, settings in CUE_ROWS.items()
 }
 
-BONUSES = ("none", "auto", "rnd", "noveld", "count", "e3b", "snd")
+BONUSES = ("none", "auto", "rnd", "count")
 METHODS = {name: {"bonus": name} for name in BONUSES}
 METHODS["imitation"] = {"bonus": "none", "self_imitation": 0.5}
 COMPARED = {
@@ -137,17 +137,6 @@ ROWS |= {
     f"variant-{task}-{name}".lower(): grid(task, M, 0.9, "variants", **settings)
     for task in HELD_OUT
     for name, settings in VARIANTS.items()
-}
-
-RISKY = ("LavaCrossingS9N2", "LavaGapS7", "Dynamic-Obstacles-8x8")
-UNCENTERED, DARING = {"bonus.centered": False}, {"bonus.daring": True}
-STRONG = UNCENTERED | {"bonus.weight": 1, "bonus.gamma": 0.99}
-RISKS = {"preset": {}, "uncentered": UNCENTERED, "daring": UNCENTERED | DARING}
-RISKS |= {"strong": STRONG, "strong-daring": STRONG | DARING}
-ROWS |= {
-    f"risk-{task}-{name}".lower(): grid(task, 500 * K, 0.9, "risks", **settings)
-    for task in RISKY
-    for name, settings in RISKS.items()
 }
 
 FAMILIES = """

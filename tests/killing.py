@@ -18,7 +18,7 @@ CASES = {
     "minigrid": ("MiniGrid-Dynamic-Obstacles-6x6-v0", {"memory": "gru", "env.reseed-every": 900}),
     "gymnasium": ("MiniGrid-DoorKey-5x5-v0", {"backend": "gymnasium", "env.processes": 2}),
     "vpg": ("Hopper-v5", {"algo": "vpg", "bonus": "rnd", "total-steps": 12_000}),
-    "mujoco": ("Walker2d-v5", {"backend": "gymnasium", "memory": "lstm", "bonus": "e3b"}),
+    "mujoco": ("Walker2d-v5", {"backend": "gymnasium", "memory": "lstm", "bonus": "rnd"}),
     "atari": ("ALE/Breakout-v5", {**PIXELS, "bonus": "rnd", "env.reseed-every": 400}),
     "crafter": ("CrafterReward-v1", {**PIXELS, "env.processes": 0}),
 }

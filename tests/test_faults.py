@@ -207,7 +207,7 @@ def test_memory_does_not_leak_across_episodes(memory):
             {"num_envs": 1, "num_steps": 1, "total_steps": 9, "ppo": {"advantages": "rollout"}},
         ),
         (lambda: Forever(reward=0), {"bonus": "rnd"}),
-        (lambda: Noise(spaces.Box(7, 7, (36, 36, 1), np.uint8)), {"bonus": "noveld"}),
+        (lambda: Noise(spaces.Box(7, 7, (36, 36, 1), np.uint8)), {"bonus": "count"}),
         (Aim, {"policy": {"initial_std": 1e-44}}),
         (Aim, {"policy": {"initial_std": 1e-44, "deviation": "gsde"}}),
     ],

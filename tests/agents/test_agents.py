@@ -337,7 +337,7 @@ def test_a_run_is_saved_when_the_contract_breaks():
     [
         ("KuhnPoker-v1", {"stop_at_return": 1}, "against random play"),
         ("KuhnPoker-v1", {"self_imitation": 0.1}, "episodes of one agent"),
-        ("KuhnPoker-v1", {"bonus": "e3b"}, "--bonus rnd"),
+        ("KuhnPoker-v1", {"bonus": "count"}, "--bonus rnd"),
         (
             "KuhnPoker-v1",
             {"agents": {"opponents": "pool"}, "num_envs": 3, "minibatch_size": 8},

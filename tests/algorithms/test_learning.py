@@ -20,7 +20,7 @@ def learned(env, steps, **settings):
         {},
         {"algo": "vpg"},
         {"algo": "vpg", "bonus": "count"},
-        {"bonus": "e3b"},
+        {"bonus": "rnd"},
     ],
 )
 def test_choices_with_observations_far_from_zero(settings):
@@ -42,10 +42,7 @@ def finds_the_reward(env, bonus, steps, seed=0):
 
 @pytest.mark.parametrize(
     ("env", "bonus"),
-    [
-        *(("DeepChain", each) for each in ("rnd", "noveld", "count", "snd")),
-        *(("NoisyMaze", each) for each in ("e3b", "tiling")),
-    ],
+    [("DeepChain", "rnd"), ("DeepChain", "count"), ("NoisyMaze", "tiling")],
 )
 def test_a_bonus_finds_a_far_reward(env, bonus):
     """A seed now and then misses, and which one depends on the processor's rounding."""

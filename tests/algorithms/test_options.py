@@ -17,7 +17,7 @@ from helpers import (
     trainer_for,
     untimed,
 )
-from toys import Aim, Match, Noise, Recall, Sprite
+from toys import Aim, Match, Noise, Sprite
 
 import outrider
 from outrider.config.files import preset_summaries
@@ -81,14 +81,12 @@ CHANGES = {
     "reward.max_value_gain": (BONUS, 0.1),
     **{f"bonus.{key}": (BONUS, value) for key, value in STREAM.items()},
     "bonus.scaling": (BONUS, "none"),
-    "bonus.name": (BONUS, "noveld"),
+    "bonus.name": (BONUS, "count"),
     "bonus.episodic": (BONUS, True),
-    "bonus.daring": ((Recall, ("bonus", "rnd"), ("bonus.episodic", True)), True),
     "bonus.fade_above": ((*PPO, ("bonus", "tiling")), -100),
     "bonus.centered": (BONUS, True),
     "bonus.share": (BONUS, 1),
     "bonus.learning_rate": (BONUS, 0.1),
-    "bonus.input_clip": (BONUS, 0.5),
     "bonus.changes": (GRID, 0),
     "bonus.observation_keys": (GRID, "direction"),
     **{f"ppo.{key}": (PPO, value) for key, value in UPDATE.items()},
@@ -159,7 +157,7 @@ def test_no_setting_is_left_out():
     ("settings", "need"),
     [
         ({"bonus": "none", "bonus.weight": 2}, "a --bonus"),
-        ({"bonus": "e3b", "bonus.input_clip": 2}, "--bonus rnd"),
+        ({"bonus": "rnd", "bonus.changes": 2}, "--bonus count"),
         ({"vpg.epochs": 2}, "--algo vpg"),
         ({"algo": "vpg", "ppo.clip": 0.1}, "--algo ppo"),
         ({"network.memory_size": 8}, "--memory"),

@@ -1,24 +1,20 @@
 """Each bonus against its formula."""
 
-import itertools
-
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ONE_GAE, batches_of, experience_of, rows, train, trainer_for
-from toys import Counting, Match, Phases, Sprite, Toy
+from helpers import ONE_GAE, batches_of, experience_of, plan, rows, train, trainer_for
+from toys import Counting, Match, Sprite, Toy
 
 import outrider
-from outrider.envs.calls import EnvCall
-from outrider.explore.bonuses.snd import vicreg
 
 
-def rnd_errors(bonus, frames, clip=5):
+def rnd_errors(bonus, frames):
     """The plain way: whiten and clip each frame, and compare the two networks."""
     moments = bonus.whiteners[0].normalizer.moments
     std = np.maximum(moments.std, 1e-8 + 1e-6 * np.abs(moments.mean))
-    inputs = torch.tensor(((frames.numpy() - moments.mean) / std).clip(-clip, clip)).float()
+    inputs = torch.tensor(((frames.numpy() - moments.mean) / std).clip(-5, 5)).float()
     with torch.no_grad():
         return (bonus.predictor([inputs]) - bonus.target([inputs])).numpy()
 
@@ -45,16 +41,6 @@ def test_rnd_scores_the_true_final_observation():
     np.testing.assert_allclose(scores.ravel(), np.square(errors).mean(1), rtol=1e-4)
 
 
-def test_rnd_clips_its_input_where_it_is_told_to():
-    settings = {"num_envs": 1, "num_steps": 3, "bonus.input_clip": 0.5}
-    with trainer_for(lambda: Counting(3), bonus="rnd", **settings) as trainer:
-        _, scores = scored(trainer)
-        frames = torch.tensor([[1.0], [2], [3]])
-        narrow, wide = (rnd_errors(trainer.bonuses[0], frames, clip) for clip in (0.5, 5))
-    np.testing.assert_allclose(scores.ravel(), np.square(narrow).mean(1), rtol=1e-4)
-    assert not np.allclose(narrow, wide)
-
-
 class Pacing(Counting):
     """Shows 0, 1, 0, 1, 2, 1 in each episode."""
 
@@ -62,20 +48,59 @@ class Pacing(Counting):
         return np.array([[0, 1, 0, 1, 2, 1][self.t]], np.float32)
 
 
-@pytest.mark.parametrize("name", ["count", "noveld"])
-def test_episodic_bonuses_by_hand_across_rollouts_and_episodes(name):
-    with trainer_for(Pacing, bonus=name, num_envs=2, num_steps=3) as trainer:
-        before, after = [0, 1, 0, 1, 2, 0, 1, 0, 1], [1, 0, 1, 2, 1, 1, 0, 1, 2]
-        visits = np.array([1, 2, 2, 1, 3, 1, 2, 2, 1])
+def test_count_by_hand_across_rollouts_and_episodes():
+    with trainer_for(Pacing, bonus="count", num_envs=2, num_steps=3) as trainer:
+        after, visits = [1, 0, 1, 2, 1, 1, 0, 1, 2], np.array([1, 2, 2, 1, 3, 1, 2, 2, 1])
         for part in (slice(0, 3), slice(3, 6), slice(6, 9)):
             _, scores = scored(trainer)
             errors = rnd_errors(trainer.bonuses[0], torch.tensor([[0.0], [1], [2]]))
-            n = np.linalg.norm(errors, axis=1)
-            if name == "count":
-                expected = n[after] / np.sqrt(visits)
-            else:
-                expected = np.maximum(n[after] - 0.5 * n[before], 0) * (visits == 1)
+            expected = np.linalg.norm(errors, axis=1)[after] / np.sqrt(visits)
             np.testing.assert_allclose(scores.T, [expected[part]] * 2, rtol=1e-4)
+
+
+class Dot(Counting):
+    """One faint pixel, in the patch that `places` gives. The sixth step lights another room."""
+
+    observation_space = spaces.Box(0, 255, (84, 84, 1), np.uint8)
+    places = (0, 1, 0, 1, 0, 0, 0)
+
+    def observe(self):
+        picture = np.full((84, 84, 1), 200 * (self.t == 6), np.uint8)
+        picture[60:] = 255
+        picture[0, 4 * self.places[self.t]] += 1
+        return picture
+
+    def outcome(self, action):
+        return float(self.t == 4), self.t == 6, False
+
+
+def test_patches_by_hand_across_rollouts_and_episodes():
+    with trainer_for(Dot, bonus="patches", num_envs=1, num_steps=4) as trainer:
+        scores = np.concatenate([scored(trainer)[1] for _ in range(3)]).ravel()
+        assert trainer.bonuses[0].metrics() == {"scenes": 2}
+    # A move is two events: one patch goes dark, and another lights up. The third move repeats the
+    # first, and is counted but not paid. The fourth repeats the second, but with a reward, so it is
+    # new again. Standing still is no event, and a whole new picture is paid as eight.
+    paid = np.array([2, 2, 0, 2, 0, 8] * 2)
+    counts = np.array([1, 1, 2, 1, 0, 1, 3, 2, 4, 2, 0, 2])
+    np.testing.assert_allclose(scores, paid / np.sqrt(counts + 10), rtol=1e-6)
+
+
+def test_a_lost_life_renews_what_patches_pays_for_and_keeps_the_level():
+    with trainer_for(Dot, bonus="patches", num_envs=1, num_steps=5) as trainer:
+        rollout = trainer.collector.collect()
+        rollout.terminated[[1, 3]] = True  # and no episode starts
+        scores = trainer.streams["bonus"].source(rollout)
+        assert trainer.bonuses[0].levels.tolist() == [1]
+    assert scores[2, 0] == pytest.approx(2 / np.sqrt(2 + 10))
+
+
+@pytest.mark.parametrize(
+    ("settings", "weight"),
+    [({}, 0.5), ({"workers": 2}, 0), ({"self_imitation": 0}, 0), ({"bonus": "rnd"}, 0)],
+)
+def test_patches_brings_self_imitation_where_that_can_run(settings, weight):
+    assert plan("ALE/Venture-v5", **settings).config.imitation_weight == weight
 
 
 class Doors(Toy):
@@ -151,23 +176,6 @@ def test_the_advantage_is_the_weighted_sum_of_the_streams():
     np.testing.assert_allclose(experience.advantages, 2 * task + bonus, atol=1e-6)
 
 
-@pytest.mark.parametrize(("daring", "reward"), [(True, 1.0), (True, -1.0), (False, 1.0)])
-def test_a_daring_bonus_outlasts_a_termination_as_far_as_the_task_has_lately_paid(daring, reward):
-    bonus = {"name": "rnd", "episodic": True, "daring": daring, "gamma": 0.9}
-    settings = {"bonus": bonus, "reward": {"gae_lambda": 0}, **ONE_GAE}
-    with trainer_for(lambda: Phases(5, True, False, reward), **settings) as trainer:
-        for rollouts in range(1, 17):
-            each = experience_of(trainer)
-            t = each.rollout.terminated[:, 0].argmax()
-            share = min(1, 2 * (1 - 0.95**rollouts)) if daring and reward > 0 else 0
-            to_come = 0.9 * each.values[t + 1] * [0, share]
-            np.testing.assert_allclose(each.returns[t], each.rewards[t] + to_come, atol=1e-5)
-        trainer.collector.envs.call(EnvCall("set", "reward", (0.0,)))
-        for _ in range(60):
-            experience_of(trainer)
-        assert trainer.streams["bonus"].terminal_bootstrap < 0.06
-
-
 def test_a_bonus_is_logged_and_stays_out_of_the_score():
     run = train(Counting, bonus={"name": "count", "centered": True})
     row = rows(run)[-1]
@@ -178,81 +186,11 @@ def test_a_bonus_is_logged_and_stays_out_of_the_score():
     assert {"bonus/loss", "bonus/observation_std", "bonus/explained_variance"} <= row.keys()
 
 
-def features_of(bonus, values):
-    with torch.no_grad():
-        observations = bonus.statistics({"observation": torch.tensor(values)[:, None].float()})
-        return bonus.embedding(observations)
-
-
-def test_e3b_by_hand_across_rollouts_and_episodes():
-    shown, seen = itertools.cycle([1, 0, 1, 2, 1]), []
-    with trainer_for(Pacing, bonus="e3b", num_envs=2, num_steps=3) as trainer:
-        for _ in range(3):
-            rollout, scores = scored(trainer)
-            features = features_of(trainer.bonuses[0], [0, 1, 2]).double().numpy()
-            for is_start, score in zip(rollout.starts, scores, strict=False):
-                seen, new = [features[0]] if is_start[0] else seen, features[next(shown)]
-                covariance = 0.1 * np.eye(32) + sum(np.outer(each, each) for each in seen)
-                np.testing.assert_allclose(score, new @ np.linalg.solve(covariance, new), rtol=1e-3)
-                seen.append(new)
-
-
-def test_vicreg_by_hand():
-    one, other = torch.tensor([[0.0, 0], [1, 2]]), torch.tensor([[0.0, 1], [0, 1]])
-    # `one` has variances 0.5 and 2, and a covariance of 1. `other` has none.
-    hinges = (1 - 0.5001**0.5) / 2 + (1 - 0.0001**0.5)
-    assert vicreg(one, other).item() == pytest.approx(3 / 4 + hinges / 2 + (2 / 2) / 25)
-
-
-def test_snds_target_learns_from_vicreg_alone():
-    with trainer_for(Pacing, bonus="snd", num_envs=1, num_steps=5) as trainer:
-        (rollout, scores), (bonus,) = scored(trainer), trainer.bonuses
-        before, after = (
-            bonus.target(bonus._whiten({"observation": torch.tensor(values)[:, None]}))
-            for values in ([0.0, 1, 0, 1, 2], [1.0, 0, 1, 2, 1])
-        )
-        loss, own = bonus.loss(rollout, np.arange(5)), vicreg(before, after)
-        assert loss.item() == pytest.approx(scores.mean() + own.item(), rel=1e-4)
-        weights = [*bonus.target.parameters()]
-        torch.testing.assert_close(*(torch.autograd.grad(each, weights) for each in (loss, own)))
-
-
-class Flicker(Toy):
-    """Shows the last action, beside a number that no action changes."""
-
-    observation_space = spaces.Box(0, 1, (2,), np.float32)
-    action_space = spaces.Discrete(2)
-
-    def begin(self):
-        self.last = 0
-
-    def observe(self):
-        return np.array([self.last, self.np_random.random()], np.float32)
-
-    def outcome(self, action):
-        self.last = action
-        return 0.0, self.t == 8, False
-
-
-def test_features_learn_what_actions_change():
-    def moves(bonus):
-        """How far φ moves with the action, over how far it moves with the noise."""
-        corners = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
-        with torch.no_grad():
-            features = bonus.embedding(bonus.statistics({"observation": corners})).view(2, 2, -1)
-        return features.diff(dim=0).norm() / features.diff(dim=1).norm()
-
-    with trainer_for(Flicker, bonus={"name": "e3b", "share": 1}) as trainer:
-        before = moves(trainer.bonuses[0])
-        for _ in range(5):
-            trainer.update(0, 1)
-        assert moves(trainer.bonuses[0]) > 4 * before
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "words"),
     [
         (Match, {"name": "count", "scaling": "sign"}, "always 1"),
+        (Match, {"name": "patches"}, "needs an image"),
         ("MiniGrid-Fetch-5x5-N2-v0", {"observation_keys": ["image", "mission"]}, "Remove mission"),
     ],
 )

@@ -100,7 +100,7 @@ def design_of(seed):
     action = one(e for e in ACTIONS if Actions(e).sizes or defect != "stuck")
     homes = [None] * (defect != "stuck") + ["info", "method"] * bool(Actions(action).sizes)
     ending = case if case in ENDINGS else one(ENDINGS)
-    bonus = "none" if isinstance(leaf, spaces.Text) else one(["none", "count", "e3b"])
+    bonus = "none" if isinstance(leaf, spaces.Text) else one(["none", "count", "tiling"])
     manner = one(STYLES), one([float, np.float32, np.array]), ending, one([1, 3, 5])
     return Design(observation, action, *manner, one(homes), defect, path, bonus, case in DEFECTS)
 

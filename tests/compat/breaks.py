@@ -2,6 +2,9 @@
 
 # The breaks that were chosen. The changelog gives each its upgrade step.
 REMOVED = {
+    "bonus.daring",
+    "bonus.input_clip",
+    "env.patience",
     "env.exact_ids",
     "env.exact_observations",
     "env.layout_guess",
@@ -14,7 +17,7 @@ REMOVED = {
     "speed.skip_zeros",
     "speed.trace",
 }
-REMOVED_VALUES = [("bonus.name", "icm"), ("bonus.name", "etd")]
+REMOVED_VALUES = [("bonus.name", name) for name in ("icm", "etd", "e3b", "noveld", "snd")]
 CHANGED = (
     "Agent.predict: the default of state was None, and is 'kept'",
     "Agent.predict: the default of deterministic was False, and is None",

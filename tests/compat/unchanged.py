@@ -53,7 +53,7 @@ KINDS = {
     "atari": {"env": "ALE/Breakout-v5"},
     "atari-explore": {"env": "ALE/MontezumaRevenge-v5"},
     "atari-torch": {"env": "ALE/Breakout-v5", **TORCH},
-    **{f"bonus-{name}": {**CHAIN, "bonus": name} for name in ("rnd", "noveld", "e3b", "auto")},
+    **{f"bonus-{name}": {**CHAIN, "bonus": name} for name in ("rnd", "count", "auto")},
     "workers": {"env": "CartPole-v1", "workers": 2},
     "imitation": {**CHAIN, "self_imitation": 0.5},
     "scouting": {**CHAIN, **BRIEF_CLONING, "scout": 128},

@@ -24,9 +24,9 @@ SHORT = {"num_steps": 8, "total_steps": 64, "epochs": 2, "minibatch_size": 16}
 QUICK = {**SHORT, "rollout.warmup_steps": 4}
 HOST = {
     "choices": (Match, {"ppo.value_clip": 0.2, "recompute_advantages": True, "frame_stack": 2}),
-    "gSDE": (Aim, {"policy": {"deviation": "gsde", "resample_every": 3}, "bonus": "e3b"}),
-    "memory": (Aim, {"memory": "lstm", "bonus": "e3b", "algo": "vpg"}),
-    "pictures": (partial(Noise, MIXED), {"ppo.augmentation": "drac", "bonus": "noveld"}),
+    "gSDE": (Aim, {"policy": {"deviation": "gsde", "resample_every": 3}, "bonus": "rnd"}),
+    "memory": (Aim, {"memory": "lstm", "bonus": "rnd", "algo": "vpg"}),
+    "pictures": (partial(Noise, MIXED), {"ppo.augmentation": "drac", "bonus": "count"}),
     "next-step vector": (KINDS["wrapped"], {"bonus": "count"}),
 }
 

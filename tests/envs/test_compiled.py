@@ -129,8 +129,6 @@ def test_the_settings_that_truncate(backend):
     endless = partial(Corridor, length=99)
     assert {*lengths(endless)} == {12}
     assert {*lengths(endless, max_episode_steps=20)} == {20}
-    assert max(lengths(CartPole, patience=1)) > 2  # each step pays
-    assert np.mean(lengths(Puck, patience=1)) < np.mean(lengths(Puck))
 
 
 class Curriculum(outrider.Callback):

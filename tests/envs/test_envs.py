@@ -37,36 +37,6 @@ def test_a_step_limit_may_exceed_the_registered_one(backend):
         assert [game.length for _, games in random_steps(envs, 240) for game in games] == [230]
 
 
-@pytest.mark.parametrize("backend", ["envpool", "gymnasium"])
-def test_patience_cuts_an_episode_that_long_after_its_last_reward(backend):
-    with envs_of("SpaceInvadersNoFrameskip-v4", 3, backend=backend, patience=25) as envs:
-        steps = [step for step, _ in random_steps(envs, 500)]
-    cuts = 0
-    for i in range(3):
-        paid_at = np.inf
-        for t, step in enumerate(steps):
-            paid_at = t if step.rewards[i] > 0 else paid_at
-            if not step.terminated[i]:
-                assert step.done[i] == (t == paid_at + 25)
-                cuts += step.done[i]
-            paid_at = np.inf if step.done[i] else paid_at
-    assert cuts > 5
-
-
-class PaysOnce(Counting):
-    def outcome(self, action):
-        return float(self.t == 6), self.t >= 20, False
-
-
-@pytest.mark.parametrize("copies", ["separate", "training"])
-def test_patience_waits_for_a_first_reward_and_leaves_evaluations_whole(copies):
-    settings = {"env.patience": 3, "eval_every": 64, "eval.copies": copies}
-    run = train(PaysOnce, **settings)
-    assert {row["length"] for row in rows(run, "episodes")} == {9}
-    assert {row["eval/length_mean"] for row in rows(run) if "eval/length_mean" in row} == {20}
-    assert outrider.evaluate(run, 2, env=PaysOnce)["length_mean"] == 20
-
-
 def test_subprocesses_give_the_same_steps():
     played = []
     for processes in (0, 2):

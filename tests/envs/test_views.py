@@ -206,9 +206,9 @@ def test_predict_and_onnx_stack_every_kind_as_training_does(settings):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        (Everything, {"bonus": "noveld"}),
-        ("MiniGrid-Empty-5x5-v0", {"bonus": "e3b"}),
-        ("CartPole-v1", {"bonus": "e3b", "algo": "vpg", "epochs": 2}),
+        (Everything, {"bonus": "count"}),
+        ("MiniGrid-Empty-5x5-v0", {"bonus": "rnd"}),
+        ("CartPole-v1", {"bonus": "rnd", "algo": "vpg", "epochs": 2}),
     ],
 )
 def test_a_stacked_run_resumes_exactly(env, settings):

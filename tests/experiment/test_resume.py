@@ -31,13 +31,6 @@ from outrider.system.seeds import Purpose
 
 PIXELS = {"num_envs": 1, "num_steps": 8, "total_steps": 16, "epochs": 1}
 ATARI = {**PIXELS, "num_envs": 2, "total_steps": 32, "rollout.warmup_steps": 4}
-PATIENT = {
-    **PIXELS,
-    "num_steps": 64,
-    "total_steps": 256,
-    "network.encoder": "mlp",
-    "env.patience": 70,
-}
 
 
 def stop(_):
@@ -47,16 +40,13 @@ def stop(_):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        (Masked, {"memory": "lstm", "bonus": "noveld", "num_steps": 12, "env.processes": 1}),
+        (Masked, {"memory": "lstm", "bonus": "count", "num_steps": 12, "env.processes": 1}),
         (Aim, {"algo": "vpg", "policy": {"deviation": "gsde", "resample_every": 5}}),
         (Aim, {"eval_every": 64, "learning_rate": 0.05, "ppo.advantages": "running"}),
-        ("outrider/NoisyMaze-v0", {"bonus": "e3b"}),
-        (Aim, {"bonus": "e3b"}),
-        (Recall, {"bonus": {"name": "rnd", "episodic": True, "daring": True}}),
-        ("ALE/SpaceInvaders-v5", {**PATIENT, "backend": "envpool"}),
-        ("ALE/SpaceInvaders-v5", {**PATIENT, "backend": "gymnasium", "env.processes": 0}),
+        (Aim, {"bonus": "rnd"}),
+        (Recall, {"bonus": {"name": "rnd", "episodic": True}}),
+        ("ALE/Venture-v5", {**ATARI, "backend": "envpool"}),
         ("outrider/NoisyMaze-v0", {"bonus": "auto"}),
-        ("outrider/DeepChain-v0", {"bonus": "snd"}),
         (Sprite, {"bonus": "count", "ppo.augmentation": "drac", "epochs": 1}),
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"env.reseed_every": 50}),
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"backend": "gymnasium", "env.processes": 0}),

@@ -14,7 +14,7 @@ CASES = {
     "blocks": ("outrider/CartPole-v1", {"num_envs": 300, "threads": 2}),
     "masks and categories": (Corridor, {}),
     "memory": (Corridor, {"memory": "lstm", "num_envs": 256, "threads": 2}),
-    "invalid ends": (Puck, {"num_envs": 16, "env.patience": 5}),
+    "invalid ends": (Puck, {"num_envs": 16, "max_episode_steps": 9}),
 }
 
 

@@ -255,7 +255,7 @@ def test_kernels_read_tiles():
 
 
 def test_rnds_kernels_read_a_picture_beside_numbers():
-    options = {"bonus": "noveld", "bonus.observation_keys": "picture,kinds", "network.hidden": [8]}
+    options = {"bonus": "count", "bonus.observation_keys": "picture,kinds", "network.hidden": [8]}
     assert_alike(["picture", "kinds"], "one", False, options | {"rollout.warmup_steps": 4})
 
 

@@ -51,7 +51,16 @@ def test_refreshes_find_the_eigenvectors_and_keep_the_momentum():
 
 def test_only_short_sides_of_matrices_get_a_basis():
     soap = optimizer(SOAP, (5,), (MAX_SIDE + 1, 4), (2, 2, 3, 3), (6, 1))
-    assert [(side.parameter, side.axis) for side in soap.sides] == [(1, 1), (3, 0)]
+    assert [(side.parameter, side.axis) for side in soap.sides] == [(1, 1), (2, 0), (2, 1), (3, 0)]
+
+
+def test_a_convolution_learns_as_the_matrix_of_its_filters():
+    both = optimizer(SOAP, (3, 2, 2, 2)), optimizer(SOAP, (3, 8))
+    for gradient in torch.randn(6, 24, generator=torch.Generator().manual_seed(0)):
+        for soap in both:
+            soap.step(gradient.clone())
+            soap.refresh()
+    assert torch.equal(both[0].weights, both[1].weights)
 
 
 def test_only_vectors_have_the_vector_rate():

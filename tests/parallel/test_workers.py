@@ -46,7 +46,7 @@ SAME_DATA = [
     ("MiniGrid-Fetch-5x5-N2-v0", {"backend": "gymnasium", "bonus.share": 1, "memory": "gru"}),
     (Aim, {"bonus": "rnd", "bonus.share": 1, "ppo.target_kl": 1e-4, "learning_rate": 0.01}),
     (Match, {"algo": "vpg", "vpg.advantages": "running"}),
-    (Match, {"bonus": "e3b", "bonus.share": 1}),
+    (Match, {"bonus": "rnd", "bonus.share": 1}),
 ]
 
 

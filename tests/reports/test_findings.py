@@ -205,7 +205,7 @@ def test_a_bonus_has_died_only_if_it_goes_on_fading():
     train("outrider/NoisyMaze-v0", "maze", bonus="rnd", num_envs=8, total_steps=2560, epochs=24)
     spread = history("maze").column("bonus/scaled_std")
     assert spread[-1] < spread.max() / 10 and "The bonus died" not in found(history("maze"))
-    for name, has_predictor in [("count", True), ("e3b", False)]:
+    for name, has_predictor in [("count", True), ("tiling", False)]:
         run = imagined([2], None, {"bonus.name": name}, bonus_scaled_std=0.7 ** np.arange(100))
         advice = found(run)["The bonus died"].advice
         assert ("--bonus.share" in advice, name in advice) == (has_predictor, False)

@@ -84,7 +84,7 @@ def test_a_truncated_state_must_be_valid(last, monkeypatch):
 
 
 def test_a_bandit_without_any_next_state_trains():
-    run = train(lambda: Solver("none", length=1), bonus="e3b", total_steps=128)
+    run = train(lambda: Solver("none", length=1), bonus="rnd", total_steps=128)
     assert [(row["bonus/raw_max"], row["bonus/grad_norm"]) for row in rows(run)] == [(0, 0)] * 2
 
 

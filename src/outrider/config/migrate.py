@@ -20,10 +20,13 @@ from outrider.types import State
 
 FORMAT = 3  # of configs, checkpoints and sweeps
 REMOVED = (
+    "bonus.daring",
+    "bonus.input_clip",
     "env.exact_ids",
     "env.exact_observations",
     "env.layout_guess",
     "env.own_generators",
+    "env.patience",
     "rollout.first_observations",
     "speed.compile_after",
     "speed.distinct_observations",
@@ -32,7 +35,7 @@ REMOVED = (
     "speed.skip_zeros",
     "speed.trace",
 )
-REMOVED_BONUSES = ("icm", "etd")  # tiling takes their place
+REMOVED_BONUSES = ("icm", "etd", "e3b", "noveld", "snd")  # tiling takes their place
 # Format 1 made these ids without their family's preprocessing.
 RAW_FRAMES = r"(ale_py|gymnasium)[\w.]*:(ALE/|CarRacing).*|ale_py:.*|CarRacing"
 
@@ -87,7 +90,6 @@ def migrate_checkpoint(tree: State, version: int) -> None:
             others = {k: v for k, v in trainer["add_ons"].items() if not k.startswith("bonus.")}
             trainer["add_ons"] = others | {"bonus._extra_state": {}}
         for stream in trainer.get("streams", {}).values():
-            stream.setdefault("paid", 0.0)
             stream["outlier_clip"] = {"largest": 0.0, "episodes": 0, "outliers": 0}
         if "estimator" in trainer:  # only rank 0 has one
             trainer["estimator"]["horizons"] = None

@@ -140,7 +140,7 @@ class CompiledBackend:
             terminated=np.empty(shape, bool),
             done=np.empty(shape, bool),
             final_obs=np.empty(*frames),
-            tallies=np.empty((*shape, 4)),
+            tallies=np.empty((*shape, 3)),
             shares=np.empty((*shape, len(self.env.possible_agents))),
             movers=np.zeros(shape, np.int64),
         )
@@ -255,7 +255,6 @@ class CompiledBackend:
             rounds_to_float32=part.dtype == np.float32,
             part=0 if is_one else slice(None),
             limit=float(limit),
-            patience=float(self.task.patience(self.seeds) or np.inf),
         )
         self.loop = compile_loop(self.env, *self._arguments(self.everyone, False))
 

@@ -189,15 +189,14 @@ class EnvPoolBackend:
     def _begin_generation(self) -> "_Generation":
         self.number += 1
         seeds = [self.seeds.integer(i, self.number) for i in range(self.num_envs)]
-        task, patience = self.task.with_limit(self.limit), self.task.patience(self.seeds)
-        self.generations.append(_Generation(task, seeds, self.threads, patience))
+        self.generations.append(_Generation(self.task.with_limit(self.limit), seeds, self.threads))
         return self.generations[-1]
 
 
 class _Generation:
     """One pool, with a log of every action that it was sent."""
 
-    def __init__(self, task: Task, seeds: list[int], threads: int, patience: int | None) -> None:
+    def __init__(self, task: Task, seeds: list[int], threads: int) -> None:
         self.family, self.spaces = task.family, task.spaces()
         self.limit = task.limit or np.inf
         pool_id, options = self.family.pool_task()
@@ -218,7 +217,6 @@ class _Generation:
         self.summed = [key for key in self.family.pool_info(info) if key not in self.signals]
         self.sums = np.zeros((len(seeds), len(self.summed)))  # over each episode's earlier steps
         self._unsummed: tuple[Array, Array, Any] | None = None  # the last step's ids, ends and info
-        self.patience, self.deadlines = patience, np.full(len(seeds), np.inf)
         width = self.spaces.actions.width
         self.entry = np.dtype([("env", np.int32), ("action", np.float32, (width,))])
         self.log = bytearray()
@@ -238,9 +236,6 @@ class _Generation:
         raw, rewards, terminated, truncated, info = self._repeat(self.pool.recv(), sent, ids)
         terminated = self.family.pool_terminated(terminated, truncated, rewards)
         done |= terminated | truncated
-        if self.patience:
-            self.deadlines[ids[rewards > 0]] = lengths[rewards > 0] + self.patience
-            done |= lengths >= self.deadlines[ids]
         (rows,) = done.nonzero()
         readings = self.family.pool_info(info) if self.signals or len(rows) else {}
         signals = {name: readings[name] for name in self.signals}
@@ -252,7 +247,7 @@ class _Generation:
             step.final_obs = take(step.observations, rows)
             step.infos = [self._last_info(ids[row], readings, row) for row in rows]
             put(step.observations, rows, self._read(self.pool.reset(ids[rows])[0]))
-            self.lengths[ids[rows]], self.deadlines[ids[rows]] = 0, np.inf
+            self.lengths[ids[rows]] = 0
         return step
 
     def state_dict(self) -> State:

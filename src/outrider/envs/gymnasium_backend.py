@@ -108,7 +108,6 @@ class GymnasiumBackend:
             self._lent = self.calls, [carried.now() for carried in self.carried]
         self.seeds, self.limit, count = seeds, limit, len(self.envs)
         self.episodes, self.lengths, self.scores = [0] * count, [0] * count, [0.0] * count
-        self.patience, self.deadlines = self.task.patience(seeds), [np.inf] * count
         self.actions = [
             ActionLog((self.spaces.actions.width,), MAX_REPLAY_STEPS) for _ in self.envs
         ]
@@ -252,7 +251,6 @@ class GymnasiumBackend:
 
     def _count_anew(self, i: int, episode: int) -> None:
         self.episodes[i], self.lengths[i], self.scores[i] = episode, 0, 0.0
-        self.deadlines[i] = np.inf
         self.actions[i].clear()
         self.sums[i].clear()
         self.calls[i].clear()
@@ -289,10 +287,7 @@ class GymnasiumBackend:
         self.scores[i] += outcome.reward
         self.lengths[i] += 1
         self.actions[i].append(row)
-        if self.patience and outcome.reward > 0:
-            self.deadlines[i] = self.lengths[i] + self.patience
-        is_truncated = self.lengths[i] in (self.limit, self.deadlines[i])
-        return outcome.as_final() if is_truncated else outcome
+        return outcome.as_final() if self.lengths[i] == self.limit else outcome
 
     def _is_legal(self, row: Array, observation: Arrays) -> bool:
         actions, mask = self.spaces.actions, observation.get(MASK)

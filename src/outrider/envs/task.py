@@ -17,7 +17,6 @@ from outrider.spaces.fields import Reading
 from outrider.spaces.spaces import Spaces, privileged
 from outrider.spaces.trees import Space, dig, leaves, name_of
 from outrider.system.references import Instance
-from outrider.system.seeds import Purpose, Seeds
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,6 @@ class Task:
     def limit(self) -> int | None:
         """The steps after which an episode is truncated, apart from any limit in the simulator."""
         return self.settings.max_episode_steps or self.registered_limit
-
-    def patience(self, seeds: Seeds) -> int | None:
-        """Return how long an episode on these seeds may go on after its last positive reward."""
-        return self.settings.patience if seeds.purpose == Purpose.TRAINING else None
 
     def with_settings(self, settings: EnvSettings) -> Self:
         """Return the task under other settings, which keep its id, arguments and back end."""

@@ -160,9 +160,7 @@ def build_bonus(config: Config, spaces: Spaces, code: Code, engine: Engine) -> B
     if (name := config.bonus.name) == "none":
         return None
     if name in BONUSES:
-        kind = getattr(
-            importlib.import_module(f"outrider.explore.bonuses.{name}"), BONUSES[name][0]
-        )
+        kind = getattr(importlib.import_module(f"outrider.explore.bonuses.{name}"), BONUSES[name])
         bonus: Bonus = engine.variant(kind)(spaces, config.bonus, engine)
     else:
         bonus = _users_class(code, "bonus", name, Bonus, spaces.for_modules(), spaces.action)
@@ -182,7 +180,7 @@ def build_callbacks(config: Config, code: Code) -> list[Callback]:
 
 def _bonus_stream(config: Config, bonus: Bonus) -> Stream:
     own, source = config.bonus, partial(bonus_reward, bonus)
-    kinds = {"episodic": own.episodic, "centered": own.centered, "daring": own.daring}
+    kinds = {"episodic": own.episodic, "centered": own.centered}
     if own.fade_above is None or own.name != "tiling":
         return Stream("bonus", source, own, **kinds)
     return FadingStream(source, own, own.fade_above, config.run.total_steps, **kinds)

@@ -71,9 +71,9 @@ def draft_new(
             of_critic = {key: source[key] for key in ("reward.gamma", "reward.scaling")}
             preset = _preset_for(task, replace(asked, {"preset": IMPORTED}), layers, game)
             preset = Layer(preset.source, preset.values | of_critic)
-        stored = Layer.from_checkpoint(source)
-        inherited = {k: value for k, value in stored.values.items() if has(k, Trait.INHERITED)}
-        inherited["run.inherited_aids"] = merge([stored]).aids
+        stored = merge([Layer.from_checkpoint(source)])  # a setting that it lacks has its default
+        inherited = {k: value for k, value in values_of(stored).items() if has(k, Trait.INHERITED)}
+        inherited["run.inherited_aids"] = stored.aids
         inherited["policy.initial_std"] = "auto"
         preset = Layer(preset.source, preset.values | inherited)
     layers = [preset, *layers]

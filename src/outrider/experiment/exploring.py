@@ -8,8 +8,10 @@ from outrider.explore.imitation.phase import Imitation
 from outrider.explore.imitation.replay_buffer import ReplayBuffer
 from outrider.learn.optimizer import Optimizer
 from outrider.rollout.frames import FrameBuffer
+from outrider.settings.exploring import WEIGHT
 from outrider.settings.values import resolved
 from outrider.trainer import Trainer
+from outrider.types import Values
 
 
 def may_explore(config: Config, task: Task) -> bool:
@@ -18,6 +20,12 @@ def may_explore(config: Config, task: Task) -> bool:
     return is_readable and not (
         task.agents or config.scout.steps or config.imitation.demonstrations
     )
+
+
+def imitation_for_bonus(config: Config, task: Task) -> Values:
+    """Give `patches` self-imitation where it can run, or its agent forgets the rewards it finds."""
+    can_run = config.parallel.is_alone and not task.capabilities.has_inactive_rows
+    return {"imitation.weight": WEIGHT} if config.bonus.name == "patches" and can_run else {}
 
 
 def conflicts(config: Config, task: Task) -> Iterator[str]:

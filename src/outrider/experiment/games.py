@@ -14,7 +14,7 @@ from outrider.types import Values
 EVALUATED_STEPS, MIN_EPISODES, MAX_EPISODES = 10_000, 10, 400  # against each opponent
 GAMES, BUDGETS = 400_000, (2_000_000, 8_000_000)  # of self-play; its least and most steps
 MAX_ROUND = 8  # a rollout is longer by the number of agents, up to this
-EPISODIC_BONUSES = ("tiling", "patches", "count", "noveld", "e3b")
+EPISODIC_BONUSES = ("tiling", "patches", "count")
 HORIZONS = (10, 100)  # the least and the most moves that a time limit lets an agent look ahead
 
 
@@ -79,7 +79,6 @@ def conflicts(config: Config, task: Task) -> Iterator[str]:
         "--self-imitation": config.imitation_weight,
         "--cost-limit": env.cost_limit is not None,
         "--reward-weights": env.reward_weights,
-        "--env.patience": env.patience,
         "--eval.dataset": config.eval.dataset,
     }
     for option in (option for option, is_on in for_one.items() if is_on):

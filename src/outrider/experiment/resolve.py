@@ -56,6 +56,7 @@ def resolve(config: Config, task: Task, machine: Machine) -> Config:
     config = fill(config, {"env.action_scale": spaces.action_scale or "auto"})
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
     config = fill(config, {"env.processes": 0} if config.scout.steps else {})
+    config = fill(config, exploring.imitation_for_bonus(config, task))
     conflicts = *_conflicts(config, spaces), *config.update.conflicts(spaces)
     for conflict in (
         *games.conflicts(config, task),

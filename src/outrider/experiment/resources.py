@@ -13,14 +13,14 @@ from outrider.envs.task import Task
 from outrider.errors import UsageError
 from outrider.experiment.footprint import BASE_BYTES, WEIGHTS, device_bytes, host_bytes
 from outrider.experiment.machine import Machine
+from outrider.explore.bonuses import BONUSES
 from outrider.settings.values import resolved
 from outrider.system.devices import kind_of
 from outrider.system.generators import own_globals
 from outrider.system.machine import keep_freed_memory
 from outrider.system.seeds import Purpose, Seeds
 
-# The bonuses that leave torch no network.
-IN_KERNELS = ("auto", "none", "tiling", "patches", "rnd", "noveld", "count")
+BUILT_IN = ("auto", "none", *BONUSES)  # these leave torch no network
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def torch_fitted_to(config: Config) -> Iterator[None]:
     threads_before, was_flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
     widest = max(resolved(config.network.hidden), default=0)
     is_tiny = config.network.encoder == "mlp" and widest < 256
-    has_large_bonus = config.network.encoder == "nature" and config.bonus.name not in IN_KERNELS
+    has_large_bonus = config.network.encoder == "nature" and config.bonus.name not in BUILT_IN
     is_tiny |= bool(config.speed.kernels) and not has_large_bonus  # torch has little left to do
     keep_freed_memory()
     torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower

@@ -119,8 +119,7 @@ class AdvantageEstimator(Stateful, Synchronized):
             stacks, starts = rollout.next_stacks[truncated], np.zeros(truncated.sum(), bool)
             final = self.critic(pool, stacks, starts, hidden[1:][rollout.to_device(truncated)])
             next_values[truncated] = np.where(self.episodic, final, next_values[truncated])
-        at_termination = [self.streams[i].terminal_bootstrap for i in self.heads]
-        discounts = self.gammas * np.where(rollout.terminated[..., None], at_termination, 1)
+        discounts = self.gammas * ~(rollout.terminated[..., None] & self.episodic)
         traces = discounts * ~(truncated[..., None] & self.episodic)
 
         # Once a bonus has faded, training its value head would only add noise to the critic.

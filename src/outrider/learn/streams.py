@@ -15,11 +15,9 @@ from outrider.state import Stateful
 from outrider.system.communicator import Synchronized
 from outrider.types import Array, Metrics, State
 
-RECENT = 0.05  # the weight of the newest rollout in `Stream.paid`
-
 
 class Stream(Stateful, Synchronized):
-    saved: ClassVar[tuple[str, ...]] = ("sums", "moments", "paid", "outlier_clip")
+    saved: ClassVar[tuple[str, ...]] = ("sums", "moments", "outlier_clip")
 
     def __init__(
         self,
@@ -28,13 +26,11 @@ class Stream(Stateful, Synchronized):
         settings: StreamSettings,
         episodic: bool = True,
         centered: bool = False,
-        daring: bool = False,
     ) -> None:
         self.name, self.source, self.settings = name, source, settings
-        self.episodic, self.centered, self.daring = episodic, centered, daring
+        self.episodic, self.centered = episodic, centered
         self.sums: Array = np.zeros(1)  # each environment's discounted sum so far
         self.moments = RunningMoments()  # of those sums
-        self.paid = 0.0  # if daring, the share of recent rollouts with a positive extrinsic reward
         self.gamma = GAMMA if settings.gamma is None else settings.gamma
         self.outlier_clip = OutlierClip()
         self.largest_reward = 0.0  # along a scouted trajectory
@@ -49,11 +45,6 @@ class Stream(Stateful, Synchronized):
     def is_over(self) -> bool:
         """Whether it will never count again."""
         return False
-
-    @property
-    def terminal_bootstrap(self) -> float:
-        """The share of the next state's value that is bootstrapped across a termination."""
-        return min(1.0, 2 * self.paid) if self.episodic else 1.0
 
     @property
     def unit(self) -> float:
@@ -82,9 +73,6 @@ class Stream(Stateful, Synchronized):
         if not np.isfinite(raw).all():
             env = np.argwhere(~np.isfinite(raw))[0, 1]
             raise NonFiniteError(f"non-finite {self.name} in environment {env}")
-        if self.daring:
-            has_paid = any(self.comm.all_gather(bool((rollout.rewards > 0).any())))
-            self.paid += RECENT * (has_paid - self.paid)
         rewards, outliers = self.clip(raw), {}
         if self.settings.scaling == "running":
             if self.source is task_reward:

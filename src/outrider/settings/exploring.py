@@ -18,7 +18,7 @@ class ImitationSettings(v.Section):
     traits = (IMITATING,)
     weight: Annotated[Option[v.OrAuto[v.Weight]], Short("self_imitation")] = None
     """How strongly the agent imitates its own best episodes, and any that it is given. auto is 0.5
-    with demonstrations or scout, and otherwise 0, which is off."""
+    with demonstrations, scout, or the bonus patches on one worker, and otherwise 0 (off)."""
     demonstrations: Annotated[Option[v.OrNone[v.Text]], Short()] = None
     """The folder of a Minari dataset, to learn from first and then beside the agent's own play."""
     pretraining: Annotated[v.Whole, GIVEN] = 500

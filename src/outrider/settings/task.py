@@ -31,9 +31,6 @@ class EnvSettings(v.Section):
     EnvPool, the faster, if it has the same task."""
     max_episode_steps: Annotated[v.OrNone[v.Count], Short(), Trait.COMMON] = None
     """Truncate episodes after this many steps, in place of the registered limit."""
-    patience: Annotated[v.OrNone[v.Count], SINGLE] = None
-    """Truncate a training episode this many steps after its last positive reward, if it had one, so
-    that an agent which then idles still practises the start. Evaluations play whole episodes."""
     reward_weights: Annotated[v.Items[v.Real], Short()] = ()
     """If step's reward is an array of terms, the weight of each. Term i is logged as reward_i."""
     cost_limit: Annotated[v.OrNone[v.Weight], Short()] = None

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from outrider.envs.contract import Block
 from outrider.types import Array
 
-SCORE, LENGTH, DEADLINE, SUCCESS = range(4)  # the columns of a tally
+SCORE, LENGTH, SUCCESS = range(3)  # the columns of a tally
 WORDS = 5  # of a generator: PCG64's state and increment, and a spare half of its last draw
 
 
@@ -20,12 +20,12 @@ class Batch(NamedTuple):
 
     states: Array  # [N, state_size]
     generators: Array  # [N, WORDS]
-    tallies: Array  # [N, 4], of the episodes in progress
+    tallies: Array  # [N, 3], of the episodes in progress
 
     @classmethod
     def new(cls, count: int, state_size: int) -> "Batch":
         generators = np.zeros((count, WORDS), np.uint64)
-        return cls(np.zeros((count, state_size)), generators, np.zeros((count, 4)))
+        return cls(np.zeros((count, state_size)), generators, np.zeros((count, 3)))
 
 
 class Rules(NamedTuple):
@@ -34,7 +34,6 @@ class Rules(NamedTuple):
     rounds_to_float32: bool
     part: int | slice  # of a decoded row, which `step_state` is given
     limit: float  # of an episode's steps
-    patience: float  # the steps that it may go on after a positive reward
 
 
 class Steps(NamedTuple):
@@ -113,9 +112,7 @@ def play(
                     env.share_reward(state, steps.shares[t, i])
                 tally[SCORE] += reward
                 tally[LENGTH] += 1
-                if reward > 0:
-                    tally[DEADLINE] = min(tally[LENGTH] + rules.patience, rules.limit)
-                done = bool(terminated) or tally[LENGTH] >= tally[DEADLINE]
+                done = bool(terminated) or tally[LENGTH] >= rules.limit
                 steps.rewards[t, i], steps.terminated[t, i] = reward, bool(terminated)
                 steps.done[t, i] = done
                 if done:
@@ -125,7 +122,7 @@ def play(
                     steps.final_obs[t, i].fill(0)
                     env.observe(state, steps.final_obs[t, i])
             if done:
-                tally[SCORE], tally[LENGTH], tally[DEADLINE] = 0, 0, rules.limit
+                tally[SCORE] = tally[LENGTH] = 0
                 state.fill(0)
                 env.reset_state(state, rng)
 

@@ -35,7 +35,10 @@ class Patches(BuiltInBonus):
         super().__init__(spaces, settings, engine)
         images = [field for field in self.fields if field.kind == "image"]
         if not images or images[0].dtype != np.uint8:
-            raise UsageError("the bonus patches needs an image of bytes. Use --bonus tiling.")
+            raise UsageError(
+                "the bonus patches needs an image of bytes, and a very dim one is read as floats."
+                " Use --bonus tiling."
+            )
         self.image = images[0]
         self.scenes = np.zeros((0, SIDE**2), np.uint8)  # the shades of the first picture of each
         self.counts = np.zeros(COUNTS, np.float32)

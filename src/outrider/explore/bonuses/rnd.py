@@ -18,19 +18,21 @@ from outrider.spaces.fields import Field
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Metrics
 
+CLIP = 5.0
+
 
 class RND(BuiltInBonus):
     """The bonus is a predictor's squared error against a frozen random network, on s'.
 
-    Both see the newest frame alone, whitened per pixel and clipped to ±`input_clip`. Statistics
-    move only in `observe`, so the predictor trains on exactly the inputs that were scored.
+    Both see the newest frame alone, whitened per pixel and clipped to ±5. Statistics move only in
+    `observe`, so the predictor trains on exactly the inputs that were scored.
     """
 
     def __init__(self, spaces: Spaces, settings: BonusSettings, engine: Engine) -> None:
         super().__init__(spaces, settings, engine)
         names = {field.name for field in self.fields}
         self.frames = frames = [frame for frame in spaces.frames if frame.name in names]
-        self.whiteners = nn.ModuleList(_Whitener(frame, settings.input_clip) for frame in frames)
+        self.whiteners = nn.ModuleList(_Whitener(frame) for frame in frames)
         self.target = _Network(frames, is_predictor=False).requires_grad_(False)
         self.predictor = _Network(frames, is_predictor=True)
         self._targets = torch.empty(0)  # the target's features of each frame in the pool
@@ -88,11 +90,11 @@ class RND(BuiltInBonus):
 class _Whitener(nn.Module):
     """Pictures keep their shape; all else is flattened, with categories and cells one-hot."""
 
-    def __init__(self, frame: Field, clip: float) -> None:
+    def __init__(self, frame: Field) -> None:
         super().__init__()
         flat = Flat(frame)
         self.numbers = nn.Identity() if is_picture(frame) else flat
-        self.normalizer = Normalizer(frame.shape if is_picture(frame) else (flat.width,), clip)
+        self.normalizer = Normalizer(frame.shape if is_picture(frame) else (flat.width,), CLIP)
 
     def forward(self, values: Tensor) -> Tensor:
         return self.normalizer.forward(self.numbers(values))

@@ -10,14 +10,9 @@ from outrider.settings.traits import Needs, NeedsTask, Short, Trait
 BUILT_IN = Needs("a built-in bonus", lambda c: c.bonus.name in ("auto", *BONUSES))
 NETWORKS = Needs("a bonus with networks", lambda c: c.bonus.name not in ("tiling", "patches"))
 TILING = Needs("--bonus tiling", lambda c: c.bonus.name in ("auto", "tiling"))
-EPISODIC = Needs("--bonus.episodic true", lambda c: c.bonus.episodic)
+COUNT = Needs("--bonus count", lambda c: c.bonus.name == "count")
 GRID = NeedsTask("a grid of MiniGrid's cells", lambda task, _: task.spaces().has("grid"))
 Name = Annotated[v.Text, v.OneOf(("auto", "none", *BONUSES), or_class=True)]
-
-
-def _read_by_some(setting: str) -> Needs:
-    readers = [name for name, entry in BONUSES.items() if setting in entry]
-    return Needs(f"--bonus {' or '.join(readers)}", lambda c: c.bonus.name in readers)
 
 
 class BonusSettings(StreamSettings):
@@ -33,18 +28,13 @@ class BonusSettings(StreamSettings):
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False
     """Whether a termination also ends the intrinsic return, so that the agent avoids dying."""
-    daring: Annotated[bool, EPISODIC] = False
-    """Bootstrap the intrinsic return across terminations while recent rollouts contain extrinsic
-    reward. Otherwise the bonus teaches the agent to avoid a risky path to a reward."""
     centered: bool = False
     """Subtract each rollout's mean bonus, so that merely staying alive earns none."""
     share: Annotated[v.Share, NETWORKS] = 0.25
     """The share of each minibatch that the bonus's own networks train on."""
     learning_rate: Annotated[v.OrAuto[v.Positive], NETWORKS] = None
     """The learning rate of the bonus's own networks. auto follows the policy's."""
-    input_clip: Annotated[v.Positive, _read_by_some("input_clip")] = 5.0
-    """RND's standardised input is clipped to ± this. A wider bound makes rare pixels stand out."""
-    changes: Annotated[v.Weight, _read_by_some("changes"), GRID] = 0.0
+    changes: Annotated[v.Weight, COUNT, GRID] = 0.0
     """How many new views a change to a grid is worth, such as opening a box. A rare kind is worth
     more, and a repeat in the episode less."""
     observation_keys: Annotated[v.Items[v.Text], BUILT_IN] = ()

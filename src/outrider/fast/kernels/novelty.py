@@ -1,4 +1,4 @@
-"""RND's two networks, for it and for the bonuses that are built on it."""
+"""RND's two networks, for it and for the bonus that is built on it."""
 
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from outrider.explore.bonuses.count import Count
-from outrider.explore.bonuses.noveld import NovelD
 from outrider.explore.bonuses.rnd import RND
 from outrider.explore.bonuses.settings import BonusSettings
 from outrider.fast.kernels import layers, losses
@@ -40,15 +39,11 @@ class KernelRND(RND):
         return RNDPrograms(self)
 
 
-class KernelNovelD(KernelRND, NovelD):
-    pass
-
-
 class KernelCount(KernelRND, Count):
     pass
 
 
-KERNEL_BONUSES: dict[type, type] = {RND: KernelRND, NovelD: KernelNovelD, Count: KernelCount}
+KERNEL_BONUSES: dict[type, type] = {RND: KernelRND, Count: KernelCount}
 
 
 class RNDEpoch(TorchEpoch[Steps]):
