@@ -91,6 +91,10 @@ def migrate_checkpoint(tree: State, version: int) -> None:
             trainer["add_ons"] = others | {"bonus._extra_state": {}}
         for stream in trainer.get("streams", {}).values():
             stream["outlier_clip"] = {"largest": 0.0, "episodes": 0, "outliers": 0}
+        if "scout" in trainer:
+            archive = trainer["scout"]["search"]["archive"]
+            archive["motions"] = np.zeros_like(archive["seen"])
+            archive["cells"]["scenes"] = {"firsts": np.zeros((0, 21 * 21), np.uint8)}
         if "estimator" in trainer:  # only rank 0 has one
             trainer["estimator"]["horizons"] = None
         if "collector" in trainer:  # a published agent has none

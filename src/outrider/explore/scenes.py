@@ -9,6 +9,12 @@ SIDE, SHADES = 21, 16  # patches along each side of a picture, and their shades 
 NEW_SCENE, MAX_SCENES = 0.08, 128  # a new scene differs from each known one in this share
 
 
+def shades_of(means: Array, peak: float) -> Array:
+    """Return [n, patches] from [n, C, SIDE, SIDE]. Rounding up lets a faint pixel show on black."""
+    shades: Array = np.ceil(means.mean(axis=1) * SHADES / (peak + 1))
+    return shades.astype(np.uint8).reshape(len(means), -1)
+
+
 class Scenes(Stateful):
     """A scene is known by the shades of its first picture."""
 
@@ -19,11 +25,9 @@ class Scenes(Stateful):
 
     def __call__(self, shades: Array) -> Array:
         """Return each row's nearest scene. One that is far from all of them begins another."""
-        distances = [(shades != first).mean(1) for first in self.firsts]
-        while len(distances) < MAX_SCENES:
-            is_new = np.min([np.ones(len(shades)), *distances], axis=0) > NEW_SCENE
-            if not is_new.any():
-                break
+        while True:
+            distances = (shades[:, None] != self.firsts).sum(axis=2)
+            is_new = distances.min(axis=1, initial=SIDE**2) > NEW_SCENE * SIDE**2
+            if not is_new.any() or len(self.firsts) == MAX_SCENES:
+                return np.asarray(distances.argmin(axis=1))
             self.firsts = np.vstack([self.firsts, shades[is_new.argmax()]])
-            distances.append((shades != self.firsts[-1]).mean(1))
-        return np.asarray(np.argmin(distances, axis=0))

@@ -8,13 +8,12 @@ from torch.nn import functional
 from outrider.errors import UsageError
 from outrider.explore.bonuses.base import BuiltInBonus
 from outrider.explore.bonuses.settings import BonusSettings
+from outrider.explore.scenes import MAX_SCENES, SHADES, SIDE, Scenes, shades_of
 from outrider.learn.engine import Engine
 from outrider.rollout.storage import Rollout
 from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Metrics, State
 
-SIDE, SHADES = 21, 16  # patches along each side of a picture, and their shades beside black
-NEW_SCENE, MAX_SCENES = 0.08, 128  # a new scene differs from each known one in this share
 MAX_LEVEL = 16
 PRIOR = 10  # added to each count, so that a glitch is worth little more than a rare place
 MAX_EVENTS = 8  # a step with more, such as into another room, is paid for this many
@@ -40,14 +39,14 @@ class Patches(BuiltInBonus):
                 " Use --bonus tiling."
             )
         self.image = images[0]
-        self.scenes = np.zeros((0, SIDE**2), np.uint8)  # the shades of the first picture of each
+        self.scenes = Scenes()
         self.counts = np.zeros(COUNTS, np.float32)
         self.levels = np.zeros(0, int)  # the rewards so far in each environment's game
         self.visited = np.zeros((0, SLOTS), bool)  # the events in each environment's episode
 
     def score(self, rollout: Rollout) -> Tensor:
-        shades, count = self._shades(rollout), rollout.shape[1]
-        scenes, scores = self._scenes(shades), np.zeros(rollout.shape)
+        (shades, scenes), count = self._read(rollout), rollout.shape[1]
+        scores = np.zeros(rollout.shape)
         if len(self.levels) != count:
             self.levels, self.visited = np.zeros(count, int), np.zeros((count, SLOTS), bool)
         for t, after in enumerate(rollout.next_stacks[..., -1]):
@@ -69,35 +68,23 @@ class Patches(BuiltInBonus):
         total, number = (np.bincount(envs, each, len(self.levels)) for each in (worth, None))
         return np.asarray(total / np.maximum(number / MAX_EVENTS, 1))
 
-    def _shades(self, rollout: Rollout) -> Array:
-        """Return the shade of each patch of each frame in the pool, as [frames, patches]."""
+    def _read(self, rollout: Rollout) -> tuple[Array, Array]:
+        """Return the shades of the frames in the pool, as [frames, patches], and their scenes."""
         shades, numbers = [], np.arange(len(rollout.pool))
         for start in range(0, len(numbers), self.slice_size):
             frames = rollout.pool.frames(numbers[start : start + self.slice_size])[self.image.name]
-            means = functional.adaptive_avg_pool2d(frames.float(), SIDE).mean(1).flatten(1)
-            # Rounding up lets a single faint pixel show on black.
-            shades.append((means * SHADES / (self.image.peak + 1)).ceil().byte().cpu().numpy())
-        return np.concatenate(shades)
-
-    def _scenes(self, shades: Array) -> Array:
-        """Return each picture's nearest scene. One that is far from all of them begins another."""
-        distances = [(shades != scene).mean(1) for scene in self.scenes]
-        while len(distances) < MAX_SCENES:
-            is_new = np.min([np.ones(len(shades)), *distances], axis=0) > NEW_SCENE
-            if not is_new.any():
-                break
-            self.scenes = np.vstack([self.scenes, shades[is_new.argmax()]])
-            distances.append((shades != self.scenes[-1]).mean(1))
-        return np.asarray(np.argmin(distances, axis=0))
+            means = functional.adaptive_avg_pool2d(frames.float(), SIDE).cpu().numpy()
+            shades.append(shades_of(means, self.image.peak))
+        return np.concatenate(shades), np.concatenate([*map(self.scenes, shades)])
 
     def metrics(self) -> Metrics:
-        return {"scenes": len(self.scenes)}
+        return {"scenes": len(self.scenes.firsts)}
 
     def get_extra_state(self) -> State:
         tables = {"counts": self.counts.copy(), "visited": np.packbits(self.visited, axis=1)}
-        return {"scenes": self.scenes, "levels": self.levels.copy(), **tables}
+        return {"scenes": self.scenes.firsts, "levels": self.levels.copy(), **tables}
 
     def set_extra_state(self, state: State) -> None:
-        self.scenes, self.levels = state["scenes"].copy(), state["levels"].copy()
+        self.scenes.firsts, self.levels = state["scenes"].copy(), state["levels"].copy()
         self.counts = state["counts"].copy()
         self.visited = np.unpackbits(state["visited"], axis=1, count=SLOTS).astype(bool)

@@ -22,6 +22,7 @@ class Cell:
     trajectory: Trajectory
     downscaled: Arrays
     seen: int = 1  # how many exploration episodes have visited it
+    motion: int = 0  # its code, if it stands for a motion and not for the whole observation
 
 
 class Archive:
@@ -56,7 +57,8 @@ class Archive:
         """
         levels = sorted(self.levels, reverse=True)
         cells = [*self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]].values()]
-        cells = [cells[i] for i in rng.permutation(len(cells))[:CANDIDATES]]
+        ranks = rng.exponential([cell.seen for cell in cells])  # a draw in proportion to 1 / seen
+        cells = [cells[i] for i in ranks.argsort()[:CANDIDATES]]
         neighbours = _count_alike(as_rows(cell.downscaled for cell in cells))
         visits = np.array([cell.seen for cell in cells])
         return cells[draw(rng, (visits + 1.0) ** -0.5 / neighbours)]
@@ -65,19 +67,19 @@ class Archive:
         self.refill([other for other in self.all() if other is not cell])
 
     def bound(self) -> None:
-        """Merge levels if there are too many, and drop the most visited of too many cells."""
+        """Merge levels if there are too many. Of too many cells, drop the lowest levels first."""
         if len(self.levels) > MAX_LEVELS:
             self.bin = max(cell.trajectory.collected for cell in self.all()) / (MAX_LEVELS // 2)
             self.refill(self.all())
         if len(self) > self.capacity:
-            order = sorted(self.all(), key=lambda cell: (cell.seen, -cell.trajectory.collected))
+            order = sorted(self.all(), key=lambda cell: (-cell.trajectory.collected, cell.seen))
             self.refill(order[: math.ceil(0.9 * self.capacity)])
 
     def refill(self, cells: list[Cell]) -> None:
         """Rebuild the archive from these cells, with the present codes and levels."""
         self.levels = {}
         for cell in cells:
-            self.offer(self.cells.codes(cell.downscaled)[0], cell)
+            self.offer(cell.motion or self.cells.codes(cell.downscaled)[0], cell)
 
     def all(self) -> list[Cell]:
         return [cell for level in self.levels.values() for cell in level.values()]
@@ -90,14 +92,15 @@ class Archive:
             "ways": trajectories.pack([cell.trajectory for cell in cells]),
             "sketches": concatenate([cell.downscaled for cell in cells]),
             "seen": np.array([cell.seen for cell in cells], np.int64),
+            "motions": np.array([cell.motion for cell in cells], np.int64),
         }
 
     def load_state_dict(self, state: State) -> None:
         self.cells.load_state_dict(state["cells"])
         self.bin = state["bin"]
-        pairs = zip(trajectories.unpack(state["ways"]), state["seen"], strict=True)
-        observations = (take(state["sketches"], np.array([i])) for i in range(len(state["seen"])))
-        self.refill([Cell(trajectory, next(observations), int(seen)) for trajectory, seen in pairs])
+        ways, numbers = trajectories.unpack(state["ways"]), (state["seen"], state["motions"])
+        sketches = [take(state["sketches"], np.array([i])) for i in range(len(ways))]
+        self.refill([*map(Cell, ways, sketches, *(each.tolist() for each in numbers))])
 
 
 def is_better(score: float, length: int, than: Trajectory) -> bool:

@@ -4,39 +4,60 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from outrider.explore.scenes import SIDE, Scenes, shades_of
+from outrider.nets.convolutions import is_picture
 from outrider.spaces.fields import Field
 from outrider.spaces.fingerprints import fingerprints
 from outrider.state import Stateful
 from outrider.types import Array, Arrays
 
-DOWNSCALED_SIDE = 21
 FINEST = 15
 STEPS_A_CELL = 8  # of recent ones, at least
+SIZE_RATIO, SIZES = 8, 16  # between one size of a motion and the next, and how many there are
+MAX_MOVING = 0.25  # if a larger share of the patches changes, the camera has moved
 GOLDEN = (5**0.5 - 1) / 2
 
 
 class CellEncoder(Stateful):
     """Pictures are shrunk and posterised, numbers are rounded, and all else is taken exactly."""
 
-    saved = ("detail", "scales")
+    saved = ("detail", "scales", "scenes")
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
         self.detail = FINEST // 2
         self.scales: Arrays = {}  # by field, 1 / the range of each number; 0 for noise
+        self.pictures = [field for field in fields if is_picture(field) and field.dtype == np.uint8]
+        self.scenes = Scenes()
 
     def downscale(self, observations: Arrays) -> Arrays:
         """Return what a code of any detail is made from. It is small enough to keep for a cell."""
         downscaled = {field.name: observations[field.name] for field in self.fields}
         for name in (field.name for field in self.fields if field.kind == "image"):
-            downscaled[name] = _shrunk(downscaled[name], DOWNSCALED_SIDE).astype(
-                downscaled[name].dtype
-            )
+            downscaled[name] = _shrunk(downscaled[name], SIDE).astype(downscaled[name].dtype)
         return downscaled
 
     def codes(self, downscaled: Arrays) -> list[int]:
         return fingerprints({f.name: self._coarse(f, downscaled[f.name]) for f in self.fields})
+
+    def motions(self, before: Arrays, after: Arrays) -> list[int]:
+        """Return a negative code for each patch that a step changed, by scene and size of change.
+
+        Enemies multiply the codes of whole pictures, and a small player does not show in them.
+        They only add to these, among which its size tells the player apart.
+        """
+        if not self.pictures:
+            return []
+        name, peak = self.pictures[0].name, self.pictures[0].peak
+        change = _shrunk(np.abs(after[name].astype(np.float32) - before[name]), SIDE).mean((0, 1))
+        if np.count_nonzero(change) > MAX_MOVING * change.size:
+            return []
+        around = sliding_window_view(np.pad(change, 1), (3, 3))[change > 0].sum((1, 2))
+        sizes = np.ceil(np.log1p(around * 4096 / (peak + 1)) / np.log(SIZE_RATIO)).astype(int)
+        scene = self.scenes(shades_of(_shrunk(after[name], SIDE), peak))[0]
+        return [*(-(scene * SIDE**2 + np.flatnonzero(change)) * SIZES - sizes).tolist()]
 
     def tune(self, recent: Arrays, least: int = 0) -> None:
         """Take the finest detail at which these consecutive steps do not make too many cells."""

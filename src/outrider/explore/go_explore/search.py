@@ -97,22 +97,25 @@ class Search(Stateful):
         rewarded: Rewarded = []
         offers: Offers = {}
         for t in range(steps):
-            collected, actions[t] = env.now.collected, self._next_action(actions[:t], repeat)
-            now = env.step(actions[t])
+            before, actions[t] = env.now, self._next_action(actions[:t], repeat)
+            now, here = env.step(actions[t]), None
             rewards.append(now.reward)
-            if now.collected > collected:
+            if now.collected > before.collected:
                 here = env.trajectory_here(start, actions[: t + 1].copy())
                 rewarded.append((here, now.terminated))
             if now.is_over:
                 break
             self.recent.append(downscaled := self.cells.downscale(now.observation))
-            key = self.archive.level(now.collected), self.cells.codes(downscaled)[0]
-            if (known := self.archive.at(now.collected, key[1])) and id(known) not in passed:
-                known.seen += 1
-                passed.add(id(known))
-            rival = offers.get(key) or known
-            if rival is None or is_better(now.score, start.length + t + 1, rival.trajectory):
-                offers[key] = Cell(env.trajectory_here(start, actions[: t + 1].copy()), downscaled)
+            motions = self.cells.motions(before.observation, now.observation)
+            for code in self.cells.codes(downscaled) + motions:
+                key = self.archive.level(now.collected), code
+                if (known := self.archive.at(now.collected, code)) and id(known) not in passed:
+                    known.seen += 1
+                    passed.add(id(known))
+                rival = offers.get(key) or known
+                if rival is None or is_better(now.score, start.length + t + 1, rival.trajectory):
+                    here = here or env.trajectory_here(start, actions[: t + 1].copy())
+                    offers[key] = Cell(here, downscaled, motion=min(code, 0))
         return rewards, rewarded, offers
 
     def _next_action(self, before: Array, repeat: float) -> Array:
@@ -182,7 +185,8 @@ class Search(Stateful):
     def _tune_cells(self) -> None:
         if self.spent >= self.tune_at and len(self.recent) > 1:
             self.tune_at = self.spent * 3 // 2
-            is_crowded = len(self.archive) * ROOM > self.spent  # else coarser would only lose cells
+            whole = sum(not cell.motion for cell in self.archive.all())
+            is_crowded = whole * ROOM > self.spent  # else coarser would only lose cells
             self.cells.tune(concatenate(self.recent), 0 if is_crowded else self.cells.detail)
             self.archive.refill(self.archive.all())
         if self._is_stuck and self.cells.sharpen():
