@@ -345,9 +345,37 @@ def test_a_room_with_many_cells_is_picked_no_more_than_one_with_few():
             code, Cell(trajectories.Trajectory(room, None, look[:0]), {field.name: look}, seen)
         )
     picks = Counter((cell.trajectory.seed, cell.seen) for cell in map(archive.pick, [rng] * 1000))
-    # The rooms weigh 1/2 and (1/2 + 1/6) / 2. By visits alone the first would get 93%.
+    # Of the second room's candidates, 91% are rare and weigh 1/2, and the others weigh 1/6. So the
+    # rooms weigh 0.5 and 0.455 + 0.015. By visits alone the first would get 93%.
     shares = [picks[key] / 1000 for key in [(0, 3), (1, 3), (1, 35)]]
-    assert shares == pytest.approx([0.6, 0.3, 0.1], abs=0.04)
+    assert shares == pytest.approx([0.515, 0.47, 0.015], abs=0.04)
+
+
+def test_a_players_motion_has_the_same_codes_wherever_an_enemy_is():
+    def motions(player, enemy, pan=0):
+        before, after = np.zeros((2, 1, 1, 84, 84), np.uint8)
+        after[..., 40, player], after[..., 8:12, enemy : enemy + 8] = 30, 200
+        return {*cells.motions({"observation": before}, {"observation": after + pan})}
+
+    space = spaces.Box(0, 255, (1, 84, 84), np.uint8)
+    cells = CellEncoder(Spaces(space, spaces.Discrete(2)).fields)
+    one = motions(player=10, enemy=20)
+    assert len(one) == 3  # a patch for the faint pixel, and two for the enemy
+    assert max(one) < 0  # unlike any code of a whole observation
+    assert len(one & motions(player=10, enemy=60)) == 1
+    assert len(one & motions(player=50, enemy=20)) == 2
+    assert not motions(player=10, enemy=20, pan=9)
+
+
+def test_a_full_archive_keeps_its_highest_level_and_its_motions():
+    (field,) = Spaces(spaces.Box(0, 1, (2,)), spaces.Discrete(2)).fields
+    archive, look = Archive(CellEncoder([field]), capacity=10), np.zeros((1, 2), np.float32)
+    for motion, collected in itertools.product(range(-8, 0), (0.0, 1.0)):
+        way = trajectories.Trajectory(0, None, look[:0], collected=collected)
+        archive.offer(motion, Cell(way, {field.name: look}, 1 + 99 * int(collected), motion))
+    archive.bound()
+    archive.load_state_dict(archive.state_dict())
+    assert {level: len(cells) for level, cells in archive.levels.items()} == {0: 1, 1: 8}
 
 
 def test_cells_become_finer_before_a_reset_is_given_up():
