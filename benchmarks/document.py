@@ -135,17 +135,16 @@ own score, and Montezuma's Revenge is evaluated as under [Scouting](#scouting). 
 `stop_at_return` ends when its mean training return reaches that value.
 
 The presets `carracing-default`, `crafter` and `atari-explore` were each tuned on the one game that
-is shown here. These rows, of one seed each, are therefore not a held-out test of them.""",
+is shown here. These rows, of one seed each, are therefore not a held-out test of them.
+
+On Montezuma's Revenge the emulator is never restored. The agent gets the pixels, the reward and the
+loss of a life, and nothing that is particular to this game. The first key and door give 400. An
+agent may learn the way to the key and forget it for a while, so one seed says little about how long
+another will take.""",
     "games": """Other hard Atari games
 
 These rows try the `atari-explore` preset on games that it was not tuned on, with one seed. The
-result is the mean return of 100 new episodes of Venture, or 32 of PrivateEye.
-
-On Venture the agent finds treasure for a while and then forgets how, so the settings that prevent
-this on Montezuma's Revenge do not work everywhere. One of them is `env.patience`, which truncates a
-training episode 1,000 steps after its last positive reward. The plots show those truncated
-episodes. `privateeye-uncut` turns the setting off and scores more, although in this game a few
-large rewards can dominate the mean.""",
+result is the mean return of 100 new episodes.""",
     "scouting": """Scouting
 
 [`--scout`](exploration.md#scouting) is a form of Go-Explore. It searches for a high-scoring
@@ -156,11 +155,14 @@ those above, or against RND. The budget includes the search.
 The result is the mean return of 100 episodes from an ordinary reset, with sticky actions. As in the
 RND paper, an episode is truncated after 4,500 steps, since an agent may otherwise stand still.
 
-The method was tuned on Montezuma's Revenge, and its scaling of negative rewards on PrivateEye.
+The method was tuned on Montezuma's Revenge, its scaling of negative rewards on PrivateEye, and its
+cells for motion on Venture. The rows below were run without those cells.
 `montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
 `--total-steps`.""",
 }
-FULL_SCALE = """RND's published scores took hundreds of millions of steps.
+FULL_SCALE = """## RND at its published scale
+
+RND's published scores took hundreds of millions of steps.
 This command is of that scale, for one GPU. It has not been run.
 
 ```sh

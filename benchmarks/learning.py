@@ -18,13 +18,12 @@ from pathlib import Path
 
 import envpool
 import records
-from rows import MONTEZUMA, ROWS
+from rows import ROWS
 from workloads import processor
 
 import outrider
 
 CURVE_POINTS = 30
-LAST_GAMES = 100
 
 
 def read_log(run_dir, name="metrics"):
@@ -74,11 +73,6 @@ def measure(row, run_dir):
         figures["gymnasium_success_rates"] = on_gymnasium and on_gymnasium["success_rate"]
     if "stop_at_return" in row.settings:
         figures["stopped_at"] = summary["steps"]
-    if row.env == MONTEZUMA and row.group == "pixels":
-        rewarded = (update["step"] for update in log if update.get("reward/raw_max", 0) > 0)
-        games = read_log(run_dir, "episodes")[-LAST_GAMES:]
-        figures |= {"rooms": summary["rooms_total"], "first_reward_at": next(rewarded, None)}
-        figures["share_rewarded"] = round(sum(game["return"] > 0 for game in games) / len(games), 2)
     return figures
 
 

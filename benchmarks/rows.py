@@ -90,12 +90,12 @@ ROWS = {
     "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
-    "montezuma": montezuma(5 * M, "RND 3,120 at 65M"),
+    "montezuma": montezuma(4 * M, "RND 3,120 at 65M"),
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
-    "venture": game("ALE/Venture-v5", 2 * M),
-    "gravitar": game("ALE/Gravitar-v5", 2 * M),
+    "venture": game("ALE/Venture-v5", 5 * M),
+    "gravitar": game("ALE/Gravitar-v5", 5 * M),
 }
 
 REPEAT, CUE = "popgym:popgym-RepeatPreviousEasy-v0", "MiniGrid-MemoryS7-v0"

@@ -25,6 +25,7 @@ from helpers import (
 
 import outrider
 from outrider.cli import main
+from outrider.config import migrate
 from outrider.config.code import Code
 from outrider.tools.sweep import executors
 
@@ -180,6 +181,19 @@ def test_code_that_a_trial_inherits_needs_trust_too(command, in_process, monkeyp
     Path("mine.toml").write_text("env = 'CartPole-v1'\ninit_from = 'run'\ntotal_steps = 1")
     status, _, error = command("sweep", "mine.toml")
     assert (status, "--trust-code" in error) == (2, True)
+
+
+def test_a_search_goes_on_once_its_bonuses_have_been_removed(command, in_process, monkeypatch):
+    search = "[search]\nbonus = ['rnd', 'count']\n'bonus.share' = [0.1, 0.5]"
+    write(f"[sweep]\ntrials = 1\n{search}", steps=64)
+    assert command(*SWEEP)[0] == 0
+    monkeypatch.setattr(migrate, "REMOVED_BONUSES", ("rnd", "count"))
+    record = json.loads(Path("runs/mine/sweep.json").read_text())
+    Path("runs/mine/sweep.json").write_text(json.dumps(record | {"format": 2}))
+    Path("mine.toml").write_text(Path("mine.toml").read_text().replace("trials = 1", "trials = 2"))
+    assert command(*SWEEP)[0] == 0
+    new = next(each for each in trials() if each["name"] == "trial-001")
+    assert (new["status"], new["point"]) == ("finished", {"bonus.name": "tiling"})
 
 
 def test_a_search_starts_afresh_once_a_mistake_is_corrected(command, in_process):

@@ -54,17 +54,10 @@ def check_format(found: Any, supported: int, path: Path) -> None:
 def migrate_settings(tree: State, version: int) -> None:
     """Migrate a config or a sweep file. One that states no format may have removed settings too."""
     removed = {key: table.pop(name) for key in REMOVED for table, name in _places(tree, key)}
-    for name in ("grid", "search"):
-        if isinstance(tree.get(name), dict):
-            migrate_settings(tree[name], FORMAT)
-    for table, key in _places(tree, "bonus.name", "bonus"):
-        if isinstance(table[key], list):  # of a sweep
-            names = ["tiling" if name in REMOVED_BONUSES else name for name in table[key]]
-            table[key] = [*dict.fromkeys(names)]
-        elif table[key] in REMOVED_BONUSES:
-            table[key] = "tiling"
-            for own, name in _places(tree, "bonus.share", "bonus.learning_rate"):
-                del own[name]
+    varied = [tree[name] for name in ("grid", "search") if isinstance(tree.get(name), dict)]
+    _replace_bonuses([tree, *varied])
+    for each in varied:
+        migrate_settings(each, FORMAT)
     if removed.get("env.exact_ids", version > 1) is False:
         _keep_task(tree)
     if version == 1 and any(table[key] for table, key in _places(tree, "ppo.shared_network")):
@@ -119,6 +112,20 @@ def _places(tree: State, *keys: str) -> list[tuple[State, str]]:
     """Find each table and name under which a file has one of these dotted keys."""
     tables = [("", tree), *((f"{k}.", v) for k, v in tree.items() if isinstance(v, dict))]
     return [(table, k) for prefix, table in tables for k in table if spell(prefix + k) in keys]
+
+
+def _replace_bonuses(trees: list[State]) -> None:
+    """Put tiling for each removed bonus. It has no network, so it takes no settings of one."""
+    places = [place for tree in trees for place in _places(tree, "bonus.name", "bonus")]
+    for table, key in places:
+        is_list = isinstance(table[key], list)  # of a sweep
+        names = table[key] if is_list else [table[key]]
+        if any(name in REMOVED_BONUSES for name in names):
+            names = [*dict.fromkeys("tiling" if n in REMOVED_BONUSES else n for n in names)]
+            table[key] = names if is_list else names[0]
+            for tree in trees if {*names} <= {"tiling", "none"} else ():
+                for own, name in _places(tree, "bonus.share", "bonus.learning_rate"):
+                    del own[name]
 
 
 def _keep_task(tree: State) -> None:

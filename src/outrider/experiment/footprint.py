@@ -61,8 +61,8 @@ def network_size(config: Config, spaces: Spaces) -> tuple[int, int]:
         if field.is_spatial and network.encoder == "impala":
             width, activations = pixels // 2, activations + 65 * pixels
         elif is_picture(field) and network.encoder == "nature":
-            width = 64 * math.prod(side // 8 - 3 for side in field.shape[1:])
-            activations += 4 * pixels
+            width = 64 * network.conv_scale * math.prod(side // 8 - 3 for side in field.shape[1:])
+            activations += 4 * network.conv_scale * pixels
         elif field.is_spatial and network.encoder == "grid":
             width = min(32 * pixels, 4096)
         inputs += width

@@ -14,9 +14,6 @@ OFF_ENVPOOL = Needs("--backend gymnasium", lambda c: c.env.backend != "envpool")
 ON_ENVPOOL = Needs("--backend envpool", lambda c: c.env.backend in ("auto", "envpool"))
 ATARI = NeedsTask("an Atari game", lambda task, _: task.family.is_atari)
 PLANES = NeedsTask("a Box observation of 2 to 4 axes", lambda task, _: task.spaces().has_planes)
-SINGLE = NeedsTask(
-    "an environment that is not a vector", lambda task, _: not task.capabilities.is_vector
-)
 
 
 class EnvSettings(v.Section):

@@ -73,7 +73,7 @@ class Patches(BuiltInBonus):
         shades, numbers = [], np.arange(len(rollout.pool))
         for start in range(0, len(numbers), self.slice_size):
             frames = rollout.pool.frames(numbers[start : start + self.slice_size])[self.image.name]
-            means = functional.adaptive_avg_pool2d(frames.float(), SIDE).cpu().numpy()
+            means = functional.adaptive_avg_pool2d(frames.cpu().float(), SIDE).numpy()
             shades.append(shades_of(means, self.image.peak))
         return np.concatenate(shades), np.concatenate([*map(self.scenes, shades)])
 

@@ -13,7 +13,7 @@ import tomli_w
 
 from outrider.config.keys import nest, setting_at
 from outrider.config.layers import Layer, merge
-from outrider.config.migrate import FORMAT, check_format, migrate_sweep
+from outrider.config.migrate import FORMAT, REMOVED, check_format, migrate_sweep
 from outrider.errors import RunError, UsageError, suggest
 from outrider.runs.console import Console, describe_aids
 from outrider.runs.directory import RunDirectory, locked
@@ -196,10 +196,12 @@ class Sweep:
 
 def table(trials: list[Trial], metric: str) -> list[str]:
     """Return the ranking, as lines of aligned columns."""
-    keys = list(trials[0].point)
-    rows = [["rank", metric, "status", *(setting_at(key).short for key in keys), "folder"]]
+    # A trial of an earlier release may have varied a setting that is gone.
+    keys = [*dict.fromkeys(key for trial in trials for key in trial.point)]
+    names = [key if key in REMOVED else setting_at(key).short for key in keys]
+    rows = [["rank", metric, "status", *names, "folder"]]
     for rank, trial in enumerate(trials, start=1):
-        point = [trial.point[key] for key in keys]
+        point = [trial.point.get(key, "") for key in keys]
         values = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in point]
         rows.append([str(rank), _score(trial), trial.status, *values, trial.name])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -14,6 +14,7 @@ from outrider.config.code import Code, code_key, entries
 from outrider.config.files import read_preset, read_toml
 from outrider.config.keys import flatten, for_algorithm, spell, values_of
 from outrider.config.layers import Layer, merge
+from outrider.config.migrate import FORMAT, migrate_settings
 from outrider.config.relevance import unmet_needs
 from outrider.errors import UsageError, suggest
 from outrider.settings import values as v
@@ -122,6 +123,7 @@ class SweepFile:
 
     def settings_at(self, point: Values) -> Values:
         """Return a trial's settings, without those that only other trials use."""
+        migrate_settings(point := dict(point), FORMAT)  # a study keeps those of earlier releases
         layers = self._layers(point)
         algo = merge(layers).algo
         values = {

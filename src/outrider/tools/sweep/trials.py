@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from outrider.config.keys import setting_at
+from outrider.config.migrate import FORMAT, migrate_settings
 from outrider.errors import UsageError, require
 from outrider.system.atomic import write_atomically
 from outrider.tools.sweep.file import SweepFile, SweepSettings
@@ -109,8 +110,12 @@ class OptunaSampler:
                 point[key] = handle.suggest_int(key, int(span.low), int(span.high), log=span.log)
             else:
                 point[key] = handle.suggest_float(key, span.low, span.high, log=span.log)
+        # A study refuses other choices than it began with, though a migration may rename them.
+        first = self._study.get_trials(deepcopy=False)[0].distributions
         for key, values in self.sweep.choices.items():
-            point[key] = json.loads(handle.suggest_categorical(key, [*map(json.dumps, values)]))
+            choices = first[key].choices if key in first else [*map(json.dumps, values)]
+            point[key] = json.loads(handle.suggest_categorical(key, choices))
+        migrate_settings(point, FORMAT)
         self.known.append(trial := Trial(f"trial-{handle.number:03}", point))
         self._handles[trial.name] = handle
         return trial
