@@ -7,11 +7,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import TOYS, assert_identical, rows, saved, train
+from helpers import TOYS, assert_identical, plan, rows, saved, train
 from torch.nn.utils import prune
-from toys import Aim, Counting, Masked, Match, Noise, Toy
+from toys import Aim, Counting, Masked, Match, Noise, Sprite, Toy
 
 import outrider
+from outrider.config.layers import Layer
 
 
 def test_predict_takes_one_observation_or_a_batch():
@@ -223,3 +224,14 @@ def test_an_agent_whose_layers_were_replaced_is_not_saved_as_another():
         agent.module.trunk.encoder.dense[place] = layer
         with pytest.raises(outrider.UsageError, match=f"changed at trunk.encoder.dense.{place}"):
             agent.save("edited.safetensors")
+
+
+def test_init_from_keeps_a_network_that_was_stored_before_a_setting_existed(monkeypatch):
+    source, read = train(Sprite, "old", total_steps=64), Layer.from_checkpoint
+    monkeypatch.setattr(
+        Layer,
+        "from_checkpoint",
+        lambda stored: read({k: v for k, v in stored.items() if k != "network.conv_scale"}),
+    )
+    assert plan(Sprite, preset="crafter").config.network.conv_scale == 2
+    assert plan(Sprite, preset="crafter", init_from=source).config.network.conv_scale == 1

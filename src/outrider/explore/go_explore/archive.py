@@ -11,7 +11,7 @@ from outrider.explore.go_explore.cells import CellEncoder, as_rows
 from outrider.explore.go_explore.trajectories import Trajectory
 from outrider.types import Array, Arrays, State
 
-LEVEL_DECAY = 0.6  # how often a level is picked, against the next higher one
+LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
 MAX_LEVELS = 32
 CANDIDATES = 128  # cells of a level, among which one is picked
 ALIKE = 0.1  # of the largest squared distance between them

@@ -13,10 +13,8 @@ from outrider.spaces.fields import MASK
 from outrider.state import Stateful
 from outrider.types import Array, Arrays, State
 
-RANDOM_POLICIES = (
-    (100, 0.9),
-    (20, 0.0),
-)  # an episode's most steps, and its chance to repeat an action
+# An episode's most steps, and its chance to repeat an action.
+RANDOM_POLICIES = ((40, 0.9), (20, 0.0))
 MEMORY = 0.99  # the decay of each policy's record, from one of its episodes to the next
 RECENT = 2048  # steps that tune the cells
 ROOM = 32  # steps of search for each cell, at which the archive is not too large
