@@ -70,6 +70,7 @@ class Search(Stateful):
             self.archive.drop(cell)
             return None
         policy = draw(self.rng, (self.yields[:, 0] + 1) / (self.yields[:, 1] + 100))
+        policy = 0 if self.cells.pictures else policy  # jitter makes motions, but goes nowhere
         steps, repeat = RANDOM_POLICIES[policy]
         rewards, rewarded, offers = self._play_randomly(cell, min(max_steps, steps), repeat)
         if not self.spent:
