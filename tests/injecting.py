@@ -13,8 +13,8 @@ FAULTS = [
     (
         "a time limit is death",
         "learn/advantages.py",
-        "np.where(rollout.terminated[..., None],",
-        "np.where(rollout.ended[..., None],",
+        "~(rollout.terminated[..., None] &",
+        "~(rollout.ended[..., None] &",
         "time_limit_is_not_death",
     ),
     (

@@ -65,6 +65,7 @@ CHANGES = {
     "network.activation": (PPO, "relu"),
     "network.layer_norm": (PPO, False),
     "network.normalize_observations": (PPO, False),
+    "network.conv_scale": ((Sprite, ("epochs", 1)), 2),
     "network.tile": ((Sprite, ("epochs", 1)), 8),
     "network.vocabulary_size": (GRID, 2),
     "network.memory": (MEMORY, "lstm"),

@@ -52,4 +52,4 @@ def test_sizes_that_do_not_fit_a_preset_change_nothing_else_in_it():
     with pytest.raises(outrider.UsageError, match="raise --num-steps"):
         plan("CrafterReward-v1", **sizes)
     config = plan("CrafterReward-v1", num_steps=256, **sizes).config
-    assert (config.ppo.learning_rate, config.network.hidden) == (5e-4, (256,))
+    assert (config.ppo.learning_rate, config.network.hidden) == (1e-3, (256, 256))

@@ -44,7 +44,7 @@ def assert_near(fast, plain):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("ALE/MontezumaRevenge-v5", {"num_envs": 2, "rollout.warmup_steps": 8}),
+        ("ALE/MontezumaRevenge-v5", {"bonus": "count", "num_envs": 2, "rollout.warmup_steps": 8}),
         ("MiniGrid-Fetch-5x5-N2-v0", {"memory": "gru", "network.sequence_length": 4}),
         (lambda: Masked("observation"), {"algo": "vpg"}),
         (Sprite, {"encoder": "impala"}),

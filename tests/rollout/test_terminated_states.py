@@ -54,7 +54,10 @@ class Own(outrider.Bonus):
         return self.weight.square()
 
 
-@pytest.mark.parametrize(("last", "bonus"), [*zip(cycle(NOTHING), [*BONUSES, Own])])
+FOR_VECTORS = [name for name in BONUSES if name != "patches"]
+
+
+@pytest.mark.parametrize(("last", "bonus"), [*zip(cycle(NOTHING), [*FOR_VECTORS, Own])])
 def test_an_invalid_terminal_state_earns_no_bonus_and_reaches_no_statistics(last, bonus):
     with trainer_for(lambda: Solver(last), bonus=bonus) as trainer:
         trainer.update(0, 1)
