@@ -123,8 +123,9 @@ def _replace_bonuses(trees: list[State]) -> None:
         if any(name in REMOVED_BONUSES for name in names):
             names = [*dict.fromkeys("tiling" if n in REMOVED_BONUSES else n for n in names)]
             table[key] = names if is_list else names[0]
-            for tree in trees if {*names} <= {"tiling", "none"} else ():
-                for own, name in _places(tree, "bonus.share", "bonus.learning_rate"):
+            if {*names} <= {"tiling", "none"}:
+                keys = "bonus.share", "bonus.learning_rate"
+                for own, name in [place for tree in trees for place in _places(tree, *keys)]:
                     del own[name]
 
 

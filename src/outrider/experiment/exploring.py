@@ -23,7 +23,7 @@ def may_explore(config: Config, task: Task) -> bool:
 
 
 def imitation_for_bonus(config: Config, task: Task) -> Values:
-    """Give `patches` self-imitation where it can run, or its agent forgets the rewards it finds."""
+    """Give `patches` self-imitation where it can run, to repeat the few rewarded episodes."""
     can_run = config.parallel.is_alone and not task.capabilities.has_inactive_rows
     return {"imitation.weight": WEIGHT} if config.bonus.name == "patches" and can_run else {}
 

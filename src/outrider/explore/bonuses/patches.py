@@ -23,9 +23,9 @@ COUNTS, SLOTS = 2**20 - 3, 2**16 - 15  # primes: the sizes of a run's table and 
 class Patches(BuiltInBonus):
     """An event is a patch that takes a new shade. Its first time in an episode pays 1 / √(N + 10).
 
-    N counts the event in the run. So a thing that moves by itself adds to the events, where it
-    would multiply the distinct pictures. Events are counted apart in each scene, and after each
-    number of rewards, since a key makes old places worth another visit (Choi et al. 2019).
+    N counts the event in the run. An enemy makes the same few events wherever the agent is, so it
+    soon pays little. Events are counted apart in each scene, and after each number of rewards,
+    since a key makes old places worth another visit (Choi et al. 2019).
     """
 
     is_positive = False
@@ -35,8 +35,8 @@ class Patches(BuiltInBonus):
         images = [field for field in self.fields if field.kind == "image"]
         if not images or images[0].dtype != np.uint8:
             raise UsageError(
-                "the bonus patches needs an image of bytes, and a very dim one is read as floats."
-                " Use --bonus tiling."
+                "the bonus patches needs an image of bytes, and this task has none, or one so dim"
+                " that it is read as floats. Use --bonus tiling."
             )
         self.image = images[0]
         self.scenes = Scenes()
@@ -50,7 +50,7 @@ class Patches(BuiltInBonus):
         if len(self.levels) != count:
             self.levels, self.visited = np.zeros(count, int), np.zeros((count, SLOTS), bool)
         for t, after in enumerate(rollout.next_stacks[..., -1]):
-            self.visited[rollout.starts[t]] = self.levels[rollout.starts[t]] = 0
+            self.visited[rollout.starts[t]], self.levels[rollout.starts[t]] = False, 0
             self.levels = np.minimum(self.levels + (rollout.rewards[t] > 0), MAX_LEVEL)
             envs, patches = np.nonzero(shades[after] != shades[rollout.stacks[t, :, -1]])
             context = (self.levels * MAX_SCENES + scenes[after])[envs]

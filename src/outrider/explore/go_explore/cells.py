@@ -16,6 +16,7 @@ from outrider.types import Array, Arrays
 FINEST = 15
 STEPS_A_CELL = 8  # of recent ones, at least
 SIZE_RATIO, SIZES = 8, 16  # between one size of a motion and the next, and how many there are
+FULL_CHANGE = 4096  # the size of a change from black to white in one whole patch
 MAX_MOVING = 0.25  # if a larger share of the patches changes, the camera has moved
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -45,8 +46,8 @@ class CellEncoder(Stateful):
     def motions(self, before: Arrays, after: Arrays) -> list[int]:
         """Return a negative code for each patch that a step changed, by scene and size of change.
 
-        Enemies multiply the codes of whole pictures, and a small player does not show in them.
-        They only add to these, among which its size tells the player apart.
+        Each arrangement of the enemies is another whole picture, but their motions are few. A small
+        player, which a shrunken picture hides, makes a smaller change than they do.
         """
         if not self.pictures:
             return []
@@ -55,7 +56,8 @@ class CellEncoder(Stateful):
         if np.count_nonzero(change) > MAX_MOVING * change.size:
             return []
         around = sliding_window_view(np.pad(change, 1), (3, 3))[change > 0].sum((1, 2))
-        sizes = np.ceil(np.log1p(around * 4096 / (peak + 1)) / np.log(SIZE_RATIO)).astype(int)
+        amounts = around * FULL_CHANGE / (peak + 1)
+        sizes = np.ceil(np.log1p(amounts) / np.log(SIZE_RATIO)).astype(int)
         scene = self.scenes(shades_of(_shrunk(after[name], SIDE), peak))[0]
         return [*(-(scene * SIDE**2 + np.flatnonzero(change)) * SIZES - sizes).tolist()]
 
