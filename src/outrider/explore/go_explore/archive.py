@@ -12,6 +12,7 @@ from outrider.explore.go_explore.trajectories import Trajectory
 from outrider.types import Array, Arrays, State
 
 LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
+ANY_LEVEL = 0.5  # the share of picks that ignore levels, or a small reward would hide a large one
 MAX_LEVELS = 32
 CANDIDATES = 128  # cells of a level, among which one is picked
 ALIKE = 0.1  # of the largest squared distance between them
@@ -56,12 +57,20 @@ class Archive:
         A place in which things move has many times the cells of a still one, and no more to find.
         """
         levels = sorted(self.levels, reverse=True)
-        cells = [*self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]].values()]
+        level = self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]]
+        cells = [*(self._highest() if rng.random() < ANY_LEVEL else level).values()]
         ranks = rng.exponential([cell.seen for cell in cells])  # a draw in proportion to 1 / seen
         cells = [cells[i] for i in ranks.argsort()[:CANDIDATES]]
         neighbours = _count_alike(as_rows(cell.downscaled for cell in cells))
         visits = np.array([cell.seen for cell in cells])
         return cells[draw(rng, (visits + 1.0) ** -0.5 / neighbours)]
+
+    def _highest(self) -> dict[int, Cell]:
+        """Return each code's cell at the highest level that has reached it."""
+        highest: dict[int, Cell] = {}
+        for level in sorted(self.levels):
+            highest |= self.levels[level]
+        return highest
 
     def drop(self, cell: Cell) -> None:
         self.refill([other for other in self.all() if other is not cell])
@@ -73,6 +82,8 @@ class Archive:
             self.refill(self.all())
         if len(self) > self.capacity:
             order = sorted(self.all(), key=lambda cell: (-cell.trajectory.collected, cell.seen))
+            highest = {*map(id, self._highest().values())}
+            order.sort(key=lambda cell: id(cell) not in highest)
             self.refill(order[: math.ceil(0.9 * self.capacity)])
 
     def refill(self, cells: list[Cell]) -> None:
