@@ -94,6 +94,7 @@ ROWS = {
     "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
+    "venture-scout": scouted("ALE/Venture-v5", 3 * M, "RND 1,859 at 492M"),
     "venture": game("ALE/Venture-v5", 5 * M),
     "gravitar": game("ALE/Gravitar-v5", 5 * M),
 }

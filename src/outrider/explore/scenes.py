@@ -6,7 +6,7 @@ from outrider.state import Stateful
 from outrider.types import Array
 
 SIDE, SHADES = 21, 16  # patches along each side of a picture, and their shades beside black
-NEW_SCENE, MAX_SCENES = 0.08, 128  # a new scene differs from each known one in this share
+MAX_SCENES = 128
 
 
 def shades_of(means: Array, peak: float) -> Array:
@@ -16,18 +16,18 @@ def shades_of(means: Array, peak: float) -> Array:
 
 
 class Scenes(Stateful):
-    """A scene is known by the shades of its first picture."""
+    """A scene is known by its first picture, and differs from each other in a `share` of shades."""
 
     saved = ("firsts",)
 
-    def __init__(self) -> None:
-        self.firsts = np.zeros((0, SIDE**2), np.uint8)
+    def __init__(self, share: float) -> None:
+        self.share, self.firsts = share, np.zeros((0, SIDE**2), np.uint8)
 
     def __call__(self, shades: Array) -> Array:
         """Return each row's nearest scene. One that is far from all of them begins another."""
         while True:
             distances = (shades[:, None] != self.firsts).sum(axis=2)
-            is_new = distances.min(axis=1, initial=SIDE**2) > NEW_SCENE * SIDE**2
+            is_new = distances.min(axis=1, initial=SIDE**2) > self.share * SIDE**2
             if not is_new.any() or len(self.firsts) == MAX_SCENES:
                 return np.asarray(distances.argmin(axis=1))
             self.firsts = np.vstack([self.firsts, shades[is_new.argmax()]])

@@ -15,6 +15,7 @@ from outrider.spaces.spaces import Spaces
 from outrider.types import Array, Metrics, State
 
 MAX_LEVEL = 16
+NEW_SCENE = 0.08  # the share of patches
 PRIOR = 10  # added to each count, so that a glitch is worth little more than a rare place
 MAX_EVENTS = 8  # a step with more, such as into another room, is paid for this many
 COUNTS, SLOTS = 2**20 - 3, 2**16 - 15  # primes: the sizes of a run's table and of an episode's
@@ -39,7 +40,7 @@ class Patches(BuiltInBonus):
                 " that it is read as floats. Use --bonus tiling."
             )
         self.image = images[0]
-        self.scenes = Scenes()
+        self.scenes = Scenes(NEW_SCENE)
         self.counts = np.zeros(COUNTS, np.float32)
         self.levels = np.zeros(0, int)  # the rewards so far in each environment's game
         self.visited = np.zeros((0, SLOTS), bool)  # the events in each environment's episode

@@ -7,15 +7,15 @@ import numpy as np
 
 from outrider.envs.contract import concatenate, take
 from outrider.explore.go_explore import trajectories
-from outrider.explore.go_explore.cells import CellEncoder, as_rows
+from outrider.explore.go_explore.cells import CellEncoder
 from outrider.explore.go_explore.trajectories import Trajectory
-from outrider.types import Array, Arrays, State
+from outrider.types import Arrays, State
 
 LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
 ANY_LEVEL = 0.5  # the share of picks that ignore levels, or a small reward would hide a large one
 MAX_LEVELS = 32
-CANDIDATES = 128  # cells of a level, among which one is picked
-ALIKE = 0.1  # of the largest squared distance between them
+BY_POSITION = 0.75  # the share of picks that are among positions, if there are any
+RARITY = 1.5  # a cell is picked in proportion to its visits, to the power of minus this
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class Cell:
     trajectory: Trajectory
     downscaled: Arrays
     seen: int = 1  # how many exploration episodes have visited it
-    motion: int = 0  # its code, if it stands for a motion and not for the whole observation
+    position: int = 0  # its code, if it stands for the agent's place and not for all that it sees
 
 
 class Archive:
@@ -52,18 +52,13 @@ class Archive:
         return known is cell
 
     def pick(self, rng: np.random.Generator) -> Cell:
-        """Sample a level, favouring high ones, and then a cell that is rare and like few others.
-
-        A place in which things move has many times the cells of a still one, and no more to find.
-        """
+        """Sample a level, favouring high ones, then a kind of cell, and then one that is rare."""
         levels = sorted(self.levels, reverse=True)
         level = self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]]
         cells = [*(self._highest() if rng.random() < ANY_LEVEL else level).values()]
-        ranks = rng.exponential([cell.seen for cell in cells])  # a draw in proportion to 1 / seen
-        cells = [cells[i] for i in ranks.argsort()[:CANDIDATES]]
-        neighbours = _count_alike(as_rows(cell.downscaled for cell in cells))
-        visits = np.array([cell.seen for cell in cells])
-        return cells[draw(rng, (visits + 1.0) ** -0.5 / neighbours)]
+        by_position = rng.random() < BY_POSITION
+        cells = [cell for cell in cells if bool(cell.position) == by_position] or cells
+        return cells[draw(rng, np.array([cell.seen for cell in cells], float) ** -RARITY)]
 
     def _highest(self) -> dict[int, Cell]:
         """Return each code's cell at the highest level that has reached it."""
@@ -76,7 +71,10 @@ class Archive:
         self.refill([other for other in self.all() if other is not cell])
 
     def bound(self) -> None:
-        """Merge levels if there are too many. Of too many cells, drop the lowest levels first."""
+        """Merge levels if there are too many.
+
+        Of too many cells, drop first those that a higher level has too, and then the lowest levels.
+        """
         if len(self.levels) > MAX_LEVELS:
             self.bin = max(cell.trajectory.collected for cell in self.all()) / (MAX_LEVELS // 2)
             self.refill(self.all())
@@ -90,7 +88,7 @@ class Archive:
         """Rebuild the archive from these cells, with the present codes and levels."""
         self.levels = {}
         for cell in cells:
-            self.offer(cell.motion or self.cells.codes(cell.downscaled)[0], cell)
+            self.offer(cell.position or self.cells.codes(cell.downscaled)[0], cell)
 
     def all(self) -> list[Cell]:
         return [cell for level in self.levels.values() for cell in level.values()]
@@ -103,28 +101,19 @@ class Archive:
             "ways": trajectories.pack([cell.trajectory for cell in cells]),
             "sketches": concatenate([cell.downscaled for cell in cells]),
             "seen": np.array([cell.seen for cell in cells], np.int64),
-            "motions": np.array([cell.motion for cell in cells], np.int64),
+            "positions": np.array([cell.position for cell in cells], np.int64),
         }
 
     def load_state_dict(self, state: State) -> None:
         self.cells.load_state_dict(state["cells"])
         self.bin = state["bin"]
-        ways, numbers = trajectories.unpack(state["ways"]), (state["seen"], state["motions"])
+        ways, numbers = trajectories.unpack(state["ways"]), (state["seen"], state["positions"])
         sketches = [take(state["sketches"], np.array([i])) for i in range(len(ways))]
         self.refill([*map(Cell, ways, sketches, *(each.tolist() for each in numbers))])
 
 
 def is_better(score: float, length: int, than: Trajectory) -> bool:
     return (score, -length) > (than.score, -than.length)
-
-
-def _count_alike(features: Array) -> Array:
-    """Return how many rows are near each row, itself included."""
-    spread = np.ptp(features, axis=0)
-    scaled = (features - features.mean(axis=0, dtype=float)) / np.where(spread, spread, 1)
-    products = scaled @ scaled.T
-    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
-    return np.asarray((distances <= ALIKE * distances.max()).sum(axis=1))
 
 
 def draw(rng: np.random.Generator, weights: np.ndarray) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from outrider.explore.scenes import SIDE, Scenes, shades_of
 from outrider.nets.convolutions import is_picture
@@ -15,9 +14,9 @@ from outrider.types import Array, Arrays
 
 FINEST = 15
 STEPS_A_CELL = 8  # of recent ones, at least
-SIZE_RATIO, SIZES = 8, 16  # between one size of a motion and the next, and how many there are
-FULL_CHANGE = 4096  # the size of a change from black to white in one whole patch
-MAX_MOVING = 0.25  # if a larger share of the patches changes, the camera has moved
+NEW_SCENE = 0.15  # the share of patches. With less, enemies would split a room into many scenes
+PLACES = 12  # for the agent, along each side of a picture
+MAX_MOVING = 0.25  # if an action changes a larger share of the places, it moves the camera
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -31,7 +30,7 @@ class CellEncoder(Stateful):
         self.detail = FINEST // 2
         self.scales: Arrays = {}  # by field, 1 / the range of each number; 0 for noise
         self.pictures = [field for field in fields if is_picture(field) and field.dtype == np.uint8]
-        self.scenes = Scenes()
+        self.scenes = Scenes(NEW_SCENE)
 
     def downscale(self, observations: Arrays) -> Arrays:
         """Return what a code of any detail is made from. It is small enough to keep for a cell."""
@@ -43,23 +42,18 @@ class CellEncoder(Stateful):
     def codes(self, downscaled: Arrays) -> list[int]:
         return fingerprints({f.name: self._coarse(f, downscaled[f.name]) for f in self.fields})
 
-    def motions(self, before: Arrays, after: Arrays) -> list[int]:
-        """Return a negative code for each patch that a step changed, by scene and size of change.
+    def position(self, observation: Arrays, other: Arrays) -> int:
+        """Return a negative code for the agent's scene and place, or 0 if neither picture tells.
 
-        Each arrangement of the enemies is another whole picture, but their motions are few. A small
-        player, which a shrunken picture hides, makes a smaller change than they do.
+        `other` is what another action would have shown, so whatever differs is under the agent's
+        control. That finds a player of one pixel among many enemies.
         """
-        if not self.pictures:
-            return []
         name, peak = self.pictures[0].name, self.pictures[0].peak
-        change = _shrunk(np.abs(after[name].astype(np.float32) - before[name]), SIDE).mean((0, 1))
-        if np.count_nonzero(change) > MAX_MOVING * change.size:
-            return []
-        around = sliding_window_view(np.pad(change, 1), (3, 3))[change > 0].sum((1, 2))
-        amounts = around * FULL_CHANGE / (peak + 1)
-        sizes = np.ceil(np.log1p(amounts) / np.log(SIZE_RATIO)).astype(int)
-        scene = self.scenes(shades_of(_shrunk(after[name], SIDE), peak))[0]
-        return [*(-(scene * SIDE**2 + np.flatnonzero(change)) * SIZES - sizes).tolist()]
+        differences = _shrunk(observation[name] != other[name], PLACES).mean((0, 1))
+        if not 0 < np.count_nonzero(differences) <= MAX_MOVING * differences.size:
+            return 0
+        scene = self.scenes(shades_of(_shrunk(observation[name], SIDE), peak))[0]
+        return -1 - int(scene * PLACES**2 + differences.argmax())
 
     def tune(self, recent: Arrays, least: int = 0) -> None:
         """Take the finest detail at which these consecutive steps do not make too many cells."""

@@ -20,6 +20,7 @@ RECENT = 2048  # steps that tune the cells
 ROOM = 32  # steps of search for each cell, at which the archive is not too large
 PATIENCE = 10_000  # steps, at least, without a new cell
 RARE = 0.1  # a larger share of rewarded steps is dense reward, in which luck evens out
+PROBE_INTERVAL = 4  # steps from one look for the agent in a picture to the next
 RESEEDS, SURE = 16, 4
 
 Rewarded = list[tuple[Trajectory, bool]]  # each ends in a reward; and whether it terminates
@@ -70,9 +71,9 @@ class Search(Stateful):
             self.archive.drop(cell)
             return None
         policy = draw(self.rng, (self.yields[:, 0] + 1) / (self.yields[:, 1] + 100))
-        policy = 0 if self.cells.pictures else policy  # jitter makes motions, but goes nowhere
+        policy = 0 if self._probes else policy  # moving enemies would make any policy look fruitful
         steps, repeat = RANDOM_POLICIES[policy]
-        rewards, rewarded, offers = self._play_randomly(cell, min(max_steps, steps), repeat)
+        rewards, rewarded, offers = self._play_randomly(cell, steps, repeat, max_steps)
         if not self.spent:
             self.cost = max(0.0, -float(np.median(rewards)))
         self.spent, self.rewarded = self.spent + len(rewards), self.rewarded + len(rewarded)
@@ -89,15 +90,30 @@ class Search(Stateful):
         self._keep_if_best(trajectory, is_won=not goes_on and self.env.now.terminated)
 
     def _play_randomly(
-        self, cell: Cell, steps: int, repeat: float
+        self, cell: Cell, steps: int, repeat: float, max_steps: int
     ) -> tuple[list[float], Rewarded, Offers]:
-        env, start, rewards, passed = self.env, cell.trajectory, [], {id(cell)}
+        env, start, limit = self.env, cell.trajectory, self.env.steps + max_steps
         actions = np.empty((steps, env.spaces.actions.width), np.float32)
+        rewards: list[float] = []
         rewarded: Rewarded = []
         offers: Offers = {}
+        positions: list[Cell] = []
+        passed = {id(cell)}
+
+        def is_worth_offering(code: int, collected: float, score: float, length: int) -> bool:
+            if (known := self.archive.at(collected, code)) and id(known) not in passed:
+                known.seen += 1
+                passed.add(id(known))
+            rival = offers.get((self.archive.level(collected), code)) or known
+            return rival is None or is_better(score, length, rival.trajectory)
+
         for t in range(steps):
             before, actions[t] = env.now, self._next_action(actions[:t], repeat)
-            now, here = env.step(actions[t]), None
+            if self._probes and (t + 1) % PROBE_INTERVAL == 0 and env.steps + 1 < limit:
+                positions += self._step_and_probe(start, actions[: t + 1])
+            else:
+                env.step(actions[t])
+            now, here = env.now, None
             rewards.append(now.reward)
             if now.collected > before.collected:
                 here = env.trajectory_here(start, actions[: t + 1].copy())
@@ -105,17 +121,35 @@ class Search(Stateful):
             if now.is_over:
                 break
             self.recent.append(downscaled := self.cells.downscale(now.observation))
-            motions = self.cells.motions(before.observation, now.observation)
-            for code in self.cells.codes(downscaled) + motions:
-                key = self.archive.level(now.collected), code
-                if (known := self.archive.at(now.collected, code)) and id(known) not in passed:
-                    known.seen += 1
-                    passed.add(id(known))
-                rival = offers.get(key) or known
-                if rival is None or is_better(now.score, start.length + t + 1, rival.trajectory):
-                    here = here or env.trajectory_here(start, actions[: t + 1].copy())
-                    offers[key] = Cell(here, downscaled, motion=min(code, 0))
+            code = self.cells.codes(downscaled)[0]
+            if is_worth_offering(code, now.collected, now.score, start.length + t + 1):
+                here = here or env.trajectory_here(start, actions[: t + 1].copy())
+                offers[self.archive.level(now.collected), code] = Cell(here, downscaled)
+            if env.steps == limit:
+                break
+        # The last position may be doomed, and would keep its cell from any slower arrival.
+        for found in positions[:-1]:
+            to = found.trajectory
+            if is_worth_offering(found.position, to.collected, to.score, to.length):
+                offers[self.archive.level(to.collected), found.position] = found
         return rewards, rewarded, offers
+
+    @property
+    def _probes(self) -> bool:
+        """Whether to look for the agent in the picture, which needs many cheap restores."""
+        return bool(self.cells.pictures) and self.env.backend.method == "clone"
+
+    def _step_and_probe(self, start: Trajectory, actions: Array) -> list[Cell]:
+        """Take a random action in place of the last one, and go back to take that.
+
+        Return the cell of the agent's position, if the two differ in a way that shows it.
+        """
+        env, downscaled = self.env, self.cells.downscale(self.env.now.observation)
+        fork = env.trajectory_here(start, actions[:-1].copy())
+        other = env.step(self._next_action(actions[:0], 0)).observation
+        env.go_to(fork)
+        position = self.cells.position(env.step(actions[-1]).observation, other)
+        return [Cell(fork, downscaled, position=position)] if position else []
 
     def _next_action(self, before: Array, repeat: float) -> Array:
         actions, mask = self.env.spaces.actions, self.env.now.observation.get(MASK)
@@ -184,7 +218,7 @@ class Search(Stateful):
     def _tune_cells(self) -> None:
         if self.spent >= self.tune_at and len(self.recent) > 1:
             self.tune_at = self.spent * 3 // 2
-            whole = sum(not cell.motion for cell in self.archive.all())
+            whole = sum(not cell.position for cell in self.archive.all())
             is_crowded = whole * ROOM > self.spent  # else coarser would only lose cells
             self.cells.tune(concatenate(self.recent), 0 if is_crowded else self.cells.detail)
             self.archive.refill(self.archive.all())
