@@ -333,49 +333,93 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
     assert details[0] < details[1]
 
 
-def test_a_room_with_many_cells_is_picked_no_more_than_one_with_few():
-    rng, field = (
-        np.random.default_rng(0),
-        Spaces(spaces.Box(0, 1, (40,)), spaces.Discrete(2)).fields[0],
-    )
-    archive = Archive(CellEncoder([field]), capacity=1000)
-    for code, (room, seen) in enumerate([(0, 3)] * 450 + [(1, 3)] * 25 + [(1, 35)] * 25):
-        look = (0.9 * room + 0.1 * rng.random((1, 40))).astype(np.float32)
-        archive.offer(
-            code, Cell(trajectories.Trajectory(room, None, look[:0]), {field.name: look}, seen)
-        )
-    picks = Counter((cell.trajectory.seed, cell.seen) for cell in map(archive.pick, [rng] * 1000))
-    # Of the second room's candidates, 91% are rare and weigh 1/2, and the others weigh 1/6. So the
-    # rooms weigh 0.5 and 0.455 + 0.015. By visits alone the first would get 93%.
-    shares = [picks[key] / 1000 for key in [(0, 3), (1, 3), (1, 35)]]
-    assert shares == pytest.approx([0.515, 0.47, 0.015], abs=0.04)
-
-
-def test_a_players_motion_has_the_same_codes_wherever_an_enemy_is():
-    def motions(player, enemy, pan=0):
-        before, after = np.zeros((2, 1, 1, 84, 84), np.uint8)
-        after[..., 40, player], after[..., 8:12, enemy : enemy + 8] = 30, 200
-        return {*cells.motions({"observation": before}, {"observation": after + pan})}
-
-    space = spaces.Box(0, 255, (1, 84, 84), np.uint8)
-    cells = CellEncoder(Spaces(space, spaces.Discrete(2)).fields)
-    one = motions(player=10, enemy=20)
-    assert len(one) == 3  # a patch for the faint pixel, and two for the enemy
-    assert max(one) < 0  # unlike any code of a whole observation
-    assert len(one & motions(player=10, enemy=60)) == 1
-    assert len(one & motions(player=50, enemy=20)) == 2
-    assert not motions(player=10, enemy=20, pan=9)
-
-
-def test_a_full_archive_keeps_its_highest_level_and_its_motions():
+def archive_of(*cells, capacity=100):
+    """An archive with a cell for each (position, reward collected, visits)."""
     (field,) = Spaces(spaces.Box(0, 1, (2,)), spaces.Discrete(2)).fields
-    archive, look = Archive(CellEncoder([field]), capacity=10), np.zeros((1, 2), np.float32)
-    for motion, collected in itertools.product(range(-8, 0), (0.0, 1.0)):
+    archive, look = Archive(CellEncoder([field]), capacity), np.zeros((1, 2), np.float32)
+    for position, collected, seen in cells:
         way = trajectories.Trajectory(0, None, look[:0], collected=collected)
-        archive.offer(motion, Cell(way, {field.name: look}, 1 + 99 * int(collected), motion))
+        archive.offer(position, Cell(way, {field.name: look}, seen, position))
+    return archive
+
+
+def shares_of_picks(archive):
+    picks = map(archive.pick, [np.random.default_rng(0)] * 4000)
+    counts = Counter((cell.position, cell.trajectory.collected) for cell in picks)
+    return {key: count / 4000 for key, count in counts.items()}
+
+
+def test_rare_cells_and_positions_are_picked_most():
+    shares = shares_of_picks(archive_of((-1, 0, 1), (-2, 0, 4), (0, 0, 1)))
+    expected = {(-1, 0): 0.75 * 8 / 9, (-2, 0): 0.75 / 9, (0, 0): 0.25}  # 4 ** 1.5 is 8
+    assert shares == pytest.approx(expected, abs=0.02)
+
+
+def test_a_place_that_only_a_low_level_has_reached_is_still_searched():
+    shares = shares_of_picks(archive_of((-2, 0, 1), *[(-1, level, 1) for level in range(12)]))
+    assert shares[-2, 0] == pytest.approx(0.25, abs=0.02)
+    assert shares[-1, 11] == pytest.approx(0.25 + 0.5 * 0.6, abs=0.02)
+    assert (-1, 0) not in shares
+
+
+def test_a_full_archive_drops_what_a_higher_level_has_too():
+    both = itertools.product(range(-8, 0), [(0.0, 1), (1.0, 100)])
+    archive = archive_of((-9, 0.0, 100), *[(code, *rest) for code, rest in both], capacity=10)
     archive.bound()
     archive.load_state_dict(archive.state_dict())
-    assert {level: len(cells) for level, cells in archive.levels.items()} == {0: 1, 1: 8}
+    assert archive.levels[0].keys() == {-9}
+    assert len(archive.levels[1]) == 8
+
+
+class Arcade(Cloning):
+    """A faint pixel walks below large enemies. At column 32 it is doomed: it slides for 3 steps."""
+
+    observation_space = spaces.Box(0, 255, (1, 48, 48), np.uint8)
+
+    def observe(self):
+        picture = np.zeros((1, 48, 48), np.uint8)
+        picture[0, 30, self.at] = 9
+        for row, speed in enumerate((3, 5)):
+            picture[0, 4 * row : 4 * row + 4, self.t * speed % 44 :][:, :4] = 255
+        return picture
+
+    def outcome(self, action):
+        if self.at < 32:
+            self.at = max(0, self.at + 2 * int(action) - 1)
+        elif self.at < 38:
+            self.at += 2 + int(action)
+        return 0.0, False, self.t == 500
+
+
+def test_the_agents_positions_are_found_among_enemies_and_none_is_past_saving():
+    with scouted(Arcade, 3000, 10**5) as learner:
+        env, archive = learner.exploration.env, learner.exploration.search.archive
+        columns = {}
+        for cell in filter(lambda cell: cell.position, archive.all()):
+            with env.backend.guard.private_generators():
+                assert env.go_to(cell.trajectory)
+            columns[divmod(-1 - cell.position, 12)] = env.now.observation["observation"][0, 0, 30]
+    assert {row for row, _ in columns} == {7}  # of the one scene, which has 12 by 12 places
+    assert len(columns) >= 8
+    for (_, place), pixels in columns.items():
+        assert abs(pixels.argmax() - 4 * place - 1.5) <= 2.5
+        assert pixels.argmax() < 32
+
+
+@pytest.mark.parametrize("budget", [41, 44, 45, 700])
+def test_probes_count_as_steps_and_stay_within_the_budget(budget, monkeypatch):
+    with learner_for(Arcade, scout=budget, total_steps=2000) as learner:
+        calls, outcome, step = [], Arcade.outcome, 0
+        monkeypatch.setattr(Arcade, "outcome", lambda *a: calls.append(1) or outcome(*a))
+        while not learner.exploration.is_done:
+            step += learner.update(step, 2000).steps
+        assert step == budget == len(calls) - learner.exploration.env.replayed
+
+
+def test_an_action_that_moves_the_camera_shows_no_position():
+    cells = CellEncoder(Spaces(Arcade.observation_space, spaces.Discrete(2)).fields)
+    view = np.random.default_rng(0).integers(256, size=(1, 1, 48, 48), dtype=np.uint8)
+    assert not cells.position({"observation": view}, {"observation": np.roll(view, 1, -1)})
 
 
 def test_cells_become_finer_before_a_reset_is_given_up():

@@ -6,12 +6,12 @@ import numpy as np
 
 from outrider.envs.contract import concatenate, take
 from outrider.explore.go_explore import trajectories
-from outrider.explore.go_explore.archive import Archive, Cell, draw, is_better
+from outrider.explore.go_explore.archive import Archive, Cell, draw
+from outrider.explore.go_explore.random_play import RandomPlay
 from outrider.explore.go_explore.search_env import SearchEnv
 from outrider.explore.go_explore.trajectories import Trajectory
-from outrider.spaces.fields import MASK
 from outrider.state import Stateful
-from outrider.types import Array, Arrays, State
+from outrider.types import Arrays, State
 
 # An episode's most steps, and its chance to repeat an action.
 RANDOM_POLICIES = ((40, 0.9), (20, 0.0))
@@ -20,11 +20,7 @@ RECENT = 2048  # steps that tune the cells
 ROOM = 32  # steps of search for each cell, at which the archive is not too large
 PATIENCE = 10_000  # steps, at least, without a new cell
 RARE = 0.1  # a larger share of rewarded steps is dense reward, in which luck evens out
-PROBE_INTERVAL = 4  # steps from one look for the agent in a picture to the next
 RESEEDS, SURE = 16, 4
-
-Rewarded = list[tuple[Trajectory, bool]]  # each ends in a reward; and whether it terminates
-Offers = dict[tuple[float, int], Cell]  # by level and code
 
 
 class Search(Stateful):
@@ -71,15 +67,19 @@ class Search(Stateful):
             self.archive.drop(cell)
             return None
         policy = draw(self.rng, (self.yields[:, 0] + 1) / (self.yields[:, 1] + 100))
-        policy = 0 if self._probes else policy  # moving enemies would make any policy look fruitful
-        steps, repeat = RANDOM_POLICIES[policy]
-        rewards, rewarded, offers = self._play_randomly(cell, steps, repeat, max_steps)
+        # Looking for the agent in a picture takes many restores, and only a clone's are cheap.
+        probes = bool(self.cells.pictures) and self.env.backend.method == "clone"
+        policy = 0 if probes else policy  # moving enemies would make any policy look fruitful
+        episode = RandomPlay(self.env, self.archive, cell, self.rng)
+        episode.play(*RANDOM_POLICIES[policy], max_steps, probes)
+        self.recent += episode.downscaled
         if not self.spent:
-            self.cost = max(0.0, -float(np.median(rewards)))
-        self.spent, self.rewarded = self.spent + len(rewards), self.rewarded + len(rewarded)
-        cells, record = len(self.archive), self._take(rewarded, offers, may_shorten)
+            self.cost = max(0.0, -float(np.median(episode.rewards)))
+        self.spent += len(episode.rewards)
+        self.rewarded += len(episode.rewarded)
+        cells, record = len(self.archive), self._take(episode, may_shorten)
         self.yields[policy] *= MEMORY
-        self.yields[policy] += len(self.archive) - cells, len(rewards)
+        self.yields[policy] += len(self.archive) - cells, len(episode.rewards)
         self._tune_cells()
         return record
 
@@ -89,76 +89,9 @@ class Search(Stateful):
             self._offer_here(trajectory)
         self._keep_if_best(trajectory, is_won=not goes_on and self.env.now.terminated)
 
-    def _play_randomly(
-        self, cell: Cell, steps: int, repeat: float, max_steps: int
-    ) -> tuple[list[float], Rewarded, Offers]:
-        env, start, limit = self.env, cell.trajectory, self.env.steps + max_steps
-        actions = np.empty((steps, env.spaces.actions.width), np.float32)
-        rewards: list[float] = []
-        rewarded: Rewarded = []
-        offers: Offers = {}
-        positions: list[Cell] = []
-        passed = {id(cell)}
-
-        def is_worth_offering(code: int, collected: float, score: float, length: int) -> bool:
-            if (known := self.archive.at(collected, code)) and id(known) not in passed:
-                known.seen += 1
-                passed.add(id(known))
-            rival = offers.get((self.archive.level(collected), code)) or known
-            return rival is None or is_better(score, length, rival.trajectory)
-
-        for t in range(steps):
-            before, actions[t] = env.now, self._next_action(actions[:t], repeat)
-            if self._probes and (t + 1) % PROBE_INTERVAL == 0 and env.steps + 1 < limit:
-                positions += self._step_and_probe(start, actions[: t + 1])
-            else:
-                env.step(actions[t])
-            now, here = env.now, None
-            rewards.append(now.reward)
-            if now.collected > before.collected:
-                here = env.trajectory_here(start, actions[: t + 1].copy())
-                rewarded.append((here, now.terminated))
-            if now.is_over:
-                break
-            self.recent.append(downscaled := self.cells.downscale(now.observation))
-            code = self.cells.codes(downscaled)[0]
-            if is_worth_offering(code, now.collected, now.score, start.length + t + 1):
-                here = here or env.trajectory_here(start, actions[: t + 1].copy())
-                offers[self.archive.level(now.collected), code] = Cell(here, downscaled)
-            if env.steps == limit:
-                break
-        # The last position may be doomed, and would keep its cell from any slower arrival.
-        for found in positions[:-1]:
-            to = found.trajectory
-            if is_worth_offering(found.position, to.collected, to.score, to.length):
-                offers[self.archive.level(to.collected), found.position] = found
-        return rewards, rewarded, offers
-
-    @property
-    def _probes(self) -> bool:
-        """Whether to look for the agent in the picture, which needs many cheap restores."""
-        return bool(self.cells.pictures) and self.env.backend.method == "clone"
-
-    def _step_and_probe(self, start: Trajectory, actions: Array) -> list[Cell]:
-        """Take a random action in place of the last one, and go back to take that.
-
-        Return the cell of the agent's position, if the two differ in a way that shows it.
-        """
-        env, downscaled = self.env, self.cells.downscale(self.env.now.observation)
-        fork = env.trajectory_here(start, actions[:-1].copy())
-        other = env.step(self._next_action(actions[:0], 0)).observation
-        env.go_to(fork)
-        position = self.cells.position(env.step(actions[-1]).observation, other)
-        return [Cell(fork, downscaled, position=position)] if position else []
-
-    def _next_action(self, before: Array, repeat: float) -> Array:
-        actions, mask = self.env.spaces.actions, self.env.now.observation.get(MASK)
-        if len(before) and self.rng.random() < repeat and self.env.can_take(before[-1]):
-            return np.asarray(before[-1])
-        return np.asarray(actions.sample(self.rng, 1, mask)[0])
-
-    def _take(self, rewarded: Rewarded, offers: Offers, may_shorten: bool) -> Trajectory | None:
+    def _take(self, episode: RandomPlay, may_shorten: bool) -> Trajectory | None:
         """Archive an episode's cells, up to a reward that was luck or a record to shorten."""
+        rewarded, offers = episode.rewarded, episode.offers
         lengths = [cell.trajectory.length for cell in offers.values()]
         lengths += [found.length for found, _ in rewarded if self._is_record(found)]
         end, last, record = np.inf, max(lengths, default=0), None
