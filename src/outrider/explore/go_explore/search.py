@@ -6,16 +6,14 @@ import numpy as np
 
 from outrider.envs.contract import concatenate, take
 from outrider.explore.go_explore import trajectories
-from outrider.explore.go_explore.archive import Archive, Cell, draw
+from outrider.explore.go_explore.archive import Archive, Cell
 from outrider.explore.go_explore.random_play import RandomPlay
 from outrider.explore.go_explore.search_env import SearchEnv
 from outrider.explore.go_explore.trajectories import Trajectory
 from outrider.state import Stateful
 from outrider.types import Arrays, State
 
-# An episode's most steps, and its chance to repeat an action.
-RANDOM_POLICIES = ((40, 0.9), (20, 0.0))
-MEMORY = 0.99  # the decay of each policy's record, from one of its episodes to the next
+STEADY, JITTERY = (40, 0.9), (20, 0.0)  # an episode's steps, and its chance to repeat an action
 RECENT = 2048  # steps that tune the cells
 ROOM = 32  # steps of search for each cell, at which the archive is not too large
 PATIENCE = 10_000  # steps, at least, without a new cell
@@ -27,7 +25,7 @@ class Search(Stateful):
     """Searches from one reset at a time. `best` is the best trajectory that ends in a reward."""
 
     saved = (
-        *("archive", "cost", "yields", "is_won"),
+        *("archive", "cost", "is_won"),
         *("spent", "rewarded", "news_at", "best_at", "tune_at"),
     )
 
@@ -35,8 +33,6 @@ class Search(Stateful):
         self.env, self.archive, self.cells, self.rng = env, archive, archive.cells, rng
         self.recent: deque[Arrays] = deque(maxlen=RECENT)
         self.cost = 0.0  # what a step usually loses, which says nothing of where it leads
-        # Each random policy's recent new cells, and its recent steps.
-        self.yields = np.zeros((len(RANDOM_POLICIES), 2))
         self.close()
 
     def close(self) -> None:
@@ -66,20 +62,17 @@ class Search(Stateful):
         if not self.env.go_to(cell.trajectory):
             self.archive.drop(cell)
             return None
-        policy = draw(self.rng, (self.yields[:, 0] + 1) / (self.yields[:, 1] + 100))
         # Looking for the agent in a picture takes many restores, and only a clone's are cheap.
         probes = bool(self.cells.pictures) and self.env.backend.method == "clone"
-        policy = 0 if probes else policy  # moving enemies would make any policy look fruitful
+        steps, repeat = STEADY if self.rng.random() < 0.5 or probes else JITTERY
         episode = RandomPlay(self.env, self.archive, cell, self.rng)
-        episode.play(*RANDOM_POLICIES[policy], max_steps, probes)
+        episode.play(steps, repeat, max_steps, probes)
         self.recent += episode.downscaled
         if not self.spent:
             self.cost = max(0.0, -float(np.median(episode.rewards)))
         self.spent += len(episode.rewards)
         self.rewarded += len(episode.rewarded)
-        cells, record = len(self.archive), self._take(episode, may_shorten)
-        self.yields[policy] *= MEMORY
-        self.yields[policy] += len(self.archive) - cells, len(episode.rewards)
+        record = self._take(episode, may_shorten)
         self._tune_cells()
         return record
 
@@ -166,7 +159,6 @@ class Search(Stateful):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self.yields = self.yields.copy()
         self.best, recent = next(iter(trajectories.unpack(state["best"])), None), state["recent"]
         count = len(next(iter(recent.values()), ()))
         self.recent = deque((take(recent, np.array([i])) for i in range(count)), RECENT)
