@@ -14,7 +14,7 @@ from outrider.types import Arrays, State
 LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
 ANY_LEVEL = 0.5  # the share of picks that ignore levels, or a small reward would hide a large one
 MAX_LEVELS = 32
-BY_POSITION = 0.75  # the share of picks that are among positions, if there are any
+BY_POSITION = 0.75  # the share of picks that are among positions, while both kinds have new cells
 RARITY = 1.5  # a cell is picked in proportion to its visits, to the power of minus this
 
 
@@ -52,13 +52,20 @@ class Archive:
         return known is cell
 
     def pick(self, rng: np.random.Generator) -> Cell:
-        """Sample a level, favouring high ones, then a kind of cell, and then one that is rare."""
+        """Sample a level, favouring high ones, and then a cell that is rare.
+
+        Moving enemies make new pictures without end, so each kind of cell has a share of the picks.
+        That shrinks as its rarest cell is visited.
+        """
         levels = sorted(self.levels, reverse=True)
         level = self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]]
         cells = [*(self._highest() if rng.random() < ANY_LEVEL else level).values()]
-        by_position = rng.random() < BY_POSITION
-        cells = [cell for cell in cells if bool(cell.position) == by_position] or cells
-        return cells[draw(rng, np.array([cell.seen for cell in cells], float) ** -RARITY)]
+        weights = np.array([cell.seen for cell in cells], float) ** -RARITY
+        is_position = np.array([bool(cell.position) for cell in cells])
+        for kind, share in ((is_position, BY_POSITION), (~is_position, 1 - BY_POSITION)):
+            if kind.any():
+                weights[kind] *= share * weights[kind].max() / weights[kind].sum()
+        return cells[draw(rng, weights)]
 
     def _highest(self) -> dict[int, Cell]:
         """Return each code's cell at the highest level that has reached it."""

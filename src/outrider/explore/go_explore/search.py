@@ -135,7 +135,7 @@ class Search(Stateful):
             if not env.go_to(before):
                 return True
             env.backend.reseed(0, int(self.rng.integers(2**30)))
-            gain = env.step(trajectory.actions[-1]).collected - before.collected
+            gain = env.step(trajectory.actions[-1], is_replay=True).collected - before.collected
             repeats += gain >= (trajectory.collected - before.collected) / 2
             if repeats == SURE:
                 return False

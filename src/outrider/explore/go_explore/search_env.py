@@ -77,6 +77,14 @@ class SearchEnv:
         )
         return self.now
 
+    def peek(self, row: Array) -> Arrays:
+        """Return what an action would show, and stay here. It counts as a step."""
+        saved, now, lives = self.backend.save(0, self.now.observation), self.now, self._lives
+        observation = self.step(row).observation
+        self.backend.load(0, saved)
+        self.now, self._lives = now, lives
+        return observation
+
     def trajectory_here(self, start: Trajectory, actions: Array) -> Trajectory:
         """Return the trajectory to this state, to which `actions` have just led from `start`."""
         length, now = start.length + len(actions), self.now
