@@ -108,6 +108,14 @@ def test_a_board_of_zeros_and_ones_that_is_declared_as_bytes_is_learned(backdrop
     assert learned(signalling(PIXELS, board(1, backdrop))) > 7.5
 
 
+def test_a_dim_board_is_noticed_beside_a_mask():
+    class Masking(signalling(PIXELS, board(1))):
+        def info(self):
+            return {"action_mask": np.ones(2, np.int8)}
+
+    assert plan(Masking).task.spaces().fields[0].dtype == np.float32
+
+
 def test_a_bright_picture_stays_in_bytes():
     field = field_of(PIXELS, board(255))
     assert (field.dtype, field.peak) == (np.uint8, 255)

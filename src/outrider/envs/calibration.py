@@ -50,7 +50,7 @@ def _sample(task: Task, fields: list[Field]) -> Arrays:
             seen.append(envs.step(actions)[0].observations)
             if t < EPISODES // count:
                 seen.append(envs.reset())
-            seen[-2:] = [{f.name: o[f.name][:ENVS].copy() for f in fields} for o in seen[-2:]]
+            seen[-3:] = [{f.name: o[f.name][:ENVS].copy() for f in fields} for o in seen[-3:]]
     return concatenate(seen)
 
 
