@@ -355,6 +355,11 @@ def test_rare_cells_and_positions_are_picked_most():
     assert shares == pytest.approx(expected, abs=0.02)
 
 
+def test_positions_that_are_worn_out_give_way_to_other_cells():
+    shares = shares_of_picks(archive_of((-1, 0, 9), (-2, 0, 100), (0, 0, 1)))
+    assert shares[0, 0] == pytest.approx(0.25 / (0.25 + 0.75 / 27), abs=0.02)
+
+
 def test_a_place_that_only_a_low_level_has_reached_is_still_searched():
     shares = shares_of_picks(archive_of((-2, 0, 1), *[(-1, level, 1) for level in range(12)]))
     assert shares[-2, 0] == pytest.approx(0.25, abs=0.02)
@@ -414,6 +419,18 @@ def test_probes_count_as_steps_and_stay_within_the_budget(budget, monkeypatch):
         while not learner.exploration.is_done:
             step += learner.update(step, 2000).steps
         assert step == budget == len(calls) - learner.exploration.env.replayed
+
+
+def test_a_probe_needs_no_room_among_the_snapshots():
+    with scouted(Arcade, 1, 10**5, scout={"megabytes": 0.001}) as learner:
+        env = learner.exploration.env
+        with env.backend.guard.private_generators():
+            env.reset(0)
+            right, replayed = np.float32([1]), env.replayed
+            env.step(right)
+            other, now = env.peek(np.float32([0])), env.step(right).observation
+    assert [seen["observation"][0, 0, 30].argmax() for seen in (other, now)] == [0, 2]
+    assert env.replayed == replayed
 
 
 def test_an_action_that_moves_the_camera_shows_no_position():

@@ -14,7 +14,7 @@ from outrider.types import Array, Arrays
 
 FINEST = 15
 STEPS_A_CELL = 8  # of recent ones, at least
-NEW_SCENE = 0.11  # the share of patches. With less, enemies would split a room into many scenes
+NEW_SCENE = 0.12  # the share of patches. With less, enemies would split a room into many scenes
 PLACES = 12  # for the agent, along each side of a picture
 MAX_MOVING = 0.25  # if an action changes a larger share of the places, it moves the camera
 GOLDEN = (5**0.5 - 1) / 2

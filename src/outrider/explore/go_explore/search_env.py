@@ -77,13 +77,13 @@ class SearchEnv:
         )
         return self.now
 
-    def peek(self, row: Array) -> Arrays:
-        """Return what an action would show, and stay here. It counts as a step."""
+    def peek(self, row: Array) -> Arrays | None:
+        """Return what an action would show if play goes on, and stay here. It counts as a step."""
         saved, now, lives = self.backend.save(0, self.now.observation), self.now, self._lives
-        observation = self.step(row).observation
+        reached = self.step(row)
         self.backend.load(0, saved)
         self.now, self._lives = now, lives
-        return observation
+        return None if reached.is_over else reached.observation
 
     def trajectory_here(self, start: Trajectory, actions: Array) -> Trajectory:
         """Return the trajectory to this state, to which `actions` have just led from `start`."""
