@@ -156,8 +156,8 @@ The result is the mean return of 100 episodes from an ordinary reset, with stick
 RND paper, an episode is truncated after 4,500 steps, since an agent may otherwise stand still.
 
 The method was tuned on Montezuma's Revenge, its scaling of negative rewards on PrivateEye, and its
-cells for positions on Venture. The rows of the first two games are of an earlier version, whose search
-had no such cells and whose preset had no bonus.
+cells for positions on Venture. The rows of the first two games are of an earlier version, whose
+search had no such cells and whose preset had no bonus.
 `montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
 `--total-steps`.""",
 }

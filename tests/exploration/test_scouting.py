@@ -265,7 +265,7 @@ def test_with_signs_a_penalty_counts_as_its_share_of_the_prize():
         clipped = learner.trainer.streams["reward"].clip(np.array([-500, -2, 0, 0.1, 300]))
         given = learner.imitation.buffer.given[0]
     assert clipped.tolist() == [-1, -0.02, 0, 1, 1]
-    assert given.returns[5] == pytest.approx(-0.02 + 0.5**6)
+    assert given.returns[-7] == pytest.approx(-0.02 + 0.5**6)  # at the last toll
 
 
 @pytest.mark.parametrize("is_scaled", [True, False])
