@@ -15,7 +15,7 @@ LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
 ANY_LEVEL = 0.5  # the share of picks that ignore levels, or a small reward would hide a large one
 MAX_LEVELS = 32
 BY_POSITION = 0.75  # the share of picks that are among positions, while both kinds have new cells
-RARITY = 1.5  # a cell is picked in proportion to its visits, to the power of minus this
+RARITY = 1.5  # a cell's weight is 1 / visits ** RARITY
 
 
 @dataclass(slots=True)

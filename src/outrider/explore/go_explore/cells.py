@@ -43,7 +43,7 @@ class CellEncoder(Stateful):
         return fingerprints({f.name: self._coarse(f, downscaled[f.name]) for f in self.fields})
 
     def position(self, observation: Arrays, other: Arrays) -> int:
-        """Return a negative code for the agent's scene and place, or 0 if neither picture tells.
+        """Return a negative code for the agent's scene and place, or 0 if it is not found.
 
         `other` is what another action would have shown, so whatever differs is under the agent's
         control. That finds a player of one pixel among many enemies.

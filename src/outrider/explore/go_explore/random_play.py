@@ -65,7 +65,7 @@ class RandomPlay:
         if self._visit(code, length):
             self.offers[level, code] = Cell(here(), downscaled)
         if position := other and self.cells.position(now.observation, other):
-            # A doomed arrival would keep its cell from all slower ones, so each waits for the next.
+            # The agent may be about to die, so a position is kept only if a later one is found.
             self.offers, self._waiting = self.offers | self._waiting, {}
             if self._visit(position, length):
                 self._waiting[level, position] = Cell(here(), downscaled, position=position)
