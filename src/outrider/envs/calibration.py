@@ -41,16 +41,20 @@ def _sample(task: Task, fields: list[Field]) -> Arrays:
     """Return the observations of random play, or none if they all come as float32 anyway."""
     seeds, count = Seeds(0, Purpose.PROBE), task.size or 1
     rng = seeds.generator()
+
+    def kept(observations: Arrays) -> Arrays:
+        return {field.name: observations[field.name][:ENVS].copy() for field in fields}
+
     with closing(open_envs(task, count, seeds)) as envs:
-        seen = [envs.reset()]
-        if not any(_may_be_misread(task, field, seen[0][field.name]) for field in fields):
+        first = envs.reset()
+        if not any(_may_be_misread(task, field, first[field.name]) for field in fields):
             return {}
+        seen = [kept(first)]
         for t in range(EPISODES + STEPS):
             actions = envs.spaces.actions.sample(rng, count, envs.observations.get(MASK))
-            seen.append(envs.step(actions)[0].observations)
+            seen.append(kept(envs.step(actions)[0].observations))
             if t < EPISODES // count:
-                seen.append(envs.reset())
-            seen[-3:] = [{f.name: o[f.name][:ENVS].copy() for f in fields} for o in seen[-3:]]
+                seen.append(kept(envs.reset()))
     return concatenate(seen)
 
 
