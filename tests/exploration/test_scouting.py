@@ -334,30 +334,30 @@ def test_cells_grow_with_the_speed_of_a_walk(shape):
 
 
 def archive_of(*cells, capacity=100):
-    """An archive with a cell for each (position, reward collected, visits)."""
+    """An archive with a cell for each (part, reward collected, visits)."""
     (field,) = Spaces(spaces.Box(0, 1, (2,)), spaces.Discrete(2)).fields
     archive, look = Archive(CellEncoder([field]), capacity), np.zeros((1, 2), np.float32)
-    for position, collected, seen in cells:
+    for part, collected, seen in cells:
         way = trajectories.Trajectory(0, None, look[:0], collected=collected)
-        archive.offer(position, Cell(way, {field.name: look}, seen, position))
+        archive.offer(part, Cell(way, {field.name: look}, seen, part))
     return archive
 
 
 def shares_of_picks(archive):
     picks = map(archive.pick, [np.random.default_rng(0)] * 4000)
-    counts = Counter((cell.position, cell.trajectory.collected) for cell in picks)
+    counts = Counter((cell.part, cell.trajectory.collected) for cell in picks)
     return {key: count / 4000 for key, count in counts.items()}
 
 
 def test_rare_cells_and_positions_are_picked_most():
-    shares = shares_of_picks(archive_of((-1, 0, 1), (-2, 0, 4), (0, 0, 1)))
-    expected = {(-1, 0): 0.75 * 8 / 9, (-2, 0): 0.75 / 9, (0, 0): 0.25}  # 4 ** 1.5 is 8
+    shares = shares_of_picks(archive_of((-1, 0, 1), (-2, 0, 4), (1, 0, 1), (0, 0, 1)))
+    expected = {(-1, 0): 0.5 * 8 / 9, (-2, 0): 0.5 / 9, (1, 0): 0.35, (0, 0): 0.15}  # 4**1.5 is 8
     assert shares == pytest.approx(expected, abs=0.02)
 
 
 def test_positions_that_are_worn_out_give_way_to_other_cells():
     shares = shares_of_picks(archive_of((-1, 0, 9), (-2, 0, 100), (0, 0, 1)))
-    assert shares[0, 0] == pytest.approx(0.25 / (0.25 + 0.75 / 27), abs=0.02)
+    assert shares[0, 0] == pytest.approx(0.15 / (0.15 + 0.5 / 27), abs=0.02)
 
 
 def test_a_place_that_only_a_low_level_has_reached_is_still_searched():
@@ -400,10 +400,10 @@ def test_the_agents_positions_are_found_among_enemies_and_none_is_past_saving():
     with scouted(Arcade, 3000, 10**5) as learner:
         env, archive = learner.exploration.env, learner.exploration.search.archive
         columns = {}
-        for cell in filter(lambda cell: cell.position, archive.all()):
+        for cell in filter(lambda cell: cell.part < 0, archive.all()):
             with env.backend.guard.private_generators():
                 assert env.go_to(cell.trajectory)
-            columns[divmod(-1 - cell.position, 12)] = env.now.observation["observation"][0, 0, 30]
+            columns[divmod(-1 - cell.part, 12)] = env.now.observation["observation"][0, 0, 30]
     assert {row for row, _ in columns} == {7}  # of the one scene, which has 12 by 12 places
     assert len(columns) >= 8
     for (_, place), pixels in columns.items():
@@ -437,6 +437,45 @@ def test_an_action_that_moves_the_camera_shows_no_position():
     cells = CellEncoder(Spaces(Arcade.observation_space, spaces.Discrete(2)).fields)
     view = np.random.default_rng(0).integers(256, size=(1, 1, 48, 48), dtype=np.uint8)
     assert not cells.position({"observation": view}, {"observation": np.roll(view, 1, -1)})
+
+
+def test_a_change_is_a_patch_away_from_the_agent_and_its_new_shade():
+    cells = CellEncoder(
+        Spaces(spaces.Box(0, 255, (1, 42, 42), np.uint8), spaces.Discrete(2)).fields
+    )
+
+    def changes(*patches):
+        before, after = np.zeros((2, 1, 1, 21, 21), np.uint8)
+        for row, column, shade in patches:
+            after[0, 0, row, column] = shade
+        return cells.changes({"observation": before}, {"observation": after}, position=-1)
+
+    assert changes((0, 0, 255), (3, 3, 255)) == []  # the agent is in this corner
+    (bright,), (dark,), (beside,) = changes((9, 9, 255)), changes((9, 9, 80)), changes((9, 8, 80))
+    assert len({bright, dark, beside}) == 3
+    assert min(bright, dark, beside) > 0
+    assert changes((0, 0, 255), (9, 8, 80), (9, 9, 255)) == [beside, bright]
+    assert changes(*[(row, column, 255) for row in range(9, 21) for column in range(21)]) == []
+
+
+class Street(Cloning):
+    """Twelve blocks look the same, but for a lamp that each has in a place of its own."""
+
+    observation_space = Arcade.observation_space
+
+    def observe(self):
+        picture, (block, column) = np.zeros((1, 48, 48), np.uint8), divmod(self.at, 12)
+        picture[0, 4, 4 * column], picture[0, 40, 4 * block] = 255, 16
+        return picture
+
+    def outcome(self, action):
+        self.at = max(0, self.at + 2 * int(action) - 1)
+        return float(self.at == 143), self.at == 143, self.t == 1000
+
+
+def test_the_search_crosses_places_that_look_alike():
+    with scouted(Street, 6000) as learner:
+        assert learner.exploration.paths
 
 
 def test_cells_become_finer_before_a_reset_is_given_up():

@@ -86,7 +86,7 @@ def migrate_checkpoint(tree: State, version: int) -> None:
             stream["outlier_clip"] = {"largest": 0.0, "episodes": 0, "outliers": 0}
         if "scout" in trainer:
             archive = trainer["scout"]["search"]["archive"]
-            archive["positions"] = np.zeros_like(archive["seen"])
+            archive["parts"] = np.zeros_like(archive["seen"])
             archive["cells"]["scenes"] = {"firsts": np.zeros((0, 21 * 21), np.uint8)}
         if "estimator" in trainer:  # only rank 0 has one
             trainer["estimator"]["horizons"] = None

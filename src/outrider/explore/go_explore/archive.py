@@ -14,7 +14,7 @@ from outrider.types import Arrays, State
 LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
 ANY_LEVEL = 0.5  # the share of picks that ignore levels, or a small reward would hide a large one
 MAX_LEVELS = 32
-BY_POSITION = 0.75  # the share of picks that are among positions, while both kinds have new cells
+SHARES = {-1: 0.5, 1: 0.35, 0: 0.15}  # of the picks: positions, changes and whole observations
 RARITY = 1.5  # a cell's weight is 1 / visits ** RARITY
 
 
@@ -23,7 +23,7 @@ class Cell:
     trajectory: Trajectory
     downscaled: Arrays
     seen: int = 1  # how many exploration episodes have visited it
-    position: int = 0  # its code, if it stands for the agent's place and not for all that it sees
+    part: int = 0  # the code of a position or a change. With 0, it stands for all that is seen
 
 
 class Archive:
@@ -61,9 +61,9 @@ class Archive:
         level = self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]]
         cells = [*(self._highest() if rng.random() < ANY_LEVEL else level).values()]
         weights = np.array([cell.seen for cell in cells], float) ** -RARITY
-        is_position = np.array([bool(cell.position) for cell in cells])
-        for kind, share in ((is_position, BY_POSITION), (~is_position, 1 - BY_POSITION)):
-            if kind.any():
+        signs = np.sign([cell.part for cell in cells])
+        for sign, share in SHARES.items():
+            if (kind := signs == sign).any():
                 weights[kind] *= share * weights[kind].max() / weights[kind].sum()
         return cells[draw(rng, weights)]
 
@@ -95,7 +95,7 @@ class Archive:
         """Rebuild the archive from these cells, with the present codes and levels."""
         self.levels = {}
         for cell in cells:
-            self.offer(cell.position or self.cells.codes(cell.downscaled)[0], cell)
+            self.offer(cell.part or self.cells.codes(cell.downscaled)[0], cell)
 
     def all(self) -> list[Cell]:
         return [cell for level in self.levels.values() for cell in level.values()]
@@ -108,13 +108,13 @@ class Archive:
             "ways": trajectories.pack([cell.trajectory for cell in cells]),
             "sketches": concatenate([cell.downscaled for cell in cells]),
             "seen": np.array([cell.seen for cell in cells], np.int64),
-            "positions": np.array([cell.position for cell in cells], np.int64),
+            "parts": np.array([cell.part for cell in cells], np.int64),
         }
 
     def load_state_dict(self, state: State) -> None:
         self.cells.load_state_dict(state["cells"])
         self.bin = state["bin"]
-        ways, numbers = trajectories.unpack(state["ways"]), (state["seen"], state["positions"])
+        ways, numbers = trajectories.unpack(state["ways"]), (state["seen"], state["parts"])
         sketches = [take(state["sketches"], np.array([i])) for i in range(len(ways))]
         self.refill([*map(Cell, ways, sketches, *(each.tolist() for each in numbers))])
 

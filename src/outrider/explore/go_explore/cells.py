@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from outrider.explore.scenes import SIDE, Scenes, shades_of
+from outrider.explore.scenes import SHADES, SIDE, Scenes, shades_of
 from outrider.nets.convolutions import is_picture
 from outrider.spaces.fields import Field
 from outrider.spaces.fingerprints import fingerprints
@@ -17,6 +17,7 @@ STEPS_A_CELL = 8  # of recent ones, at least
 NEW_SCENE = 0.12  # the share of patches. With less, enemies would split a room into many scenes
 PLACES = 12  # for the agent, along each side of a picture
 MAX_MOVING = 0.25  # if an action changes a larger share of the places, it moves the camera
+AGENT_REACH = 0.17  # of a picture's side. What changes that near the agent is the agent itself
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -54,6 +55,20 @@ class CellEncoder(Stateful):
             return 0
         scene = self.scenes(shades_of(_shrunk(observation[name], SIDE), peak))[0]
         return -1 - int(scene * PLACES**2 + differences.argmax())
+
+    def changes(self, before: Arrays, after: Arrays, position: int) -> list[int]:
+        """Return a positive code for each patch that took another shade, away from the agent.
+
+        Rooms that look alike share their positions, but other things happen in them.
+        """
+        name, peak = self.pictures[0].name, self.pictures[0].peak
+        old, new = (shades_of(downscaled[name], peak)[0] for downscaled in (before, after))
+        if np.mean(old != new) > MAX_MOVING:
+            return []
+        scene, place = divmod(-1 - position, PLACES**2)
+        is_far = np.abs(_centres(SIDE) - _centres(PLACES)[place]).max(axis=1) > AGENT_REACH
+        patches = np.flatnonzero((old != new) & is_far)
+        return [*(1 + (scene * SIDE**2 + patches) * SHADES + (new[patches] + 1) // 2).tolist()]
 
     def tune(self, recent: Arrays, least: int = 0) -> None:
         """Take the finest detail at which these consecutive steps do not make too many cells."""
@@ -105,6 +120,12 @@ def _shrunk(images: Array, side: int) -> Array:
     rows, columns = (_bands(length, side) for length in images.shape[2:])
     sums: Array = rows @ images.astype(np.float32) @ columns.T
     return np.asarray(sums / np.outer(rows.sum(1), columns.sum(1)))
+
+
+@cache
+def _centres(side: int) -> Array:
+    """[side * side, 2]: the middle of each square of a grid, as shares of the grid's side."""
+    return (np.indices((side, side)).reshape(2, -1).T + 0.5) / side
 
 
 @cache

@@ -65,10 +65,12 @@ class RandomPlay:
         if self._visit(code, length):
             self.offers[level, code] = Cell(here(), downscaled)
         if position := other and self.cells.position(now.observation, other):
-            # The agent may be about to die, so a position is kept only if a later one is found.
+            # The agent may be about to die, so these are kept only if it is found again later.
             self.offers, self._waiting = self.offers | self._waiting, {}
-            if self._visit(position, length):
-                self._waiting[level, position] = Cell(here(), downscaled, position=position)
+            before = self.downscaled[-1 - PROBE_INTERVAL :][0]
+            for part in (position, *self.cells.changes(before, downscaled, position)):
+                if self._visit(part, length):
+                    self._waiting[level, part] = Cell(here(), downscaled, part=part)
 
     def _visit(self, code: int, length: int) -> bool:
         """Count a visit to a cell, and return whether this is the best way there."""

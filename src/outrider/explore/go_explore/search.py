@@ -144,7 +144,7 @@ class Search(Stateful):
     def _tune_cells(self) -> None:
         if self.spent >= self.tune_at and len(self.recent) > 1:
             self.tune_at = self.spent * 3 // 2
-            whole = sum(not cell.position for cell in self.archive.all())
+            whole = sum(not cell.part for cell in self.archive.all())
             is_crowded = whole * ROOM > self.spent  # else coarser would only lose cells
             self.cells.tune(concatenate(self.recent), 0 if is_crowded else self.cells.detail)
             self.archive.refill(self.archive.all())
