@@ -344,20 +344,27 @@ def archive_of(*cells, capacity=100):
 
 
 def shares_of_picks(archive):
-    picks = map(archive.pick, [np.random.default_rng(0)] * 4000)
+    picks = map(archive.pick, [np.random.default_rng(0)] * 10_000)
     counts = Counter((cell.part, cell.trajectory.collected) for cell in picks)
-    return {key: count / 4000 for key, count in counts.items()}
+    return {key: count / 10_000 for key, count in counts.items()}
 
 
 def test_rare_cells_and_positions_are_picked_most():
-    shares = shares_of_picks(archive_of((-1, 0, 1), (-2, 0, 4), (1, 0, 1), (0, 0, 1)))
-    expected = {(-1, 0): 0.5 * 8 / 9, (-2, 0): 0.5 / 9, (1, 0): 0.35, (0, 0): 0.15}  # 4**1.5 is 8
-    assert shares == pytest.approx(expected, abs=0.02)
+    shares = shares_of_picks(archive_of((-1, 0, 1), (-2, 0, 4), (1, 0, 8), (0, 0, 1)))
+    among_all = np.array([2, 5, 9, 2]) ** -0.5 / (np.array([2, 5, 9, 2]) ** -0.5).sum()
+    expected = 0.4 * np.array([8 / 9, 1 / 9, 0, 0]) + 0.6 * among_all  # 4 ** 1.5 is 8
+    assert [shares[part, 0] for part in (-1, -2, 1, 0)] == pytest.approx(expected, abs=0.02)
 
 
 def test_positions_that_are_worn_out_give_way_to_other_cells():
-    shares = shares_of_picks(archive_of((-1, 0, 9), (-2, 0, 100), (0, 0, 1)))
-    assert shares[0, 0] == pytest.approx(0.15 / (0.15 + 0.5 / 27), abs=0.02)
+    shares = shares_of_picks(archive_of((-1, 0, 99), (0, 0, 3)))
+    assert shares[0, 0] == pytest.approx(0.5 / (0.5 + 0.1), abs=0.02)
+
+
+def test_a_place_with_many_cells_is_picked_no_more_than_one_with_few():
+    archive = archive_of(*[(part, 0, 1) for part in range(1, 11)])
+    archive.levels[0][1].downscaled = {"observation": np.ones((1, 2), np.float32)}
+    assert shares_of_picks(archive)[1, 0] == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_place_that_only_a_low_level_has_reached_is_still_searched():
@@ -407,7 +414,7 @@ def test_the_agents_positions_are_found_among_enemies_and_none_is_past_saving():
     assert {row for row, _ in columns} == {7}  # of the one scene, which has 12 by 12 places
     assert len(columns) >= 8
     for (_, place), pixels in columns.items():
-        assert abs(pixels.argmax() - 4 * place - 1.5) <= 2.5
+        assert place in (pixels.argmax() // 4, (pixels.argmax() - 2) // 4)  # or the other action's
         assert pixels.argmax() < 32
 
 
@@ -436,26 +443,22 @@ def test_a_probe_needs_no_room_among_the_snapshots():
 def test_an_action_that_moves_the_camera_shows_no_position():
     cells = CellEncoder(Spaces(Arcade.observation_space, spaces.Discrete(2)).fields)
     view = np.random.default_rng(0).integers(256, size=(1, 1, 48, 48), dtype=np.uint8)
-    assert not cells.position({"observation": view}, {"observation": np.roll(view, 1, -1)})
+    assert not cells.position(0, {"observation": view}, {"observation": np.roll(view, 1, -1)})
 
 
-def test_a_change_is_a_patch_away_from_the_agent_and_its_new_shade():
-    cells = CellEncoder(
-        Spaces(spaces.Box(0, 255, (1, 42, 42), np.uint8), spaces.Discrete(2)).fields
-    )
+def test_a_motion_is_a_scene_a_patch_and_a_size():
+    space = spaces.Box(0, 255, (1, 42, 42), np.uint8)
+    cells = CellEncoder(Spaces(space, spaces.Discrete(2)).fields)
 
-    def changes(*patches):
-        before, after = np.zeros((2, 1, 1, 21, 21), np.uint8)
-        for row, column, shade in patches:
-            after[0, 0, row, column] = shade
-        return cells.changes({"observation": before}, {"observation": after}, position=-1)
+    def motions(where, shade, scene=0):
+        before, after = np.zeros((2, 1, 1, 42, 42), np.uint8)
+        after[0, 0][where] = shade
+        return cells.motions(scene, {"observation": before}, {"observation": after})
 
-    assert changes((0, 0, 255), (3, 3, 255)) == []  # the agent is in this corner
-    (bright,), (dark,), (beside,) = changes((9, 9, 255)), changes((9, 9, 80)), changes((9, 8, 80))
-    assert len({bright, dark, beside}) == 3
-    assert min(bright, dark, beside) > 0
-    assert changes((0, 0, 255), (9, 8, 80), (9, 9, 255)) == [beside, bright]
-    assert changes(*[(row, column, 255) for row in range(9, 21) for column in range(21)]) == []
+    found = [motions((0, 0), 1), motions((0, 0), 255), motions((0, 2), 1), motions((0, 0), 1, 1)]
+    assert len({code for (code,) in found if code > 0}) == 4
+    assert motions((1, 1), 1) == found[0]
+    assert motions((0, 0), 0) == motions(slice(21), 255) == []  # the camera has moved
 
 
 class Street(Cloning):

@@ -7,15 +7,17 @@ import numpy as np
 
 from outrider.envs.contract import concatenate, take
 from outrider.explore.go_explore import trajectories
-from outrider.explore.go_explore.cells import CellEncoder
+from outrider.explore.go_explore.cells import CellEncoder, as_rows
 from outrider.explore.go_explore.trajectories import Trajectory
-from outrider.types import Arrays, State
+from outrider.types import Array, Arrays, State
 
 LEVEL_DECAY = 0.4  # how often a level is picked, against the next higher one
 ANY_LEVEL = 0.5  # the share of picks that ignore levels, or a small reward would hide a large one
 MAX_LEVELS = 32
-SHARES = {-1: 0.5, 1: 0.35, 0: 0.15}  # of the picks: positions, changes and whole observations
-RARITY = 1.5  # a cell's weight is 1 / visits ** RARITY
+BY_POSITION = 0.4  # the share of picks that are among positions, while some of those are new
+RARITY = 1.5  # a position's weight is 1 / visits ** RARITY
+CANDIDATES = 128  # rare cells, among which one is picked
+ALIKE = 0.1  # of the largest squared distance between them
 
 
 @dataclass(slots=True)
@@ -23,7 +25,7 @@ class Cell:
     trajectory: Trajectory
     downscaled: Arrays
     seen: int = 1  # how many exploration episodes have visited it
-    part: int = 0  # the code of a position or a change. With 0, it stands for all that is seen
+    part: int = 0  # the code of a position or a motion. With 0, it stands for all that is seen
 
 
 class Archive:
@@ -52,20 +54,22 @@ class Archive:
         return known is cell
 
     def pick(self, rng: np.random.Generator) -> Cell:
-        """Sample a level, favouring high ones, and then a cell that is rare.
+        """Sample a level, favouring high ones, and then a cell that is rare and like few others.
 
-        Moving enemies make new pictures without end, so each kind of cell has a share of the picks.
-        That shrinks as its rarest cell is visited.
+        A place in which things move has many times the cells of a still one, and no more to find.
         """
         levels = sorted(self.levels, reverse=True)
         level = self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]]
         cells = [*(self._highest() if rng.random() < ANY_LEVEL else level).values()]
-        weights = np.array([cell.seen for cell in cells], float) ** -RARITY
-        signs = np.sign([cell.part for cell in cells])
-        for sign, share in SHARES.items():
-            if (kind := signs == sign).any():
-                weights[kind] *= share * weights[kind].max() / weights[kind].sum()
-        return cells[draw(rng, weights)]
+        positions = [cell for cell in cells if cell.part < 0]
+        weights = np.array([cell.seen for cell in positions], float) ** -RARITY
+        if rng.random() < BY_POSITION * weights.max(initial=0):
+            return positions[draw(rng, weights)]
+        ranks = rng.exponential([cell.seen for cell in cells])  # a draw in proportion to 1 / seen
+        cells = [cells[i] for i in ranks.argsort()[:CANDIDATES]]
+        neighbours = _count_alike(as_rows(cell.downscaled for cell in cells))
+        visits = np.array([cell.seen for cell in cells])
+        return cells[draw(rng, (visits + 1.0) ** -0.5 / neighbours)]
 
     def _highest(self) -> dict[int, Cell]:
         """Return each code's cell at the highest level that has reached it."""
@@ -121,6 +125,15 @@ class Archive:
 
 def is_better(score: float, length: int, than: Trajectory) -> bool:
     return (score, -length) > (than.score, -than.length)
+
+
+def _count_alike(features: Array) -> Array:
+    """Return how many rows are near each row, itself included."""
+    spread = np.ptp(features, axis=0)
+    scaled = (features - features.mean(axis=0, dtype=float)) / np.where(spread, spread, 1)
+    products = scaled @ scaled.T
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    return np.asarray((distances <= ALIKE * distances.max()).sum(axis=1))
 
 
 def draw(rng: np.random.Generator, weights: np.ndarray) -> int:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from outrider.explore.scenes import SHADES, SIDE, Scenes, shades_of
+from outrider.explore.scenes import SIDE, Scenes, shades_of
 from outrider.nets.convolutions import is_picture
 from outrider.spaces.fields import Field
 from outrider.spaces.fingerprints import fingerprints
@@ -16,8 +17,9 @@ FINEST = 15
 STEPS_A_CELL = 8  # of recent ones, at least
 NEW_SCENE = 0.12  # the share of patches. With less, enemies would split a room into many scenes
 PLACES = 12  # for the agent, along each side of a picture
-MAX_MOVING = 0.25  # if an action changes a larger share of the places, it moves the camera
-AGENT_REACH = 0.17  # of a picture's side. What changes that near the agent is the agent itself
+MAX_MOVING = 0.25  # if a larger share of a picture changes, the camera has moved
+SIZE_RATIO, SIZES = 8, 16  # between one size of a motion and the next, and how many there are
+FULL_CHANGE = 4096  # the size of a change from black to white in one whole patch
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -43,32 +45,34 @@ class CellEncoder(Stateful):
     def codes(self, downscaled: Arrays) -> list[int]:
         return fingerprints({f.name: self._coarse(f, downscaled[f.name]) for f in self.fields})
 
-    def position(self, observation: Arrays, other: Arrays) -> int:
+    def scene(self, downscaled: Arrays) -> int:
+        picture = self.pictures[0]
+        return int(self.scenes(shades_of(downscaled[picture.name], picture.peak))[0])
+
+    def position(self, scene: int, observation: Arrays, other: Arrays) -> int:
         """Return a negative code for the agent's scene and place, or 0 if it is not found.
 
         `other` is what another action would have shown, so whatever differs is under the agent's
         control. That finds a player of one pixel among many enemies.
         """
-        name, peak = self.pictures[0].name, self.pictures[0].peak
+        name = self.pictures[0].name
         differences = _shrunk(observation[name] != other[name], PLACES).mean((0, 1))
         if not 0 < np.count_nonzero(differences) <= MAX_MOVING * differences.size:
             return 0
-        scene = self.scenes(shades_of(_shrunk(observation[name], SIDE), peak))[0]
         return -1 - int(scene * PLACES**2 + differences.argmax())
 
-    def changes(self, before: Arrays, after: Arrays, position: int) -> list[int]:
-        """Return a positive code for each patch that took another shade, away from the agent.
+    def motions(self, scene: int, before: Arrays, after: Arrays) -> list[int]:
+        """Return a positive code for each patch that a step changed, by scene and size of change.
 
-        Rooms that look alike share their positions, but other things happen in them.
+        Rooms that look alike share their positions, but other things move in them.
         """
         name, peak = self.pictures[0].name, self.pictures[0].peak
-        old, new = (shades_of(downscaled[name], peak)[0] for downscaled in (before, after))
-        if np.mean(old != new) > MAX_MOVING:
+        change = _shrunk(np.abs(after[name].astype(np.float32) - before[name]), SIDE).mean((0, 1))
+        if np.count_nonzero(change) > MAX_MOVING * change.size:
             return []
-        scene, place = divmod(-1 - position, PLACES**2)
-        is_far = np.abs(_centres(SIDE) - _centres(PLACES)[place]).max(axis=1) > AGENT_REACH
-        patches = np.flatnonzero((old != new) & is_far)
-        return [*(1 + (scene * SIDE**2 + patches) * SHADES + (new[patches] + 1) // 2).tolist()]
+        around = sliding_window_view(np.pad(change, 1), (3, 3))[change > 0].sum((1, 2))
+        sizes = np.ceil(np.log1p(around * FULL_CHANGE / (peak + 1)) / np.log(SIZE_RATIO))
+        return [*((scene * SIDE**2 + np.flatnonzero(change)) * SIZES + sizes.astype(int)).tolist()]
 
     def tune(self, recent: Arrays, least: int = 0) -> None:
         """Take the finest detail at which these consecutive steps do not make too many cells."""
@@ -120,12 +124,6 @@ def _shrunk(images: Array, side: int) -> Array:
     rows, columns = (_bands(length, side) for length in images.shape[2:])
     sums: Array = rows @ images.astype(np.float32) @ columns.T
     return np.asarray(sums / np.outer(rows.sum(1), columns.sum(1)))
-
-
-@cache
-def _centres(side: int) -> Array:
-    """[side * side, 2]: the middle of each square of a grid, as shares of the grid's side."""
-    return (np.indices((side, side)).reshape(2, -1).T + 0.5) / side
 
 
 @cache

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from outrider.explore.go_explore.archive import Archive, Cell, is_better
-from outrider.explore.go_explore.search_env import SearchEnv
+from outrider.explore.go_explore.search_env import SearchEnv, SearchStep
 from outrider.explore.go_explore.trajectories import Trajectory
 from outrider.spaces.fields import MASK
 from outrider.types import Array, Arrays
@@ -34,11 +34,11 @@ class RandomPlay:
         actions = np.empty((steps, env.spaces.actions.width), np.float32)
         for t in range(steps):
             repeats = t and self.rng.random() < repeat and env.can_take(actions[t - 1])
-            collected, actions[t] = env.now.collected, actions[t - 1] if repeats else self._sample()
+            before, actions[t] = env.now, actions[t - 1] if repeats else self._sample()
             is_due = probes and (t + 1) % PROBE_INTERVAL == 0 and env.steps + 1 < limit
             other = self._probe(actions[t]) if is_due else None
             env.step(actions[t])
-            self._record(actions[: t + 1], env.now.collected > collected, other)
+            self._record(actions[: t + 1], before, other)
             if env.now.is_over or env.steps == limit:
                 break
 
@@ -51,12 +51,12 @@ class RandomPlay:
         other = self._sample()
         return None if np.array_equal(other, action) else self.env.peek(other)
 
-    def _record(self, actions: Array, is_rewarded: bool, other: Arrays | None) -> None:
+    def _record(self, actions: Array, before: SearchStep, other: Arrays | None) -> None:
         """Note the reward and the cells to which `actions` have just led."""
         now, length = self.env.now, self.start.length + len(actions)
         here = cache(lambda: self.env.trajectory_here(self.start, actions.copy()))
         self.rewards.append(now.reward)
-        if is_rewarded:
+        if now.collected > before.collected:
             self.rewarded.append((here(), now.terminated))
         if now.is_over:
             return
@@ -64,13 +64,17 @@ class RandomPlay:
         level, code = self.archive.level(now.collected), self.cells.codes(downscaled)[0]
         if self._visit(code, length):
             self.offers[level, code] = Cell(here(), downscaled)
-        if position := other and self.cells.position(now.observation, other):
-            # The agent may be about to die, so these are kept only if it is found again later.
+        if not self.cells.pictures:
+            return
+        scene = self.cells.scene(downscaled)
+        for motion in self.cells.motions(scene, before.observation, now.observation):
+            if self._visit(motion, length):
+                self.offers[level, motion] = Cell(here(), downscaled, part=motion)
+        if position := other and self.cells.position(scene, now.observation, other):
+            # The agent may be about to die, so a position is kept only if a later one is found.
             self.offers, self._waiting = self.offers | self._waiting, {}
-            before = self.downscaled[-1 - PROBE_INTERVAL :][0]
-            for part in (position, *self.cells.changes(before, downscaled, position)):
-                if self._visit(part, length):
-                    self._waiting[level, part] = Cell(here(), downscaled, part=part)
+            if self._visit(position, length):
+                self._waiting[level, position] = Cell(here(), downscaled, part=position)
 
     def _visit(self, code: int, length: int) -> bool:
         """Count a visit to a cell, and return whether this is the best way there."""

@@ -64,7 +64,7 @@ class Search(Stateful):
             return None
         # Looking for the agent in a picture takes many restores, and only a clone's are cheap.
         probes = bool(self.cells.pictures) and self.env.backend.method == "clone"
-        steps, repeat = STEADY if self.rng.random() < 0.5 or probes else JITTERY
+        steps, repeat = STEADY if self.rng.random() < 0.5 or self.cells.pictures else JITTERY
         episode = RandomPlay(self.env, self.archive, cell, self.rng)
         episode.play(steps, repeat, max_steps, probes)
         self.recent += episode.downscaled
