@@ -194,3 +194,10 @@ def test_a_far_reward_is_learned_with_no_option(env):
     options = {"run_dir": "run", "threads": 1, "eval_every": 0, "quiet": True}
     run = outrider.train(env, total_steps=100_000, stop_at_success=0.9, **options)
     assert run.summary["success_rate"] >= 0.9
+
+
+@pytest.mark.parametrize("bonus", [{"name": "rnd"}, {"name": "tiling", "fade_above": 1}])
+def test_any_bonus_ends_when_it_is_told_to_and_then_is_not_computed(bonus):
+    run = train(Counting, total_steps=512, bonus=bonus | {"weight": 2, "until": 0.75})
+    assert [row["bonus/weight"] for row in rows(run)][1:] == [2, 2, 2, 2, 1, 0, 0]
+    assert [row["bonus/raw_max"] > 0 for row in rows(run)] == [True] * 6 + [False] * 2

@@ -26,7 +26,7 @@ from outrider.learn.builder import PhaseBuilder
 from outrider.learn.cost import CostStream
 from outrider.learn.engine import Engine, TorchEngine
 from outrider.learn.extra_loss import Loss
-from outrider.learn.fading import FadingStream
+from outrider.learn.fading import BonusStream, FadingStream
 from outrider.learn.magnet import MagnetStream
 from outrider.learn.minibatches import Minibatches, MinibatchShares
 from outrider.learn.phase import Phase
@@ -182,8 +182,8 @@ def _bonus_stream(config: Config, bonus: Bonus) -> Stream:
     own, source = config.bonus, partial(bonus_reward, bonus)
     kinds = {"episodic": own.episodic, "centered": own.centered}
     if own.fade_above is None or own.name != "tiling":
-        return Stream("bonus", source, own, **kinds)
-    return FadingStream(source, own, own.fade_above, config.run.total_steps, **kinds)
+        return BonusStream(source, own, own.until, **kinds)
+    return FadingStream(source, own, own.until, own.fade_above, config.run.total_steps, **kinds)
 
 
 def _collector(

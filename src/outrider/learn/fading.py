@@ -1,4 +1,4 @@
-"""A bonus that gives way to the task's reward."""
+"""Bonuses that give way to the task's reward: late in the run, or once reward is found."""
 
 from collections.abc import Callable
 
@@ -10,12 +10,46 @@ from outrider.rollout.storage import Rollout
 from outrider.settings.learning import StreamSettings
 from outrider.types import Array, Metrics
 
+RAMP = 0.25  # the share of the run over which a bonus falls, before it ends
 SUCCESSES = 300  # after so many the bonus is gone. Each environment counts once a rollout.
 UNAIDED = 100  # a success before the bonus begins counts as so many
 WAIT, MAX_WAIT = 0.05, 32_768  # the share of the run before it begins, and the most steps
 
 
-class FadingStream(Stream):
+class BonusStream(Stream):
+    """Its weight is 0 after the share `until` of the run, which leaves the rest to the task."""
+
+    def __init__(
+        self,
+        source: Callable[[Rollout], Array],
+        settings: StreamSettings,
+        until: float | None,
+        **kinds: bool,
+    ) -> None:
+        super().__init__("bonus", self._unless_over, settings, **kinds)
+        self.bonus, self.until = source, until
+
+    @property
+    def weight(self) -> float:
+        return self.settings.weight * self._left
+
+    @property
+    def is_over(self) -> bool:
+        return not self._left
+
+    @property
+    def _left(self) -> float:
+        return 1.0 if self.until is None else min(max((self.until - self.progress) / RAMP, 0), 1)
+
+    def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
+        rewards, metrics = super().score(rollout)
+        return rewards, metrics | {"bonus/weight": self.weight}
+
+    def _unless_over(self, rollout: Rollout) -> Array:
+        return np.zeros(rollout.shape) if self.is_over else self.bonus(rollout)
+
+
+class FadingStream(BonusStream):
     """Its weight falls to 0 as the agent finds steps that beat the `usual` reward.
 
     The weight is 0 at first, since an agent that finds reward unaided is better off without the
@@ -31,21 +65,18 @@ class FadingStream(Stream):
         self,
         source: Callable[[Rollout], Array],
         settings: StreamSettings,
+        until: float | None,
         usual: float,
         total_steps: int,
         **kinds: bool,
     ) -> None:
-        super().__init__("bonus", self._unless_faded, settings, **kinds)
-        self.bonus, self.usual, self.successes, self.has_penalties = source, usual, 0, False
+        super().__init__(source, settings, until, **kinds)
+        self.usual, self.successes, self.has_penalties = usual, 0, False
         self.wait = min(WAIT, MAX_WAIT / total_steps)
 
     @property
     def weight(self) -> float:
-        return 0.0 if self._is_waiting else self.settings.weight * self._left
-
-    @property
-    def is_over(self) -> bool:
-        return not self._left
+        return 0.0 if self._is_waiting else super().weight
 
     @property
     def _is_waiting(self) -> bool:
@@ -54,7 +85,7 @@ class FadingStream(Stream):
     @property
     def _left(self) -> float:
         by_time = 1 - 2 * self.progress * self.has_penalties
-        return max(1 - self.successes / SUCCESSES, 0) * max(by_time, 0)
+        return max(1 - self.successes / SUCCESSES, 0) * max(by_time, 0) * super()._left
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         found = is_success(rollout.rewards, rollout.terminated, self.usual).any(axis=0)
@@ -63,7 +94,4 @@ class FadingStream(Stream):
             self.has_penalties |= has_penalties
             self.successes += successes * (UNAIDED if self._is_waiting else 1)
         rewards, metrics = super().score(rollout)
-        return rewards, metrics | {"bonus/weight": self.weight, "bonus/successes": self.successes}
-
-    def _unless_faded(self, rollout: Rollout) -> Array:
-        return np.zeros(rollout.shape) if self.is_over else self.bonus(rollout)
+        return rewards, metrics | {"bonus/successes": self.successes}
