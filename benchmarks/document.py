@@ -143,8 +143,9 @@ agent may learn the way to the key and forget it for a while, so one seed says l
 another will take.""",
     "games": """Other hard Atari games
 
-These rows try the `atari-explore` preset on games that it was not tuned on, with one seed. The
-result is the mean return of 100 new episodes.""",
+These rows try the `atari-explore` preset on other games, with one seed. The result is the mean
+return of 100 new episodes. Only `bonus.until` was chosen on one of them, Gravitar. These rows, and
+`montezuma` above, were measured with `--bonus.until none`.""",
     "scouting": """Scouting
 
 [`--scout`](exploration.md#scouting) is a form of Go-Explore. It searches for a high-scoring
@@ -155,9 +156,9 @@ those above, or against RND. The budget includes the search.
 The result is the mean return of 100 episodes from an ordinary reset, with sticky actions. As in the
 RND paper, an episode is truncated after 4,500 steps, since an agent may otherwise stand still.
 
-The method was tuned on Montezuma's Revenge, its scaling of negative rewards on PrivateEye, and its
-cells for positions on Venture. The rows of the first two games are of an earlier version, whose
-search had no such cells and whose preset had no bonus.
+The method was tuned on all three games, so none is a held-out test. Only `privateeye-scout` is of
+today's search and preset. The search of `venture-scout` had no cells for motions, and its bonus did
+not end. That of Montezuma's Revenge had none for positions either, and its preset had no bonus.
 `montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
 `--total-steps`.""",
 }

@@ -85,6 +85,7 @@ CHANGES = {
     "bonus.name": (BONUS, "count"),
     "bonus.episodic": (BONUS, True),
     "bonus.fade_above": ((*PPO, ("bonus", "tiling")), -100),
+    "bonus.until": (BONUS, 0.1),
     "bonus.centered": (BONUS, True),
     "bonus.share": (BONUS, 1),
     "bonus.learning_rate": (BONUS, 0.1),
