@@ -144,8 +144,8 @@ another will take.""",
     "games": """Other hard Atari games
 
 These rows try the `atari-explore` preset on other games, with one seed. The result is the mean
-return of 100 new episodes. Only `bonus.until` was chosen on one of them, Gravitar. These rows, and
-`montezuma` above, were measured with `--bonus.until none`.""",
+return of 100 new episodes. The preset's `bonus.until` was chosen on Gravitar, and nothing else was
+tuned on them. These rows, and `montezuma` above, were measured with `--bonus.until none`.""",
     "scouting": """Scouting
 
 [`--scout`](exploration.md#scouting) is a form of Go-Explore. It searches for a high-scoring

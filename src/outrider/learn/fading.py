@@ -17,7 +17,7 @@ WAIT, MAX_WAIT = 0.05, 32_768  # the share of the run before it begins, and the 
 
 
 class BonusStream(Stream):
-    """Its weight is 0 after the share `until` of the run, which leaves the rest to the task."""
+    """An intrinsic reward whose weight falls to 0 once the share `until` of the run is done."""
 
     def __init__(
         self,

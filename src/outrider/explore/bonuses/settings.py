@@ -23,7 +23,7 @@ class BonusSettings(StreamSettings):
     fade_above: Annotated[v.OrNone[v.Real], TILING] = None
     """The bonus fades as the agent finds rewards above this or, if this is negative, terminations.
     With penalties it is also gone by the middle of the run, and without them it begins a little
-    late. With none it is there throughout."""
+    late. With none, rewards do not fade it."""
     until: Annotated[v.OrNone[v.Share], Trait.CHANGEABLE] = None
     """The share of the run after which the agent learns from the task's reward alone. The bonus's
     weight falls to 0 over the quarter of the run before that. With none it has no such end."""

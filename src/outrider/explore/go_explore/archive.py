@@ -25,7 +25,7 @@ class Cell:
     trajectory: Trajectory
     downscaled: Arrays
     seen: int = 1  # how many exploration episodes have visited it
-    part: int = 0  # the code of a position or a motion. With 0, it stands for all that is seen
+    part: int = 0  # a position's code (negative), a motion's (positive), or 0 for a whole frame
 
 
 class Archive:
@@ -56,7 +56,7 @@ class Archive:
     def pick(self, rng: np.random.Generator) -> Cell:
         """Sample a level, favouring high ones, and then a cell that is rare and like few others.
 
-        A place in which things move has many times the cells of a still one, and no more to find.
+        Moving enemies fill a room with similar cells, which would otherwise take most of the picks.
         """
         levels = sorted(self.levels, reverse=True)
         level = self.levels[levels[draw(rng, LEVEL_DECAY ** np.arange(len(levels)))]]
