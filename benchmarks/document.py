@@ -218,8 +218,7 @@ def cells_of(name):
     row, result = ROWS[name], RESULTS.get(name)
     show = steps if row.success else "{:,g}".format
     task = " ".join([row.env, *(f"`{key}={value}`" for key, value in row.settings.items())])
-    extended = f"{steps(row.first_budget)}, extended to " if row.first_budget else ""
-    cells = {"Row": f"`{name}`", "Environment": task, "Budget": extended + steps(row.steps)}
+    cells = {"Row": f"`{name}`", "Environment": task, "Budget": steps(row.steps)}
     cells |= {"Result": "not run", "Seeds": "", "Time": "", "On Gymnasium": ""}
     cells |= {"Published": row.published, "Commit": commits([name])}
     if result is None:

@@ -41,8 +41,6 @@ def train(row, seed, run_dir):
     settings = {"total_steps": row.steps, "seed": seed, "threads": 1, "eval_every": 0}
     settings |= {"run_dir": run_dir, "resume": "auto", "quiet": True, **row.settings}
     last = (read_log(run_dir) or [{"step": 0}])[-1]
-    if last["step"] < row.first_budget:
-        outrider.train(row.env, **settings | {"total_steps": row.first_budget})
     if not row.success:
         outrider.train(row.env, **settings)
     elif not is_solved(row, last):

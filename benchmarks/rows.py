@@ -12,8 +12,7 @@ class Row:
     """With `success`, the figure is the steps until that share of 200 new episodes succeeds.
 
     With `metric`, it is that value of the run's summary. Otherwise it is the mean return of
-    `episodes` new episodes at the end, each of at most `limit` steps. With `first_budget`, the run
-    is finished at that many steps, and then extended.
+    `episodes` new episodes at the end, each of at most `limit` steps.
     """
 
     group: str
@@ -26,18 +25,16 @@ class Row:
     seeds: int = 3
     settings: dict = field(default_factory=dict)
     limit: int | None = None
-    first_budget: int = 0
 
     @property
     def command(self):
         """Return the command that trains the row's first seed. The others add their --seed."""
-        settings = {"total_steps": self.first_budget or self.steps, "threads": 1, **self.settings}
+        settings = {"total_steps": self.steps, "threads": 1, **self.settings}
         words = ["outrider", "train", self.env]
         for key, value in settings.items():
             text = "none" if value is None else value if type(value) is str else json.dumps(value)
             words += ["--" + key.replace("_", "-"), text]
-        extension = f" && outrider resume RUN --total-steps {self.steps}"
-        return shlex.join(words) + (extension if self.first_budget else "")
+        return shlex.join(words)
 
 
 def grid(task, steps, success=0.95, group="minigrid", seeds=3, **settings):
@@ -61,9 +58,9 @@ def montezuma(steps, published="", **settings):
     return Row("pixels", MONTEZUMA, steps, published, seeds=1, settings=settings, limit=GAME_STEPS)
 
 
-def scouted(env, steps, published, seeds=1, first_budget=0, **settings):
-    more = {"settings": {"scout": 600 * K, **settings}, "first_budget": first_budget}
-    return Row("scouting", env, steps, published, seeds=seeds, limit=GAME_STEPS, **more)
+def scouted(env, steps, published):
+    settings = {"scout": 600 * K}
+    return Row("scouting", env, steps, published, seeds=1, settings=settings, limit=GAME_STEPS)
 
 
 MONTEZUMA, GAME_STEPS = "ALE/MontezumaRevenge-v5", 4500
@@ -90,9 +87,8 @@ ROWS = {
     "pong": pixels("PongNoFrameskip-v4", 3 * M, "21 at 10M", stop_at_return=15),
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
-    "montezuma": montezuma(4 * M, "RND 3,120 at 65M"),
-    "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
-    "montezuma-scout-long": scouted(MONTEZUMA, 8 * M, "RND 3,120 at 65M", 1, 4 * M, seed=1),
+    "montezuma": montezuma(5 * M, "RND 3,120 at 65M"),
+    "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames"),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
     "venture-scout": scouted("ALE/Venture-v5", 3 * M, "RND 1,859 at 492M"),
     "venture": game("ALE/Venture-v5", 5 * M),

@@ -25,7 +25,6 @@ HEADLINES = {
 }
 EXPLORING = {
     "montezuma-scout": "Montezuma's Revenge, **with restores**",
-    "montezuma-scout-long": "Montezuma's Revenge, **with restores**, for longer",
     "montezuma": "Montezuma's Revenge, without",
     "crafter": "Crafter",
     "keycorridor-s3r3": "MiniGrid KeyCorridorS3R3",
