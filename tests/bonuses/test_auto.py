@@ -201,3 +201,15 @@ def test_any_bonus_ends_when_it_is_told_to_and_then_is_not_computed(bonus):
     run = train(Counting, total_steps=512, bonus=bonus | {"weight": 2, "until": 0.75})
     assert [row["bonus/weight"] for row in rows(run)][1:] == [2, 2, 2, 2, 1, 0, 0]
     assert [row["bonus/raw_max"] > 0 for row in rows(run)] == [True] * 6 + [False] * 2
+
+
+@pytest.mark.parametrize("name", ["rnd", "count"])
+def test_a_bonus_that_has_ended_trains_no_more_and_its_run_resumes(name):
+    run = train(Counting, total_steps=256, bonus={"name": name, "until": 0.25})
+    outrider.resume(run, env=Counting, total_steps=384, quiet=True)
+    assert ["bonus/loss" in row for row in rows(run)] == [True] + [False] * 5
+
+
+def test_a_bonus_that_ends_early_begins_with_its_whole_weight():
+    run = train(Counting, total_steps=256, bonus={"name": "rnd", "weight": 2, "until": 0.1})
+    assert [row["bonus/weight"] for row in rows(run)] == [2, 0, 0, 0]

@@ -209,6 +209,9 @@ def test_a_bonus_has_died_only_if_it_goes_on_fading():
         run = imagined([2], None, {"bonus.name": name}, bonus_scaled_std=0.7 ** np.arange(100))
         advice = found(run)["The bonus died"].advice
         assert ("--bonus.share" in advice, name in advice) == (has_predictor, False)
+    weights = np.repeat([1.0, 0.0], [75, 25])
+    run = imagined([2], None, {"bonus.name": "rnd"}, bonus_scaled_std=weights, bonus_weight=weights)
+    assert "The bonus died" not in found(run)
 
 
 def test_advice_leaves_out_what_is_already_on():

@@ -107,7 +107,9 @@ def build_trainer(
         rate, loss = config.bonus.learning_rate, BonusLoss(bonus)
         optimizer = builder.optimizer("bonus", [*bonus.parameters()], "bonus_", rate)
         shares = MinibatchShares(size, config.bonus.share, engine.slice_size, rng)
-        phases.append(Phase("bonus/", loss, [optimizer], shares, epochs, make_epoch=engine.epoch))
+        phase = partial(Phase, "bonus/", loss, [optimizer], shares, epochs, make_epoch=engine.epoch)
+        # A bonus that is over scores no rollout, and its loss relies on that score.
+        phases.append(phase(is_idle=lambda: streams[1].is_over))
 
     actor = engine.actor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}

@@ -39,7 +39,9 @@ class BonusStream(Stream):
 
     @property
     def _left(self) -> float:
-        return 1.0 if self.until is None else min(max((self.until - self.progress) / RAMP, 0), 1)
+        if self.until is None:
+            return 1.0
+        return min(max((self.until - self.progress) / min(RAMP, self.until), 0), 1)
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         rewards, metrics = super().score(rollout)

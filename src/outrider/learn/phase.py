@@ -34,6 +34,7 @@ class Phase(Synchronized, Generic[B]):
         make_epoch: An engine's `epoch`. Without it, the phase runs in plain torch.
         is_paced: Whether its learning rate is multiplied by each experience's `pace`.
         run_all: An engine's `run_all`, for the optimisers' slow work after the last epoch.
+        is_idle: Says when there is nothing to learn, and the phase is skipped.
     """
 
     def __init__(
@@ -49,15 +50,19 @@ class Phase(Synchronized, Generic[B]):
         make_epoch: "Callable[[Phase[B]], Epoch] | None" = None,
         is_paced: bool = False,
         run_all: RunAll = in_turn,
+        is_idle: Callable[[], bool] = lambda: False,
     ) -> None:
         self.prefix, self.loss, self.optimizers, self.run_all = prefix, loss, optimizers, run_all
         self.minibatches, self.epochs, self.is_paced = minibatches, epochs, is_paced
         self.reestimate, self.target_kl, self.on_end = reestimate, target_kl, on_end
+        self.is_idle = is_idle
         self.parameters = [weight for optimizer in optimizers for weight in optimizer.parameters]
         self.epoch: Epoch = make_epoch(self) if make_epoch else TorchEpoch(self)
 
     def run(self, experience: Experience) -> Metrics:
         """Train, and return the mean of each term over all gradient steps."""
+        if self.is_idle():
+            return {}
         history: list[Metrics] = []
         rates = [optimizer.rate.clone() for optimizer in self.optimizers]
         for optimizer in self.optimizers if self.is_paced else ():

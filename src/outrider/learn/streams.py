@@ -43,7 +43,7 @@ class Stream(Stateful, Synchronized):
 
     @property
     def is_over(self) -> bool:
-        """Whether it will never count again."""
+        """Whether it counts no more, unless the run is extended."""
         return False
 
     @property

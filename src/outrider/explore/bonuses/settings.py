@@ -25,8 +25,9 @@ class BonusSettings(StreamSettings):
     With penalties it is also gone by the middle of the run, and without them it begins a little
     late. With none, rewards do not fade it."""
     until: Annotated[v.OrNone[v.Share], Trait.CHANGEABLE] = None
-    """The share of the run after which the agent learns from the task's reward alone. The bonus's
-    weight falls to 0 over the quarter of the run before that. With none it has no such end."""
+    """The share of the run, not counting any search, after which the agent learns from the task's
+    reward alone. The bonus's weight falls to 0 over the quarter of the run before that. With none
+    it has no such end."""
     scaling: Scaling = "running"
     """sign turns each bonus into -1, 0 or 1; running divides by its returns' standard deviation."""
     episodic: bool = False

@@ -153,7 +153,8 @@ def _diagnose_exploration(run: History, config: Config) -> Iterator[Diagnosis]:
                 f"It fell from {entropy[0]:.2g} to {_late(entropy):.2g}, so little else is tried.",
                 "Raise --ent-coef, or lower --learning-rate.",
             )
-    std = run.column("bonus/scaled_std")
+    rows = (row for row in run.rows if row.get("bonus/weight") != 0)  # not once it has been ended
+    std = np.array([row["bonus/scaled_std"] for row in rows if "bonus/scaled_std" in row])
     if len(std) < 4 * MIN_UPDATES or config.bonus.fade_above is not None:
         return
     # A new predictor's error falls tenfold or more in its first updates, however much is unseen.
