@@ -140,12 +140,13 @@ is shown here. These rows, of one seed each, are therefore not a held-out test o
 On Montezuma's Revenge the emulator is never restored. The agent gets the pixels, the reward and the
 loss of a life, and nothing that is particular to this game. The first key and door give 400. An
 agent may learn the way to the key and forget it for a while, so one seed says little about how long
-another will take.""",
+another will take. Once the bonus has ended, the agent often waits until the episode is truncated:
+with `--bonus.until none`, this seed scored 2,650 at 4M.""",
     "games": """Other hard Atari games
 
 These rows try the `atari-explore` preset on other games, with one seed. The result is the mean
 return of 100 new episodes. The preset's `bonus.until` was chosen on Gravitar, and nothing else was
-tuned on them. These rows, and `montezuma` above, were measured with `--bonus.until none`.""",
+tuned on them. With `--bonus.until none`, Gravitar scored 687. The row `venture` was measured so.""",
     "scouting": """Scouting
 
 [`--scout`](exploration.md#scouting) is a form of Go-Explore. It searches for a high-scoring
@@ -156,11 +157,10 @@ those above, or against RND. The budget includes the search.
 The result is the mean return of 100 episodes from an ordinary reset, with sticky actions. As in the
 RND paper, an episode is truncated after 4,500 steps, since an agent may otherwise stand still.
 
-The method was tuned on all three games, so none is a held-out test. Only `privateeye-scout` is of
-today's search and preset. The search of `venture-scout` had no cells for motions, and its bonus did
-not end. That of Montezuma's Revenge had none for positions either, and its preset had no bonus.
-`montezuma-scout-long` is the second seed of `montezuma-scout`, resumed with a higher
-`--total-steps`.""",
+The method was tuned on all three games, so none is a held-out test. The search of `venture-scout`
+had no cells for motions, and its bonus did not end. In `montezuma-scout` the path scores 4,600, but
+the agent does not learn its way past the first lasers. With the search and preset of 0.2.0, two
+seeds scored 2,938 and 2,018.""",
 }
 FULL_SCALE = """## RND at its published scale
 

@@ -26,6 +26,7 @@ HEADLINES = {
 EXPLORING = {
     "montezuma-scout": "Montezuma's Revenge, **with restores**",
     "montezuma": "Montezuma's Revenge, without",
+    "privateeye-scout": "PrivateEye, **with restores**",
     "crafter": "Crafter",
     "keycorridor-s3r3": "MiniGrid KeyCorridorS3R3",
     "obstructedmaze-full": "MiniGrid ObstructedMaze-Full",
