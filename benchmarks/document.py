@@ -146,7 +146,7 @@ with `--bonus.until none`, this seed scored 2,650 at 4M.""",
 
 These rows try the `atari-explore` preset on other games, with one seed. The result is the mean
 return of 100 new episodes. The preset's `bonus.until` was chosen on Gravitar, and nothing else was
-tuned on them. With `--bonus.until none`, Gravitar scored 687. The row `venture` was measured so.""",
+tuned on them. With `--bonus.until none`, Venture scored 910 and Gravitar 687.""",
     "scouting": """Scouting
 
 [`--scout`](exploration.md#scouting) is a form of Go-Explore. It searches for a high-scoring

@@ -97,7 +97,7 @@ def exploring():
         if own.success:
             words = f"{own.success:.0%} success after {steps(median_score(result))}"
         else:
-            words = f"A score of {median_score(result):,.4g} after {steps(own.steps)}"
+            words = f"A score of {round(median_score(result), 2):,.5g} after {steps(own.steps)}"
         return title, f"{words} steps", len(result["scores"])
 
     return markdown("Task; Result; Seeds", [row(*each) for each in EXPLORING.items()])
