@@ -43,6 +43,7 @@ soak: $(INSTALLED)
 	$(BIN)/python tests/killing.py 100
 
 gpu: .venv-gpu/installed
+	CUDA_VISIBLE_DEVICES=$${CUDA_VISIBLE_DEVICES:-0} .venv-gpu/bin/python -m pytest -q tests/devices/test_cuda.py
 	.venv-gpu/bin/python benchmarks/gpu.py $(ARGS)
 
 bench: .venv/popgym .venv-peers/installed
@@ -82,7 +83,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 # It sees the torch that is already installed, which is the one that suits the GPU.
 .venv-gpu/installed: pyproject.toml
 	$(PYTHON) -m venv --system-site-packages .venv-gpu
-	.venv-gpu/bin/pip install --quiet -e . rsl-rl-lib
+	.venv-gpu/bin/pip install --quiet -e ".[minigrid,pettingzoo]" hypothesis pytest rsl-rl-lib
 	touch $@
 
 # RLtools and PufferLib also need a C++ compiler and OpenBLAS: on Debian, g++ and libopenblas-dev.

@@ -57,8 +57,7 @@ CASES = {
     "Pictures, RND": (Pictures, {"bonus": "rnd"}),
 }
 ON_CUDA = {
-    "Batched, compiled": (Hover, {"speed.compile": True}),
-    "Batched, CUDA graphs": (Hover, {"speed.cuda_graphs": True}),
+    "Batched, no CUDA graphs": (Hover, {"speed.cuda_graphs": False}),
     "Pictures, bfloat16": (Pictures, {"speed.bfloat16": True}),
 }
 
@@ -78,9 +77,6 @@ def beside_the_cpu(env, settings, device, folder):
     plain = {key: value for key, value in settings.items() if not key.startswith("speed.")}
     cpu = train(env, "cpu", folder / "cpu", **SHORT, **plain, speed={"fast_paths": False})
     found = difference(train(env, device, folder / "own", **SHORT, **settings), cpu)
-    log = (folder / "own" / "console.log").read_text()
-    if "without compilation" in log:
-        return False, log[log.index("Running without") :].partition("\n")[0]
     limit = COARSE if "speed.bfloat16" in settings else TOLERANCE
     return found < limit, f"differs from the CPU by {found:.1e}"
 

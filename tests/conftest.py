@@ -14,6 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # `make gpu` runs the tests that need one
 torch.set_num_threads(1)
 
 

@@ -68,7 +68,8 @@ def trainer_for(env, **settings):
     ):
         trainer = build_trainer(config, envs, planned.code)
         if not (head := trainer.network.value_head.linear.weight).any():  # 0 would hide faults
-            torch.nn.init.orthogonal_(head, generator=torch.Generator().manual_seed(0))
+            drawn, seeded = torch.empty(head.shape), torch.Generator().manual_seed(0)
+            head.data.copy_(torch.nn.init.orthogonal_(drawn, generator=seeded))
         warm_up(trainer, config, 0, Console(quiet=True))
         trainer.collector.reset()
         yield trainer

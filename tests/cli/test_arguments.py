@@ -16,7 +16,7 @@ from outrider.cli.parser import parse
     [
         ("--wandb CartPole-v1", "true"),
         ("--wandb False CartPole-v1", "False"),
-        ("--eval.video --speed.compile auto --wandb CartPole-v1 --seed 1", "true"),
+        ("--eval.video --speed.kernels auto --wandb CartPole-v1 --seed 1", "true"),
         ("CartPole-v1 --wandb no", "no"),
     ],
 )

@@ -10,6 +10,7 @@ REMOVED = {
     "env.layout_guess",
     "env.own_generators",
     "rollout.first_observations",
+    "speed.compile",
     "speed.compile_after",
     "speed.distinct_observations",
     "speed.onednn",

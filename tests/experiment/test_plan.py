@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import SMALL, plan
-from toys import Match
+from toys import Aim, Match, Sprite
 
 from outrider import UsageError
 from outrider.config.keys import values_of
@@ -14,6 +14,7 @@ from outrider.experiment.draft import draft_resumed
 from outrider.experiment.machine import Machine
 from outrider.system.machine import RankInfo
 
+SERVER = Machine(64, 10**11, gpus=2, gpu_memory=lambda _: 10**10)
 LAPTOP = Machine(cpus=4, memory=16 * 10**9)
 
 
@@ -39,8 +40,8 @@ def test_a_plan_is_frozen_and_holds_its_notices_unprinted(capsys):
     [
         (LAPTOP, {}, ("cpu", 4, 1)),
         (LAPTOP, {"workers": 2}, ("cpu", 2, 2)),
-        (Machine(8, 10**10, has_mps=True), {}, ("mps", 8, 1)),
-        (Machine(64, 10**11, gpus=2, gpu_memory=lambda _: 10**10), {}, ("cuda", 16, 1)),
+        (Machine(8, 10**10, has_mps=True), {"network.hidden": "256"}, ("mps", 8, 1)),
+        (SERVER, {"network.hidden": "256"}, ("cuda", 16, 1)),
         (
             Machine(8, 10**10, rank=RankInfo(0, size=8, local_rank=0, local_size=4)),
             {},
@@ -51,6 +52,26 @@ def test_a_plan_is_frozen_and_holds_its_notices_unprinted(capsys):
 def test_the_device_threads_and_workers_follow_the_machine(machine, settings, chosen):
     config = plan(Match, machine=machine, **settings).config
     assert (config.run.device, config.run.threads, config.parallel.workers) == chosen
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "device"),
+    [
+        (Match, {}, "cpu"),
+        ("MiniGrid-Empty-5x5-v0", {"memory": "gru"}, "cpu"),
+        (Sprite, {"speed.kernels": True}, "cpu"),
+        (Sprite, {}, "cuda"),
+        (Match, {"num_envs": 512}, "cuda"),
+        (Aim, {"policy.deviation": "gsde"}, "cuda"),
+        (Match, {"speed.bfloat16": True}, "cuda"),
+        (Match, {"device": "cuda"}, "cuda"),
+    ],
+)
+def test_a_gpu_is_passed_over_where_kernels_are_quicker(env, settings, device):
+    planned = plan(env, machine=SERVER, **settings)
+    assert planned.config.run.device == device
+    assert planned.config.speed.cuda_graphs == (device == "cuda") != planned.config.speed.kernels
+    assert any("--device cuda" in each.text for each in planned.notices) == (device == "cpu")
 
 
 def test_workers_that_cost_speed_are_pointed_out():

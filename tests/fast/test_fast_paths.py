@@ -3,25 +3,22 @@
 import subprocess
 import sys
 import tomllib
-from functools import cache
 from pathlib import Path
 
 import pytest
 import tomli_w
 import torch
-from helpers import assert_same_run, experience_of, plan, train, trainer_for, untimed
+from helpers import experience_of, plan, train, trainer_for, untimed
 from torch import nn
-from toys import Aim, Masked, Match, Sprite
+from toys import Aim, Masked, Sprite
 
 import outrider
-from outrider.fast import gpu
-from outrider.fast.torch_engine import Bfloat16Trunk, FastTorchEngine
+from outrider.fast.torch_engine import Bfloat16Trunk
 from outrider.learn.phase import TorchEpoch
 from outrider.nets.actor_critic import Trunk
 from outrider.settings.learning import NetworkSettings
 
 PLAIN = {"fast_paths": False, "slice_size": 4096}
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def gradients(env, speed, **settings):
@@ -55,49 +52,6 @@ def test_sharing_and_slicing_change_no_gradient(env, settings):
     assert_near(gradients(env, fast, **settings), gradients(env, PLAIN, **settings))
 
 
-@pytest.fixture
-def compiled_as_on_a_gpu(monkeypatch):
-    """From the call on, a CPU's torch engine compiles, with this in the place of torch.compile."""
-
-    class Compiling(FastTorchEngine):
-        def __init__(self, config, spaces, say):
-            super().__init__(config, spaces, say)
-            self.compiler = gpu.Compiler(False, cache(say))
-
-    def use(compile):
-        monkeypatch.setattr(torch, "compile", compile)
-        monkeypatch.setattr("outrider.fast.choice.FastTorchEngine", Compiling)
-
-    return use
-
-
-def test_a_gpus_compiled_functions_give_the_eager_run_bit_for_bit(compiled_as_on_a_gpu):
-    settings = {"bonus": "rnd", "memory": "lstm", "network.sequence_length": 2, "total_steps": 128}
-    eager = train(Masked, "eager", speed={"kernels": False}, **settings)
-    compiled_as_on_a_gpu(lambda graph, mode, **_: graph)
-    compiled = train(Masked, "compiled", speed={"kernels": False}, **settings)
-    assert "without compilation" not in (compiled.dir / "console.log").read_text()
-    assert_same_run(compiled, eager)
-
-
-def test_the_gpus_compiler_builds_each_function_once_and_its_failure_is_caught(
-    compiled_as_on_a_gpu, capsys
-):
-    graphs, real = [], torch.compile
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        if len(graphs) > 1:
-            raise RuntimeError("no triton")
-        return graph
-
-    compiled_as_on_a_gpu(lambda graph, mode, **more: real(graph, backend=backend, **more))
-    with trainer_for(Match, speed={"kernels": False}) as trainer:
-        trainer.update(0, 64)
-    assert len(graphs) == 2  # the acting step, and the gradient
-    assert capsys.readouterr().out.count("Running without compilation") == 1
-
-
 WITHOUT_THE_FOLDER = """import sys, outrider
 sys.modules["outrider.fast"] = None
 outrider.evaluate(outrider.train(config="plain.toml", run_dir="plain", quiet=True), 1)"""
@@ -113,9 +67,9 @@ def test_without_the_folder_a_run_is_the_same_but_for_rounding(env):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["compile", "bfloat16"])
+@pytest.mark.parametrize("name", ["cuda_graphs", "bfloat16"])
 def test_a_gpus_setting_is_refused_on_a_cpu(name):
-    with pytest.raises(outrider.UsageError, match="it needs a GPU"):
+    with pytest.raises(outrider.UsageError, match=r"needs (a GPU|--device cuda)"):
         plan(Aim, device="cpu", speed={name: True})
 
 
@@ -128,18 +82,3 @@ def test_a_bfloat16_trunk_gives_nearly_the_same_floats():
     plain, short = (kind(encoder, 8, NetworkSettings()) for kind in (Trunk, Bfloat16Trunk))
     exact, rounded = plain.encode({"x": features}), short.encode({"x": features})
     assert rounded.dtype == torch.float32 and 0 < (rounded - exact).abs().max() < 0.05
-
-
-@needs_cuda
-@pytest.mark.parametrize("settings", [{"bonus": "count"}, {"memory": "lstm"}])
-def test_cuda_gives_the_cpus_gradients(settings, monkeypatch):
-    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
-    assert_near(*(gradients(Sprite, {}, device=each, **settings) for each in ("cuda", "cpu")))
-
-
-@needs_cuda
-@pytest.mark.parametrize("speed", [{}, {"cuda_graphs": True}, {"bfloat16": True}])
-def test_a_cuda_run_resumes_on_the_cpu(speed):
-    run = train(Sprite, device="cuda", speed=speed, callback=lambda _: False)
-    assert "without compilation" not in (run.dir / "console.log").read_text()
-    assert outrider.resume(run, device="cpu", quiet=True).summary["steps"] == 192

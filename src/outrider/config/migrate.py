@@ -28,6 +28,7 @@ REMOVED = (
     "env.own_generators",
     "env.patience",
     "rollout.first_observations",
+    "speed.compile",
     "speed.compile_after",
     "speed.distinct_observations",
     "speed.onednn",

@@ -117,6 +117,6 @@ def obstacle_to_tensors(task: Task) -> str | None:
             "uint8": dtype in ("torch.uint8", "torch.bool"),
             "int32": "int" in str(dtype) and field.kind == "category" and not field.starts,
         }
-        if not is_exact[field.dtype.name]:
+        if not is_exact.get(field.dtype.name):
             return f"{field.title} has to be converted"
     return None

@@ -12,7 +12,6 @@ from torch import nn
 
 from outrider.callbacks import Callback, is_callback
 from outrider.config.code import Code
-from outrider.config.keys import replace
 from outrider.config.schema import Config
 from outrider.envs.envpool_direct import on_one_cpu
 from outrider.envs.vector import VectorEnv
@@ -51,18 +50,13 @@ PARAMETERS = ("observation_space", "action_space", "features")  # a user's class
 MAX_HEAD_START = 4096  # steps. Episodes that never end would otherwise delay a long run's start
 
 
-def build_engine(config: Config, spaces: Spaces, say: Callable[[str], None] = print) -> Engine:
-    """Return the engine that [speed] asks for. `say` is told if compiling fails."""
+def build_engine(config: Config, spaces: Spaces) -> Engine:
+    """Return the engine that [speed] asks for."""
     if not config.speed.fast_paths:
         return TorchEngine(resolved(config.speed.slice_size))
     from outrider.fast.choice import fast_engine
 
-    return fast_engine(config, spaces, say)
-
-
-def build_evaluation_engine(config: Config, spaces: Spaces) -> Engine:
-    """Return the engine without compilation, which takes longer than an evaluation does."""
-    return build_engine(replace(config, {"speed.compile": False}), spaces)
+    return fast_engine(config, spaces)
 
 
 def build_trainer(
@@ -73,7 +67,7 @@ def build_trainer(
         from outrider.fast.choice import describe_engine
 
         say(describe_engine(config, spaces))
-    engine = build_engine(config, spaces, say)
+    engine = build_engine(config, spaces)
     network = build_network(config, spaces, code, engine)
     bonus, extra_loss = build_bonus(config, spaces, code, engine), None
     if update.extra_loss:
@@ -86,7 +80,7 @@ def build_trainer(
         magnet = build_network(config, spaces, code, engine)
         streams = [MagnetStream(config.reward, network, magnet, pull, engine.slice_size)]
     if bonus is not None:
-        streams.append(_bonus_stream(config, bonus))
+        streams.append(bonus_stream := _bonus_stream(config, bonus))
     if config.env.cost_limit is not None:
         streams.append(CostStream(config.env.cost_limit, config.reward.gamma))
     critic = engine.critic(network)
@@ -107,9 +101,16 @@ def build_trainer(
         rate, loss = config.bonus.learning_rate, BonusLoss(bonus)
         optimizer = builder.optimizer("bonus", [*bonus.parameters()], "bonus_", rate)
         shares = MinibatchShares(size, config.bonus.share, engine.slice_size, rng)
-        phase = partial(Phase, "bonus/", loss, [optimizer], shares, epochs, make_epoch=engine.epoch)
-        # A bonus that is over scores no rollout, and its loss relies on that score.
-        phases.append(phase(is_idle=lambda: streams[1].is_over))
+        bonus_phase = Phase(
+            "bonus/",
+            loss,
+            [optimizer],
+            shares,
+            epochs,
+            make_epoch=engine.epoch,
+            is_idle=lambda: bonus_stream.is_over,  # it then scores no rollout, which its loss needs
+        )
+        phases.append(bonus_phase)
 
     actor = engine.actor(network, Seeds(config.run.seed, Purpose.TRAINING, worker).generator())
     add_ons = {"bonus": bonus, "extra_loss": extra_loss}
@@ -129,7 +130,7 @@ def build_trainer(
         optimizers = [
             optimizer for name, optimizer in builder.optimizers.items() if name != "bonus"
         ]
-        add_imitation(trainer, config, optimizers)
+        add_imitation(trainer, config, optimizers, engine)
     return trainer
 
 

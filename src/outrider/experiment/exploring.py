@@ -6,6 +6,7 @@ from outrider.config.schema import Config
 from outrider.envs.task import Task
 from outrider.explore.imitation.phase import Imitation
 from outrider.explore.imitation.replay_buffer import ReplayBuffer
+from outrider.learn.engine import Engine
 from outrider.learn.optimizer import Optimizer
 from outrider.rollout.frames import FrameBuffer
 from outrider.settings.exploring import WEIGHT
@@ -60,7 +61,9 @@ def conflicts_of_scouting(config: Config, task: Task) -> Iterator[str]:
         )
 
 
-def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Optimizer]) -> Imitation:
+def add_imitation(
+    trainer: Trainer, config: Config, optimizers: Sequence[Optimizer], engine: Engine
+) -> None:
     own, network, spaces = config.imitation, trainer.network, trainer.collector.envs.spaces
     stream = trainer.streams["reward"]
     returns = stream.gamma, stream.clip
@@ -74,6 +77,6 @@ def add_imitation(trainer: Trainer, config: Config, optimizers: Sequence[Optimiz
         FrameBuffer(spaces.stored_fields, spaces.frame_stack, own.batch_size, network.device),
         resolved(config.network.sequence_length),
         trainer.rng,
+        engine.epoch,
     )
     trainer.phases = [*trainer.phases, trainer.imitation]
-    return trainer.imitation

@@ -55,6 +55,11 @@ def make_plan(
         )
     refuse_too_large(config, task, machine)
     told = [*_notices(config, task, processes), *map(Notice, draft.notes)]
+    was_free = draft.config.run.device == "auto" and not task.capabilities.device
+    if was_free and (gpu := machine.device("auto")) != config.run.device:
+        told.append(
+            Notice(f"So small a network is quicker on the CPU. --device {gpu} uses the GPU.")
+        )
     warnings = *draft.warnings, *warnings, *_slow_workers(config)
     told += [Notice(text, is_warning=True) for text in warnings]
     return Plan(config, task, code, processes, tuple(told))

@@ -49,12 +49,13 @@ def resolve(config: Config, task: Task, machine: Machine) -> Config:
     """Return the config with each `auto` chosen. Raise if its settings conflict."""
     spaces, workers = task.spaces(), _workers(config, machine)
     threads = min(max(machine.cpus // machine.local_workers(workers), 1), MAX_THREADS)
-    here = {"run.device": _device(config.run.device, task, machine), "env.backend": task.backend}
-    config = fill(replace(config, here), {"run.threads": threads, "parallel.workers": workers})
+    config = replace(config, {"env.backend": task.backend})
+    config = fill(config, {"run.threads": threads, "parallel.workers": workers})
     config = fill(config, {"network.encoder": encoder_for(spaces.fields)})
     config = fill(config, {"env.critic_keys": spaces.critic_keys})
     config = fill(config, {"env.action_scale": spaces.action_scale or "auto"})
     config = replace(fill(config, _for_encoder(config, spaces)), _batches(config))
+    config = replace(config, {"run.device": _device(config, task, machine)})
     config = fill(config, {"env.processes": 0} if config.scout.steps else {})
     config = fill(config, exploring.imitation_for_bonus(config, task))
     conflicts = *_conflicts(config, spaces), *config.update.conflicts(spaces)
@@ -70,7 +71,9 @@ def resolve(config: Config, task: Task, machine: Machine) -> Config:
 
 def choose_speed(config: Config, spaces: Spaces) -> Config:
     """Settle what is left at auto under [speed], for this machine."""
-    config = fill(config, {"speed.slice_size": _for_encoder(config, spaces)["speed.slice_size"]})
+    has_pictures = any(map(is_picture, spaces.fields))
+    on_cpu = 128 if config.network.encoder == "impala" else 256 if has_pictures else 4096
+    config = fill(config, {"speed.slice_size": on_cpu if config.run.device == "cpu" else 8192})
     if config.speed.fast_paths:
         from outrider.fast.choice import resolve_speed
 
@@ -78,11 +81,15 @@ def choose_speed(config: Config, spaces: Spaces) -> Config:
     return config
 
 
-def _device(asked: str, task: Task, machine: Machine) -> str:
+def _device(config: Config, task: Task, machine: Machine) -> str:
     """Choose the device: a simulator's own, with cuda:0 as cuda so that workers take turns."""
-    own = task.capabilities.device
+    asked, own = config.run.device, task.capabilities.device
     if asked == "auto" and own and kind_of(own) in DEVICES:
         return own if kind_of(own) == "cuda" and own != "cuda:0" else kind_of(own)
+    if asked == "auto" and config.speed.fast_paths:
+        from outrider.fast.choice import prefers_cpu
+
+        asked = "cpu" if prefers_cpu(config, task.spaces()) else asked
     return machine.device(asked)
 
 
@@ -98,13 +105,10 @@ def _workers(config: Config, machine: Machine) -> int:
 
 
 def _for_encoder(config: Config, spaces: Spaces) -> Values:
-    encoder, has_pictures = config.network.encoder, any(map(is_picture, spaces.fields))
-    own = config.update.choose(config.network, spaces)
-    slice_size = 128 if encoder == "impala" else 256 if has_pictures else 4096
+    encoder, own = config.network.encoder, config.update.choose(config.network, spaces)
     return {
         "network.hidden": HIDDEN.get(encoder, ()),
         "network.activation": "tanh" if encoder == "mlp" else "relu",
-        "speed.slice_size": slice_size if config.run.device == "cpu" else 8192,
         **{f"{config.algo}.{key}": value for key, value in own.items()},
     }
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.backends import cudnn
 
 from outrider.config.schema import Config
 from outrider.envs.task import Task
@@ -27,18 +28,21 @@ BUILT_IN = ("auto", "none", *BONUSES)  # these leave torch no network
 def torch_fitted_to(config: Config) -> Iterator[None]:
     """Set torch's process-wide state for a run, and put the caller's back afterwards."""
     threads_before, was_flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
+    was_deterministic = cudnn.deterministic
     widest = max(resolved(config.network.hidden), default=0)
     is_tiny = config.network.encoder == "mlp" and widest < 256
     has_large_bonus = config.network.encoder == "nature" and config.bonus.name not in BUILT_IN
     is_tiny |= bool(config.speed.kernels) and not has_large_bonus  # torch has little left to do
     keep_freed_memory()
     torch.set_flush_denormal(True)  # dead units breed denormals, which are many times slower
+    cudnn.deterministic = True  # or a GPU's convolutions would not repeat a run
     torch.set_num_threads(1 if is_tiny else resolved(config.run.threads))
     try:
         with own_globals(Seeds(config.run.seed, Purpose.WEIGHTS).integer()), torch.enable_grad():
             yield
     finally:
         torch.set_flush_denormal(was_flushing)
+        cudnn.deterministic = was_deterministic
         torch.set_num_threads(threads_before)
 
 

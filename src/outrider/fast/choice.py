@@ -1,13 +1,26 @@
 """Choosing a run's engine. numba is slow to import, so that happens only once it is chosen."""
 
-from collections.abc import Callable
-
 from outrider.config.keys import fill
 from outrider.config.schema import Config
 from outrider.errors import UsageError
 from outrider.fast.torch_engine import FastTorchEngine
+from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 from outrider.system.devices import kind_of
+from outrider.system.references import is_reference
+
+# Up to these sizes, kernels take less time than a GPU does to launch its own.
+SMALL_WIDTH, SMALL_ROLLOUT = 128, 4096
+
+
+def prefers_cpu(config: Config, spaces: Spaces) -> bool:
+    """Return whether `--device auto` should pass over a GPU."""
+    speed = config.speed
+    if speed.kernels is not None or speed.cuda_graphs or speed.bfloat16:
+        return bool(speed.kernels)
+    is_narrow = max(resolved(config.network.hidden), default=0) <= SMALL_WIDTH
+    is_small = is_narrow and config.rollout_size <= SMALL_ROLLOUT and not spaces.has("image")
+    return is_small and not obstacle_to_kernels(config, spaces)
 
 
 def resolve_speed(config: Config, spaces: Spaces) -> Config:
@@ -15,18 +28,22 @@ def resolve_speed(config: Config, spaces: Spaces) -> Config:
     speed, obstacle = config.speed, obstacle_to_kernels(config, spaces)
     if speed.kernels and obstacle:
         raise UsageError(f"kernels do not serve {obstacle}. Use --speed.kernels auto.")
-    if speed.cuda_graphs and (kind_of(config.run.device) != "cuda" or speed.compile is False):
-        raise UsageError("speed.cuda_graphs needs --device cuda and --speed.compile true.")
-    return fill(config, {"speed.kernels": not obstacle, "speed.compile": speed.cuda_graphs})
+    is_cuda = kind_of(config.run.device) == "cuda"
+    if speed.cuda_graphs and not is_cuda:
+        raise UsageError("speed.cuda_graphs needs --device cuda.")
+    # A graph would freeze whatever a user's Python decides anew at each call.
+    is_built_in = config.algo in ("ppo", "vpg") and not is_reference(config.network.encoder)
+    graphs = is_cuda and is_built_in and not config.update.runs_users_code()
+    return fill(config, {"speed.kernels": not obstacle, "speed.cuda_graphs": graphs})
 
 
-def fast_engine(config: Config, spaces: Spaces, say: Callable[[str], None]) -> FastTorchEngine:
+def fast_engine(config: Config, spaces: Spaces) -> FastTorchEngine:
     """Return the engine that a resolved config asks for."""
     if config.speed.kernels:
         from outrider.fast.kernel_engine import KernelEngine
 
-        return KernelEngine(config, spaces, say)
-    return FastTorchEngine(config, spaces, say)
+        return KernelEngine(config, spaces)
+    return FastTorchEngine(config, spaces)
 
 
 def describe_engine(config: Config, spaces: Spaces) -> str:
@@ -46,7 +63,7 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
     has_others = any(field.kind != "image" for field in spaces.stored_fields)
     encoders = ("grid", "nature") if images else ("mlp",)
     obstacles = {
-        "a GPU": config.run.device != "cpu",
+        "a GPU": config.run.device not in ("cpu", "auto"),
         f"the algorithm {config.algo}": config.algo not in ("ppo", "vpg"),
         f"the encoder {network.encoder}": network.encoder not in encoders,
         "several policies": spaces.agents and any(spaces.agents.policies(config.agents.sharing)),

@@ -30,8 +30,8 @@ from outrider.types import Array
 class KernelEngine(FastTorchEngine):
     """Serves the runs in which `choice.obstacle_to_kernels` finds no obstacle."""
 
-    def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
-        super().__init__(config, spaces, say)
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
         self.team = Team(min(resolved(config.run.threads), usable_cpus()))
         self.variants[RobustNormalizer] = NumpyNormalizer
         if all(is_picture(frame) for frame in spaces.frames if frame.kind == "image"):
@@ -47,12 +47,12 @@ class KernelEngine(FastTorchEngine):
     def critic(self, network: ActorCritic) -> Critic:
         return KernelCritic(network, self.spaces, self.team)
 
-    def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
+    def epoch(self, phase: Phase[Any]) -> Epoch:
         if type(phase.loss) in LOGGED_TERMS:
             return KernelEpoch(phase, self.spaces, self.team)
         if isinstance(phase.loss, BonusLoss) and isinstance(phase.loss.bonus, KernelRND):
             return RNDEpoch(phase, phase.loss.bonus)
-        return super().epoch(phase, reads)
+        return super().epoch(phase)
 
     def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
         self.team.run_all(jobs)

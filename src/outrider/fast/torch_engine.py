@@ -1,7 +1,5 @@
-"""The torch engine with its fast paths: compilation on a GPU, and no repeated work on a CPU."""
+"""The torch engine with its fast paths: CUDA graphs on a GPU, and no repeated work on a CPU."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,9 +7,9 @@ import torch
 from torch import Tensor
 
 from outrider.config.schema import Config
-from outrider.fast import distinct, gpu
+from outrider.fast import distinct, graphs
 from outrider.learn.engine import TorchEngine
-from outrider.learn.minibatches import Minibatches
+from outrider.learn.minibatches import Minibatches, MinibatchShares
 from outrider.learn.phase import Epoch, Phase
 from outrider.nets.actor_critic import ActorCritic, Trunk
 from outrider.nets.layers import Tensors
@@ -24,14 +22,12 @@ T = TypeVar("T")
 
 
 class FastTorchEngine(TorchEngine):
-    """Torch for what the kernels do not serve. `say` is told if compiling fails."""
+    """Torch for what the kernels do not serve."""
 
-    def __init__(self, config: Config, spaces: Spaces, say: Callable[[str], None]) -> None:
+    def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(resolved(config.speed.slice_size))
         self.spaces, self.variants = spaces, _variants(config)
-        self.compiler: gpu.Compiler | None = None
-        if config.speed.compile and config.run.device != "cpu":
-            self.compiler = gpu.Compiler(config.speed.cuda_graphs, cache(say))
+        self.uses_graphs = bool(config.speed.cuda_graphs)
 
     def variant(self, plain: type[T]) -> type[T]:
         return self.variants.get(plain, plain)
@@ -39,13 +35,14 @@ class FastTorchEngine(TorchEngine):
     def actor(
         self, network: ActorCritic, rng: np.random.Generator, greedy: bool = False
     ) -> NetworkActor:
-        if self.compiler:
-            return gpu.CompiledActor(network, rng, greedy, self.compiler)
+        if self.uses_graphs:
+            return graphs.GraphedActor(network, rng, greedy)
         return super().actor(network, rng, greedy)
 
-    def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
-        if self.compiler and isinstance(phase.minibatches, Minibatches):  # others vary in shape
-            return gpu.CompiledEpoch(phase, reads, self.compiler)
+    def epoch(self, phase: Phase[Any]) -> Epoch:
+        # A bonus's batches are step numbers on the host, which a graph would not read again.
+        if self.uses_graphs and not isinstance(phase.minibatches, MinibatchShares):
+            return graphs.GraphedEpoch(phase)
         return super().epoch(phase)
 
 

@@ -63,11 +63,9 @@ class PhaseBuilder:
         if settings.bound_coef and (head := self.network.policy_head.numbers) is not None:
             self.extra_losses["bound_loss"] = BoundPenalty(head, settings.bound_coef)
         self._actor_parameters = self.network.actor_parameters()
-        self._modules = nn.ModuleList([self.network])  # all that a loss may run
         if extra_loss is not None:
             self.extra_losses["extra_loss"] = extra_loss
             self._actor_parameters += extra_loss.parameters()
-            self._modules.append(extra_loss)
 
     def phase(
         self,
@@ -83,8 +81,6 @@ class PhaseBuilder:
 
         Make all optimisers first: each moves its weights, and an engine may note where they are.
         """
-        reads: list[Tensor] = [*self._modules.parameters(), *self._modules.buffers()]
-        reads += [schedule.value for schedule in self.schedules.values()]
         return Phase(
             prefix,
             loss,
@@ -94,7 +90,7 @@ class PhaseBuilder:
             reestimate=self._reestimate,
             target_kl=target_kl,
             on_end=partial(self._adapt_rate, desired_kl) if desired_kl else None,
-            make_epoch=partial(self._engine.epoch, reads=reads),
+            make_epoch=self._engine.epoch,
             is_paced=True,
             run_all=self._engine.run_all,
         )

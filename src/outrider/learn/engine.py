@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from torch import Tensor
 
 from outrider.learn.advantages import Critic, TorchCritic
 from outrider.learn.optimizer import in_turn
@@ -35,8 +34,8 @@ class Engine(Protocol):
     def critic(self, network: ActorCritic) -> Critic:
         """Return what computes the network's values."""
 
-    def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
-        """Return what runs an epoch of the phase, whose loss `reads` these besides its batch."""
+    def epoch(self, phase: Phase[Any]) -> Epoch:
+        """Return what runs an epoch of the phase."""
 
     def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:
         """Run functions that share nothing, in any order or side by side."""
@@ -59,7 +58,7 @@ class TorchEngine:
     def critic(self, network: ActorCritic) -> Critic:
         return TorchCritic(network, self.slice_size)
 
-    def epoch(self, phase: Phase[Any], reads: Sequence[Tensor] = ()) -> Epoch:
+    def epoch(self, phase: Phase[Any]) -> Epoch:
         return TorchEpoch(phase)
 
     def run_all(self, jobs: Sequence[Callable[[], None]]) -> None:

@@ -43,7 +43,7 @@ class Stream(Stateful, Synchronized):
 
     @property
     def is_over(self) -> bool:
-        """Whether it counts no more, unless the run is extended."""
+        """Whether its weight is 0 for the rest of the budget."""
         return False
 
     @property

@@ -120,9 +120,10 @@ class Rollout:
             ids = self.observation_ids[chosen]
             _, first, places = np.unique(ids, return_index=True, return_inverse=True)
             chosen, rows = np.resize(chosen[first], pad(len(first))), self.to_device(places)
-        starts = self.to_device(self.starts.ravel()[steps])
-        carry = self.carries.flatten(0, 1).index_select(0, self.to_device(steps[0]))
-        return Inputs(self.observations(chosen), starts, carry, rows)
+        own = self.stacks[:-1].reshape(self.size, -1)[chosen]
+        stacks, starts, firsts = self.pool.send(own, self.starts.ravel()[steps], steps[0])
+        carry = self.carries.flatten(0, 1).index_select(0, firsts)
+        return Inputs(self.pool.stacked(stacks), starts, carry, rows)
 
     def to_device(self, array: Array) -> Tensor:
         """Return an array as a tensor on the training device."""

@@ -41,7 +41,8 @@ class RunSettings(v.Section):
     device: Annotated[
         Device, Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL, Trait.COMMON
     ] = "auto"
-    """cpu, cuda, cuda:N or mps. auto is a torch simulator's own, or else a GPU if there is one."""
+    """cpu, cuda, cuda:N or mps. auto is a torch simulator's own, or else any GPU, unless the
+    network is small enough to be quicker on the CPU."""
     threads: Annotated[
         v.OrAuto[v.Size], Short(), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.LOCAL
     ] = None
@@ -110,12 +111,10 @@ class SpeedSettings(v.Section):
     """false turns every fast path off, leaving plain torch: the same method, more slowly."""
     kernels: FastPath = None
     """Act and learn in compiled code in the place of torch. auto does wherever they serve."""
-    compile: Annotated[FastPath, GPU] = None
-    """Compile torch's operations on a GPU. auto does with cuda_graphs."""
     slice_size: Tuning[v.OrAuto[v.Count]] = None
     """To save memory, a minibatch is computed in slices of at most this many steps."""
-    cuda_graphs: Annotated[Tuning[bool], FAST] = False
-    """Replay the compiled gradient as a CUDA graph."""
+    cuda_graphs: FastPath = None
+    """Replay acting and learning as CUDA graphs. auto does, unless they run code of your own."""
     bfloat16: Annotated[bool, FAST, GPU] = False
     """Run encoders in bfloat16 on a GPU. This one changes results beyond rounding."""
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -40,16 +41,11 @@ def upload(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:
     tensors = [torch.from_numpy(array) for array in arrays]
     if device.type == "cpu" or not tensors:
         return tensors
-    starts = np.cumsum(
-        [0, *(-(-tensor.nbytes // ALIGNMENT) * ALIGNMENT for tensor in tensors)]
-    ).tolist()
-
-    def parts(whole: Tensor) -> list[Tensor]:
-        places = zip(starts, tensors, strict=False)
-        return [whole[at : at + t.nbytes].view(t.dtype).view(t.shape) for at, t in places]
-
+    *starts, size = accumulate((-(-a.nbytes // ALIGNMENT) * ALIGNMENT for a in arrays), initial=0)
     # CUDA copies in the background only from pinned memory, which torch keeps until it is read.
-    packed = torch.empty(starts[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")
-    for part, tensor in zip(parts(packed), tensors, strict=True):
-        part.copy_(tensor)
-    return parts(packed.to(device, non_blocking=device.type != "mps"))  # MPS might read it freed
+    packed = torch.empty(size, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    for start, array in zip(starts, arrays, strict=True):
+        np.ndarray(array.shape, array.dtype, packed.numpy(), start)[...] = array
+    sent = packed.to(device, non_blocking=device.type != "mps")  # MPS might read it freed
+    places = zip(starts, tensors, strict=True)
+    return [sent[at : at + t.nbytes].view(t.dtype).view(t.shape) for at, t in places]

@@ -1,6 +1,6 @@
 """Self-imitation (Oh et al. 2018): a phase that imitates stored steps which beat the critic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from outrider.learn import losses
 from outrider.learn.advantages import Experience
 from outrider.learn.minibatches import Slices
 from outrider.learn.optimizer import Optimizer
-from outrider.learn.phase import Phase, TorchEpoch
+from outrider.learn.phase import Epoch, Phase, TorchEpoch
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
 from outrider.rollout.frames import FrameBuffer
@@ -48,8 +48,10 @@ class Imitation(Phase[ReplayBatch]):
         frame_buffer: FrameBuffer,  # for one minibatch at a time
         length: int,  # of a sequence
         rng: np.random.Generator,
+        make_epoch: Callable[[Phase[ReplayBatch]], Epoch],
     ) -> None:
-        super().__init__("imitation/", self._loss, optimizers, self._minibatches, epochs=1)
+        loss, minibatches = self._loss, self._minibatches
+        super().__init__("imitation/", loss, optimizers, minibatches, 1, make_epoch=make_epoch)
         self.settings, self.weight, self.network, self.buffer = settings, weight, network, buffer
         self.stream, self.frame_buffer, self.length, self.rng = stream, frame_buffer, length, rng
 
