@@ -1,7 +1,7 @@
 """Does Outrider work on this GPU, and how fast? Prints tables that are worth sending in.
 
-It compares short runs with the CPU's, kills and resumes a run, and races rsl_rl if that is
-installed. --device cpu and --device standin try the script itself, without a GPU.
+It compares short runs with the CPU's, kills and resumes a run, times both devices, and races rsl_rl
+if that is installed. --device cpu and --device standin try the script itself, without a GPU.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import time
 from functools import partial
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 import batched
 import gymnasium as gym
@@ -24,6 +25,7 @@ from workloads import print_table
 import outrider
 from outrider.envs.hover import Hover
 from outrider.runs.logs import read_rows
+from outrider.system.machine import usable_cpus
 
 COMPARED = ("train/policy_loss", "train/entropy", "train/value_mean", "train/grad_norm")
 TOLERANCE, COARSE = 0.02, 0.25  # relative. A GPU convolves in TF32; bfloat16 is coarser still
@@ -60,11 +62,19 @@ ON_CUDA = {
     "Batched, no CUDA graphs": (Hover, {"speed.cuda_graphs": False}),
     "Pictures, bfloat16": (Pictures, {"speed.bfloat16": True}),
 }
+TIMED = {
+    "CartPole, two layers of 128": ("CartPole-v1", {}),
+    "CartPole, with a GRU": ("CartPole-v1", {"memory": "gru"}),
+    "CartPole, three layers of 512": ("CartPole-v1", {"network.hidden": [512] * 3}),
+    "Pictures, `nature`": (Pictures, {}),
+    "Hover, 1,024 environments": (Hover, {"preset": "batched"}),
+}
+UNTIMED, UPDATES = 2, 12
 
 
 def train(env, device, run_dir, **settings):
     env = partial(Hover, device=device) if env is Hover else env
-    return outrider.train(env, device=device, run_dir=run_dir, **QUIET, **settings)
+    return outrider.train(env, device=device, run_dir=run_dir, **QUIET | settings)
 
 
 def difference(one, other):
@@ -99,6 +109,28 @@ def killed_and_resumed(device, folder):
 
 def long_run(device, run_dir):
     return train(Hover, device, run_dir, **LONGER, epochs=2, checkpoint_every=2048, resume="auto")
+
+
+def milliseconds(env, device, settings):
+    """The median time of a rollout and its update, without the simulator's."""
+    rows = []
+    settings = settings | {"threads": "auto", "total_steps": 10**8}
+    with tempfile.TemporaryDirectory() as folder:
+        train(
+            env,
+            device,
+            folder,
+            callback=lambda m: rows.append(m) or len(rows) < UPDATES,
+            **settings,
+        )
+    parts = "time/acting", "time/bonus", "time/update"
+    return round(1000 * median(sum(row[part] for part in parts) for row in rows[UNTIMED:]))
+
+
+def timings(device):
+    ways = ("cpu", {}), (device, {}), (device, {"speed.cuda_graphs": False})
+    for title, (env, settings) in TIMED.items():
+        yield title, *(milliseconds(env, where, settings | more) for where, more in ways)
 
 
 def main():
@@ -139,6 +171,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         print_table("Check; Result; Detail; Seconds", rows(folder))
     if not arguments.no_race and device != "standin":  # its speed means nothing
+        print_table(
+            f"Milliseconds an update; {usable_cpus()} CPUs; GPU; GPU without graphs",
+            timings(device),
+        )
         peers = sys.executable if importlib.util.find_spec("rsl_rl") else None
         print_table(batched.HEADINGS, batched.rows(peers, device, 1, [1]))
         print("" if peers else "For the comparison: pip install rsl-rl-lib")
