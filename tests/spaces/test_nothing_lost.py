@@ -1,13 +1,18 @@
 """With no option given, the agent reads all that it may read, and no more."""
 
+from contextlib import closing
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
 from helpers import assert_same_run, plan, train
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import Toy
+from vectors import TorchLadders
 
 import outrider
 from outrider.spaces.spaces import Spaces
@@ -138,6 +143,27 @@ def test_numbers_that_float32_can_hold_get_no_offset():
         return np.array([9.81, 1e12 * rng.random(), 100 + coin])
 
     assert field_of(spaces.Box(0, 1e12, (3,), np.float64), show).offset is None
+
+
+class Clocks(TorchLadders):
+    """Its first reading is late, in 64 bits."""
+
+    single_observation_space = spaces.Box(0, 1e10, (2,), np.float64)
+
+    def reset(self, **arguments):
+        seen, info = super().reset(**arguments)
+        return seen.double() + torch.tensor([1.7e9, 0]), info
+
+    def step(self, actions):
+        seen, *rest = super().step(actions)
+        return seen.double() + torch.tensor([1.7e9, 0]), *rest
+
+
+@pytest.mark.parametrize(("env", "offset"), [(TorchLadders, None), (Clocks, [1.7e9, 0])])
+def test_a_torch_simulator_is_calibrated_too(env, offset, capsys):
+    with closing(plan(partial(env, final=None)).task) as task:
+        np.testing.assert_equal(task.spaces().fields[0].offset, offset)
+    assert "cut short" not in capsys.readouterr().err
 
 
 def test_a_resume_reads_as_the_run_began():
