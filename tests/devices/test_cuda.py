@@ -8,7 +8,6 @@ import torch
 from agents.games import RockPaperScissors
 from gymnasium import spaces
 from helpers import assert_same_run, train, trainer_for, untimed
-from torch import nn
 from toys import Aim, Masked, Match, Noise, Sprite
 from vectors import KINDS
 
@@ -92,22 +91,17 @@ def test_a_graph_reads_new_arguments_and_keeps_old_results():
     assert [each.item() for each in results] == [1, 3, 9, 13] and calls == [1, 1, 2, 2]
 
 
-class Branching(nn.Module):
-    def __init__(self, observation_space):
-        super().__init__()
-        self.layer = nn.Linear(observation_space.shape[0], 8)
-
-    def forward(self, observations):
-        return self.layer(observations if observations.sum() > 0 else -observations)
+def test_a_function_that_waits_for_the_gpu_is_called_as_usual(recordings):
+    graphed = Graphed(lambda values: values * values.sum().item(), torch.device("cuda"))
+    assert [graphed(torch.tensor([n]).cuda()).item() for n in (2.0, 3.0)] == [4, 9]
+    assert recordings() == [False] and torch.randn(2, device="cuda").isfinite().all()
 
 
-def test_a_users_network_is_no_graph_unless_asked_nor_if_it_waits_for_the_gpu(recordings):
-    plain = train(Match, "plain", device="cuda", encoder=Branching)
+def test_neither_a_users_code_nor_an_evaluation_is_a_graph(recordings):
+    train(Match, "own", device="cuda", surrogate=lambda ratio, advantages, clip: ratio * advantages)
     assert not recordings()
-    asked = train(Match, device="cuda", encoder=Branching, speed={"cuda_graphs": True})
-    assert recordings() == [False, True, False]  # the gradient, the descent and acting
-    assert_same_run(asked, plain)
-    assert torch.randn(2, device="cuda").isfinite().all()
+    outrider.evaluate(train(Match, device="cuda", eval_every=64), 2)
+    assert recordings() == [True] * 3  # training's gradient, descent and acting
 
 
 def test_a_gradient_that_is_kept_from_another_stream_breaks_no_graph():

@@ -59,7 +59,8 @@ def test_the_device_threads_and_workers_follow_the_machine(machine, settings, ch
     [
         (Match, {}, "cpu"),
         ("MiniGrid-Empty-5x5-v0", {"memory": "gru"}, "cpu"),
-        (Sprite, {"speed.kernels": True}, "cpu"),
+        (Match, {"memory": "gru", "network.memory_size": 512}, "cuda"),
+        (Match, {"network.critic_hidden": "512"}, "cuda"),
         (Sprite, {}, "cuda"),
         (Match, {"num_envs": 512}, "cuda"),
         (Aim, {"policy.deviation": "gsde"}, "cuda"),
@@ -70,7 +71,6 @@ def test_the_device_threads_and_workers_follow_the_machine(machine, settings, ch
 def test_a_gpu_is_passed_over_where_kernels_are_quicker(env, settings, device):
     planned = plan(env, machine=SERVER, **settings)
     assert planned.config.run.device == device
-    assert planned.config.speed.cuda_graphs == (device == "cuda") != planned.config.speed.kernels
     assert any("--device cuda" in each.text for each in planned.notices) == (device == "cpu")
 
 
@@ -108,5 +108,7 @@ def test_what_suited_other_hardware_is_chosen_anew():
     assert (config.run.device, config.speed.slice_size) == ("cpu", None)
     config = resumed(stored=on_gpu, machine=Machine(4, 10**10, gpus=1)).config
     assert (config.run.device, config.speed.slice_size) == ("cuda", 8192)
+    config = resumed(stored={"speed.slice_size": 64}, machine=SERVER, device="auto").config
+    assert (config.run.device, config.speed.slice_size) == ("cpu", 64)
     config = resumed(machine=Machine(4, 10**10, rank=RankInfo(0, 2, 0, 2))).config
     assert (config.parallel.workers, config.run.threads) == (2, None)

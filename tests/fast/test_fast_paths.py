@@ -67,10 +67,9 @@ def test_without_the_folder_a_run_is_the_same_but_for_rounding(env):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["cuda_graphs", "bfloat16"])
-def test_a_gpus_setting_is_refused_on_a_cpu(name):
-    with pytest.raises(outrider.UsageError, match=r"needs (a GPU|--device cuda)"):
-        plan(Aim, device="cpu", speed={name: True})
+def test_bfloat16_is_refused_on_a_cpu():
+    with pytest.raises(outrider.UsageError, match="it needs a GPU"):
+        plan(Aim, device="cpu", speed={"bfloat16": True})
 
 
 def test_a_bfloat16_trunk_gives_nearly_the_same_floats():

@@ -33,8 +33,7 @@ def taken(monkeypatch):
 
 
 def test_a_gpu_is_named_by_its_number(taken):
-    config = plan(Match, device="CUDA:1").config
-    assert (config.run.device, config.speed.cuda_graphs) == ("cuda:1", True)
+    assert plan(Match, device="CUDA:1").config.run.device == "cuda:1"
     for name, message in [("cuda:2", "last GPU is cuda:1"), ("cuda:x", "cuda:N"), ("gpu", "cuda")]:
         with pytest.raises(UsageError, match=message):
             plan(Match, device=name)

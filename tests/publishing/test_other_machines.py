@@ -31,7 +31,7 @@ def test_fast_paths_are_chosen_anew_only_on_another_device():
     train("CartPole-v1", total_steps=64, speed=TUNED)
     assert SavedRun.open("run", "latest", False).config.speed.slice_size == 7
     own = Checkpoint.read(file := Path("run/checkpoints/latest.safetensors"))
-    on_gpu = {"run.device": "cuda", "speed.compile": True, "speed.cuda_graphs": True}
+    on_gpu = {"run.device": "cuda", "speed.compile": True, "speed.cuda_graphs": False}
     file.write_bytes(replace(own, settings=own.settings | on_gpu).encode())
     speed = SavedRun.open("run", "latest", False).config.speed
-    assert (speed.slice_size, speed.cuda_graphs) == (4096, False)
+    assert (speed.slice_size, speed.cuda_graphs) == (4096, True)

@@ -12,6 +12,7 @@ from torch import nn
 
 from outrider.callbacks import Callback, is_callback
 from outrider.config.code import Code
+from outrider.config.keys import replace
 from outrider.config.schema import Config
 from outrider.envs.envpool_direct import on_one_cpu
 from outrider.envs.vector import VectorEnv
@@ -57,6 +58,14 @@ def build_engine(config: Config, spaces: Spaces) -> Engine:
     from outrider.fast.choice import fast_engine
 
     return fast_engine(config, spaces)
+
+
+def build_evaluation_engine(config: Config, spaces: Spaces) -> Engine:
+    """Return the engine without CUDA graphs, of which each evaluation would make and free more.
+
+    Freeing a graph frees its stream's cuBLAS workspace, which one of training's may share.
+    """
+    return build_engine(replace(config, {"speed.cuda_graphs": False}), spaces)
 
 
 def build_trainer(

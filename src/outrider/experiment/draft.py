@@ -174,11 +174,10 @@ def draft_resumed(
         )
 
     named, device = {key for layer in given for key in layer.values}, before.run.device
-    if config.run.device == device and "run.device" not in named and not machine.has(device):
-        config = replace(config, {"run.device": machine.device("auto")})
-        warnings.append(
-            f"the run was on {device}, which is not here. Going on with {config.run.device}."
-        )
+    if config.run.device == "auto" or (config.run.device == device and "run.device" not in named):
+        config = replace(config, {"run.device": (here := machine.device("auto", device))})
+        if here != device:
+            warnings.append(f"the run was on {device}, which is not here. Going on with {here}.")
     anew = _outdated(config, before, machine)
     return Draft(replace(config, {k: anew[k] for k in anew if k not in named}), layers, warnings)
 

@@ -11,7 +11,7 @@ from outrider.evaluation.periodic import PeriodicEvaluation, Recorders
 from outrider.evaluation.placement import choose_placement
 from outrider.evaluation.rating import Ladder
 from outrider.evaluation.training_scores import TrainingScores
-from outrider.experiment.build import build_engine, build_network
+from outrider.experiment.build import build_evaluation_engine, build_network
 from outrider.experiment.plan import Plan
 from outrider.experiment.runner import Runner
 from outrider.runs.console import Console, describe_scores
@@ -41,7 +41,7 @@ def periodic_evaluation(
     # Asynchronous workers each have a vector of their own, so this process's is free.
     is_free = other_task or (plan.task.capabilities.is_vector and config.parallel.mode == "async")
     spaces = trainer.collector.envs.spaces
-    engine, ladder = build_engine(config, spaces), None
+    engine, ladder = build_evaluation_engine(config, spaces), None
     if config.agents.compete:
         ladder = Ladder(build_network(config, spaces, plan.code, engine))
     evaluator = Evaluator(

@@ -30,10 +30,10 @@ class Machine:
         kind, _, index = device.partition(":")
         return int(index or 0) < self.gpus if kind == "cuda" else kind != "mps" or self.has_mps
 
-    def device(self, name: str) -> str:
-        """Return the device that `run.device` stands for. Raise if it is absent."""
+    def device(self, name: str, stored: str = "cuda") -> str:
+        """Return the device for `run.device`, or raise. auto keeps a `stored` run where it was."""
         if name == "auto":
-            return next(filter(self.has, ("cuda", "mps", "cpu")))
+            return next(filter(self.has, (stored, "cuda", "mps", "cpu")))
         if self.has(name):
             return name
         remedy = "Use --device cpu"

@@ -55,8 +55,12 @@ def make_plan(
         )
     refuse_too_large(config, task, machine)
     told = [*_notices(config, task, processes), *map(Notice, draft.notes)]
-    was_free = draft.config.run.device == "auto" and not task.capabilities.device
-    if was_free and (gpu := machine.device("auto")) != config.run.device:
+    was_free = draft.config.run.device == "auto" and not draft.config.speed.kernels
+    if (
+        was_free
+        and not task.capabilities.device
+        and (gpu := machine.device("auto")) != config.run.device
+    ):
         told.append(
             Notice(f"So small a network is quicker on the CPU. --device {gpu} uses the GPU.")
         )

@@ -16,7 +16,7 @@ from outrider.config.sharing import laid_over
 from outrider.errors import UsageError, fitting_checkpoint
 from outrider.evaluation.evaluator import Evaluator
 from outrider.experiment.arguments import saved_at
-from outrider.experiment.build import build_bonus, build_engine, build_network
+from outrider.experiment.build import build_bonus, build_evaluation_engine, build_network
 from outrider.experiment.machine import Machine
 from outrider.experiment.request import Request
 from outrider.experiment.resolve import choose_speed
@@ -57,7 +57,8 @@ class SavedRun:
         path, own = _read(run, checkpoint, request)
         saved, asked = Layer.from_checkpoint(own.settings), merge(request.layers)
         machine = Machine.here()
-        device, before = machine.device(asked.run.device), merge([saved])
+        before = merge([saved])
+        device = machine.device(asked.run.device, before.run.device)
         here: Values = {"run.device": device, "env.processes": "auto"}
         here["run.threads"] = min(before.run.threads or 1, machine.cpus)
         if device != before.run.device:
@@ -126,7 +127,7 @@ class SavedRun:
     def _engine(self) -> Engine:
         """Return an engine in torch, since a few episodes would not repay compiling kernels."""
         in_torch = replace(self.config, {"speed.kernels": False})
-        return build_engine(in_torch, self.checkpoint.spaces)
+        return build_evaluation_engine(in_torch, self.checkpoint.spaces)
 
 
 def _read(run: PathLike | Agent, checkpoint: PathLike, request: Request) -> tuple[Path, Checkpoint]:

@@ -6,8 +6,6 @@ from outrider.errors import UsageError
 from outrider.fast.torch_engine import FastTorchEngine
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
-from outrider.system.devices import kind_of
-from outrider.system.references import is_reference
 
 # Up to these sizes, kernels take less time than a GPU does to launch its own.
 SMALL_WIDTH, SMALL_ROLLOUT = 128, 4096
@@ -15,26 +13,23 @@ SMALL_WIDTH, SMALL_ROLLOUT = 128, 4096
 
 def prefers_cpu(config: Config, spaces: Spaces) -> bool:
     """Return whether `--device auto` should pass over a GPU."""
-    speed = config.speed
-    if speed.kernels is not None or speed.cuda_graphs or speed.bfloat16:
+    speed, network = config.speed, config.network
+    if speed.kernels is not None or speed.bfloat16:
         return bool(speed.kernels)
-    is_narrow = max(resolved(config.network.hidden), default=0) <= SMALL_WIDTH
+    memory = 0 if network.memory == "none" else network.memory_size
+    is_narrow = (
+        max([memory, *resolved(network.hidden), *(network.critic_hidden or ())]) <= SMALL_WIDTH
+    )
     is_small = is_narrow and config.rollout_size <= SMALL_ROLLOUT and not spaces.has("image")
     return is_small and not obstacle_to_kernels(config, spaces)
 
 
 def resolve_speed(config: Config, spaces: Spaces) -> Config:
-    """Settle each `auto` under [speed], and refuse settings that cannot go together."""
+    """Settle `speed.kernels`, and refuse it where they do not serve."""
     speed, obstacle = config.speed, obstacle_to_kernels(config, spaces)
     if speed.kernels and obstacle:
         raise UsageError(f"kernels do not serve {obstacle}. Use --speed.kernels auto.")
-    is_cuda = kind_of(config.run.device) == "cuda"
-    if speed.cuda_graphs and not is_cuda:
-        raise UsageError("speed.cuda_graphs needs --device cuda.")
-    # A graph would freeze whatever a user's Python decides anew at each call.
-    is_built_in = config.algo in ("ppo", "vpg") and not is_reference(config.network.encoder)
-    graphs = is_cuda and is_built_in and not config.update.runs_users_code()
-    return fill(config, {"speed.kernels": not obstacle, "speed.cuda_graphs": graphs})
+    return fill(config, {"speed.kernels": not obstacle})
 
 
 def fast_engine(config: Config, spaces: Spaces) -> FastTorchEngine:

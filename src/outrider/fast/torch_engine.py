@@ -17,6 +17,8 @@ from outrider.nets.words import Vocabulary, WordEncoder
 from outrider.rollout.actors import NetworkActor
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
+from outrider.system.devices import kind_of
+from outrider.system.references import is_reference
 
 T = TypeVar("T")
 
@@ -27,7 +29,7 @@ class FastTorchEngine(TorchEngine):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(resolved(config.speed.slice_size))
         self.spaces, self.variants = spaces, _variants(config)
-        self.uses_graphs = bool(config.speed.cuda_graphs)
+        self.uses_graphs = _uses_graphs(config)
 
     def variant(self, plain: type[T]) -> type[T]:
         return self.variants.get(plain, plain)
@@ -50,6 +52,13 @@ class Bfloat16Trunk(Trunk):
     def encode(self, observations: Tensors) -> Tensor:
         with torch.autocast(next(iter(observations.values())).device.type, torch.bfloat16):
             return super().encode(observations).float()
+
+
+def _uses_graphs(config: Config) -> bool:
+    # A graph would freeze whatever a user's Python decides anew at each call.
+    is_built_in = config.algo in ("ppo", "vpg") and not is_reference(config.network.encoder)
+    is_wanted = config.speed.cuda_graphs and kind_of(config.run.device) == "cuda"
+    return is_wanted and is_built_in and not config.update.runs_users_code()
 
 
 def _variants(config: Config) -> dict[type, type]:

@@ -6,7 +6,7 @@ KL_FACTOR, LOWEST_RATE, HIGHEST_RATE = 1.5, 1e-5, 1e-2
 
 
 class Schedule:
-    """Holds its value in a tensor, so that compiled code follows it without compiling again."""
+    """Holds its value in a tensor, so that kernels and CUDA graphs follow it."""
 
     def __init__(self, start: float, shape: str, end: float, device: torch.device) -> None:
         self.start, self.shape, self.end = start, shape, end

@@ -113,8 +113,8 @@ class SpeedSettings(v.Section):
     """Act and learn in compiled code in the place of torch. auto does wherever they serve."""
     slice_size: Tuning[v.OrAuto[v.Count]] = None
     """To save memory, a minibatch is computed in slices of at most this many steps."""
-    cuda_graphs: FastPath = None
-    """Replay acting and learning as CUDA graphs. auto does, unless they run code of your own."""
+    cuda_graphs: Tuning[bool] = True
+    """On CUDA, replay acting and learning as graphs, unless they run code of your own."""
     bfloat16: Annotated[bool, FAST, GPU] = False
     """Run encoders in bfloat16 on a GPU. This one changes results beyond rounding."""
 
