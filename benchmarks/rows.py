@@ -58,9 +58,9 @@ def montezuma(steps, published="", **settings):
     return Row("pixels", MONTEZUMA, steps, published, seeds=1, settings=settings, limit=GAME_STEPS)
 
 
-def scouted(env, steps, published):
+def scouted(env, steps, published, seeds=1):
     settings = {"scout": 600 * K}
-    return Row("scouting", env, steps, published, seeds=1, settings=settings, limit=GAME_STEPS)
+    return Row("scouting", env, steps, published, seeds=seeds, settings=settings, limit=GAME_STEPS)
 
 
 MONTEZUMA, GAME_STEPS = "ALE/MontezumaRevenge-v5", 4500
@@ -88,7 +88,7 @@ ROWS = {
     "crafter": pixels("CrafterReward-v1", M, "PPO 4.6; Moon et al. 15.6", "score"),
     "carracing": pixels("CarRacing-v3", 1500 * K, "830 at 1.5M", stop_at_return=830),
     "montezuma": montezuma(5 * M, "RND 3,120 at 65M"),
-    "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames"),
+    "montezuma-scout": scouted(MONTEZUMA, 4 * M, "Go-Explore 43,763 at 10B frames", seeds=2),
     "privateeye-scout": scouted("ALE/PrivateEye-v5", 3 * M, "RND 8,666 at 492M"),
     "venture-scout": scouted("ALE/Venture-v5", 3 * M, "RND 1,859 at 492M"),
     "venture": game("ALE/Venture-v5", 5 * M),
