@@ -158,10 +158,10 @@ The result is the mean return of 100 episodes from an ordinary reset, with stick
 RND paper, an episode is truncated after 4,500 steps, since an agent may otherwise stand still.
 
 The method was tuned on all three games, so none is a held-out test. A result depends much on the
-path that the search happens to find. On Montezuma's Revenge, the first seed's path scores 4,600, but
-the agent does not learn its way past the first lasers. The second's scores 5,700, and the agent learns
-all of it. With the search and preset of 0.2.0, the two seeds scored 2,938 and 2,018.
-On Venture, the agent does not learn the long crossings of the hall.""",
+path that the search happens to find. On Montezuma's Revenge, the first seed's path scores 4,600,
+but the agent does not learn its way past the first lasers. The second's scores 5,700, and the agent
+learns all of it. With the search and preset of 0.2.0, the two seeds scored 2,938 and 2,018. On
+Venture, the agent does not learn the long crossings of the hall.""",
 }
 FULL_SCALE = """## RND at its published scale
 
