@@ -66,9 +66,12 @@ def tasks(draw):
 
     observation = draw(nested(CHOICES | NUMBERS | PICTURES | OTHERS))
     action = draw(nested(CHOICES | NUMBERS))
-    actions, kinds = Actions(action), {field.kind for field in Spaces(observation, action).fields}
+    actions, fields = Actions(action), Spaces(observation, action).fields
+    kinds = {field.kind for field in fields}
+    has_bytes = any(field.kind == "image" and field.dtype == np.uint8 for field in fields)
+    bonuses = [name for name in BONUSES if has_bytes or name != "patches"]
     chosen = {"algo": one("ppo", "vpg"), "memory": one("none", "gru", "lstm")}
-    chosen["bonus"] = "none" if kinds == {"text"} else one(*BONUSES)
+    chosen["bonus"] = "none" if kinds == {"text"} else one(*bonuses)
     chosen["encoder"] = one("auto", "mlp", "impala") if "image" in kinds else "auto"
     chosen["network"] = {"layer_norm": one(False, True)}
     chosen["reward"] = {"scaling": one("none", "sign", "running"), "normalize_values": one(0, 1)}
