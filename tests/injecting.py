@@ -83,8 +83,8 @@ FAULTS = [
     (
         "the update forgets the mask",
         "rollout/storage.py",
-        "Inputs(self.observations(chosen),",
-        "Inputs({k: v for k, v in self.observations(chosen).items() if k != 'action_mask'},",
+        "Inputs(self.pool.stacked(stacks),",
+        "Inputs({k: v for k, v in self.pool.stacked(stacks).items() if k != 'action_mask'},",
         "ratio_is_one",
     ),
     (
