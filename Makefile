@@ -43,7 +43,8 @@ soak: $(INSTALLED)
 	$(BIN)/python tests/killing.py 100
 
 gpu: .venv-gpu/installed
-	CUDA_VISIBLE_DEVICES=$${CUDA_VISIBLE_DEVICES:-0} .venv-gpu/bin/python -m pytest -q tests/devices/test_cuda.py
+	CUDA_VISIBLE_DEVICES=$${CUDA_VISIBLE_DEVICES:-0} .venv-gpu/bin/python -m pytest -q -k cuda \
+		tests/devices/test_cuda.py tests/fast/test_fast_paths.py
 	.venv-gpu/bin/python benchmarks/gpu.py $(ARGS)
 
 bench: .venv/popgym .venv-peers/installed

@@ -72,6 +72,13 @@ def test_bfloat16_is_refused_on_a_cpu():
         plan(Aim, device="cpu", speed={"bfloat16": True})
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="`make gpu` runs these")
+@pytest.mark.parametrize("settings", [{"bonus": "count"}, {"memory": "lstm"}])
+def test_cuda_gives_the_cpus_gradients(settings, monkeypatch):
+    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
+    assert_near(*(gradients(Sprite, {}, device=each, **settings) for each in ("cuda", "cpu")))
+
+
 def test_a_bfloat16_trunk_gives_nearly_the_same_floats():
     features, layer = torch.rand(5, 8), nn.Linear(8, 8)
 

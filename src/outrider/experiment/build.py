@@ -61,9 +61,10 @@ def build_engine(config: Config, spaces: Spaces) -> Engine:
 
 
 def build_evaluation_engine(config: Config, spaces: Spaces) -> Engine:
-    """Return the engine without CUDA graphs, of which each evaluation would make and free more.
+    """Return the engine without CUDA graphs.
 
-    Freeing a graph frees its stream's cuBLAS workspace, which one of training's may share.
+    Each evaluation would record a graph and then free it. That also frees cuBLAS's scratch memory,
+    which a graph of training may still be using.
     """
     return build_engine(replace(config, {"speed.cuda_graphs": False}), spaces)
 

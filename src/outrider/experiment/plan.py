@@ -55,15 +55,7 @@ def make_plan(
         )
     refuse_too_large(config, task, machine)
     told = [*_notices(config, task, processes), *map(Notice, draft.notes)]
-    was_free = draft.config.run.device == "auto" and not draft.config.speed.kernels
-    if (
-        was_free
-        and not task.capabilities.device
-        and (gpu := machine.device("auto")) != config.run.device
-    ):
-        told.append(
-            Notice(f"So small a network is quicker on the CPU. --device {gpu} uses the GPU.")
-        )
+    told += _unused_gpu(draft.config, config, task, machine)
     warnings = *draft.warnings, *warnings, *_slow_workers(config)
     told += [Notice(text, is_warning=True) for text in warnings]
     return Plan(config, task, code, processes, tuple(told))
@@ -87,6 +79,14 @@ def _notices(config: Config, task: Task, processes: int) -> Iterator[Notice]:
         yield Notice(f"Its scores come {describe_aids(config.aids)}, and are marked so.")
     yield from map(Notice, notices_of_id(task))
     yield from notices(task.spaces())
+
+
+def _unused_gpu(asked: Config, config: Config, task: Task, machine: Machine) -> Iterator[Notice]:
+    """Say why, if `--device auto` chose the CPU for the network's size."""
+    if asked.run.device != "auto" or asked.speed.kernels or task.capabilities.device:
+        return
+    if (gpu := machine.device("auto")) != config.run.device:
+        yield Notice(f"So small a network is quicker on the CPU. --device {gpu} uses the GPU.")
 
 
 def _slow_workers(config: Config) -> Iterator[str]:

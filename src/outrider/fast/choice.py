@@ -7,7 +7,7 @@ from outrider.fast.torch_engine import FastTorchEngine
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 
-# Up to these sizes, kernels take less time than a GPU does to launch its own.
+# Up to these sizes, an update on the CPU takes less time than sending its operations to a GPU.
 SMALL_WIDTH, SMALL_ROLLOUT = 128, 4096
 
 
@@ -17,11 +17,9 @@ def prefers_cpu(config: Config, spaces: Spaces) -> bool:
     if speed.kernels is not None or speed.bfloat16:
         return bool(speed.kernels)
     memory = 0 if network.memory == "none" else network.memory_size
-    is_narrow = (
-        max([memory, *resolved(network.hidden), *(network.critic_hidden or ())]) <= SMALL_WIDTH
-    )
-    is_small = is_narrow and config.rollout_size <= SMALL_ROLLOUT and not spaces.has("image")
-    return is_small and not obstacle_to_kernels(config, spaces)
+    widest = max([memory, *resolved(network.hidden), *(network.critic_hidden or ())])
+    is_small = widest <= SMALL_WIDTH and config.rollout_size <= SMALL_ROLLOUT
+    return is_small and not spaces.has("image") and not obstacle_to_kernels(config, spaces)
 
 
 def resolve_speed(config: Config, spaces: Spaces) -> Config:

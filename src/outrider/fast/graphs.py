@@ -36,7 +36,7 @@ class GraphedActor(NetworkActor):
 
 
 class GraphedEpoch(TorchEpoch[B]):
-    """The gradient and the descent are two graphs, since workers average the gradient between."""
+    """The gradient and the optimiser's step are separate graphs, so that workers can average."""
 
     def __init__(self, phase: Phase[B]) -> None:
         super().__init__(phase)

@@ -71,7 +71,7 @@ class Rollout:
 
     def observations(self, steps: Array | slice = slice(None)) -> Tensors:
         """Return s of these steps, as [steps, *shape] by field name, with channels first."""
-        return self.pool.observations(self.stacks[:-1].reshape(self.size, -1)[steps])
+        return self.pool.observations(self._acted_on[steps])
 
     def next_observations(self, steps: Array | slice = slice(None)) -> Tensors:
         """Return s' of these steps, which at an episode's end is its final observation."""
@@ -106,7 +106,7 @@ class Rollout:
     @cached_property
     def observation_ids(self) -> Array:
         """[T·N]: equal for two steps if they acted on equal observations."""
-        return _number_rows(self.stacks[:-1].reshape(self.size, -1))
+        return _number_rows(self._acted_on)
 
     def inputs(
         self, steps: Array, distinct: bool = False, pad: Callable[[int], int] = int
@@ -120,7 +120,7 @@ class Rollout:
             ids = self.observation_ids[chosen]
             _, first, places = np.unique(ids, return_index=True, return_inverse=True)
             chosen, rows = np.resize(chosen[first], pad(len(first))), self.to_device(places)
-        own = self.stacks[:-1].reshape(self.size, -1)[chosen]
+        own = self._acted_on[chosen]
         stacks, starts, firsts = self.pool.send(own, self.starts.ravel()[steps], steps[0])
         carry = self.carries.flatten(0, 1).index_select(0, firsts)
         return Inputs(self.pool.stacked(stacks), starts, carry, rows)
@@ -128,6 +128,11 @@ class Rollout:
     def to_device(self, array: Array) -> Tensor:
         """Return an array as a tensor on the training device."""
         return self.pool.send(array)[0]
+
+    @property
+    def _acted_on(self) -> Array:
+        """[T·N, frames]: the frame numbers of each step's observation."""
+        return self.stacks[:-1].reshape(self.size, -1)
 
 
 def _where(mask: Array, stacks: Array) -> Array:
