@@ -3,7 +3,7 @@
 from outrider.config.keys import fill
 from outrider.config.schema import Config
 from outrider.errors import UsageError
-from outrider.fast.torch_engine import FastTorchEngine
+from outrider.fast.torch_engine import SERVED_ALGORITHMS, FastTorchEngine
 from outrider.settings.values import resolved
 from outrider.spaces.spaces import Spaces
 
@@ -57,7 +57,7 @@ def obstacle_to_kernels(config: Config, spaces: Spaces) -> str | None:
     encoders = ("grid", "nature") if images else ("mlp",)
     obstacles = {
         "a GPU": config.run.device not in ("cpu", "auto"),
-        f"the algorithm {config.algo}": config.algo not in ("ppo", "vpg"),
+        f"the algorithm {config.algo}": config.algo not in SERVED_ALGORITHMS,
         f"the encoder {network.encoder}": network.encoder not in encoders,
         "several policies": spaces.agents and any(spaces.agents.policies(config.agents.sharing)),
         "images of floats": any(image.is_normalizable for image in images),

@@ -21,6 +21,7 @@ from outrider.system.devices import kind_of
 from outrider.system.references import is_reference
 
 T = TypeVar("T")
+SERVED_ALGORITHMS = ("ppo", "vpg")  # any other learns by plain autograd
 
 
 class FastTorchEngine(TorchEngine):
@@ -56,7 +57,7 @@ class Bfloat16Trunk(Trunk):
 
 def _uses_graphs(config: Config) -> bool:
     # A graph would freeze whatever a user's Python decides anew at each call.
-    is_built_in = config.algo in ("ppo", "vpg") and not is_reference(config.network.encoder)
+    is_built_in = config.algo in SERVED_ALGORITHMS and not is_reference(config.network.encoder)
     is_wanted = config.speed.cuda_graphs and kind_of(config.run.device) == "cuda"
     return is_wanted and is_built_in and not config.update.runs_users_code()
 
