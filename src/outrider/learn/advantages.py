@@ -11,6 +11,7 @@ from torch import Tensor
 
 from outrider.learn.cost import CostStream
 from outrider.learn.discount import LONG_GAMMA, TwoHorizons
+from outrider.learn.fading import FadingStream
 from outrider.learn.returns import generalized_advantages
 from outrider.learn.streams import Stream
 from outrider.nets.actor_critic import ActorCritic, Inputs
@@ -131,7 +132,12 @@ class AdvantageEstimator(Stateful, Synchronized):
             return own
 
         advantages, value_lambda = gae(self.reward.gae_lambda), self.reward.value_lambda
-        return advantages, values + (advantages if value_lambda is None else gae(value_lambda))
+        errors = advantages if value_lambda is None else gae(value_lambda)
+        # A critic that has seen few successes also values places that merely look like the goal.
+        # So the task's advantages then take the longer λ, which trusts the critic less.
+        if any(isinstance(s, FadingStream) and s.has_few_successes for s in self.streams):
+            advantages = np.where(np.equal(self.heads, 0), errors, advantages)
+        return advantages, values + errors
 
     def _pace(self, advantages: Array) -> float:
         """Slow down on a rollout in which far less is at stake than in recent ones.

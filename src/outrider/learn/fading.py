@@ -12,6 +12,7 @@ from outrider.types import Array, Metrics
 
 RAMP = 0.25  # the share of the run over which a bonus falls, before it ends
 SUCCESSES = 300  # after so many the bonus is gone. Each environment counts once a rollout.
+FEW = 20  # successes, from which a critic cannot yet tell where the reward is
 UNAIDED = 100  # a success before the bonus begins counts as so many
 WAIT, MAX_WAIT = 0.05, 32_768  # the share of the run before it begins, and the most steps
 
@@ -79,6 +80,10 @@ class FadingStream(BonusStream):
     @property
     def weight(self) -> float:
         return 0.0 if self._is_waiting else super().weight
+
+    @property
+    def has_few_successes(self) -> bool:
+        return 0 < self.successes < FEW
 
     @property
     def _is_waiting(self) -> bool:
