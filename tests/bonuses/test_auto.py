@@ -136,6 +136,22 @@ def test_the_critic_no_longer_fits_a_bonus_that_is_gone():
             assert (own.returns != own.values).any(axis=(0, 1)).tolist() == [True, is_fitted, True]
 
 
+@pytest.mark.parametrize(("successes", "lam"), [(0, 0.8), (1, 0.95), (fading.FEW, 0.8)])
+def test_only_the_first_successes_are_credited_with_the_longer_lambda(successes, lam):
+    reward = {"gamma": 0.9, "gae_lambda": 0.8, "value_lambda": 0.95, "normalize_values": False}
+    settings = {"bonus": {"name": "tiling", "fade_above": 2, "weight": 1}, "reward": reward}
+    with trainer_for(Forever, **settings, **{"ppo.advantages": "none"}) as trainer:
+        rollout, bonus = trainer.collector.collect(), trainer.streams["bonus"]
+        bonus.successes, bonus.progress = successes, 0.5
+        nothing = np.zeros((*rollout.shape, 2))
+        for stream, decay in enumerate([0.9 * lam, 0.99 * 0.8]):
+            paid = nothing.copy()
+            paid[3, 0, stream] = 1
+            less, more = (trainer.estimator.estimate(rollout, each) for each in (nothing, paid))
+            credit = (more.advantages - less.advantages)[:4, 0]
+            assert credit / credit[3] == pytest.approx(decay ** np.array([3, 2, 1, 0]))
+
+
 def test_a_long_run_waits_no_longer_than_a_set_number_of_steps(monkeypatch):
     monkeypatch.setattr(fading, "MAX_WAIT", 100)
     settings = {"total_steps": 10**8, "callback": lambda log: log["step"] < 256}
