@@ -67,6 +67,9 @@ again with no setting but the budget. The method was chosen on those that are no
 `Rooms` and `Dodge` are in `benchmarks/rare_tasks.py`. `Dodge` and `CartPole-penalty` have only
 penalties, so there the bonus can only do harm, and the best return is 0.
 
+These budgets are short, so some seeds fail. Of 21 seeds, 19 solved `Rooms-noise`. Of 29, 26 scored
+over 0.65 on FrozenLake8x8, and with the default 300k steps each of the first five scored over 0.8.
+
 {rare}
 """
 INTRODUCTION = """## Other tasks
@@ -141,7 +144,11 @@ On Montezuma's Revenge the emulator is never restored. The agent gets the pixels
 loss of a life, and nothing that is particular to this game. The first key and door give 400. An
 agent may learn the way to the key and forget it for a while, so one seed says little about how long
 another will take. Once the bonus has ended, the agent often waits until the episode is truncated:
-with `--bonus.until none`, this seed scored 2,650 at 4M.""",
+with `--bonus.until none`, this seed scored 2,650 at 4M.
+
+At 688k steps this run's training return was 340. One seed of SND (Pecháč et al. 2024), with its
+published PPO settings, had found no reward by then. On one AVX2 core, an early step of
+`atari-explore` takes 1.4 ms on this game, of which the emulator takes 0.6.""",
     "games": """Other hard Atari games
 
 These rows try the `atari-explore` preset on other games, with one seed. The result is the mean
