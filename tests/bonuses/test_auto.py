@@ -1,5 +1,7 @@
 """`--bonus auto`: when a run explores, what it counts, and when it stops."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -9,6 +11,7 @@ from toys import Counting, Forever, Toy
 import outrider
 from outrider.explore.bonuses.tile_coding import TileCoder, step_statistics
 from outrider.learn import fading
+from outrider.parallel.shared_memory import SharedMemory, nameless_file
 
 
 class Paying(Toy):
@@ -136,20 +139,31 @@ def test_the_critic_no_longer_fits_a_bonus_that_is_gone():
             assert (own.returns != own.values).any(axis=(0, 1)).tolist() == [True, is_fitted, True]
 
 
-@pytest.mark.parametrize(("successes", "lam"), [(0, 0.8), (1, 0.95), (fading.FEW, 0.8)])
-def test_only_the_first_successes_are_credited_with_the_longer_lambda(successes, lam):
-    reward = {"gamma": 0.9, "gae_lambda": 0.8, "value_lambda": 0.95, "normalize_values": False}
-    settings = {"bonus": {"name": "tiling", "fade_above": 2, "weight": 1}, "reward": reward}
-    with trainer_for(Forever, **settings, **{"ppo.advantages": "none"}) as trainer:
-        rollout, bonus = trainer.collector.collect(), trainer.streams["bonus"]
-        bonus.successes, bonus.progress = successes, 0.5
-        nothing = np.zeros((*rollout.shape, 2))
-        for stream, decay in enumerate([0.9 * lam, 0.99 * 0.8]):
-            paid = nothing.copy()
-            paid[3, 0, stream] = 1
-            less, more = (trainer.estimator.estimate(rollout, each) for each in (nothing, paid))
-            credit = (more.advantages - less.advantages)[:4, 0]
-            assert credit / credit[3] == pytest.approx(decay ** np.array([3, 2, 1, 0]))
+@pytest.mark.parametrize(
+    ("successes", "asked", "used"), [(0, 0.8, 0.8), (1, 0.8, 0.95), (20, 0.8, 0.8), (1, 1, 1)]
+)
+def test_only_the_first_successes_are_credited_with_the_longer_lambda(successes, asked, used):
+    reward = {"gamma": "auto", "gae_lambda": asked, "value_lambda": 0.95}
+    settings = {"bonus": {"name": "tiling", "fade_above": 2}, "reward": reward}
+    with trainer_for(Forever, **settings) as trainer:
+        rollout, trainer.streams["bonus"].successes = trainer.collector.collect(), successes
+        nothing, values = np.zeros((*rollout.shape, 2)), rollout.values.numpy()
+        paid = nothing.copy()
+        paid[3] = 1
+        less, more = (trainer.estimator._estimate(rollout, r, values)[0] for r in (nothing, paid))
+    decays = np.array([0.99 * used, 0.99 * asked, 0.999 * used])  # task, bonus, long horizon
+    assert (more - less)[:4, 0] == pytest.approx(decays ** np.array([[3], [2], [1], [0]]))
+
+
+def test_asynchronous_workers_count_successes_together_and_for_the_process_that_saves():
+    made = partial(trainer_for, Counting, bonus={"name": "tiling", "fade_above": 0.5})
+    with made() as main, made(seed=1) as one, made(seed=2) as other, nameless_file() as file:
+        for trainer in (main, one, other):
+            trainer.join(SharedMemory(trainer, file.fileno()))
+        one.update(0.5, 1)
+        other.update(0.5, 1)
+        main.comm.pull_all()
+        assert main.capture()["streams"]["bonus"]["successes"] == 2 * 4  # one an environment
 
 
 def test_a_long_run_waits_no_longer_than_a_set_number_of_steps(monkeypatch):

@@ -74,8 +74,9 @@ class FadingStream(BonusStream):
         **kinds: bool,
     ) -> None:
         super().__init__(source, settings, until, **kinds)
-        self.usual, self.successes, self.has_penalties = usual, 0, False
-        self.wait = min(WAIT, MAX_WAIT / total_steps)
+        self.usual, self.wait = usual, min(WAIT, MAX_WAIT / total_steps)
+        # Both are arrays, so that asynchronous workers share them.
+        self.successes, self.has_penalties = np.array(0), np.array(False)
 
     @property
     def weight(self) -> float:
@@ -83,7 +84,7 @@ class FadingStream(BonusStream):
 
     @property
     def has_few_successes(self) -> bool:
-        return 0 < self.successes < FEW
+        return 0 < int(self.successes) < FEW
 
     @property
     def _is_waiting(self) -> bool:
@@ -91,14 +92,16 @@ class FadingStream(BonusStream):
 
     @property
     def _left(self) -> float:
-        by_time = 1 - 2 * self.progress * self.has_penalties
-        return max(1 - self.successes / SUCCESSES, 0) * max(by_time, 0) * super()._left
+        by_time = 1 - 2 * self.progress * bool(self.has_penalties)
+        return max(1 - int(self.successes) / SUCCESSES, 0) * max(by_time, 0) * super()._left
 
     def score(self, rollout: Rollout) -> tuple[Array, Metrics]:
         found = is_success(rollout.rewards, rollout.terminated, self.usual).any(axis=0)
         own = int(found.sum()), bool(is_penalty(rollout.rewards, self.usual).any())
         for successes, has_penalties in self.comm.all_gather(own):
-            self.has_penalties |= has_penalties
-            self.successes += successes * (UNAIDED if self._is_waiting else 1)
+            with self.comm.exclusive(self):
+                self.has_penalties = np.array(self.has_penalties | has_penalties)
+                worth = UNAIDED if self._is_waiting else 1
+                self.successes = np.array(self.successes + worth * successes)
         rewards, metrics = super().score(rollout)
-        return rewards, metrics | {"bonus/successes": self.successes}
+        return rewards, metrics | {"bonus/successes": int(self.successes)}

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from outrider.errors import NonFiniteError
 from outrider.learn.cost import CostStream
+from outrider.learn.fading import FadingStream
 from outrider.learn.optimizer import Optimizer
 from outrider.system.communicator import Communicator, Synchronized
 from outrider.trainer import Trainer
@@ -134,6 +135,8 @@ def _tensors(owners: list[Any]) -> list[Tensor]:
             tensors += map(torch.from_numpy, owner.moments.state_dict().values())
         if isinstance(owner, CostStream):
             tensors.append(torch.from_numpy(owner.integral))
+        if isinstance(owner, FadingStream):
+            tensors += map(torch.from_numpy, (owner.successes, owner.has_penalties))
     return tensors
 
 

@@ -134,8 +134,8 @@ class RewardSettings(StreamSettings):
     """λ of generalised advantage estimation. A lower one trusts the critic more, and is less
     noisy."""
     value_lambda: v.OrAuto[v.Fraction] = None
-    """λ of the critic's targets, and of the task's advantages over the first successes that
-    bonus.fade_above counts. auto follows gae_lambda."""
+    """λ of the critic's targets. auto follows gae_lambda. If it is the larger, it also replaces
+    gae_lambda for the task's reward while bonus/successes is from 1 to 19."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
     max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS] = 4.0
