@@ -97,15 +97,15 @@ FAULTS = [
     (
         "the critic is fitted to advantages",
         "learn/advantages.py",
-        "return advantages, values + (",
-        "return advantages, (",
+        "return advantages, values + errors",
+        "return advantages, errors",
         "lambda_returns",
     ),
     (
         "the critic is fitted to one step",
         "learn/advantages.py",
-        "return advantages, values + (",
-        "return advantages, rewards + discounts * next_values + 0 * (",
+        "return advantages, values + errors",
+        "return advantages, rewards + discounts * next_values",
         "lambda_returns",
     ),
     (
