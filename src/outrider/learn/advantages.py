@@ -134,8 +134,8 @@ class AdvantageEstimator(Stateful, Synchronized):
         gae_lambda, value_lambda = self.reward.gae_lambda, self.reward.value_lambda
         advantages = gae(gae_lambda)
         errors = advantages if value_lambda is None else gae(value_lambda)
-        # A critic that has seen few successes also values places that merely look like the goal.
-        # So the task's advantages then take the longer λ, which trusts the critic less.
+        # A critic that has seen few successes may overvalue states that only look like the goal.
+        # So the task's advantages then take the larger λ, which trusts the critic less.
         is_early = any(isinstance(s, FadingStream) and s.has_few_successes for s in self.streams)
         if is_early and (value_lambda or 0) > gae_lambda:
             advantages = np.where(np.equal(self.heads, 0), errors, advantages)

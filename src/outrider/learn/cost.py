@@ -25,12 +25,13 @@ EPISODES = 16  # over which the cost is averaged, at least
 
 class CostStream(Stream):
     saved = (*Stream.saved, "integral", "recent", "highest", "unreported")
+    shared = ("integral",)
 
     def __init__(self, limit: float, gamma: float | None) -> None:
         settings = StreamSettings(scaling="running").model_copy(update={"gamma": gamma})
         super().__init__(COST, lambda rollout: -rollout.costs, settings)
         self.limit, self.highest = limit, 0.0  # the highest mean cost so far
-        self.integral: Array = np.array(-1.0)  # an array, so that asynchronous workers share it
+        self.integral: Array = np.array(-1.0)
         self.recent: list[float] = []  # the costs of the latest episodes
         self.unreported: int | None = 0  # the episodes without a cost, until one has had one
 

@@ -12,7 +12,7 @@ from outrider.types import Array, Metrics
 
 RAMP = 0.25  # the share of the run over which a bonus falls, before it ends
 SUCCESSES = 300  # after so many the bonus is gone. Each environment counts once a rollout.
-FEW = 20  # successes, from which a critic cannot yet tell where the reward is
+FEW = 20  # with fewer successes than this, the critic cannot yet tell where the reward is
 UNAIDED = 100  # a success before the bonus begins counts as so many
 WAIT, MAX_WAIT = 0.05, 32_768  # the share of the run before it begins, and the most steps
 
@@ -63,6 +63,7 @@ class FadingStream(BonusStream):
     """
 
     saved = (*Stream.saved, "successes", "has_penalties")
+    shared = ("successes", "has_penalties")
 
     def __init__(
         self,
@@ -75,7 +76,6 @@ class FadingStream(BonusStream):
     ) -> None:
         super().__init__(source, settings, until, **kinds)
         self.usual, self.wait = usual, min(WAIT, MAX_WAIT / total_steps)
-        # Both are arrays, so that asynchronous workers share them.
         self.successes, self.has_penalties = np.array(0), np.array(False)
 
     @property

@@ -18,6 +18,7 @@ from outrider.types import Array, Metrics, State
 
 class Stream(Stateful, Synchronized):
     saved: ClassVar[tuple[str, ...]] = ("sums", "moments", "outlier_clip")
+    shared: ClassVar[tuple[str, ...]] = ()  # arrays that asynchronous workers have in common
 
     def __init__(
         self,

@@ -18,9 +18,8 @@ import torch
 from torch import Tensor, nn
 
 from outrider.errors import NonFiniteError
-from outrider.learn.cost import CostStream
-from outrider.learn.fading import FadingStream
 from outrider.learn.optimizer import Optimizer
+from outrider.learn.streams import Stream
 from outrider.system.communicator import Communicator, Synchronized
 from outrider.trainer import Trainer
 
@@ -133,10 +132,8 @@ def _tensors(owners: list[Any]) -> list[Tensor]:
             tensors += owner.buffers()
         if hasattr(owner, "moments"):
             tensors += map(torch.from_numpy, owner.moments.state_dict().values())
-        if isinstance(owner, CostStream):
-            tensors.append(torch.from_numpy(owner.integral))
-        if isinstance(owner, FadingStream):
-            tensors += map(torch.from_numpy, (owner.successes, owner.has_penalties))
+        if isinstance(owner, Stream):
+            tensors += [torch.from_numpy(getattr(owner, name)) for name in owner.shared]
     return tensors
 
 

@@ -134,8 +134,8 @@ class RewardSettings(StreamSettings):
     """λ of generalised advantage estimation. A lower one trusts the critic more, and is less
     noisy."""
     value_lambda: v.OrAuto[v.Fraction] = None
-    """λ of the critic's targets. auto follows gae_lambda. If it is the larger, it also replaces
-    gae_lambda for the task's reward while bonus/successes is from 1 to 19."""
+    """λ of the critic's targets. auto follows gae_lambda. Until an exploring run's twentieth
+    success, the task's advantages may use it too: see the manual's page on bonuses."""
     normalize_values: bool = False
     """Train the critic on standardised returns (PopArt), so that their scale does not matter."""
     max_value_gain: Annotated[v.OrNone[v.Positive], POPART_BONUS] = 4.0
